@@ -1,0 +1,56 @@
+//! The parts of a request, with failures that are problem documents too.
+
+use std::error::Error;
+
+use axum::body::Bytes;
+use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use serde::de::DeserializeOwned;
+
+use super::MAX_BODY_BYTES;
+use super::problem::ApiError;
+use crate::master::Rejection;
+use crate::model::{JobId, from_json};
+
+/// The `{id}` of a route.
+pub(super) struct Job(pub(super) JobId);
+
+pub(super) struct Params<T>(pub(super) T);
+
+/// A JSON body, whatever its `Content-Type` says, and its size.
+pub(super) struct Body<T>(pub(super) T, pub(super) usize);
+
+impl<S: Send + Sync> FromRequestParts<S> for Job {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let id = Path::<String>::from_request_parts(parts, state).await.map(|Path(id)| id).unwrap_or_default();
+        id.parse().map(Self).map_err(|_| Rejection::no_such_job(&id).into())
+    }
+}
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Params<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        Query::try_from_uri(&parts.uri).map(|Query(params)| Self(params)).map_err(|error| {
+            let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
+            ApiError::new(StatusCode::BAD_REQUEST, format!("in the query, {cause}"))
+        })
+    }
+}
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
+        let bytes = Bytes::from_request(request, state).await.map_err(|error| match error.status() {
+            StatusCode::PAYLOAD_TOO_LARGE => {
+                ApiError::new(error.status(), format!("the body is over {} MiB", MAX_BODY_BYTES >> 20))
+            }
+            status => ApiError::new(status, error.body_text()),
+        })?;
+        Ok(Self(from_json(&bytes)?, bytes.len()))
+    }
+}

@@ -1,0 +1,129 @@
+//! Submitting, listing, changing and killing jobs.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::IntoResponse;
+use serde::Deserialize;
+use tokio::sync::watch;
+
+use super::extract::{Body, Job, Params};
+use super::problem::ApiError;
+use crate::master::{Changes, Handle, JobFilter, Submission};
+use crate::model::{self, FieldError, JobChange, JobId, JobList, JobSpec, JobView, TaskList};
+
+const MAX_PAGE: usize = 1000;
+const MAX_WAIT: Duration = Duration::from_secs(24 * 3600);
+const MAX_KEY_BYTES: usize = 256;
+/// Longer than a task may take to heed SIGTERM.
+const KILL_WAIT: Duration = Duration::from_secs(5);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct WaitParams {
+    wait: Option<f64>,
+}
+
+impl WaitParams {
+    fn duration(&self) -> Result<Duration, ApiError> {
+        let seconds = Some(self.wait.unwrap_or(0.0)).filter(|seconds| *seconds >= 0.0);
+        let wait = seconds.map(|seconds| Duration::from_secs_f64(seconds.abs().min(MAX_WAIT.as_secs_f64())));
+        wait.ok_or_else(|| {
+            ApiError::new(StatusCode::BAD_REQUEST, "in the query, wait: must be a number of seconds, 0 or more")
+        })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ListParams {
+    state: Option<model::State>,
+    queue: Option<String>,
+    user: Option<String>,
+    tag: Option<String>,
+    cursor: Option<JobId>,
+    limit: Option<usize>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TaskParams {
+    cursor: Option<u32>,
+    limit: Option<usize>,
+}
+
+pub(super) async fn submit(
+    State(master): State<Handle>,
+    Params(params): Params<WaitParams>,
+    headers: HeaderMap,
+    Body(spec, request_bytes): Body<JobSpec>,
+) -> Result<impl IntoResponse, ApiError> {
+    let wait = params.duration()?;
+    let key = headers.get("idempotency-key").map(|key| match key.to_str() {
+        Ok(key) if (1..=MAX_KEY_BYTES).contains(&key.len()) => Ok(key.to_owned()),
+        _ => Err(FieldError::new("Idempotency-Key", format!("must be 1 to {MAX_KEY_BYTES} ASCII characters"))),
+    });
+    let submission = Submission { spec: spec.validated()?, request_bytes, idempotency_key: key.transpose()? };
+    let (id, changes) = master.call(|master| master.submit(submission)).await??;
+    let job = view_once_ended(&master, id, changes, wait).await?;
+    Ok((StatusCode::CREATED, [(header::LOCATION, format!("/v1/jobs/{id}"))], job))
+}
+
+pub(super) async fn show(
+    State(master): State<Handle>,
+    Job(id): Job,
+    Params(params): Params<WaitParams>,
+) -> Result<Json<JobView>, ApiError> {
+    let changes = master.call(move |master| master.follow(id)).await??;
+    view_once_ended(&master, id, changes, params.duration()?).await
+}
+
+pub(super) async fn change(
+    State(master): State<Handle>,
+    Job(id): Job,
+    Body(change, _): Body<JobChange>,
+) -> Result<Json<JobView>, ApiError> {
+    if change.priority.is_none() && change.queue.is_none() {
+        return Err(FieldError::new("the body", "must have `priority` or `queue`").into());
+    }
+    master.call(move |master| master.change(id, &change)).await??;
+    Ok(Json(master.call(move |master| master.job(id)).await??))
+}
+
+pub(super) async fn kill(State(master): State<Handle>, Job(id): Job) -> Result<Json<JobView>, ApiError> {
+    let changes = master.call(move |master| master.kill(id)).await??;
+    view_once_ended(&master, id, changes, KILL_WAIT).await
+}
+
+pub(super) async fn list(
+    State(master): State<Handle>,
+    Params(params): Params<ListParams>,
+) -> Result<Json<JobList>, ApiError> {
+    let ListParams { state, queue, user, tag, cursor, limit } = params;
+    let (filter, limit) = (JobFilter { state, queue, user, tag }, limit.unwrap_or(100).clamp(1, MAX_PAGE));
+    Ok(Json(master.call(move |master| master.jobs(&filter, cursor, limit)).await?))
+}
+
+pub(super) async fn tasks(
+    State(master): State<Handle>,
+    Job(id): Job,
+    Params(params): Params<TaskParams>,
+) -> Result<Json<TaskList>, ApiError> {
+    let limit = params.limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE);
+    Ok(Json(master.call(move |master| master.tasks(id, params.cursor.unwrap_or(0), limit)).await??))
+}
+
+/// The job when it ends, or as it is when the time is up.
+async fn view_once_ended(
+    master: &Handle,
+    id: JobId,
+    mut changes: watch::Receiver<Changes>,
+    wait: Duration,
+) -> Result<Json<JobView>, ApiError> {
+    if !wait.is_zero() {
+        drop(tokio::time::timeout(wait, changes.wait_for(|changes| changes.ended)).await);
+    }
+    Ok(Json(master.call(move |master| master.job(id)).await??))
+}

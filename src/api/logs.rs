@@ -1,0 +1,147 @@
+//! Output, streamed from the spool as it grows. A slow reader only falls behind: it holds nobody up.
+
+use std::io;
+use std::path::PathBuf;
+
+use axum::body::{Body, Bytes};
+use axum::extract::State;
+use axum::http::header;
+use axum::response::IntoResponse;
+use futures_util::stream::try_unfold;
+use serde::Deserialize;
+use tokio::sync::watch;
+
+use super::extract::{Job, Params};
+use super::problem::ApiError;
+use crate::master::{Changes, Handle, LogSelector, Rejection, read_frames};
+use crate::model::{Frame, JobId, MAIN_STAGE, Stream};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct LogParams {
+    stage: Option<String>,
+    task: u32,
+    attempt: Option<u32>,
+    stream: Option<Stream>,
+    offset: usize,
+    follow: Option<Switch>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+enum Switch {
+    #[serde(rename = "true", alias = "1", alias = "True")]
+    On,
+    #[serde(rename = "false", alias = "0", alias = "False")]
+    Off,
+}
+
+/// A place in one job's spool file.
+struct Reader {
+    master: Handle,
+    job: JobId,
+    file: PathBuf,
+    changes: watch::Receiver<Changes>,
+    position: u64,
+}
+
+/// One stream of one attempt, as plain text.
+pub(super) async fn of_attempt(
+    State(master): State<Handle>,
+    Job(job): Job,
+    Params(params): Params<LogParams>,
+) -> Result<impl IntoResponse, ApiError> {
+    let reader = Reader::open(master, job).await?;
+    if let Some(stage) = params.stage.as_ref().filter(|stage| *stage != MAIN_STAGE) {
+        return Err(Rejection::NotFound(format!("job {job} has no stage {stage:?}, only {MAIN_STAGE}")).into());
+    }
+    let selector = LogSelector { task: params.task, attempt: params.attempt };
+    let window = reader.master.call(move |master| master.log_window(job, selector)).await??;
+    let log = AttemptLog {
+        reader,
+        selector,
+        stream: params.stream.unwrap_or(Stream::Stdout),
+        skip: params.offset,
+        stop_at: (params.follow != Some(Switch::On)).then_some(window.range.end),
+    };
+    let chunks = try_unfold(log, async |mut log| io::Result::Ok(log.next().await?.map(|chunk| (chunk, log))));
+    let headers = [(header::CONTENT_TYPE, "text/plain; charset=utf-8"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    Ok((headers, Body::from_stream(chunks)))
+}
+
+/// Every [`Frame`] of a job, and last the ended job itself.
+pub(super) async fn of_job(State(master): State<Handle>, Job(job): Job) -> Result<Body, ApiError> {
+    let chunks = try_unfold(Some(Reader::open(master, job).await?), async |reader| {
+        let Some(mut reader) = reader else { return Ok(None) };
+        let Reader { job, position, .. } = reader;
+        let news = reader.changes.wait_for(|changes| changes.ended || changes.output_bytes > position);
+        let end = news.await.map_err(io::Error::other)?.output_bytes;
+        if end > position {
+            let chunk = read_frames(&reader.file, position..end)?;
+            reader.position += chunk.len() as u64;
+            return Ok(Some((chunk, Some(reader))));
+        }
+        let view = reader.master.call(move |master| master.job(job)).await.flatten().map_err(io::Error::other)?;
+        let last = Frame { stream: None, task: 0, attempt: 0, bytes: serde_json::to_vec(&view)?.into() };
+        io::Result::Ok(Some((Bytes::from(last.encode()), None)))
+    });
+    Ok(Body::from_stream(chunks))
+}
+
+impl Reader {
+    async fn open(master: Handle, job: JobId) -> Result<Self, Rejection> {
+        let (changes, file) = master.call(move |master| (master.follow(job), master.spool_file(job))).await?;
+        Ok(Self { master, job, file, changes: changes?, position: 0 })
+    }
+}
+
+struct AttemptLog {
+    reader: Reader,
+    selector: LogSelector,
+    stream: Stream,
+    /// Bytes of the stream that are still to be left out.
+    skip: usize,
+    /// Where the output ended when it was asked for, unless it is followed.
+    stop_at: Option<u64>,
+}
+
+impl AttemptLog {
+    async fn next(&mut self) -> io::Result<Option<Bytes>> {
+        loop {
+            let Reader { master, job, file, changes, position } = &mut self.reader;
+            changes.mark_unchanged();
+            let (job, selector) = (*job, self.selector);
+            let window = master
+                .call(move |master| master.log_window(job, selector))
+                .await
+                .flatten()
+                .map_err(io::Error::other)?;
+            // Once there is an attempt, a later one does not take its place.
+            self.selector.attempt = window.attempt;
+            let unread = window.range.start.max(*position)..self.stop_at.unwrap_or(window.range.end);
+            if unread.is_empty() {
+                if window.is_complete || self.stop_at.is_some() {
+                    return Ok(None);
+                }
+                changes.changed().await.map_err(io::Error::other)?;
+                continue;
+            }
+            let mut frames = read_frames(file, unread.clone())?;
+            let read = frames.len();
+            let mut text = Vec::new();
+            while let Some(frame) = Frame::decode(&mut frames) {
+                if (frame.task, Some(frame.attempt), frame.stream) == (selector.task, window.attempt, Some(self.stream))
+                {
+                    text.extend_from_slice(frame.bytes.get(self.skip..).unwrap_or_default());
+                    self.skip = self.skip.saturating_sub(frame.bytes.len());
+                }
+            }
+            if frames.len() == read {
+                return Err(io::Error::other("the job's spool file is damaged"));
+            }
+            *position = unread.start + (read - frames.len()) as u64;
+            if !text.is_empty() {
+                return Ok(Some(text.into()));
+            }
+        }
+    }
+}

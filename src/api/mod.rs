@@ -1,0 +1,65 @@
+//! The HTTP API. Routes under `/v1` are the contract; those under `/internal` serve only the CLI.
+
+mod extract;
+mod jobs;
+mod logs;
+mod pool;
+mod problem;
+mod server;
+
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
+use axum::middleware::map_request_with_state;
+use axum::routing::{get, post};
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use self::problem::ApiError;
+pub(crate) use self::server::serve;
+use crate::master::Handle;
+
+const MAX_BODY_BYTES: usize = 16 << 20;
+
+fn router(master: Handle) -> Router {
+    Router::new()
+        .route("/v1/jobs", get(jobs::list).post(jobs::submit))
+        .route("/v1/jobs/{id}", get(jobs::show).patch(jobs::change).delete(jobs::kill))
+        .route("/v1/jobs/{id}/tasks", get(jobs::tasks))
+        .route("/v1/jobs/{id}/logs", get(logs::of_attempt))
+        .route("/v1/pool", get(pool::show))
+        .route("/v1/queues", get(pool::queues))
+        .route("/v1/workers", get(pool::workers))
+        .route("/internal/jobs/{id}/output", get(logs::of_job))
+        .route("/internal/settings", get(pool::sources).put(pool::reload))
+        .route("/internal/keep", post(pool::keep))
+        .route("/internal/stop", post(pool::stop))
+        .fallback(async |uri: Uri| ApiError::new(StatusCode::NOT_FOUND, format!("there is no route {}", uri.path())))
+        .method_not_allowed_fallback(wrong_method)
+        .layer(map_request_with_state(master.clone(), authenticate))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .route("/healthz", get(async || "ok\n").fallback(wrong_method))
+        .with_state(master)
+}
+
+async fn wrong_method(method: Method, uri: Uri) -> ApiError {
+    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("{} does not take {method}", uri.path()))
+}
+
+async fn authenticate(State(master): State<Handle>, request: Request) -> Result<Request, ApiError> {
+    let problem = match presented_token(request.headers()) {
+        Some(token) if master.identity.token.matches(&token) => return Ok(request),
+        Some(_) => "the token is not this pool's; `mitten pool env` prints the right one",
+        None => "send the header `Authorization: Bearer TOKEN`; `mitten pool env` prints the token",
+    };
+    Err(ApiError::new(StatusCode::UNAUTHORIZED, problem))
+}
+
+/// A bearer token, or the password of Basic authentication.
+fn presented_token(headers: &HeaderMap) -> Option<Vec<u8>> {
+    let (scheme, value) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("basic") {
+        let pair = BASE64_STANDARD.decode(value.trim()).ok()?;
+        return pair.splitn(2, |byte| *byte == b':').nth(1).map(<[u8]>::to_vec);
+    }
+    scheme.eq_ignore_ascii_case("bearer").then(|| value.trim().into())
+}

@@ -1,0 +1,50 @@
+//! The pool itself: its state, queues and workers, reloading and stopping.
+
+use axum::Json;
+use axum::extract::State;
+use serde::Deserialize;
+
+use super::extract::{Body, Params};
+use super::problem::ApiError;
+use crate::master::{Handle, Phase};
+use crate::model::{PoolView, QueueList, WorkerList};
+use crate::settings::{Deployed, Sources};
+
+#[derive(Deserialize)]
+pub(super) struct StopParams {
+    now: bool,
+}
+
+pub(super) async fn show(State(master): State<Handle>) -> Result<Json<PoolView>, ApiError> {
+    Ok(Json(master.call(|master| master.pool()).await?))
+}
+
+pub(super) async fn queues(State(master): State<Handle>) -> Result<Json<QueueList>, ApiError> {
+    Ok(Json(QueueList { queues: master.call(|master| master.queues()).await?, next: None }))
+}
+
+pub(super) async fn workers(State(master): State<Handle>) -> Result<Json<WorkerList>, ApiError> {
+    Ok(Json(WorkerList { workers: master.call(|master| master.workers()).await?, next: None }))
+}
+
+pub(super) async fn sources(State(master): State<Handle>) -> Json<Sources> {
+    Json(master.deployed().borrow().sources.clone())
+}
+
+pub(super) async fn reload(
+    State(master): State<Handle>,
+    Body(deployed, _): Body<Deployed>,
+) -> Result<Json<Option<String>>, ApiError> {
+    Ok(Json(master.call(|master| master.reload(deployed)).await??))
+}
+
+pub(super) async fn keep(State(master): State<Handle>) -> Result<(), ApiError> {
+    Ok(master.call(|master| master.keep_running()).await?)
+}
+
+/// Answers once the pool has stopped.
+pub(super) async fn stop(State(master): State<Handle>, Params(params): Params<StopParams>) -> Result<(), ApiError> {
+    master.call(move |master| master.stop(params.now)).await?;
+    master.reached(Phase::Stopped).await;
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! Errors, as RFC 9457 problem documents.
+
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+
+use crate::master::Rejection;
+use crate::model::{FieldError, JsonError, Problem};
+use crate::scheduler::Refusal;
+
+pub(super) struct ApiError {
+    status: StatusCode,
+    detail: String,
+}
+
+impl ApiError {
+    pub(super) fn new(status: StatusCode, detail: impl ToString) -> Self {
+        Self { status, detail: detail.to_string() }
+    }
+}
+
+impl From<Rejection> for ApiError {
+    fn from(rejection: Rejection) -> Self {
+        let status = match rejection {
+            Rejection::Refused(Refusal::Invalid(_)) => StatusCode::UNPROCESSABLE_ENTITY,
+            Rejection::Refused(Refusal::Forbidden(_)) => StatusCode::FORBIDDEN,
+            Rejection::Refused(Refusal::Full(_)) => StatusCode::TOO_MANY_REQUESTS,
+            Rejection::Refused(Refusal::Conflict(_)) => StatusCode::CONFLICT,
+            Rejection::NotFound(_) => StatusCode::NOT_FOUND,
+            Rejection::Stopping => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, rejection)
+    }
+}
+
+impl From<FieldError> for ApiError {
+    fn from(error: FieldError) -> Self {
+        Self::new(StatusCode::UNPROCESSABLE_ENTITY, error)
+    }
+}
+
+impl From<JsonError> for ApiError {
+    fn from(error: JsonError) -> Self {
+        match error {
+            JsonError::Syntax(_) => Self::new(StatusCode::BAD_REQUEST, format!("the body is {error}")),
+            JsonError::Field(error) => error.into(),
+        }
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let Self { status, detail } = self;
+        let title = status.canonical_reason().unwrap_or_default().into();
+        let problem = Problem { kind: "about:blank".into(), title, status: status.as_u16(), detail };
+        let mut response =
+            (status, [(header::CONTENT_TYPE, "application/problem+json")], Json(problem)).into_response();
+        let advice = match status {
+            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
+            StatusCode::TOO_MANY_REQUESTS => Some((header::RETRY_AFTER, "1")),
+            _ => None,
+        };
+        response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+    }
+}

@@ -1,0 +1,286 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+use serde::de::{DeserializeOwned, IntoDeserializer, value};
+
+use crate::model::{Host, JobId, JobSpec, ProviderKind, State, Stream, Tasks};
+
+/// Runs job after job in warm YARN containers.
+#[derive(Parser)]
+#[command(name = "mitten", version)]
+#[command(after_help = "Examples:
+  mitten pool start --queue etl
+  mitten run -- hostname
+  mitten run --tasks 100 -- sh -c 'gzip -t part-$MITTEN_TASK_INDEX.gz'
+  mitten pool stop")]
+pub(super) struct Cli {
+    #[command(subcommand)]
+    pub(super) command: Command,
+    #[command(flatten)]
+    pub(super) global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+pub(super) struct Global {
+    /// The pool's name [default: default]
+    #[arg(long, global = true, env = "MITTEN_POOL", value_name = "NAME")]
+    pub(super) pool: Option<String>,
+    /// The folder of the pool's mitten-site.xml and capacity-scheduler.xml [env: MITTEN_CONF_DIR]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub(super) conf: Option<PathBuf>,
+    /// Set a configuration key, over what the files say
+    #[arg(short = 'D', global = true, value_name = "KEY=VALUE", value_parser = pair)]
+    pub(super) define: Vec<(String, String)>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub(super) json: bool,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Submit a job, stream its output, and exit with its code
+    Run {
+        #[command(flatten)]
+        flags: JobFlags,
+        /// The program and its arguments, run as they are
+        #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+        command: Vec<String>,
+    },
+    /// Submit a job and print its id
+    Submit {
+        #[command(flatten)]
+        flags: JobFlags,
+        /// The job as JSON, or - for standard input; flags override its fields
+        #[arg(value_name = "FILE.json", required_unless_present = "command", conflicts_with = "command")]
+        file: Option<PathBuf>,
+        /// The program and its arguments, run as they are
+        #[arg(last = true, value_name = "CMD")]
+        command: Vec<String>,
+    },
+    /// List jobs, newest first
+    Jobs(JobFilter),
+    /// Show a job
+    Status { job: JobId },
+    /// Print the output of one of a job's tasks
+    Logs(LogFlags),
+    /// Wait for a job, and exit with its code
+    Wait { job: JobId },
+    /// Kill a job, keeping its record
+    Kill { job: JobId },
+    /// Say why a job is waiting
+    Why { job: JobId },
+    /// Change a job's priority
+    Priority {
+        job: JobId,
+        #[arg(allow_negative_numbers = true)]
+        priority: i32,
+    },
+    /// Move a job to another queue
+    Move { job: JobId, queue: String },
+    /// Show the pool's queues
+    Queues,
+    /// List the pool's workers
+    Workers,
+    /// Start, show or stop a pool
+    #[command(subcommand)]
+    Pool(PoolCommand),
+    /// Run a local pool's master in the foreground
+    Serve,
+    /// Check or query the configuration
+    #[command(subcommand)]
+    Config(ConfigCommand),
+}
+
+#[derive(Subcommand)]
+pub(super) enum PoolCommand {
+    /// Start the pool unless it runs, and return once it takes jobs
+    Start(StartFlags),
+    /// Show the pool
+    Status,
+    /// List your running pools
+    List,
+    /// Print MITTEN_URL and MITTEN_TOKEN as export lines
+    Env,
+    /// Apply changed configuration files without disturbing jobs
+    Reload,
+    /// Refuse new jobs, let the others end, and give the containers back
+    Stop {
+        /// Kill the jobs rather than wait for them
+        #[arg(long)]
+        now: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub(super) enum ConfigCommand {
+    /// Print the queue tree, with any errors and warnings
+    Check,
+    /// Print a key's value, and say where it came from
+    Get { key: String },
+}
+
+#[derive(Args)]
+pub(super) struct StartFlags {
+    /// Where containers come from [default: yarn if a ResourceManager is configured, else local]
+    #[arg(long, value_name = "yarn|local", value_parser = named::<ProviderKind>)]
+    pub(super) provider: Option<ProviderKind>,
+    /// The YARN queue of the pool's application
+    #[arg(long)]
+    pub(super) queue: Option<String>,
+    /// The application's priority on YARN
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub(super) priority: Option<i32>,
+    /// The application's tags on YARN
+    #[arg(long, value_name = "A,B")]
+    pub(super) tags: Option<String>,
+    /// How long to wait for YARN to start the master before giving up
+    #[arg(long, default_value = "60s", value_name = "DURATION", value_parser = duration)]
+    pub(super) timeout: Duration,
+}
+
+#[derive(Args)]
+pub(super) struct JobFlags {
+    /// A queue of the pool, by its name or its full path
+    #[arg(long)]
+    queue: Option<String>,
+    /// Higher goes first within the queue
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i32>,
+    /// Tags to find the job by
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    tags: Vec<String>,
+    /// A name to show in lists
+    #[arg(long)]
+    name: Option<String>,
+    /// The shape of container to run in
+    #[arg(long)]
+    profile: Option<String>,
+    /// Run the command N times, each with its own MITTEN_TASK_INDEX
+    #[arg(long, value_name = "N")]
+    tasks: Option<u32>,
+    /// Memory to book for each task: megabytes, or a size such as 2g
+    #[arg(long, value_name = "MB", value_parser = megabytes)]
+    memory: Option<u32>,
+    /// Vcores to book for each task
+    #[arg(long, value_name = "N")]
+    vcores: Option<u32>,
+    /// Hosts to prefer
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    hosts: Vec<String>,
+    /// Run on those hosts only
+    #[arg(long)]
+    strict: bool,
+    /// Set a variable for the tasks
+    #[arg(long, value_name = "K=V", value_parser = pair)]
+    env: Vec<(String, String)>,
+    /// Try a failed task again, up to N times
+    #[arg(long, value_name = "N")]
+    retries: Option<u32>,
+    /// Stop an attempt after this long: seconds, or a duration such as 10m
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    timeout: Option<Duration>,
+    /// Run the other tasks even after one has failed
+    #[arg(long)]
+    keep_going: bool,
+    /// Run at most N tasks at once
+    #[arg(long, value_name = "N")]
+    max_parallel: Option<u32>,
+    /// With the same key, the same job is submitted only once
+    #[arg(long, value_name = "KEY")]
+    pub(super) idempotency_key: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct JobFilter {
+    /// Only jobs that are pending, running, succeeded, failed or killed
+    #[arg(long, value_parser = named::<State>)]
+    pub(super) state: Option<State>,
+    /// Only jobs in or below this queue
+    #[arg(long)]
+    pub(super) queue: Option<String>,
+    /// Only this user's jobs
+    #[arg(long)]
+    pub(super) user: Option<String>,
+    /// Only jobs with this tag
+    #[arg(long)]
+    pub(super) tag: Option<String>,
+    /// At most N jobs
+    #[arg(long, value_name = "N")]
+    pub(super) limit: Option<usize>,
+}
+
+#[derive(Args)]
+pub(super) struct LogFlags {
+    pub(super) job: JobId,
+    /// Go on printing until the attempt ends
+    #[arg(short, long)]
+    pub(super) follow: bool,
+    /// The task's index [default: 0]
+    #[arg(long, value_name = "N")]
+    pub(super) task: Option<u32>,
+    /// The attempt's number, from 1 [default: the last]
+    #[arg(long, value_name = "N")]
+    pub(super) attempt: Option<u32>,
+    /// [default: stdout]
+    #[arg(long, value_name = "stdout|stderr", value_parser = named::<Stream>)]
+    pub(super) stream: Option<Stream>,
+}
+
+impl JobFlags {
+    /// The job with the flags that were given put over its own fields.
+    pub(super) fn apply(&self, job: JobSpec) -> JobSpec {
+        let hosts = self.hosts.iter().filter(|host| !host.trim().is_empty()).map(|host| Host::new(host));
+        JobSpec {
+            queue: self.queue.clone().or(job.queue),
+            priority: self.priority.or(job.priority),
+            tags: if self.tags.is_empty() { job.tags } else { self.tags.clone() },
+            name: self.name.clone().or(job.name),
+            profile: self.profile.clone().or(job.profile),
+            tasks: self.tasks.map_or(job.tasks, Tasks::Count),
+            memory_mb: self.memory.or(job.memory_mb),
+            vcores: self.vcores.or(job.vcores),
+            hosts: if self.hosts.is_empty() { job.hosts } else { hosts.collect() },
+            strict: self.strict || job.strict,
+            env: job.env.into_iter().chain(self.env.clone()).collect(),
+            retries: self.retries.unwrap_or(job.retries),
+            timeout_s: self.timeout.map(|timeout| timeout.as_secs_f64()).or(job.timeout_s),
+            keep_going: self.keep_going || job.keep_going,
+            max_parallel: self.max_parallel.or(job.max_parallel),
+            ..job
+        }
+    }
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) =
+        text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("it must be a name, =, and a value")?;
+    Ok((name.into(), value.into()))
+}
+
+/// An enum, by the name that the API gives it.
+fn named<T: DeserializeOwned>(text: &str) -> Result<T, value::Error> {
+    T::deserialize(text.to_lowercase().into_deserializer())
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string()),
+        Err(_) => humantime::parse_duration(text).map_err(|error| error.to_string()),
+    }
+}
+
+fn megabytes(text: &str) -> Result<u32, &'static str> {
+    let text = text.to_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let scale = match unit {
+        "" | "m" | "mb" | "mib" => Some(1.0),
+        "g" | "gb" | "gib" => Some(1024.0),
+        _ => None,
+    };
+    let size = scale.zip(number.trim().parse::<f64>().ok()).map(|(scale, number)| (number * scale).ceil() as i64);
+    size.and_then(|size| size.try_into().ok()).ok_or("it must be megabytes, or a size such as 512m or 2g")
+}

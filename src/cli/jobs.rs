@@ -1,0 +1,221 @@
+//! The commands on jobs, other than `run`.
+
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use serde_json::json;
+
+use super::args::{JobFilter, JobFlags, LogFlags};
+use super::connect::Context;
+use super::print;
+use crate::model::{Command, EXIT_MITTEN, JobChange, JobId, JobList, JobSpec, JobView, State, Time, from_json};
+
+const TRUNCATED: &str = "some of the job's output was dropped: an attempt keeps 256 MiB, a job 1 GiB, a pool 4 GiB";
+
+pub(super) async fn submit(
+    context: &Context,
+    flags: JobFlags,
+    file: Option<PathBuf>,
+    command: Vec<String>,
+) -> Result<()> {
+    let job = match file {
+        Some(path) => read_job(&path).with_context(|| path.display().to_string())?,
+        None => JobSpec { command: Command::Words(command), ..JobSpec::default() },
+    };
+    let spec = flags.apply(job).validated()?;
+    let job = context.client_for_new_job().await?.submit(&spec, flags.idempotency_key.as_deref()).await?;
+    print::either(context.json, &job, |job| job.id.to_string())
+}
+
+fn read_job(path: &PathBuf) -> Result<JobSpec> {
+    let mut bytes = Vec::new();
+    match path.as_os_str() == "-" {
+        true => io::stdin().read_to_end(&mut bytes)?,
+        false => std::fs::File::open(path)
+            .context("cannot read this job file (a command goes after --)")?
+            .read_to_end(&mut bytes)?,
+    };
+    Ok(from_json(&bytes)?)
+}
+
+pub(super) async fn list(context: &Context, filter: JobFilter) -> Result<()> {
+    let client = context.client().await?;
+    let JobFilter { state, queue, user, tag, limit } = filter;
+    let mut all = JobList { jobs: Vec::new(), next: None };
+    while let wanted @ 1.. = limit.unwrap_or(usize::MAX).saturating_sub(all.jobs.len()) {
+        let filters = [
+            ("state", state.map(|state| state.to_string())),
+            ("queue", queue.clone()),
+            ("user", user.clone()),
+            ("tag", tag.clone()),
+        ];
+        let query = [&filters[..], &[("cursor", all.next), ("limit", Some(wanted.to_string()))]].concat();
+        let page: JobList = client.get("/v1/jobs", &query).await?;
+        all.jobs.extend(page.jobs);
+        all.next = page.next;
+        if all.next.is_none() {
+            break;
+        }
+    }
+    let row = |job: &JobView| {
+        let title = job.name.clone().unwrap_or_else(|| command_line(job).chars().take(60).collect());
+        let tasks = format!("{}/{}", job.progress.succeeded, job.progress.total);
+        [
+            job.id.to_string(),
+            job.state.to_string(),
+            job.queue.clone(),
+            job.priority.to_string(),
+            tasks,
+            time(job.submitted_at),
+            title,
+        ]
+    };
+    let header = ["ID", "STATE", "QUEUE", "PRIORITY", "TASKS", "SUBMITTED", "NAME"];
+    print::either(context.json, &all, |all| print::table(&header, all.jobs.iter().map(row)))
+}
+
+pub(super) async fn status(context: &Context, id: JobId) -> Result<()> {
+    print::either(context.json, &context.client().await?.job(id).await?, details)
+}
+
+pub(super) async fn wait(context: &Context, id: JobId) -> Result<i32> {
+    let job = context.client().await?.wait(id).await?;
+    if context.json {
+        print::either(true, &job, details)?;
+    }
+    Ok(report_end(&job, context.json))
+}
+
+pub(super) async fn kill(context: &Context, id: JobId) -> Result<()> {
+    print::either(context.json, &context.client().await?.kill(id).await?, sentence)
+}
+
+pub(super) async fn why(context: &Context, id: JobId) -> Result<()> {
+    let job = context.client().await?.job(id).await?;
+    let (reason, detail) = job.waiting.as_ref().map(|waiting| (waiting.reason, &waiting.detail)).unzip();
+    let answer = json!({"id": id, "state": job.state, "reason": reason, "detail": detail.cloned().unwrap_or_else(|| sentence(&job))});
+    print::either(context.json, &answer, |_| sentence(&job))
+}
+
+pub(super) async fn change(context: &Context, id: JobId, change: JobChange) -> Result<()> {
+    let job = context.client().await?.change(id, &change).await?;
+    if change.priority.is_some_and(|wanted| wanted != job.priority) {
+        print::note("the priority was clamped to the pool's yarn.cluster.max-application-priority");
+    }
+    print::either(context.json, &job, |job| format!("job {id} is in {} with priority {}", job.queue, job.priority))
+}
+
+pub(super) async fn logs(context: &Context, flags: LogFlags) -> Result<()> {
+    let client = context.client().await?;
+    let query = [
+        ("task", flags.task.map(|task| task.to_string())),
+        ("attempt", flags.attempt.map(|attempt| attempt.to_string())),
+        ("stream", flags.stream.map(|stream| stream.to_string())),
+        ("follow", Some(flags.follow.to_string())),
+    ];
+    let mut download = client.logs(flags.job, &query).await?;
+    while let Some(chunk) = download.chunk().await? {
+        io::stdout().write_all(&chunk)?;
+        io::stdout().flush()?;
+    }
+    if client.job(flags.job).await.is_ok_and(|job| job.output_truncated) {
+        print::note(TRUNCATED);
+    }
+    Ok(())
+}
+
+/// Tells on stderr of anything but a plain success, and returns the code to exit with.
+pub(super) fn report_end(job: &JobView, quietly: bool) -> i32 {
+    if job.output_truncated && !quietly {
+        print::note(TRUNCATED);
+    }
+    if job.state != State::Succeeded && !quietly {
+        print::note(&sentence(job));
+    }
+    job.exit_code.unwrap_or(EXIT_MITTEN)
+}
+
+/// Where a job stands, in one sentence.
+fn sentence(job: &JobView) -> String {
+    let (id, progress) = (job.id, job.progress);
+    print::plain(&match (job.state, &job.waiting, &job.failure) {
+        (State::Pending, Some(waiting), _) => format!("job {id} has not started: {}", waiting.detail),
+        (_, Some(waiting), _) => format!(
+            "job {id} has {} tasks running and {} to go: {}",
+            progress.running, progress.pending, waiting.detail
+        ),
+        (State::Pending | State::Running, ..) if progress.pending == 0 => {
+            format!("job {id} is running, and waits for nothing")
+        }
+        (State::Pending | State::Running, ..) => {
+            format!("job {id} is stopping, or runs the {} tasks that its max_parallel allows", progress.running)
+        }
+        (State::Succeeded, ..) => format!("job {id} succeeded"),
+        (State::Killed, _, Some(failure)) if failure.task.is_none() => {
+            format!("job {id} was killed: {}", failure.reason)
+        }
+        (State::Killed, ..) => format!("job {id} was killed"),
+        (State::Failed, _, failure) => {
+            let failure = failure.clone().unwrap_or_default();
+            let place = failure
+                .task
+                .zip(failure.host)
+                .map(|(task, host)| format!("task {task} on {host} "))
+                .unwrap_or_default();
+            let others =
+                if progress.failed > 1 { format!(" ({} tasks failed)", progress.failed) } else { String::new() };
+            format!("job {id} failed: {place}{}{others}", failure.reason)
+        }
+    })
+}
+
+fn details(job: &JobView) -> String {
+    let (progress, locality) = (job.progress, job.locality);
+    let counts = [State::Pending, State::Running, State::Succeeded, State::Failed, State::Killed]
+        .map(|state| (*{ progress }.count_of(state), state));
+    let counts: Vec<_> =
+        counts.iter().filter(|(count, _)| *count > 0).map(|(count, state)| format!("{count} {state}")).collect();
+    let placed = locality.host + locality.rack + locality.any > 0;
+    let took = job.started_at.zip(job.ended_at).and_then(|(start, end)| end.0.duration_since(start.0).ok());
+    let fields = [
+        ("id", Some(job.id.to_string())),
+        ("name", job.name.clone()),
+        ("command", Some(command_line(job))),
+        ("state", Some(job.state.to_string())),
+        ("exit code", job.exit_code.map(|code| code.to_string())),
+        ("waiting", job.waiting.as_ref().map(|waiting| waiting.detail.clone())),
+        ("failure", job.failure.as_ref().filter(|_| job.state.has_ended()).map(|_| sentence(job))),
+        ("user", Some(job.user.clone())),
+        ("queue", Some(job.queue.clone())),
+        ("priority", Some(job.priority.to_string())),
+        ("tags", Some(job.tags.join(", ")).filter(|tags| !tags.is_empty())),
+        ("tasks", Some(counts.join(", "))),
+        ("each task", Some(format!("{} in the profile {}", job.size, job.profile))),
+        ("locality", placed.then(|| format!("{} host, {} rack, {} any", locality.host, locality.rack, locality.any))),
+        ("output", job.output_truncated.then(|| TRUNCATED.into())),
+        ("submitted", Some(time(job.submitted_at))),
+        (
+            "ran for",
+            took.map(|took| humantime::format_duration(Duration::from_millis(took.as_millis() as u64)).to_string()),
+        ),
+    ];
+    let tail = job
+        .failure
+        .iter()
+        .flat_map(|failure| failure.stderr_tail.lines())
+        .map(|line| ("stderr", Some(line.to_owned())));
+    print::fields(fields.into_iter().chain(tail))
+}
+
+fn command_line(job: &JobView) -> String {
+    match &job.command {
+        Command::Shell(script) => script.clone(),
+        Command::Words(words) => shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default(),
+    }
+}
+
+pub(super) fn time(time: Time) -> String {
+    humantime::format_rfc3339_seconds(time.0).to_string()
+}

@@ -1,0 +1,84 @@
+//! The commands. Each parses, calls the client or the launcher, and prints.
+
+mod args;
+mod config;
+mod connect;
+mod internal;
+mod jobs;
+mod pool;
+mod print;
+mod run;
+
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use self::args::{Cli, Command, ConfigCommand, PoolCommand};
+use self::connect::Context;
+use crate::model::{EXIT_MITTEN, JobChange};
+use crate::process::INTERNAL;
+
+/// What a shell reports for a program that wrote to a closed pipe.
+const EXIT_BROKEN_PIPE: i32 = 141;
+
+/// Runs the `mitten` command with this process's arguments.
+pub fn main() -> ExitCode {
+    let outcome = match std::env::args_os().nth(1) {
+        Some(first) if first == INTERNAL => internal::run().map(|()| 0),
+        _ => match Cli::try_parse() {
+            Ok(cli) => block_on(dispatch(cli)),
+            Err(usage) => usage.print().map(|()| if usage.use_stderr() { EXIT_MITTEN } else { 0 }).map_err(Into::into),
+        },
+    };
+    let code = outcome.unwrap_or_else(|error| match error.downcast_ref::<io::Error>() {
+        Some(error) if error.kind() == io::ErrorKind::BrokenPipe => EXIT_BROKEN_PIPE,
+        _ => {
+            print::to_stderr(format_args!("error: {error:#}"));
+            EXIT_MITTEN
+        }
+    });
+    ExitCode::from(u8::try_from(code).unwrap_or(u8::MAX))
+}
+
+/// Every Mitten process has one thread for its tasks: none does enough work to pay for waking another.
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Returns the exit code.
+async fn dispatch(cli: Cli) -> Result<i32> {
+    let context = Context::new(cli.global)?;
+    let done = match cli.command {
+        Command::Run { flags, command } => return run::run(&context, flags, command).await,
+        Command::Wait { job } => return jobs::wait(&context, job).await,
+        Command::Config(ConfigCommand::Check) => return config::check(&context),
+        Command::Config(ConfigCommand::Get { key }) => config::get(&context, &key),
+        Command::Submit { flags, file, command } => jobs::submit(&context, flags, file, command).await,
+        Command::Jobs(filter) => jobs::list(&context, filter).await,
+        Command::Status { job } => jobs::status(&context, job).await,
+        Command::Logs(flags) => jobs::logs(&context, flags).await,
+        Command::Kill { job } => jobs::kill(&context, job).await,
+        Command::Why { job } => jobs::why(&context, job).await,
+        Command::Priority { job, priority } => {
+            jobs::change(&context, job, JobChange { priority: Some(priority), queue: None }).await
+        }
+        Command::Move { job, queue } => {
+            jobs::change(&context, job, JobChange { priority: None, queue: Some(queue) }).await
+        }
+        Command::Queues => pool::queues(&context).await,
+        Command::Workers => pool::workers(&context).await,
+        Command::Serve => pool::serve(&context).await,
+        Command::Pool(PoolCommand::Start(flags)) => pool::start(context, flags).await,
+        Command::Pool(PoolCommand::Status) => pool::status(&context).await,
+        Command::Pool(PoolCommand::List) => pool::list(&context).await,
+        Command::Pool(PoolCommand::Env) => pool::env(&context).await,
+        Command::Pool(PoolCommand::Reload) => config::reload(&context).await,
+        Command::Pool(PoolCommand::Stop { now }) => pool::stop(&context, now).await,
+    };
+    done.map(|()| 0)
+}

@@ -1,0 +1,185 @@
+//! The commands on pools.
+
+use anyhow::{Result, bail};
+use serde_json::json;
+
+use super::args::StartFlags;
+use super::connect::{Context, Start};
+use super::{internal, jobs, print};
+use crate::daemon;
+use crate::launch::{Launcher, Lookup, Site};
+use crate::model::{PoolView, ProfileView, ProviderKind, QueueList, QueueView, WorkerList, WorkerView};
+use crate::staging::Address;
+
+pub(super) async fn start(mut context: Context, flags: StartFlags) -> Result<()> {
+    let StartFlags { provider, queue, priority, tags, timeout } = flags;
+    let keys = [("queue", queue), ("priority", priority.map(|priority| priority.to_string())), ("tags", tags)];
+    let given: Vec<_> =
+        keys.into_iter().filter_map(|(name, value)| Some((format!("mitten.yarn.{name}"), value?))).collect();
+    let has_yarn_flags = !given.is_empty();
+    context.pools.sources.overrides.extend(given);
+    let view = context.start(&Start { provider, timeout, until_idle: false }).await?.view;
+    if has_yarn_flags && view.provider == ProviderKind::Local {
+        print::note("--queue, --priority and --tags are for a YARN application, and this pool is local");
+    }
+    let application = view.application_id.as_ref().map_or_else(|| "on this machine".into(), |id| format!("as {id}"));
+    print::either(context.json, &view, |view| format!("the pool {} runs {application}, at {}", view.name, view.url))
+}
+
+pub(super) async fn serve(context: &Context) -> Result<()> {
+    let (blueprint, _) = context.blueprint(Some(ProviderKind::Local), false)?;
+    if let Lookup::Found(found) = context.pools.find_from(&context.pool, || Ok(blueprint.site.clone())).await? {
+        bail!("the pool {} is already running, at {}", context.pool, found.view.url);
+    }
+    internal::log_to_stderr();
+    daemon::run_local(blueprint, &context.pools.home, |_| Ok(())).await
+}
+
+pub(super) async fn stop(context: &Context, now: bool) -> Result<()> {
+    let (pool, was_running) = match context.lookup().await? {
+        Lookup::Found(found) => {
+            if found.view.unfinished_jobs > 0 && !now {
+                print::note(&format!(
+                    "waiting for {} unfinished jobs; `mitten pool stop --now` kills them",
+                    found.view.unfinished_jobs
+                ));
+            }
+            found.client.stop(now).await?;
+            if let Some((site, id)) = found.site.as_ref().zip(found.view.application_id.as_ref()) {
+                Launcher::new(&found.view.name, site, &print::note)?.await_end(id).await?;
+            }
+            context.pools.home.remove_bookmark(&found.view.name, &found.client.address);
+            (found.view.name, true)
+        }
+        Lookup::Missing { site, silent } => {
+            (context.pool.clone(), clear_away(context, &site, silent.map(|(address, _)| address), now).await?)
+        }
+    };
+    let text = if was_running { "has stopped" } else { "is not running" };
+    print::either(context.json, &json!({"name": pool, "state": "stopped"}), |_| format!("the pool {pool} {text}"))
+}
+
+/// Ends what is left of a pool whose master does not answer. Returns whether it had an application.
+async fn clear_away(context: &Context, site: &Site, published: Option<Address>, now: bool) -> Result<bool> {
+    let mut had_application = false;
+    if site.provider() == ProviderKind::Yarn {
+        let launcher = Launcher::new(&context.pool, site, &print::note)?;
+        if let Some(application) = launcher.live_application().await? {
+            if application.state == "RUNNING" && !now {
+                bail!(
+                    "{} runs, but its master does not answer: `mitten pool stop --now` kills it with its jobs",
+                    application.id
+                );
+            }
+            launcher.kill(&application.id).await?;
+            had_application = true;
+        }
+    }
+    if let Some(address) = published {
+        site.open_staging()?.withdraw(&context.pool, &address).await?;
+        context.pools.home.remove_bookmark(&context.pool, &address);
+    }
+    Ok(had_application)
+}
+
+pub(super) async fn status(context: &Context) -> Result<()> {
+    print::either(context.json, &context.connect().await?.view, |view| {
+        let fields = [
+            ("name", Some(view.name.clone())),
+            ("state", Some(view.state.to_string())),
+            ("provider", Some(view.provider.to_string())),
+            ("application", view.application_id.clone()),
+            ("url", Some(view.url.clone())),
+            ("user", Some(view.user.clone())),
+            ("started", Some(jobs::time(view.started_at))),
+            ("unfinished jobs", Some(view.unfinished_jobs.to_string())),
+        ];
+        let row = |profile: &ProfileView| {
+            let ProfileView {
+                busy_workers,
+                idle_workers,
+                coming_workers,
+                min_workers,
+                max_workers,
+                min_idle_workers,
+                ..
+            } = profile;
+            let [busy, idle, coming, least, most, reserve] =
+                [busy_workers, idle_workers, coming_workers, min_workers, max_workers, min_idle_workers]
+                    .map(usize::to_string);
+            [profile.name.clone(), profile.size.to_string(), busy, idle, coming, least, most, reserve]
+        };
+        let profiles = print::table(
+            &["PROFILE", "WORKER", "BUSY", "IDLE", "COMING", "MIN", "MAX", "RESERVE"],
+            view.profiles.iter().map(row),
+        );
+        format!("{}\n\n{profiles}", print::fields(fields))
+    })
+}
+
+pub(super) async fn list(context: &Context) -> Result<()> {
+    let mut pools = Vec::new();
+    for name in context.pools.names().await? {
+        if let Lookup::Found(found) = context.pools.find(&name).await? {
+            pools.push(found.view);
+        }
+    }
+    let row = |view: &PoolView| {
+        [
+            view.name.clone(),
+            view.state.to_string(),
+            view.provider.to_string(),
+            view.url.clone(),
+            view.application_id.clone().unwrap_or_default(),
+        ]
+    };
+    let table = print::table(&["NAME", "STATE", "PROVIDER", "URL", "APPLICATION"], pools.iter().map(row));
+    print::either(context.json, &json!({"pools": pools, "next": null}), |_| table)
+}
+
+/// By name first, so that it can replace variables that have gone stale.
+pub(super) async fn env(context: &Context) -> Result<()> {
+    let address = match context.pools.find(&context.pool).await {
+        Ok(Lookup::Found(found)) => found.client.address,
+        _ => context.client().await?.address,
+    };
+    let (url, token) = (&address.url, address.token.expose());
+    let exports =
+        format!("export MITTEN_URL={}\nexport MITTEN_TOKEN={}", shlex::try_quote(url)?, shlex::try_quote(token)?);
+    print::either(context.json, &json!({"MITTEN_URL": url, "MITTEN_TOKEN": token}), |_| exports)
+}
+
+pub(super) async fn workers(context: &Context) -> Result<()> {
+    let list: WorkerList = context.client().await?.get("/v1/workers", &[]).await?;
+    let row = |worker: &WorkerView| {
+        [
+            worker.id.clone(),
+            worker.host.to_string(),
+            worker.rack.to_string(),
+            worker.profile.clone(),
+            worker.state.to_string(),
+            worker.used.to_string(),
+        ]
+    };
+    print::either(context.json, &list, |list| {
+        print::table(&["ID", "HOST", "RACK", "PROFILE", "STATE", "USED"], list.workers.iter().map(row))
+    })
+}
+
+pub(super) async fn queues(context: &Context) -> Result<()> {
+    let list: QueueList = context.client().await?.get("/v1/queues", &[]).await?;
+    let row = |queue: &QueueView| {
+        let resting = queue.jobs_in_backoff.iter().take(3).map(ToString::to_string).collect::<Vec<_>>().join(" ");
+        let more =
+            queue.jobs_in_backoff.len().checked_sub(3).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+        let work = [
+            queue.used.to_string(),
+            queue.unfinished_jobs.to_string(),
+            queue.pending_tasks.to_string(),
+            resting + &more.unwrap_or_default(),
+        ];
+        print::queue_row(&queue.summary).into_iter().chain(work)
+    };
+    let header = [&print::QUEUE_HEADER[..], &["USED", "JOBS", "PENDING TASKS", "IN BACKOFF"]].concat();
+    print::either(context.json, &list, |list| print::table(&header, list.queues.iter().map(row)))
+}

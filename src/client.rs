@@ -1,0 +1,169 @@
+//! The HTTP client of a pool.
+
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use reqwest::{Method, RequestBuilder, Response};
+use serde::de::DeserializeOwned;
+
+use crate::hadoop::http::root_cause;
+use crate::model::{Frame, JobChange, JobId, JobSpec, JobView, PoolView, Problem};
+use crate::settings::{Deployed, Sources};
+use crate::staging::Address;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// For a reply that does not wait for a job.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+const LONG_POLL: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ClientError {
+    #[error("cannot reach the pool's master at {url}: {cause}")]
+    Unreachable { url: String, cause: String },
+    #[error("{}", .0.detail)]
+    Refused(Problem),
+    #[error("{url} does not answer as a Mitten pool does: {cause}")]
+    Stranger { url: String, cause: String },
+}
+
+pub(crate) struct Client {
+    http: reqwest::Client,
+    pub(crate) address: Address,
+}
+
+/// A reply that is read as it comes.
+pub(crate) struct Download<'a> {
+    client: &'a Client,
+    response: Response,
+    buffer: BytesMut,
+}
+
+impl Client {
+    pub(crate) fn new(address: Address) -> Result<Self, ClientError> {
+        let builder = reqwest::Client::builder().no_proxy().tls_built_in_root_certs(address.url.starts_with("https:"));
+        let http = builder.connect_timeout(CONNECT_TIMEOUT).build();
+        let http =
+            http.map_err(|error| ClientError::Unreachable { url: address.url.clone(), cause: root_cause(&error) })?;
+        Ok(Self { http, address })
+    }
+
+    pub(crate) async fn pool(&self) -> Result<PoolView, ClientError> {
+        self.json(self.request(Method::GET, "/v1/pool"), PROBE_TIMEOUT).await
+    }
+
+    pub(crate) async fn get<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: &[(&str, Option<String>)],
+    ) -> Result<T, ClientError> {
+        self.json(self.request(Method::GET, path).query(query), REPLY_TIMEOUT).await
+    }
+
+    pub(crate) async fn submit(&self, spec: &JobSpec, idempotency_key: Option<&str>) -> Result<JobView, ClientError> {
+        let request = self.request(Method::POST, "/v1/jobs").json(spec);
+        let request = idempotency_key.into_iter().fold(request, |request, key| request.header("Idempotency-Key", key));
+        self.json(request, REPLY_TIMEOUT).await
+    }
+
+    pub(crate) async fn job(&self, id: JobId) -> Result<JobView, ClientError> {
+        self.get(&format!("/v1/jobs/{id}"), &[]).await
+    }
+
+    pub(crate) async fn wait(&self, id: JobId) -> Result<JobView, ClientError> {
+        loop {
+            let request = self.request(Method::GET, &format!("/v1/jobs/{id}?wait={}", LONG_POLL.as_secs()));
+            let job: JobView = self.json(request, LONG_POLL + REPLY_TIMEOUT).await?;
+            if job.state.has_ended() {
+                return Ok(job);
+            }
+        }
+    }
+
+    pub(crate) async fn change(&self, id: JobId, change: &JobChange) -> Result<JobView, ClientError> {
+        self.json(self.request(Method::PATCH, &format!("/v1/jobs/{id}")).json(change), REPLY_TIMEOUT).await
+    }
+
+    pub(crate) async fn kill(&self, id: JobId) -> Result<JobView, ClientError> {
+        self.json(self.request(Method::DELETE, &format!("/v1/jobs/{id}")), REPLY_TIMEOUT).await
+    }
+
+    /// Read it by [`Download::chunk`].
+    pub(crate) async fn logs(&self, id: JobId, query: &[(&str, Option<String>)]) -> Result<Download<'_>, ClientError> {
+        self.download(self.request(Method::GET, &format!("/v1/jobs/{id}/logs")).query(query)).await
+    }
+
+    /// Read it by [`Download::frames`].
+    pub(crate) async fn output(&self, id: JobId) -> Result<Download<'_>, ClientError> {
+        self.download(self.request(Method::GET, &format!("/internal/jobs/{id}/output"))).await
+    }
+
+    pub(crate) async fn sources(&self) -> Result<Sources, ClientError> {
+        self.get("/internal/settings", &[]).await
+    }
+
+    /// Returns the master's note, if it has one.
+    pub(crate) async fn reload(&self, deployed: &Deployed) -> Result<Option<String>, ClientError> {
+        self.json(self.request(Method::PUT, "/internal/settings").json(deployed), REPLY_TIMEOUT).await
+    }
+
+    pub(crate) async fn keep_running(&self) -> Result<(), ClientError> {
+        self.send(self.request(Method::POST, "/internal/keep").timeout(REPLY_TIMEOUT)).await.map(drop)
+    }
+
+    /// Returns once the pool has stopped.
+    pub(crate) async fn stop(&self, now: bool) -> Result<(), ClientError> {
+        self.send(self.request(Method::POST, &format!("/internal/stop?now={now}"))).await.map(drop)
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http
+            .request(method, format!("{}{path}", self.address.url.trim_end_matches('/')))
+            .bearer_auth(self.address.token.expose())
+    }
+
+    async fn download(&self, request: RequestBuilder) -> Result<Download<'_>, ClientError> {
+        Ok(Download { client: self, response: self.send(request).await?, buffer: BytesMut::new() })
+    }
+
+    async fn json<T: DeserializeOwned>(&self, request: RequestBuilder, timeout: Duration) -> Result<T, ClientError> {
+        let body = self
+            .send(request.timeout(timeout))
+            .await?
+            .bytes()
+            .await
+            .map_err(|error| self.unreachable(root_cause(&error)))?;
+        serde_json::from_slice(&body).map_err(|error| self.stranger(error.to_string()))
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Response, ClientError> {
+        let response = request.send().await.map_err(|error| self.unreachable(root_cause(&error)))?;
+        match response.status() {
+            status if status.is_success() => Ok(response),
+            status => {
+                Err(response.json().await.map_or_else(|_| self.stranger(status.to_string()), ClientError::Refused))
+            }
+        }
+    }
+
+    fn unreachable(&self, cause: String) -> ClientError {
+        ClientError::Unreachable { url: self.address.url.clone(), cause }
+    }
+
+    fn stranger(&self, cause: String) -> ClientError {
+        ClientError::Stranger { url: self.address.url.clone(), cause }
+    }
+}
+
+impl Download<'_> {
+    pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, ClientError> {
+        self.response.chunk().await.map_err(|error| self.client.unreachable(root_cause(&error)))
+    }
+
+    /// The frames that the next chunk completes, which may be none.
+    pub(crate) async fn frames(&mut self) -> Result<Vec<Frame>, ClientError> {
+        let chunk = self.chunk().await?.ok_or_else(|| self.client.unreachable("the job's output broke off".into()))?;
+        self.buffer.extend_from_slice(&chunk);
+        Ok(std::iter::from_fn(|| Frame::decode(&mut self.buffer)).collect())
+    }
+}

@@ -1,0 +1,165 @@
+//! Where a cluster's daemons listen, as its site files say.
+
+use nix::unistd::{User, getuid};
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::conf::{Configuration, Finding, value};
+
+const RM: &str = "yarn.resourcemanager";
+
+/// One ResourceManager. With HA, a cluster has several.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ResourceManagerAddress {
+    pub(crate) web: Url,
+    /// `host:port` of the service that ApplicationMasters call.
+    pub(crate) scheduler: String,
+}
+
+/// The cluster's ResourceManagers: none, if the files name none.
+pub(crate) fn resource_managers(conf: &Configuration) -> Result<Vec<ResourceManagerAddress>, Finding> {
+    let high_availability = conf.get(&format!("{RM}.ha.enabled"))?.and_then(|text| value::boolean(&text));
+    if high_availability != Some(true) {
+        return Ok(resource_manager(conf, "")?.into_iter().collect());
+    }
+    let key = format!("{RM}.ha.rm-ids");
+    let ids = value::list(&conf.get(&key)?.unwrap_or_default());
+    ids.iter()
+        .map(|id| {
+            let missing = || conf.finding(&key, format!("{key} lists {id}, but {RM}.hostname.{id} is not set"));
+            resource_manager(conf, &format!(".{id}"))?.ok_or_else(missing)
+        })
+        .collect()
+}
+
+fn resource_manager(conf: &Configuration, suffix: &str) -> Result<Option<ResourceManagerAddress>, Finding> {
+    let key = |name: &str| format!("{RM}.{name}{suffix}");
+    let (scheme, web_key, web_port) = match https_only(conf, "yarn.http.policy")? {
+        true => ("https", key("webapp.https.address"), 8090),
+        false => ("http", key("webapp.address"), 8088),
+    };
+    let (web, scheduler) = (address(conf, &web_key)?, address(conf, &key("scheduler.address"))?);
+    let hosts = [address(conf, &key("hostname"))?, address(conf, &key("address"))?, web.clone(), scheduler.clone()];
+    let Some(host) = hosts.into_iter().flatten().find_map(|address| address.host) else { return Ok(None) };
+    let web = web_url(conf, &web_key, scheme, &Address::complete(web, &host, web_port))?;
+    Ok(Some(ResourceManagerAddress { web, scheduler: Address::complete(scheduler, &host, 8030) }))
+}
+
+/// The web addresses of the NameNodes behind an `hdfs://`, `webhdfs://` or `swebhdfs://` URL.
+pub(crate) fn name_nodes(conf: &Configuration, file_system: &Url) -> Result<Vec<Url>, Finding> {
+    let name = file_system.host_str().unwrap_or_default();
+    let secure = match file_system.scheme() {
+        "hdfs" => https_only(conf, "dfs.http.policy")?,
+        scheme => scheme == "swebhdfs",
+    };
+    let (scheme, port) = if secure { ("https", 9871) } else { ("http", 9870) };
+    let base = format!("dfs.namenode.{scheme}-address");
+    let ids = value::list(&conf.get(&format!("dfs.ha.namenodes.{name}"))?.unwrap_or_default());
+    let mut suffixes: Vec<String> = ids.iter().map(|id| format!(".{name}.{id}")).collect();
+    if suffixes.is_empty() && conf.origin(&format!("dfs.namenode.rpc-address.{name}")).is_some() {
+        suffixes.push(format!(".{name}"));
+    }
+    if suffixes.is_empty() {
+        let web = match file_system.scheme() {
+            "hdfs" => address(conf, &base)?,
+            _ => Some(Address { host: None, port: file_system.port() }),
+        };
+        return Ok(vec![web_url(conf, &base, scheme, &Address::complete(web, name, port))?]);
+    }
+    suffixes
+        .iter()
+        .map(|suffix| {
+            let key = format!("{base}{suffix}");
+            let rpc = address(conf, &format!("dfs.namenode.rpc-address{suffix}"))?;
+            let host = rpc.and_then(|rpc| rpc.host).unwrap_or_else(|| name.to_owned());
+            web_url(conf, &key, scheme, &Address::complete(address(conf, &key)?, &host, port))
+        })
+        .collect()
+}
+
+/// Whom Hadoop takes us for, on a cluster without Kerberos.
+pub(crate) fn hadoop_user() -> String {
+    std::env::var("HADOOP_USER_NAME").ok().filter(|name| !name.is_empty()).unwrap_or_else(os_user)
+}
+
+pub(super) fn os_user() -> String {
+    User::from_uid(getuid()).ok().flatten().map_or_else(|| getuid().to_string(), |user| user.name)
+}
+
+/// `host:port`, of which either may be missing. A wildcard is where a daemon binds, not a host.
+#[derive(Clone, Default)]
+struct Address {
+    host: Option<String>,
+    port: Option<u16>,
+}
+
+impl Address {
+    fn complete(address: Option<Self>, host: &str, port: u16) -> String {
+        let address = address.unwrap_or_default();
+        format!("{}:{}", address.host.as_deref().unwrap_or(host), address.port.unwrap_or(port))
+    }
+}
+
+fn address(conf: &Configuration, key: &str) -> Result<Option<Address>, Finding> {
+    let Some(text) = conf.get_trimmed(key)? else { return Ok(None) };
+    let authority = text.split_once("://").map_or(text.as_str(), |(_, rest)| rest);
+    let url = Url::parse(&format!("rpc://{authority}"));
+    let url = url.map_err(|error| conf.finding(key, format!("{key} is {text:?}, which is not host:port ({error})")))?;
+    let host = url.host_str().filter(|host| *host != "0.0.0.0" && !host.contains("${"));
+    Ok(Some(Address { host: host.map(String::from), port: url.port() }))
+}
+
+fn web_url(conf: &Configuration, key: &str, scheme: &str, authority: &str) -> Result<Url, Finding> {
+    Url::parse(&format!("{scheme}://{authority}"))
+        .map_err(|error| conf.finding(key, format!("{key} comes to {authority:?}, which is not host:port ({error})")))
+}
+
+fn https_only(conf: &Configuration, key: &str) -> Result<bool, Finding> {
+    Ok(conf.get_trimmed(key)?.is_some_and(|policy| policy.eq_ignore_ascii_case("HTTPS_ONLY")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::conf::Origin;
+    use super::*;
+
+    fn conf(lines: &str) -> Configuration {
+        let mut conf = Configuration::default();
+        for (key, value) in lines.split_whitespace().filter_map(|pair| pair.split_once('=')) {
+            conf.set(&key.replace("RM", RM), value, Origin::named("test"));
+        }
+        conf
+    }
+
+    fn managers(lines: &str) -> Vec<String> {
+        resource_managers(&conf(lines)).unwrap().iter().map(|rm| format!("{} {}", rm.web, rm.scheduler)).collect()
+    }
+
+    fn nodes(url: &str, lines: &str) -> Vec<String> {
+        name_nodes(&conf(lines), &url.parse().unwrap()).unwrap().iter().map(Url::to_string).collect()
+    }
+
+    #[test]
+    fn a_resource_manager_takes_default_ports_and_never_a_wildcard() {
+        assert_eq!(managers("RM.hostname=0.0.0.0"), [""; 0]);
+        assert_eq!(managers("RM.hostname=rm"), ["http://rm:8088/ rm:8030"]);
+        assert_eq!(managers("RM.address=rm:1 RM.webapp.address=0.0.0.0:2"), ["http://rm:2/ rm:8030"]);
+        assert_eq!(managers("RM.hostname=rm yarn.http.policy=HTTPS_ONLY"), ["https://rm:8090/ rm:8030"]);
+    }
+
+    #[test]
+    fn with_ha_only_the_suffixed_keys_count() {
+        let files = "RM.ha.enabled=true RM.ha.rm-ids=a,b RM.scheduler.address=old:1 RM.hostname.a=one \
+                     RM.hostname.b=two RM.webapp.address.b=web:9";
+        assert_eq!(managers(files), ["http://one:8088/ one:8030", "http://web:9/ two:8030"]);
+    }
+
+    #[test]
+    fn name_nodes_are_found_by_host_or_by_nameservice() {
+        assert_eq!(nodes("hdfs://nn:8020", ""), ["http://nn:9870/"]);
+        assert_eq!(nodes("hdfs://nn", "dfs.http.address=0.0.0.0:50070"), ["http://nn:50070/"]);
+        assert_eq!(nodes("webhdfs://other:14000", "dfs.namenode.http-address=nn:1"), ["http://other:14000/"]);
+        let ha = "dfs.ha.namenodes.ns=a,b dfs.namenode.http-address.ns.a=one:1 dfs.namenode.rpc-address.ns.b=two:8020";
+        assert_eq!(nodes("hdfs://ns", ha), ["http://one:1/", "http://two:9870/"]);
+    }
+}

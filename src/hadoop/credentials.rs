@@ -1,0 +1,142 @@
+//! Hadoop's token file, in which YARN hands a container its tokens and secrets.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use bytes::{Buf, BufMut};
+use prost::Message;
+
+use super::proto::ipc::{CredentialsProto, Token};
+
+/// The variable that names a container's token file.
+pub(crate) const FILE_VARIABLE: &str = "HADOOP_TOKEN_FILE_LOCATION";
+const MAGIC: &[u8] = b"HDTS";
+
+#[derive(Default, PartialEq)]
+pub(crate) struct Credentials {
+    pub(crate) tokens: Vec<(String, Token)>,
+    pub(crate) secrets: BTreeMap<String, Vec<u8>>,
+}
+
+impl Credentials {
+    /// The credentials of the container that this process runs in.
+    pub(crate) fn of_container() -> io::Result<Self> {
+        let path = std::env::var_os(FILE_VARIABLE)
+            .ok_or_else(|| io::Error::other(format!("{FILE_VARIABLE} is not set: this is not a YARN container")))?;
+        Self::decode(&std::fs::read(path)?).ok_or_else(|| io::Error::other("the container's token file is damaged"))
+    }
+
+    pub(crate) fn token_of_kind(&self, kind: &str) -> Option<&Token> {
+        self.tokens.iter().map(|(_, token)| token).find(|token| token.kind == kind)
+    }
+
+    /// Reads version 0 (Writable) or 1 (protobuf).
+    fn decode(file: &[u8]) -> Option<Self> {
+        let mut input = file.strip_prefix(MAGIC)?;
+        let mut credentials = Self::default();
+        match input.try_get_u8().ok()? {
+            0 => {
+                for _ in 0..get_length(&mut input)? {
+                    let alias = get_text(&mut input)?;
+                    let (identifier, password) = (get_bytes(&mut input)?, get_bytes(&mut input)?);
+                    let (kind, service) = (get_text(&mut input)?, get_text(&mut input)?);
+                    credentials.tokens.push((alias, Token { identifier, password, kind, service }));
+                }
+                for _ in 0..get_length(&mut input)? {
+                    credentials.secrets.insert(get_text(&mut input)?, get_bytes(&mut input)?);
+                }
+            }
+            1 => {
+                let proto = CredentialsProto::decode_length_delimited(input).ok()?;
+                credentials
+                    .tokens
+                    .extend(proto.tokens.into_iter().filter_map(|entry| Some((entry.alias, entry.token?))));
+                credentials
+                    .secrets
+                    .extend(proto.secrets.into_iter().filter_map(|entry| Some((entry.alias, entry.secret?))));
+            }
+            _ => return None,
+        }
+        Some(credentials)
+    }
+
+    /// Writes version 0, which every Hadoop reads.
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut output = [MAGIC, &[0]].concat();
+        put_length(&mut output, self.tokens.len());
+        for (alias, token) in &self.tokens {
+            for field in
+                [alias.as_bytes(), &token.identifier, &token.password, token.kind.as_bytes(), token.service.as_bytes()]
+            {
+                put_bytes(&mut output, field);
+            }
+        }
+        put_length(&mut output, self.secrets.len());
+        for (alias, secret) in &self.secrets {
+            put_bytes(&mut output, alias.as_bytes());
+            put_bytes(&mut output, secret);
+        }
+        output
+    }
+}
+
+/// Hadoop's vint: one byte up to 127, else a marker of -112 minus the width, then big-endian bytes.
+fn get_length(input: &mut &[u8]) -> Option<usize> {
+    match input.try_get_i8().ok()? {
+        small @ 0.. => Some(small as usize),
+        marker @ -116..=-113 => input.try_get_uint((-112 - marker) as usize).ok()?.try_into().ok(),
+        _ => None,
+    }
+}
+
+fn put_length(output: &mut Vec<u8>, length: usize) {
+    if length > 127 {
+        let width = length.ilog2() / 8 + 1;
+        output.put_i8(-112 - width as i8);
+        output.put_uint(length as u64, width as usize);
+    } else {
+        output.put_u8(length as u8);
+    }
+}
+
+fn get_bytes(input: &mut &[u8]) -> Option<Vec<u8>> {
+    let length = get_length(input)?;
+    input.split_off(..length).map(<[u8]>::to_vec)
+}
+
+fn get_text(input: &mut &[u8]) -> Option<String> {
+    String::from_utf8(get_bytes(input)?).ok()
+}
+
+fn put_bytes(output: &mut Vec<u8>, bytes: &[u8]) {
+    put_length(output, bytes.len());
+    output.extend_from_slice(bytes);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lengths_are_hadoops_vints() {
+        for (length, bytes) in
+            [(127, &[0x7f][..]), (128, &[0x8f, 0x80]), (256, &[0x8e, 1, 0]), (70_000, &[0x8d, 1, 0x11, 0x70])]
+        {
+            let mut written = Vec::new();
+            put_length(&mut written, length);
+            assert_eq!(written, bytes);
+            assert_eq!(get_length(&mut &*bytes), Some(length));
+        }
+    }
+
+    #[test]
+    fn a_file_reads_back_whole_or_not_at_all() {
+        let token =
+            Token { identifier: vec![1; 300], password: vec![2; 20], kind: "KIND".into(), service: String::new() };
+        let credentials =
+            Credentials { tokens: vec![(String::new(), token)], secrets: [("key".into(), vec![3; 130])].into() };
+        let file = credentials.encode();
+        assert!(Credentials::decode(&file) == Some(credentials));
+        assert!((0..file.len()).all(|length| Credentials::decode(&file[..length]).is_none()));
+    }
+}

@@ -1,0 +1,13 @@
+//! Hadoop's formats and protocols. Nothing here knows of pools or jobs.
+
+pub(crate) mod allocator;
+pub(crate) mod cluster;
+pub(crate) mod conf;
+pub(crate) mod credentials;
+pub(crate) mod http;
+pub(crate) mod node_manager;
+pub(crate) mod proto;
+pub(crate) mod resource_manager;
+pub(crate) mod rpc;
+mod sasl;
+pub(crate) mod webhdfs;

@@ -1,0 +1,256 @@
+//! Messages between an ApplicationMaster and YARN's daemons.
+
+use std::fmt;
+
+use prost::Message;
+
+use super::ipc::Token;
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct ApplicationId {
+    #[prost(int32, required, tag = "1")]
+    pub(crate) id: i32,
+    #[prost(int64, required, tag = "2")]
+    pub(crate) cluster_timestamp: i64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct ApplicationAttemptId {
+    #[prost(message, required, tag = "1")]
+    pub(crate) application: ApplicationId,
+    #[prost(int32, required, tag = "2")]
+    pub(crate) attempt: i32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct ContainerId {
+    #[prost(message, required, tag = "2")]
+    pub(crate) attempt: ApplicationAttemptId,
+    /// The bits above the fortieth count the ResourceManager's restarts.
+    #[prost(int64, required, tag = "3")]
+    pub(crate) id: i64,
+}
+
+impl fmt::Display for ContainerId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ApplicationAttemptId { application: ApplicationId { id, cluster_timestamp }, attempt } = &self.attempt;
+        let (epoch, number) = (self.id >> 40, self.id & ((1 << 40) - 1));
+        let epoch = if epoch > 0 { format!("e{epoch:02}_") } else { String::new() };
+        write!(f, "container_{epoch}{cluster_timestamp}_{id:04}_{attempt:02}_{number:06}")
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct NodeId {
+    #[prost(string, required, tag = "1")]
+    pub(crate) host: String,
+    #[prost(int32, required, tag = "2")]
+    pub(crate) port: i32,
+}
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Resource {
+    #[prost(int64, required, tag = "1")]
+    pub(crate) memory_mb: i64,
+    #[prost(int32, required, tag = "2")]
+    pub(crate) vcores: i32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Priority {
+    #[prost(int32, required, tag = "1")]
+    pub(crate) priority: i32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Container {
+    #[prost(message, required, tag = "1")]
+    pub(crate) id: ContainerId,
+    #[prost(message, required, tag = "2")]
+    pub(crate) node: NodeId,
+    #[prost(message, required, tag = "6")]
+    pub(crate) token: Token,
+    #[prost(int64, required, tag = "8")]
+    pub(crate) request_id: i64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct ContainerStatus {
+    #[prost(message, required, tag = "1")]
+    pub(crate) id: ContainerId,
+    #[prost(string, required, tag = "3")]
+    pub(crate) diagnostics: String,
+    #[prost(int32, optional, tag = "4")]
+    pub(crate) exit_status: Option<i32>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct NodeToken {
+    #[prost(message, required, tag = "1")]
+    pub(crate) node: NodeId,
+    #[prost(message, required, tag = "2")]
+    pub(crate) token: Token,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct ResourceRequest {
+    #[prost(message, required, tag = "1")]
+    pub(crate) priority: Priority,
+    /// A host, a rack or `*`.
+    #[prost(string, required, tag = "2")]
+    pub(crate) place: String,
+    #[prost(message, required, tag = "3")]
+    pub(crate) size: Resource,
+    #[prost(int32, required, tag = "4")]
+    pub(crate) count: i32,
+    #[prost(bool, required, tag = "5")]
+    pub(crate) relax_locality: bool,
+    #[prost(string, optional, tag = "6")]
+    pub(crate) node_label: Option<String>,
+    #[prost(int64, required, tag = "8")]
+    pub(crate) request_id: i64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct RegisterRequest {
+    #[prost(string, required, tag = "1")]
+    pub(crate) host: String,
+    #[prost(int32, required, tag = "2")]
+    pub(crate) port: i32,
+    #[prost(string, required, tag = "3")]
+    pub(crate) tracking_url: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct AllocateRequest {
+    #[prost(message, repeated, tag = "1")]
+    pub(crate) asks: Vec<ResourceRequest>,
+    #[prost(message, repeated, tag = "2")]
+    pub(crate) releases: Vec<ContainerId>,
+    #[prost(int32, required, tag = "4")]
+    pub(crate) response_id: i32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct AllocateResponse {
+    #[prost(int32, required, tag = "2")]
+    pub(crate) response_id: i32,
+    #[prost(message, repeated, tag = "3")]
+    pub(crate) granted: Vec<Container>,
+    #[prost(message, repeated, tag = "4")]
+    pub(crate) completed: Vec<ContainerStatus>,
+    #[prost(message, repeated, tag = "6")]
+    pub(crate) updated_nodes: Vec<Ignored>,
+    #[prost(int32, required, tag = "7")]
+    pub(crate) node_count: i32,
+    #[prost(message, repeated, tag = "9")]
+    pub(crate) node_tokens: Vec<NodeToken>,
+    #[prost(message, optional, tag = "12")]
+    pub(crate) new_token: Option<Token>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct FinishRequest {
+    #[prost(string, required, tag = "1")]
+    pub(crate) diagnostics: String,
+    #[prost(int32, required, tag = "3")]
+    pub(crate) final_status: i32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct FinishResponse {
+    #[prost(bool, required, tag = "1")]
+    pub(crate) unregistered: bool,
+}
+
+/// A message of which no field matters.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Ignored {}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Url {
+    #[prost(string, required, tag = "1")]
+    pub(crate) scheme: String,
+    #[prost(string, optional, tag = "2")]
+    pub(crate) host: Option<String>,
+    /// -1 for none: left out, it would read as 0.
+    #[prost(int32, required, tag = "3")]
+    pub(crate) port: i32,
+    #[prost(string, required, tag = "4")]
+    pub(crate) path: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct LocalResource {
+    #[prost(message, required, tag = "1")]
+    pub(crate) url: Url,
+    #[prost(int64, required, tag = "2")]
+    pub(crate) size: i64,
+    #[prost(int64, required, tag = "3")]
+    pub(crate) timestamp: i64,
+    #[prost(int32, required, tag = "4")]
+    pub(crate) kind: i32,
+    #[prost(int32, required, tag = "5")]
+    pub(crate) visibility: i32,
+}
+
+impl LocalResource {
+    pub(crate) const FILE: i32 = 2;
+    pub(crate) const PRIVATE: i32 = 2;
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct NamedResource {
+    #[prost(string, required, tag = "1")]
+    pub(crate) name: String,
+    #[prost(message, required, tag = "2")]
+    pub(crate) resource: LocalResource,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct LaunchContext {
+    #[prost(message, repeated, tag = "1")]
+    pub(crate) resources: Vec<NamedResource>,
+    #[prost(bytes, required, tag = "2")]
+    pub(crate) credentials: Vec<u8>,
+    #[prost(string, repeated, tag = "5")]
+    pub(crate) command: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct StartRequest {
+    #[prost(message, required, tag = "1")]
+    pub(crate) context: LaunchContext,
+    #[prost(message, required, tag = "2")]
+    pub(crate) token: Token,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct StartContainersRequest {
+    #[prost(message, repeated, tag = "1")]
+    pub(crate) requests: Vec<StartRequest>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct StartContainersResponse {
+    #[prost(message, repeated, tag = "3")]
+    pub(crate) failures: Vec<StartFailure>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct StartFailure {
+    #[prost(message, required, tag = "2")]
+    pub(crate) exception: Exception,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Exception {
+    #[prost(string, required, tag = "1")]
+    pub(crate) message: String,
+}

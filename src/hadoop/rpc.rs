@@ -1,0 +1,139 @@
+//! Hadoop's RPC transport: framing, token authentication and calls, one at a time.
+
+use std::io;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::{Bytes, BytesMut};
+use futures_util::{SinkExt, StreamExt};
+use prost::Message;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_util::codec::{Framed, LengthDelimitedCodec};
+
+use super::proto::ipc::{
+    ConnectionContext, MethodHeader, RpcRequestHeader, RpcResponseHeader, Sasl, SaslMethod, Token,
+};
+use super::sasl::{Answer, SaslError};
+
+/// `hrpc`, version 9, service class 0, and -33 for "SASL follows".
+const PREAMBLE: &[u8] = b"hrpc\x09\x00\xdf";
+const SASL_CALL: i32 = -33;
+const CONTEXT_CALL: i32 = -3;
+const PROTOBUF_KIND: i32 = 2;
+const MAX_FRAME_BYTES: usize = 16 << 20;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum RpcError {
+    /// The call may or may not have arrived.
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    /// The server threw a Java exception. `class` is its name without the package.
+    #[error("{class}: {message}")]
+    Remote { class: String, message: String },
+    #[error(transparent)]
+    Sasl(#[from] SaslError),
+    #[error("the server offers {0}, but Mitten needs TOKEN with DIGEST-MD5")]
+    Mechanism(String),
+    #[error("the reply is not Hadoop RPC: {0}")]
+    Malformed(#[from] prost::DecodeError),
+}
+
+impl RpcError {
+    pub(crate) fn is_exception(&self, name: &str) -> bool {
+        matches!(self, Self::Remote { class, .. } if class == name)
+    }
+}
+
+/// An authenticated connection. After any error, drop it and open another.
+pub(super) struct Connection {
+    frames: Framed<TcpStream, LengthDelimitedCodec>,
+    protocol: &'static str,
+    client_id: [u8; 16],
+    next_call: i32,
+}
+
+impl Connection {
+    pub(super) async fn open(address: &str, protocol: &'static str, token: &Token) -> Result<Self, RpcError> {
+        let opening = async {
+            let mut stream = TcpStream::connect(address).await?;
+            stream.set_nodelay(true)?;
+            stream.write_all(PREAMBLE).await?;
+            let frames = LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_framed(stream);
+            let mut connection = Self { frames, protocol, client_id: random()?, next_call: 0 };
+            connection.authenticate(token).await?;
+            let context = ConnectionContext { protocol: protocol.into() };
+            connection.send(CONTEXT_CALL, &context.encode_length_delimited_to_vec()).await?;
+            Ok(connection)
+        };
+        timeout(CONNECT_TIMEOUT, opening).await.map_err(io::Error::from)?
+    }
+
+    pub(super) async fn call<Reply: Message + Default>(
+        &mut self,
+        method: &str,
+        request: &impl Message,
+    ) -> Result<Reply, RpcError> {
+        let id = self.next_call;
+        self.next_call = id.checked_add(1).unwrap_or(0);
+        let header = MethodHeader { method: method.into(), protocol: self.protocol.into(), version: 1 };
+        let body = [header.encode_length_delimited_to_vec(), request.encode_length_delimited_to_vec()].concat();
+        timeout(CALL_TIMEOUT, self.exchange(id, &body)).await.map_err(io::Error::from)?
+    }
+
+    async fn authenticate(&mut self, token: &Token) -> Result<(), RpcError> {
+        let hello = Sasl { state: Sasl::NEGOTIATE, ..Sasl::default() };
+        let offer: Sasl = self.exchange(SASL_CALL, &hello.encode_length_delimited_to_vec()).await?;
+        let usable = |method: &&SaslMethod| method.method == "TOKEN" && method.mechanism == "DIGEST-MD5";
+        let Some(mut method) = offer.methods.iter().find(usable).cloned() else {
+            let offered: Vec<_> =
+                offer.methods.iter().map(|each| format!("{} with {}", each.method, each.mechanism)).collect();
+            return Err(RpcError::Mechanism(offered.join(", ")));
+        };
+        let uri = format!("{}/{}", method.protocol(), method.server_id());
+        let (user, password) = (BASE64_STANDARD.encode(&token.identifier), BASE64_STANDARD.encode(&token.password));
+        // The server expects its own entry back, less the challenge.
+        let challenge = method.challenge.take().unwrap_or_default();
+        let answer = Answer::new(&challenge, &user, &password, &uri, &hex::encode(random()?))?;
+        let initiate =
+            Sasl { state: Sasl::INITIATE, token: Some(answer.response.clone().into()), methods: vec![method] };
+        let outcome: Sasl = self.exchange(SASL_CALL, &initiate.encode_length_delimited_to_vec()).await?;
+        Ok(answer.verify(if outcome.state == Sasl::SUCCESS { outcome.token() } else { &[] })?)
+    }
+
+    async fn send(&mut self, call_id: i32, body: &[u8]) -> io::Result<()> {
+        let header = RpcRequestHeader {
+            kind: PROTOBUF_KIND,
+            operation: 0,
+            call_id,
+            client_id: if call_id == SASL_CALL { Vec::new() } else { self.client_id.to_vec() },
+            retry_count: if call_id < 0 { -1 } else { 0 },
+        };
+        self.frames.send(Bytes::from([&header.encode_length_delimited_to_vec(), body].concat())).await
+    }
+
+    async fn exchange<Reply: Message + Default>(&mut self, call_id: i32, body: &[u8]) -> Result<Reply, RpcError> {
+        self.send(call_id, body).await?;
+        let closed = || io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed the connection");
+        let mut frame: BytesMut = self.frames.next().await.ok_or_else(closed)??;
+        let header = RpcResponseHeader::decode_length_delimited(&mut frame)?;
+        if header.status != 0 {
+            let class = header.exception.rsplit(['.', '$']).next().unwrap_or_default().to_owned();
+            let message = header.message.split("\n\tat ").next().unwrap_or_default().trim().to_owned();
+            return Err(RpcError::Remote { class, message });
+        }
+        if header.call_id != call_id.cast_unsigned() {
+            return Err(io::Error::other("the server answered another call").into());
+        }
+        Ok(Reply::decode_length_delimited(frame)?)
+    }
+}
+
+fn random() -> io::Result<[u8; 16]> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(io::Error::other)?;
+    Ok(bytes)
+}

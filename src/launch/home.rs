@@ -1,0 +1,86 @@
+//! What a client keeps under `MITTEN_HOME`:
+//!
+//! ```text
+//! bookmarks/NAME.json   where a pool was last seen, to save asking staging
+//! locks/                who is starting, or is the local master of, each pool
+//! logs/NAME.log         the log of a local master
+//! run/NAME/             a local pool's output and task folders, while it runs
+//! ```
+
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::Site;
+use crate::staging::{self, Address};
+
+#[derive(Clone)]
+pub(crate) struct Home(PathBuf);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Bookmark {
+    /// The `HADOOP_CONF_DIR` under which the pool was started or found.
+    pub(crate) hadoop_conf_dir: Option<PathBuf>,
+    pub(crate) site: Site,
+    pub(crate) address: Address,
+}
+
+impl Home {
+    pub(crate) const VARIABLE: &str = "MITTEN_HOME";
+
+    pub(crate) fn from_env() -> Result<Self> {
+        let set = std::env::var_os(Self::VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
+        let root = set.or_else(|| Some(std::env::home_dir()?.join(".mitten"))).context("set MITTEN_HOME or HOME")?;
+        Ok(Self(std::path::absolute(root)?))
+    }
+
+    pub(crate) fn root(&self) -> &Path {
+        &self.0
+    }
+
+    /// A bookmark is only a short cut, so one that cannot be read is as good as none.
+    pub(super) fn bookmark(&self, pool: &str) -> Option<Bookmark> {
+        staging::decode(&fs::read(self.bookmark_path(pool)).ok()?).ok()
+    }
+
+    pub(super) fn bookmarked_pools(&self) -> Vec<String> {
+        let files = fs::read_dir(self.0.join("bookmarks")).into_iter().flatten().flatten();
+        files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".json")?.to_owned())).collect()
+    }
+
+    pub(crate) fn save_bookmark(&self, pool: &str, bookmark: &Bookmark) -> Result<()> {
+        let path = self.bookmark_path(pool);
+        staging::write_private(&path, &staging::encode(bookmark))
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Unless it has come to point at another master.
+    pub(crate) fn remove_bookmark(&self, pool: &str, of: &Address) {
+        if self.bookmark(pool).is_some_and(|bookmark| bookmark.address.url == of.url) {
+            drop(fs::remove_file(self.bookmark_path(pool)));
+        }
+    }
+
+    /// A file to lock. It is not locked yet.
+    pub(crate) fn lock_file(&self, name: &str) -> Result<File> {
+        let path = self.folder("locks")?.join(name);
+        File::create(&path).with_context(|| format!("cannot create {}", path.display()))
+    }
+
+    pub(crate) fn folder(&self, name: &str) -> Result<PathBuf> {
+        let path = self.0.join(name);
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&path)
+            .with_context(|| format!("cannot create {}", path.display()))?;
+        Ok(path)
+    }
+
+    fn bookmark_path(&self, pool: &str) -> PathBuf {
+        self.0.join(format!("bookmarks/{pool}.json"))
+    }
+}

@@ -1,0 +1,98 @@
+//! Where a pool lives: its cluster and its staging folder.
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::Home;
+use crate::hadoop::cluster::{self, ResourceManagerAddress};
+use crate::hadoop::conf::{Configuration, Finding};
+use crate::hadoop::resource_manager::ResourceManager;
+use crate::model::ProviderKind;
+use crate::settings;
+use crate::staging::{Location, Staging};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Site {
+    /// The pool's owner, as Hadoop knows them.
+    pub(crate) user: String,
+    /// Empty for a local pool.
+    pub(crate) resource_managers: Vec<ResourceManagerAddress>,
+    pub(crate) staging: Location,
+    /// Whether `mitten.staging.dir` chose the folder.
+    pub(crate) has_own_staging: bool,
+}
+
+impl Site {
+    /// YARN if a ResourceManager is configured, else this machine.
+    pub(crate) fn usual_provider(conf: &Configuration) -> Result<ProviderKind, Finding> {
+        Ok(if cluster::resource_managers(conf)?.is_empty() { ProviderKind::Local } else { ProviderKind::Yarn })
+    }
+
+    pub(crate) fn resolve(conf: &Configuration, provider: ProviderKind, home: &Home) -> Result<Self> {
+        let user = cluster::hadoop_user();
+        let resource_managers = match provider {
+            ProviderKind::Yarn => cluster::resource_managers(conf)?,
+            ProviderKind::Local => Vec::new(),
+        };
+        if provider == ProviderKind::Yarn && resource_managers.is_empty() {
+            bail!(
+                "no ResourceManager is configured: set HADOOP_CONF_DIR to the folder that holds the cluster's yarn-site.xml"
+            );
+        }
+        let own_staging = settings::staging_dir(conf)?;
+        let mut url = match &own_staging {
+            Some(url) => url.clone(),
+            None if provider == ProviderKind::Yarn && default_file_system(conf)?.scheme() != "file" => {
+                home_on_cluster(conf, &user)?
+            }
+            None => Url::from_file_path(home.root())
+                .map_err(|()| anyhow!("{} is not an absolute path", home.root().display()))?,
+        };
+        if url.scheme() != "file" && url.host_str().is_none_or(str::is_empty) {
+            let base = default_file_system(conf)?;
+            if !base.has_host() {
+                bail!("{url} names no NameNode, and neither does fs.defaultFS");
+            }
+            url = base.join(url.path())?;
+        }
+        let name_nodes = if url.scheme() == "file" { Vec::new() } else { cluster::name_nodes(conf, &url)? };
+        Ok(Self {
+            user,
+            resource_managers,
+            staging: Location { url, name_nodes },
+            has_own_staging: own_staging.is_some(),
+        })
+    }
+
+    pub(crate) fn provider(&self) -> ProviderKind {
+        if self.resource_managers.is_empty() { ProviderKind::Local } else { ProviderKind::Yarn }
+    }
+
+    pub(crate) fn open_staging(&self) -> Result<Staging> {
+        Ok(Staging::open(&self.staging, &self.user)?)
+    }
+
+    pub(crate) fn resource_manager(&self) -> Result<ResourceManager> {
+        Ok(ResourceManager::new(&self.resource_managers, &self.user)?)
+    }
+}
+
+/// Hadoop reads a bare `host:port` as HDFS.
+fn default_file_system(conf: &Configuration) -> Result<Url> {
+    let text = conf.get_trimmed("fs.defaultFS")?.filter(|text| text != "local").unwrap_or_else(|| "file:///".into());
+    let text = if text.contains('/') { text } else { format!("hdfs://{text}") };
+    Url::parse(&text).with_context(|| format!("fs.defaultFS is {text:?}, which is not a URL"))
+}
+
+fn home_on_cluster(conf: &Configuration, user: &str) -> Result<Url> {
+    let mut url = default_file_system(conf)?;
+    if !["hdfs", "webhdfs", "swebhdfs"].contains(&url.scheme()) {
+        bail!(
+            "Mitten cannot stage on {url}: set mitten.staging.dir to an hdfs://, webhdfs:// or shared file:// folder"
+        );
+    }
+    let homes = conf.get_trimmed("dfs.user.home.dir.prefix")?.unwrap_or_else(|| "/user".into());
+    url.set_path(&format!("{}/{user}/.mitten", homes.trim_end_matches('/')));
+    Ok(url)
+}

@@ -1,0 +1,201 @@
+//! A pool's YARN application, over REST: submitting it, watching it start, and seeing it end.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use tokio::time::sleep;
+
+use super::{Blueprint, Site};
+use crate::hadoop::node_manager;
+use crate::hadoop::resource_manager::{Application, ApplicationOptions, ResourceManager, Submission};
+use crate::model::Resources;
+use crate::process;
+use crate::settings::Settings;
+use crate::staging::{Address, Staging};
+
+/// The name of the [`Blueprint`] among the master's credentials.
+pub(crate) const BLUEPRINT_ALIAS: &str = "mitten.blueprint";
+const APPLICATION_TYPE: &str = "MITTEN";
+const MASTER_MEMORY_MB: u64 = 1024;
+/// Until then, being ACCEPTED needs no explaining.
+const PATIENCE: Duration = Duration::from_secs(3);
+const END_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(crate) struct Launcher<'a> {
+    pool: &'a str,
+    site: &'a Site,
+    rest: ResourceManager,
+    staging: Staging,
+    progress: &'a dyn Fn(&str),
+}
+
+impl<'a> Launcher<'a> {
+    pub(crate) fn new(pool: &'a str, site: &'a Site, progress: &'a dyn Fn(&str)) -> Result<Self> {
+        Ok(Self { pool, site, rest: site.resource_manager()?, staging: site.open_staging()?, progress })
+    }
+
+    /// The pool's application, in whatever state short of ended. Of several, the first to start.
+    pub(crate) async fn live_application(&self) -> Result<Option<Application>> {
+        let name = self.application_name();
+        let own = self
+            .rest
+            .live_applications(APPLICATION_TYPE)
+            .await?
+            .into_iter()
+            .filter(|application| application.name == name);
+        Ok(own.min_by_key(|application| (application.started_time, application.id.clone())))
+    }
+
+    /// Submits the application unless it exists, and returns once its master takes jobs.
+    pub(crate) async fn start(&self, blueprint: Blueprint, settings: &Settings, timeout: Duration) -> Result<Address> {
+        let id = match self.live_application().await? {
+            Some(application) => application.id,
+            None => self.submit(blueprint, settings).await?,
+        };
+        self.await_master(&id, &settings.startup.application, timeout).await
+    }
+
+    /// Returns the application's id.
+    async fn submit(&self, mut blueprint: Blueprint, settings: &Settings) -> Result<String> {
+        let new = self.rest.new_application().await?;
+        let largest = Resources::new(new.maximum_resource_capability.memory, new.maximum_resource_capability.v_cores);
+        if let Some(profile) = settings.policy.profiles.iter().find(|profile| !profile.size.fits_in(largest)) {
+            bail!(
+                "the profile {} needs containers of {}, but the cluster's largest have {largest}",
+                profile.name,
+                profile.size
+            );
+        }
+        let binary = std::fs::read(process::THIS_PROGRAM).context("cannot read this program's own file")?;
+        let uploading = || (self.progress)(&format!("uploading the binary to {}", self.site.staging.url));
+        let binary = self.staging.stage_binary(binary.into(), uploading).await?;
+        blueprint.binary = Some(binary.clone());
+
+        let mut options = settings.startup.application.clone();
+        if options.priority.is_none() {
+            options.priority = self.rest.default_priority(options.queue.as_deref().unwrap_or("default")).await;
+        }
+        let submission = Submission {
+            id: &new.application_id,
+            name: &self.application_name(),
+            kind: APPLICATION_TYPE,
+            options: &options,
+            memory_mb: MASTER_MEMORY_MB.min(largest.memory_mb),
+            command: &process::container_command("yarn-master"),
+            files: [("mitten", &binary)].into(),
+            secrets: [(BLUEPRINT_ALIAS, serde_json::to_vec(&blueprint)?)].into(),
+        };
+        self.rest.submit(&submission).await?;
+        (self.progress)(&format!("submitted {}", new.application_id));
+        // Someone on another machine may have started the same pool at the same moment.
+        match self.live_application().await?.filter(|first| first.id != new.application_id) {
+            Some(first) => self.kill(&new.application_id).await.map(|()| first.id),
+            None => Ok(new.application_id),
+        }
+    }
+
+    /// Waits until the master has published its address. At the time-out, the application is killed.
+    async fn await_master(&self, id: &str, asked: &ApplicationOptions, timeout: Duration) -> Result<Address> {
+        let started = Instant::now();
+        let mut last_said = String::new();
+        loop {
+            let application = self.rest.application(id).await?;
+            let (state, diagnostics) = (&application.state, gist(&application.diagnostics));
+            if application.has_ended() {
+                bail!("{id} is {state}: {diagnostics}{}", self.master_stderr(id).await.unwrap_or_default());
+            }
+            if state == "RUNNING" {
+                self.report_clamp(&application, asked);
+                let published = self
+                    .staging
+                    .address(self.pool)
+                    .await?
+                    .filter(|address| address.application_id.as_deref() == Some(id));
+                return published.with_context(|| {
+                    format!(
+                        "{id} runs, but {} does not have its address; `mitten pool stop` ends it",
+                        self.site.staging.url
+                    )
+                });
+            }
+            if started.elapsed() >= timeout {
+                let stderr = self.master_stderr(id).await.unwrap_or_default();
+                self.kill(id).await?;
+                bail!(
+                    "{id} was still {state} after {}, so it was killed (--timeout waits longer): {diagnostics}{stderr}",
+                    humantime::format_duration(timeout)
+                );
+            }
+            if started.elapsed() >= PATIENCE && !diagnostics.is_empty() && diagnostics != last_said {
+                (self.progress)(&format!("still {state}: {diagnostics}"));
+                last_said = diagnostics;
+            }
+            sleep(pause(started)).await;
+        }
+    }
+
+    pub(crate) async fn kill(&self, id: &str) -> Result<()> {
+        self.rest.kill(id).await?;
+        self.await_end(id).await
+    }
+
+    /// Waits until the ResourceManager has all the containers back.
+    pub(crate) async fn await_end(&self, id: &str) -> Result<()> {
+        let started = Instant::now();
+        loop {
+            let application = self.rest.application(id).await?;
+            if application.has_ended() && application.running_containers <= 0 {
+                return Ok(());
+            }
+            if started.elapsed() >= END_TIMEOUT {
+                bail!("{id} is {} and still has containers; `yarn application -kill {id}` ends it", application.state);
+            }
+            sleep(pause(started)).await;
+        }
+    }
+
+    /// How an application is doing, in YARN's words.
+    pub(crate) async fn describe(&self, id: &str) -> Result<String> {
+        let application = self.rest.application(id).await?;
+        Ok(format!("{id} is {}. {}", application.state, gist(&application.diagnostics)).trim_end().to_owned())
+    }
+
+    /// With the user, it identifies the pool on its cluster.
+    fn application_name(&self) -> String {
+        match self.site.has_own_staging {
+            true => format!("{} in {}", self.pool, self.site.staging.url),
+            false => self.pool.to_owned(),
+        }
+    }
+
+    fn report_clamp(&self, application: &Application, asked: &ApplicationOptions) {
+        if let Some(asked) = asked.priority.filter(|asked| *asked > application.priority) {
+            let got = application.priority;
+            (self.progress)(&format!(
+                "the cluster clamped the priority from {asked} to {got}: see its yarn.cluster.max-application-priority"
+            ));
+        }
+    }
+
+    async fn master_stderr(&self, id: &str) -> Option<String> {
+        let (attempt, node) = self.rest.last_attempt(id).await.ok()??;
+        let text = node_manager::log_tail(node, &self.site.user, &attempt.container_id, "stderr").await.ok()?;
+        (!text.is_empty()).then(|| format!("\nthe master's stderr, from {}:\n{text}", attempt.container_id))
+    }
+}
+
+/// REST has no way to wait. The pause grows with the wait, so that it adds a tenth at most.
+fn pause(started: Instant) -> Duration {
+    (started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_secs(1))
+}
+
+/// YARN's diagnostics on one line, without Java's stack traces, a leading time or copies of logs.
+fn gist(diagnostics: &str) -> String {
+    let text =
+        diagnostics.strip_prefix('[').and_then(|rest| rest.split_once(']')).map_or(diagnostics, |(_, rest)| rest);
+    let text = ["Last 4096 bytes of", "For more detailed output"]
+        .iter()
+        .fold(text, |text, end| text.split(end).next().unwrap_or(text));
+    let lines = text.lines().filter(|line| !line.starts_with('\t'));
+    lines.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ")
+}

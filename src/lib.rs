@@ -1,0 +1,22 @@
+//! Mitten is a YARN ApplicationMaster that keeps containers warm and runs job after job in them.
+//!
+//! Its interfaces are the `mitten` command and an HTTP API; this crate only holds the program.
+//! `docs/architecture.md` is the map of the modules.
+
+mod api;
+mod cli;
+mod client;
+mod daemon;
+mod hadoop;
+mod launch;
+mod master;
+mod model;
+mod process;
+mod provider;
+mod scheduler;
+mod settings;
+mod staging;
+mod wire;
+mod worker;
+
+pub use cli::main;

@@ -1,0 +1,5 @@
+//! The `mitten` program.
+
+fn main() -> std::process::ExitCode {
+    mitten::main()
+}

@@ -1,0 +1,120 @@
+//! The containers that the master holds, and the connections of the workers in them.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::SinkExt;
+use tokio::net::TcpStream;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+use tokio_util::codec::{FramedRead, FramedWrite};
+
+use super::Message;
+use crate::model::{Host, Secret, WorkerId};
+use crate::wire::{self, Order, Report, handshake};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A launch and a kill for each of the most vcores that a worker can have. It is allocated as used.
+const MAX_QUEUED_ORDERS: usize = 4 * 4096;
+
+#[derive(Debug)]
+pub(super) struct Container {
+    pub(super) id: String,
+    pub(super) host: Host,
+}
+
+pub(super) enum WorkerEvent {
+    Joined(Link),
+    Report(Report),
+    Left(String),
+}
+
+/// Dropping it closes the connection, on which the worker kills its tasks and exits.
+pub(super) struct Link {
+    orders: mpsc::Sender<Order>,
+    accepted: oneshot::Sender<()>,
+}
+
+enum State {
+    Expected,
+    Connected(mpsc::Sender<Order>),
+    Dismissed,
+}
+
+#[derive(Default)]
+pub(super) struct Connections(BTreeMap<WorkerId, (Arc<Container>, State)>);
+
+impl Connections {
+    pub(super) fn expect(&mut self, worker: WorkerId, id: String, host: Host) {
+        self.0.insert(worker, (Arc::new(Container { id, host }), State::Expected));
+    }
+
+    /// Returns whether the worker was expected. Each may connect once.
+    pub(super) fn join(&mut self, worker: WorkerId, link: Link) -> bool {
+        let Some((_, state @ State::Expected)) = self.0.get_mut(&worker) else { return false };
+        *state = State::Connected(link.orders);
+        link.accepted.send(()).is_ok()
+    }
+
+    /// Hangs up. Returns the container, unless it had been dismissed before.
+    pub(super) fn dismiss(&mut self, worker: WorkerId) -> Option<Arc<Container>> {
+        let (container, state) = self.0.get_mut(&worker)?;
+        (!matches!(std::mem::replace(state, State::Dismissed), State::Dismissed)).then(|| container.clone())
+    }
+
+    pub(super) fn forget(&mut self, worker: WorkerId) {
+        self.0.remove(&worker);
+    }
+
+    pub(super) fn container(&self, worker: WorkerId) -> Option<Arc<Container>> {
+        self.0.get(&worker).map(|(container, _)| container.clone())
+    }
+
+    pub(super) fn containers(&self) -> impl Iterator<Item = (WorkerId, &Container)> {
+        self.0.iter().map(|(worker, (container, _))| (*worker, &**container))
+    }
+
+    /// Returns whether the order is on its way.
+    pub(super) fn send(&self, worker: WorkerId, order: Order) -> bool {
+        matches!(self.0.get(&worker), Some((_, State::Connected(orders))) if orders.try_send(order).is_ok())
+    }
+}
+
+/// Carries one worker's messages, once it has proved itself and the master has accepted it.
+pub(super) async fn serve(mut stream: TcpStream, key: &Secret, inbox: &mpsc::Sender<Message>) {
+    let Ok(Ok(worker)) = timeout(HANDSHAKE_TIMEOUT, handshake::greet(&mut stream, key)).await else { return };
+    let tell = async |event| {
+        inbox.send(Message::Worker(worker, event)).await.map_err(|_| io::Error::other("the master has ended"))
+    };
+    let ((orders, mut queue), (accepted, acceptance)) = (mpsc::channel(MAX_QUEUED_ORDERS), oneshot::channel());
+    if tell(WorkerEvent::Joined(Link { orders, accepted })).await.is_err() || acceptance.await.is_err() {
+        return;
+    }
+    let (reader, writer) = stream.split();
+    let reading = async {
+        let mut reports = FramedRead::new(reader, wire::codec(wire::MAX_REPORT_BYTES));
+        loop {
+            tell(WorkerEvent::Report(wire::receive(&mut reports).await?)).await?;
+        }
+    };
+    let writing = async {
+        let mut frames = FramedWrite::new(writer, wire::codec(wire::MAX_ORDER_BYTES));
+        while let Some(order) = queue.recv().await {
+            frames.feed(wire::encode(&order)?).await?;
+            if queue.is_empty() {
+                SinkExt::<bytes::Bytes>::flush(&mut frames).await?;
+            }
+        }
+        Ok(())
+    };
+    let outcome: io::Result<()> = tokio::select! {
+        biased;
+        outcome = writing => outcome,
+        outcome = reading => outcome,
+    };
+    if let Err(error) = outcome {
+        drop(tell(WorkerEvent::Left(error.to_string())).await);
+    }
+}

@@ -1,0 +1,76 @@
+//! How other tasks reach the master.
+
+use std::sync::Arc;
+
+use tokio::net::TcpStream;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::{Identity, Master, Message, Rejection, connections};
+use crate::settings::Deployed;
+
+/// A master's life, in order.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    Running,
+    /// It takes no new jobs, and lets the others end.
+    Stopping,
+    /// It has no jobs left, and only answers questions.
+    Drained,
+    /// The provider has cut it off, for this reason.
+    Revoked(String),
+    /// Its containers are given back and its address is withdrawn.
+    Stopped,
+}
+
+#[derive(Clone)]
+pub(crate) struct Handle {
+    inbox: mpsc::Sender<Message>,
+    phase: watch::Sender<Phase>,
+    deployed: watch::Sender<Deployed>,
+    pub(crate) identity: Arc<Identity>,
+}
+
+impl Handle {
+    pub(super) fn new(inbox: mpsc::Sender<Message>, master: &Master) -> Self {
+        Self {
+            inbox,
+            phase: master.phase.clone(),
+            deployed: master.deployed.clone(),
+            identity: master.identity.clone(),
+        }
+    }
+
+    /// Runs a function on the master's own task, between two events.
+    pub(crate) async fn call<T: Send + 'static>(
+        &self,
+        function: impl FnOnce(&mut Master) -> T + Send + 'static,
+    ) -> Result<T, Rejection> {
+        let (reply, answer) = oneshot::channel();
+        let call = Message::Call(Box::new(move |master| drop(reply.send(function(master)))));
+        self.inbox.send(call).await.map_err(|_| Rejection::Stopping)?;
+        answer.await.map_err(|_| Rejection::Stopping)
+    }
+
+    /// Serves a connection that claims to be a worker's, until it ends.
+    pub(crate) async fn serve_worker(&self, stream: TcpStream) {
+        connections::serve(stream, &self.identity.worker_key, &self.inbox).await;
+    }
+
+    /// Waits until the master is in this phase or a later one, and returns which.
+    pub(crate) async fn reached(&self, phase: Phase) -> Phase {
+        let mut phases = self.phase.subscribe();
+        tokio::select! {
+            Ok(current) = phases.wait_for(|current| *current >= phase) => current.clone(),
+            () = self.inbox.closed() => Phase::Revoked("the master's task has failed".into()),
+        }
+    }
+
+    pub(crate) fn mark_stopped(&self) {
+        self.phase.send_replace(Phase::Stopped);
+    }
+
+    /// The configuration in force, which changes with each reload.
+    pub(crate) fn deployed(&self) -> watch::Receiver<Deployed> {
+        self.deployed.subscribe()
+    }
+}

@@ -1,0 +1,192 @@
+//! What clients can ask of the master.
+
+use std::path::PathBuf;
+
+use futures_util::future::BoxFuture;
+use sha2::{Digest, Sha256};
+use tokio::sync::watch;
+
+use super::record::JobRecord;
+use super::{Changes, LogSelector, LogWindow, Master, Phase};
+use crate::model::{
+    FieldError, JobChange, JobId, JobList, JobSpec, JobView, PoolState, PoolView, QueueView, State, TaskList,
+    WorkerView,
+};
+use crate::scheduler::Refusal;
+use crate::settings::{Deployed, Settings};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Rejection {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("the pool is stopping")]
+    Stopping,
+}
+
+pub(crate) struct Submission {
+    /// Validated.
+    pub(crate) spec: JobSpec,
+    pub(crate) request_bytes: usize,
+    pub(crate) idempotency_key: Option<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct JobFilter {
+    pub(crate) state: Option<State>,
+    /// A path, or its last parts. A parent takes in the queues below it.
+    pub(crate) queue: Option<String>,
+    pub(crate) user: Option<String>,
+    pub(crate) tag: Option<String>,
+}
+
+impl Master {
+    /// Returns the job's id and a way to follow it, so that its end cannot be missed.
+    pub(crate) fn submit(&mut self, submission: Submission) -> Result<(JobId, watch::Receiver<Changes>), Rejection> {
+        let Submission { spec, request_bytes, idempotency_key } = submission;
+        let key =
+            idempotency_key.map(|key| (key, Sha256::digest(serde_json::to_vec(&spec).unwrap_or_default()).into()));
+        if let Some(id) = key.as_ref().and_then(|(key, _)| self.history.with_key(key)) {
+            if self.record(id)?.key != key {
+                return Err(Refusal::from(FieldError::new(
+                    "Idempotency-Key",
+                    format!("it belongs to {id}, which is a different job"),
+                ))
+                .into());
+            }
+            return Ok((id, self.follow(id)?));
+        }
+        if *self.phase.borrow() != Phase::Running {
+            return Err(Rejection::Stopping);
+        }
+        let (id, user) = (self.next_job, self.identity.owner.clone());
+        let admitted = self.scheduler.submit(id, &user, &spec)?;
+        self.next_job.0 += 1;
+        let mut record = JobRecord::new(spec, user, admitted, request_bytes);
+        record.key = key;
+        self.history.add(id, record);
+        Ok((id, self.follow(id)?))
+    }
+
+    /// The job is not forgotten while the receiver lives.
+    pub(crate) fn follow(&self, id: JobId) -> Result<watch::Receiver<Changes>, Rejection> {
+        Ok(self.record(id)?.changes.subscribe())
+    }
+
+    pub(crate) fn job(&self, id: JobId) -> Result<JobView, Rejection> {
+        Ok(self.record(id)?.view(id, self.scheduler.waiting(id)))
+    }
+
+    /// Newest first, starting at `cursor`.
+    pub(crate) fn jobs(&self, filter: &JobFilter, cursor: Option<JobId>, limit: usize) -> JobList {
+        let queue = filter.queue.as_ref().map(|queue| format!(".{queue}."));
+        let matches = |record: &JobRecord| {
+            filter.state.is_none_or(|state| state == record.state)
+                && filter.user.as_ref().is_none_or(|user| *user == record.user)
+                && filter.tag.as_ref().is_none_or(|tag| record.spec.tags.contains(tag))
+                && queue.as_ref().is_none_or(|queue| format!(".{}.", record.admitted.queue).contains(queue))
+        };
+        let mut found =
+            self.history.jobs.range(..=cursor.unwrap_or(self.next_job)).rev().filter(|(_, record)| matches(record));
+        let jobs =
+            found.by_ref().take(limit).map(|(id, record)| record.view(*id, self.scheduler.waiting(*id))).collect();
+        JobList { jobs, next: found.next().map(|(id, _)| id.to_string()) }
+    }
+
+    pub(crate) fn tasks(&self, id: JobId, cursor: u32, limit: usize) -> Result<TaskList, Rejection> {
+        let record = self.record(id)?;
+        let mut indexes = cursor..record.spec.task_count();
+        let tasks = indexes.by_ref().take(limit).map(|index| record.task_view(index)).collect();
+        Ok(TaskList { tasks, next: indexes.next().map(|index| index.to_string()) })
+    }
+
+    pub(crate) fn log_window(&self, id: JobId, selector: LogSelector) -> Result<LogWindow, Rejection> {
+        self.record(id)?
+            .log_window(selector)
+            .map_err(|missing| Rejection::NotFound(format!("job {id} has no {missing}")))
+    }
+
+    pub(crate) fn spool_file(&self, id: JobId) -> PathBuf {
+        self.history.spool.path(id)
+    }
+
+    pub(crate) fn change(&mut self, id: JobId, change: &JobChange) -> Result<(), Rejection> {
+        self.record(id)?;
+        let admitted = self.scheduler.change(id, change)?;
+        self.history.jobs.entry(id).and_modify(|record| record.admitted = admitted);
+        Ok(())
+    }
+
+    pub(crate) fn kill(&mut self, id: JobId) -> Result<watch::Receiver<Changes>, Rejection> {
+        self.scheduler.kill(id);
+        self.follow(id)
+    }
+
+    pub(crate) fn pool(&self) -> PoolView {
+        let identity = &self.identity;
+        PoolView {
+            name: identity.pool.clone(),
+            state: if *self.phase.borrow() == Phase::Running { PoolState::Running } else { PoolState::Stopping },
+            provider: identity.provider,
+            url: identity.url.clone(),
+            application_id: identity.application_id.clone(),
+            user: identity.owner.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            started_at: self.started_at,
+            unfinished_jobs: self.history.unfinished(),
+            profiles: self.scheduler.profiles(),
+        }
+    }
+
+    pub(crate) fn queues(&self) -> Vec<QueueView> {
+        self.scheduler.queues()
+    }
+
+    pub(crate) fn workers(&self) -> Vec<WorkerView> {
+        self.connections
+            .containers()
+            .filter_map(|(worker, container)| self.scheduler.worker(worker, &container.id))
+            .collect()
+    }
+
+    /// Applies new settings, or changes nothing. Returns a note if some of them must wait for a restart.
+    pub(crate) fn reload(&mut self, deployed: Deployed) -> Result<Option<String>, Rejection> {
+        let read = Settings::read(&deployed.conf, self.identity.provider);
+        let settings = read.map_err(|invalid| Refusal::from(FieldError::new("settings", invalid.to_string())))?;
+        self.scheduler.reconfigure(settings.policy.clone())?;
+        let note = "changes to mitten.yarn.*, mitten.master.*, mitten.staging.dir or mitten.local.hosts apply when the pool next starts";
+        let note = (settings.startup != self.settings.startup).then(|| note.to_owned());
+        self.settings = Settings { startup: self.settings.startup.clone(), ..settings };
+        self.deployed.send_replace(deployed);
+        Ok(note)
+    }
+
+    /// Keeps a pool that would have stopped by itself once idle.
+    pub(crate) fn keep_running(&mut self) {
+        self.until_idle = false;
+    }
+
+    /// Takes no more jobs. With `now`, kills those that it has.
+    pub(crate) fn stop(&mut self, now: bool) {
+        self.phase.send_modify(|phase| *phase = Phase::Stopping.max(phase.clone()));
+        let unfinished = self.history.jobs.iter().filter(|(_, record)| now && !record.state.has_ended());
+        unfinished.for_each(|(id, _)| self.scheduler.kill(*id));
+    }
+
+    /// Dismisses every worker. The future ends when the provider has taken them back.
+    pub(crate) fn shut_down(&mut self) -> BoxFuture<'static, ()> {
+        self.connections = Default::default();
+        self.provider.shut_down()
+    }
+
+    fn record(&self, id: JobId) -> Result<&JobRecord, Rejection> {
+        self.history.jobs.get(&id).map(|record| &**record).ok_or_else(|| Rejection::no_such_job(&id.to_string()))
+    }
+}
+
+impl Rejection {
+    pub(crate) fn no_such_job(id: &str) -> Self {
+        Self::NotFound(format!("there is no job {id:?} in this pool, or it is past mitten.history.retention"))
+    }
+}

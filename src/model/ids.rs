@@ -1,0 +1,148 @@
+//! Names of things, typed so that one cannot stand in for another.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+use subtle::ConstantTimeEq;
+
+/// A job. Ids grow with each submission, so a smaller id is an older job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub(crate) struct JobId(pub(crate) u64);
+
+impl JobId {
+    /// Where a master that starts at `now` begins to count. No master takes a job every
+    /// microsecond, so it never meets the ids of an earlier one.
+    pub(crate) fn first(now: SystemTime) -> Self {
+        Self(now.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64)
+    }
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "j{:x}", self.0)
+    }
+}
+
+impl FromStr for JobId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = text.strip_prefix('j').and_then(|hex| u64::from_str_radix(hex, 16).ok());
+        number.map(Self).ok_or_else(|| format!("{text:?} is not a job id"))
+    }
+}
+
+impl From<JobId> for String {
+    fn from(id: JobId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for JobId {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+/// A worker, from the request for its container to its end. Users see the container's id instead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct WorkerId(pub(crate) u64);
+
+/// An attempt, among all of a master's. A larger id is a newer attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct AttemptId(pub(crate) u64);
+
+/// A host name, in lower case so that names match however they were typed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "String")]
+pub(crate) struct Host(Arc<str>);
+
+impl Host {
+    pub(crate) fn new(name: &str) -> Self {
+        Self(name.trim().to_lowercase().into())
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<String> for Host {
+    fn from(name: String) -> Self {
+        Self::new(&name)
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// A rack. As in Hadoop, its name starts with a slash, which is added if it is missing.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "String")]
+pub(crate) struct Rack(Arc<str>);
+
+impl Rack {
+    pub(crate) fn new(name: &str) -> Self {
+        Self(format!("/{}", name.trim().trim_start_matches('/')).into())
+    }
+}
+
+impl Default for Rack {
+    fn default() -> Self {
+        Self::new("default-rack")
+    }
+}
+
+impl From<String> for Rack {
+    fn from(name: String) -> Self {
+        Self::new(&name)
+    }
+}
+
+impl fmt::Display for Rack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// A token or key. It has no `Display` and a blank `Debug`, so it cannot reach a log by accident.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Secret(String);
+
+impl Secret {
+    pub(crate) fn generate() -> Result<Self, getrandom::Error> {
+        let mut bytes = [0; 24];
+        getrandom::fill(&mut bytes)?;
+        Ok(Self(hex::encode(bytes)))
+    }
+
+    pub(crate) fn expose(&self) -> &str {
+        &self.0
+    }
+
+    /// Compares in constant time.
+    pub(crate) fn matches(&self, candidate: &[u8]) -> bool {
+        self.0.as_bytes().ct_eq(candidate).into()
+    }
+}
+
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}

@@ -1,0 +1,15 @@
+//! The words that every other module shares: ids, resources, job specs, states and API replies.
+
+mod ids;
+mod output;
+mod resources;
+mod spec;
+mod states;
+mod views;
+
+pub(crate) use ids::{AttemptId, Host, JobId, Rack, Secret, WorkerId};
+pub(crate) use output::Frame;
+pub(crate) use resources::{Place, Resources};
+pub(crate) use spec::{Command, FieldError, JobChange, JobSpec, JsonError, Tasks, from_json};
+pub(crate) use states::*;
+pub(crate) use views::*;

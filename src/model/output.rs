@@ -1,0 +1,38 @@
+//! A job's output as one stream of frames, the same in the master's spool and on the way to `mitten run`.
+
+use bytes::{Buf, BufMut, Bytes};
+
+use super::Stream;
+
+const HEADER_BYTES: usize = 13;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Frame {
+    /// `None` on the last frame that a client gets, which holds the ended job as JSON.
+    pub(crate) stream: Option<Stream>,
+    pub(crate) task: u32,
+    /// The attempt's number within its task.
+    pub(crate) attempt: u32,
+    pub(crate) bytes: Bytes,
+}
+
+impl Frame {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut encoded = Vec::with_capacity(HEADER_BYTES + self.bytes.len());
+        encoded.put_u8(self.stream.map_or(0, |stream| stream as u8 + 1));
+        [self.task, self.attempt, self.bytes.len() as u32].into_iter().for_each(|number| encoded.put_u32(number));
+        encoded.put_slice(&self.bytes);
+        encoded
+    }
+
+    /// Takes one frame off the front, unless only a part of it is there.
+    pub(crate) fn decode(input: &mut (impl Buf + AsRef<[u8]>)) -> Option<Self> {
+        let mut header = input.as_ref().get(..HEADER_BYTES)?;
+        let stream = [None, Some(Stream::Stdout), Some(Stream::Stderr)].get(usize::from(header.get_u8())).copied()?;
+        let (task, attempt, length) = (header.get_u32(), header.get_u32(), header.get_u32() as usize);
+        (input.remaining() >= HEADER_BYTES + length).then(|| {
+            input.advance(HEADER_BYTES);
+            Self { stream, task, attempt, bytes: input.copy_to_bytes(length) }
+        })
+    }
+}

@@ -1,0 +1,296 @@
+//! A job as its user describes it, and the checks that need no knowledge of the pool.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use serde::de::value::SeqAccessDeserializer;
+use serde::de::{self, DeserializeOwned, IgnoredAny, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::{Host, Rack};
+
+const MAX_TASKS: u32 = 1_000_000;
+const MAX_RETRIES: u32 = 100;
+const MAX_TAGS: usize = 32;
+const MAX_LABEL_BYTES: usize = 256;
+const MAX_PLACES: usize = 1000;
+const MAX_TIMEOUT_S: f64 = 366.0 * 24.0 * 3600.0;
+/// Linux refuses to start a program with a longer argument or variable.
+const MAX_WORD_BYTES: usize = 128 * 1024 - 1;
+
+/// What is wrong with one field of a request.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub(crate) struct FieldError {
+    pub(crate) field: String,
+    pub(crate) problem: String,
+}
+
+impl FieldError {
+    pub(crate) fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self { field: field.into(), problem: problem.into() }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum JsonError {
+    #[error("not valid JSON: {0}")]
+    Syntax(String),
+    #[error(transparent)]
+    Field(FieldError),
+}
+
+/// Reads a request as people save it, with or without a byte-order mark, and names a wrong field.
+pub(crate) fn from_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, JsonError> {
+    let (text, _, has_bad_bytes) = encoding_rs::UTF_8.decode(bytes);
+    if has_bad_bytes {
+        return Err(JsonError::Syntax("it is not UTF-8".into()));
+    }
+    serde_json::from_str::<IgnoredAny>(&text).map_err(|error| JsonError::Syntax(error.to_string()))?;
+    // Serde would take a list for the fields in their order.
+    if !text.trim_start().starts_with('{') {
+        return Err(JsonError::Field(FieldError::new("the body", "must be a JSON object")));
+    }
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&text)).map_err(|error| {
+        let field = if error.path().iter().len() == 0 { "the body".into() } else { error.path().to_string() };
+        JsonError::Field(FieldError::new(field, error.into_inner().to_string()))
+    })
+}
+
+/// The body of `POST /v1/jobs`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct JobSpec {
+    pub(crate) command: Command,
+    #[serde(default)]
+    pub(crate) tasks: Tasks,
+    pub(crate) name: Option<String>,
+    pub(crate) queue: Option<String>,
+    pub(crate) priority: Option<i32>,
+    #[serde(default)]
+    pub(crate) tags: Vec<String>,
+    pub(crate) profile: Option<String>,
+    pub(crate) memory_mb: Option<u32>,
+    pub(crate) vcores: Option<u32>,
+    #[serde(default)]
+    pub(crate) hosts: Vec<Host>,
+    #[serde(default)]
+    pub(crate) racks: Vec<Rack>,
+    #[serde(default)]
+    pub(crate) strict: bool,
+    #[serde(default)]
+    pub(crate) env: BTreeMap<String, String>,
+    #[serde(default)]
+    pub(crate) retries: u32,
+    pub(crate) timeout_s: Option<f64>,
+    #[serde(default)]
+    pub(crate) keep_going: bool,
+    pub(crate) max_parallel: Option<u32>,
+}
+
+/// The body of `PATCH /v1/jobs/{id}`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct JobChange {
+    pub(crate) priority: Option<i32>,
+    pub(crate) queue: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+pub(crate) enum Command {
+    /// Run by `sh -c`.
+    Shell(String),
+    /// A program and its arguments, run as they are.
+    Words(Vec<String>),
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub(crate) enum Tasks {
+    Count(u32),
+    Each(Vec<TaskSpec>),
+}
+
+/// How one task differs from its job.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "an object with `args`, `env` or `hosts`")]
+pub(crate) struct TaskSpec {
+    pub(crate) args: Vec<String>,
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) hosts: Vec<Host>,
+}
+
+impl JobSpec {
+    /// Tidies the tags and refuses what no pool could run.
+    pub(crate) fn validated(mut self) -> Result<Self, FieldError> {
+        let blank = match &self.command {
+            Command::Shell(script) => script.trim().is_empty(),
+            Command::Words(words) => words.first().is_none_or(String::is_empty),
+        };
+        require(!blank, "command", "is empty")?;
+        match &self.command {
+            Command::Shell(script) => check_word("command", script)?,
+            Command::Words(words) => words.iter().try_for_each(|word| check_word("command", word))?,
+        }
+        let count = self.task_count();
+        require((1..=MAX_TASKS).contains(&count), "tasks", format_args!("a job has 1 to {MAX_TASKS}, not {count}"))?;
+        require(self.retries <= MAX_RETRIES, "retries", format_args!("must be at most {MAX_RETRIES}"))?;
+        require(self.memory_mb != Some(0), "memory_mb", "must be at least 1")?;
+        require(self.vcores != Some(0), "vcores", "must be at least 1")?;
+        require(self.max_parallel != Some(0), "max_parallel", "must be at least 1")?;
+        let timeout_is_sane = self.timeout_s.is_none_or(|seconds| seconds > 0.0 && seconds <= MAX_TIMEOUT_S);
+        require(timeout_is_sane, "timeout_s", "must be above 0 and at most a year")?;
+        check_env("env", &self.env)?;
+        check_hosts("hosts", &self.hosts)?;
+        require(self.racks.len() <= MAX_PLACES, "racks", format_args!("has more than {MAX_PLACES} entries"))?;
+        for (index, task) in self.listed_tasks().iter().enumerate() {
+            let check = task.args.iter().try_for_each(|word| check_word("args", word));
+            check
+                .and_then(|()| check_env("env", &task.env))
+                .and_then(|()| check_hosts("hosts", &task.hosts))
+                .map_err(|error| FieldError::new(format!("tasks[{index}].{}", error.field), error.problem))?;
+        }
+        let names_a_place = !self.hosts.is_empty()
+            || !self.racks.is_empty()
+            || self.listed_tasks().iter().any(|task| !task.hosts.is_empty());
+        require(names_a_place || !self.strict, "strict", "needs `hosts` or `racks`")?;
+        self.name.iter().try_for_each(|name| check_label("name", name))?;
+        self.tags = tidy_tags(&self.tags)?;
+        Ok(self)
+    }
+
+    pub(crate) fn task_count(&self) -> u32 {
+        match &self.tasks {
+            Tasks::Count(count) => *count,
+            Tasks::Each(tasks) => tasks.len().try_into().unwrap_or(u32::MAX),
+        }
+    }
+
+    /// Empty when `tasks` is a count.
+    pub(crate) fn listed_tasks(&self) -> &[TaskSpec] {
+        match &self.tasks {
+            Tasks::Count(_) => &[],
+            Tasks::Each(tasks) => tasks,
+        }
+    }
+
+    pub(crate) fn timeout(&self) -> Option<Duration> {
+        self.timeout_s.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+    }
+
+    /// The program and arguments of one task. A shell script gets the task's `args` as `$1` onwards.
+    pub(crate) fn argv(&self, task: u32) -> Vec<String> {
+        let mut argv = match &self.command {
+            Command::Shell(script) => ["/bin/sh", "-c", script, "sh"].map(String::from).to_vec(),
+            Command::Words(words) => words.clone(),
+        };
+        argv.extend(self.listed_tasks().get(task as usize).into_iter().flat_map(|task| task.args.iter().cloned()));
+        argv
+    }
+
+    /// The variables of one task. A later one overrides an earlier one.
+    pub(crate) fn env(&self, task: u32) -> impl Iterator<Item = (String, String)> {
+        let own = self.listed_tasks().get(task as usize).into_iter().flat_map(|task| &task.env);
+        self.env.iter().chain(own).map(|(name, value)| (name.clone(), value.clone()))
+    }
+}
+
+fn require(holds: bool, field: &str, problem: impl fmt::Display) -> Result<(), FieldError> {
+    if holds { Ok(()) } else { Err(FieldError::new(field, problem.to_string())) }
+}
+
+fn check_word(field: &str, word: &str) -> Result<(), FieldError> {
+    require(!word.contains('\0'), field, "holds a NUL character")?;
+    require(word.len() <= MAX_WORD_BYTES, field, "holds a string of 128 KiB or more, which Linux cannot pass on")
+}
+
+fn check_env(field: &str, env: &BTreeMap<String, String>) -> Result<(), FieldError> {
+    env.iter().try_for_each(|(name, value)| {
+        require(!name.is_empty() && !name.contains('='), field, format_args!("{name:?} cannot name a variable"))?;
+        check_word(field, &format!("{name}={value}"))
+    })
+}
+
+fn check_hosts(field: &str, hosts: &[Host]) -> Result<(), FieldError> {
+    require(hosts.len() <= MAX_PLACES, field, format_args!("has more than {MAX_PLACES} entries"))?;
+    hosts.iter().try_for_each(|host| {
+        require(!host.as_str().is_empty(), field, "holds an empty name")?;
+        check_label(field, host.as_str())
+    })
+}
+
+fn check_label(field: &str, label: &str) -> Result<(), FieldError> {
+    require(label.len() <= MAX_LABEL_BYTES, field, format_args!("is limited to {MAX_LABEL_BYTES} bytes"))
+}
+
+fn tidy_tags(tags: &[String]) -> Result<Vec<String>, FieldError> {
+    let mut tidy: Vec<String> = Vec::new();
+    for tag in tags.iter().map(|tag| tag.trim()).filter(|tag| !tag.is_empty()) {
+        check_label("tags", tag)?;
+        if !tidy.iter().any(|known| known == tag) {
+            tidy.push(tag.to_owned());
+        }
+        require(tidy.len() <= MAX_TAGS, "tags", format_args!("a job has at most {MAX_TAGS}"))?;
+    }
+    Ok(tidy)
+}
+
+impl Default for Command {
+    fn default() -> Self {
+        Self::Words(Vec::new())
+    }
+}
+
+impl Default for Tasks {
+    fn default() -> Self {
+        Self::Count(1)
+    }
+}
+
+// Derived for an untagged enum, these two would hide which entry of a list is wrong, and why.
+
+impl<'de> Deserialize<'de> for Command {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either;
+        impl<'de> Visitor<'de> for Either {
+            type Value = Command;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a string or a list of strings")
+            }
+
+            fn visit_str<E: de::Error>(self, script: &str) -> Result<Command, E> {
+                Ok(Command::Shell(script.to_owned()))
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, words: A) -> Result<Command, A::Error> {
+                Vec::deserialize(SeqAccessDeserializer::new(words)).map(Command::Words)
+            }
+        }
+        deserializer.deserialize_any(Either)
+    }
+}
+
+impl<'de> Deserialize<'de> for Tasks {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either;
+        impl<'de> Visitor<'de> for Either {
+            type Value = Tasks;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "a count from 1 to {MAX_TASKS}, or a list of tasks")
+            }
+
+            fn visit_u64<E: de::Error>(self, count: u64) -> Result<Tasks, E> {
+                count.try_into().map(Tasks::Count).map_err(|_| E::invalid_value(de::Unexpected::Unsigned(count), &self))
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, tasks: A) -> Result<Tasks, A::Error> {
+                Vec::deserialize(SeqAccessDeserializer::new(tasks)).map(Tasks::Each)
+            }
+        }
+        deserializer.deserialize_any(Either)
+    }
+}

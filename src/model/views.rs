@@ -1,0 +1,233 @@
+//! The API's replies.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::{AttemptState, Command, Host, JobId, Locality, PoolState, ProviderKind, QueueState, Rack, Resources};
+use super::{State, WaitReason, WorkerState};
+
+/// The name of a job's only stage.
+pub(crate) const MAIN_STAGE: &str = "main";
+
+/// A moment, written as RFC 3339.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub(crate) struct Time(#[serde(with = "humantime_serde")] pub(crate) SystemTime);
+
+impl Time {
+    pub(crate) fn now() -> Self {
+        Self(SystemTime::now())
+    }
+}
+
+impl Serialize for Time {
+    /// Always with six decimals, so that times sort as text and every parser takes them.
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&humantime::format_rfc3339_micros(self.0))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct JobView {
+    pub(crate) id: JobId,
+    pub(crate) name: Option<String>,
+    pub(crate) user: String,
+    pub(crate) state: State,
+    pub(crate) exit_code: Option<i32>,
+    pub(crate) queue: String,
+    pub(crate) priority: i32,
+    pub(crate) tags: Vec<String>,
+    pub(crate) command: Command,
+    pub(crate) profile: String,
+    #[serde(flatten)]
+    pub(crate) size: Resources,
+    /// Names only: the values may be secrets.
+    pub(crate) env: Vec<String>,
+    pub(crate) progress: Progress,
+    pub(crate) locality: LocalityCounts,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) failure: Option<Failure>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) waiting: Option<Waiting>,
+    pub(crate) output_truncated: bool,
+    pub(crate) submitted_at: Time,
+    pub(crate) started_at: Option<Time>,
+    pub(crate) ended_at: Option<Time>,
+}
+
+/// A job's tasks, counted by state.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    pub(crate) total: u32,
+    pub(crate) pending: u32,
+    pub(crate) running: u32,
+    pub(crate) succeeded: u32,
+    pub(crate) failed: u32,
+    pub(crate) killed: u32,
+}
+
+impl Progress {
+    pub(crate) fn count_of(&mut self, state: State) -> &mut u32 {
+        match state {
+            State::Pending => &mut self.pending,
+            State::Running => &mut self.running,
+            State::Succeeded => &mut self.succeeded,
+            State::Failed => &mut self.failed,
+            State::Killed => &mut self.killed,
+        }
+    }
+}
+
+/// The attempts of tasks that have a preference, counted by where they ran.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct LocalityCounts {
+    pub(crate) host: u32,
+    pub(crate) rack: u32,
+    pub(crate) any: u32,
+}
+
+impl LocalityCounts {
+    pub(crate) fn add(&mut self, locality: Option<Locality>) {
+        match locality {
+            Some(Locality::Host) => self.host += 1,
+            Some(Locality::Rack) => self.rack += 1,
+            Some(Locality::Any) => self.any += 1,
+            None => {}
+        }
+    }
+}
+
+/// Why a job failed. Only `reason` is set when no task is to blame.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Failure {
+    pub(crate) reason: String,
+    pub(crate) stage: Option<String>,
+    pub(crate) task: Option<u32>,
+    pub(crate) host: Option<Host>,
+    pub(crate) stderr_tail: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Waiting {
+    pub(crate) reason: WaitReason,
+    pub(crate) detail: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct TaskView {
+    pub(crate) stage: String,
+    pub(crate) index: u32,
+    pub(crate) state: State,
+    pub(crate) exit_code: Option<i32>,
+    pub(crate) attempts: Vec<AttemptView>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct AttemptView {
+    pub(crate) number: u32,
+    pub(crate) worker: String,
+    pub(crate) host: Host,
+    pub(crate) locality: Option<Locality>,
+    pub(crate) state: AttemptState,
+    pub(crate) exit_code: Option<i32>,
+    pub(crate) reason: Option<String>,
+    pub(crate) peak_memory_mb: Option<u32>,
+    pub(crate) started_at: Time,
+    pub(crate) ended_at: Option<Time>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct WorkerView {
+    pub(crate) id: String,
+    pub(crate) host: Host,
+    pub(crate) rack: Rack,
+    pub(crate) profile: String,
+    pub(crate) state: WorkerState,
+    pub(crate) used: Resources,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct PoolView {
+    pub(crate) name: String,
+    pub(crate) state: PoolState,
+    pub(crate) provider: ProviderKind,
+    pub(crate) url: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) application_id: Option<String>,
+    pub(crate) user: String,
+    pub(crate) version: String,
+    pub(crate) started_at: Time,
+    pub(crate) unfinished_jobs: usize,
+    pub(crate) profiles: Vec<ProfileView>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ProfileView {
+    pub(crate) name: String,
+    #[serde(flatten)]
+    pub(crate) size: Resources,
+    pub(crate) min_workers: usize,
+    pub(crate) max_workers: usize,
+    pub(crate) min_idle_workers: usize,
+    /// Asked for or starting.
+    pub(crate) coming_workers: usize,
+    pub(crate) busy_workers: usize,
+    pub(crate) idle_workers: usize,
+}
+
+/// A queue as it is configured. Capacities are in percent of the pool.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct QueueSummary {
+    pub(crate) path: String,
+    pub(crate) absolute_capacity: f64,
+    pub(crate) absolute_maximum_capacity: f64,
+    pub(crate) state: QueueState,
+    pub(crate) ordering_policy: String,
+    pub(crate) backoff: BackoffSettings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct BackoffSettings {
+    pub(crate) enabled: bool,
+    pub(crate) interval_ms: u64,
+    pub(crate) missed_threshold: u32,
+}
+
+/// A queue at work. A parent's figures include its children's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct QueueView {
+    #[serde(flatten)]
+    pub(crate) summary: QueueSummary,
+    pub(crate) used: Resources,
+    pub(crate) unfinished_jobs: u32,
+    pub(crate) pending_tasks: u64,
+    pub(crate) jobs_in_backoff: Vec<JobId>,
+}
+
+/// Declares a page of a list: its items, and the cursor of the next page if there is one.
+macro_rules! lists {
+    ($($name:ident { $field:ident: $item:ty })+) => {$(
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        pub(crate) struct $name {
+            pub(crate) $field: Vec<$item>,
+            pub(crate) next: Option<String>,
+        }
+    )+};
+}
+
+lists! {
+    JobList { jobs: JobView }
+    TaskList { tasks: TaskView }
+    WorkerList { workers: WorkerView }
+    QueueList { queues: QueueView }
+}
+
+/// An RFC 9457 problem document.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Problem {
+    #[serde(rename = "type")]
+    pub(crate) kind: String,
+    pub(crate) title: String,
+    pub(crate) status: u16,
+    pub(crate) detail: String,
+}

@@ -1,0 +1,71 @@
+//! Where containers come from.
+
+pub(crate) mod local;
+pub(crate) mod yarn;
+
+use futures_util::future::BoxFuture;
+use tokio::sync::mpsc;
+
+use crate::model::{Host, Place, Rack, Resources, Secret, WorkerId};
+
+/// No call blocks: each result comes back as an [`Event`].
+pub(crate) trait Provider: Send {
+    /// Gets a container and starts a worker in it. Every request ends with one [`Event::Gone`].
+    fn request(&mut self, request: Request);
+
+    /// Withdraws a request, or gives its container back. An unknown worker is ignored.
+    fn release(&mut self, worker: WorkerId);
+
+    /// Raises the pool's own priority to this, or with `None` puts it back.
+    fn follow_priority(&mut self, _priority: Option<i32>) {}
+
+    /// Gives everything back. No other call may follow.
+    fn shut_down(&mut self) -> BoxFuture<'static, ()>;
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Request {
+    pub(crate) worker: WorkerId,
+    pub(crate) size: Resources,
+    pub(crate) node_label: Option<String>,
+    pub(crate) place: Place,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Event {
+    /// All the hosts on which a container can be had.
+    Nodes(Vec<(Host, Rack)>),
+    /// It comes before the worker is started.
+    Granted {
+        worker: WorkerId,
+        container: String,
+        host: Host,
+    },
+    /// The worker could not be started. Its container is held until it is released.
+    Failed {
+        worker: WorkerId,
+        cause: String,
+    },
+    Gone {
+        worker: WorkerId,
+        cause: String,
+    },
+    /// The pool has lost its right to containers, and must end.
+    Revoked(String),
+}
+
+/// What every provider needs to start workers and to tell the master of them.
+#[derive(Clone)]
+pub(crate) struct Wiring {
+    /// The master's `host:port`.
+    pub(crate) master: String,
+    pub(crate) worker_key: Secret,
+    pub(crate) events: mpsc::Sender<Event>,
+}
+
+impl Wiring {
+    /// A master that has ended needs no news.
+    async fn report(&self, event: Event) {
+        let _ = self.events.send(event).await;
+    }
+}

@@ -1,0 +1,232 @@
+//! The task that talks to the ResourceManager, and starts a worker in each container that it grants.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::ledger::{Ledger, News};
+use crate::hadoop::allocator::Allocator;
+use crate::hadoop::node_manager;
+use crate::hadoop::proto::ipc::Token;
+use crate::hadoop::proto::yarn::{AllocateResponse, Container, LaunchContext, RegisterRequest};
+use crate::hadoop::rpc::RpcError;
+use crate::model::{Host, WorkerId};
+use crate::process;
+use crate::provider::{Event, Wiring};
+
+/// Grants come only in replies. While one is awaited, the pause starts short and grows.
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+const WAITING_PAUSE: Duration = Duration::from_millis(200);
+const IDLE_PAUSE: Duration = Duration::from_secs(1);
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(20);
+
+pub(super) struct Heartbeat {
+    allocator: Allocator,
+    registration: RegisterRequest,
+    context: LaunchContext,
+    ledger: watch::Sender<Ledger>,
+    wiring: Wiring,
+    /// By `host:port`. Each comes once, and again only when its key has rolled.
+    node_tokens: HashMap<String, Token>,
+    node_count: Option<i32>,
+    nodes_changed: Arc<Notify>,
+    last_ask: Instant,
+    /// Whether the present outage has been logged.
+    is_cut_off: bool,
+}
+
+impl Heartbeat {
+    pub(super) fn new(
+        allocator: Allocator,
+        registration: RegisterRequest,
+        context: LaunchContext,
+        ledger: watch::Sender<Ledger>,
+        wiring: Wiring,
+        nodes_changed: Arc<Notify>,
+    ) -> Self {
+        let (node_tokens, last_ask) = (HashMap::new(), Instant::now());
+        Self {
+            allocator,
+            registration,
+            context,
+            ledger,
+            wiring,
+            node_tokens,
+            node_count: None,
+            nodes_changed,
+            last_ask,
+            is_cut_off: false,
+        }
+    }
+
+    /// Gives up on a ResourceManager that stays out of reach, so that a wrong address shows as an error.
+    pub(super) async fn register(&mut self) -> Result<(), RpcError> {
+        let deadline = Instant::now() + Duration::from_secs(10);
+        loop {
+            match self.allocator.register(&self.registration).await {
+                Err(error @ RpcError::Io(_)) if Instant::now() < deadline => self.pause_after(&error).await,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    pub(super) async fn run(mut self, stop: CancellationToken) {
+        let mut changes = self.ledger.subscribe();
+        let beating = async {
+            while !stop.is_cancelled() {
+                changes.mark_unchanged();
+                self.beat().await?;
+                if !self.ledger.borrow().has_something_to_say() {
+                    drop(timeout(self.pause(), stop.run_until_cancelled(changes.changed())).await);
+                }
+            }
+            self.finish().await
+        };
+        let overdue = async {
+            stop.cancelled().await;
+            sleep(FINISH_TIMEOUT).await;
+        };
+        let outcome = tokio::select! {
+            outcome = beating => outcome,
+            () = overdue => return tracing::warn!("the ResourceManager is out of reach: ending without unregistering"),
+        };
+        if let Err(error) = outcome {
+            self.wiring.report(Event::Revoked(format!("the ResourceManager has disowned this master: {error}"))).await;
+        }
+    }
+
+    fn pause(&self) -> Duration {
+        match self.ledger.borrow().awaits_a_grant() {
+            true => (self.last_ask.elapsed() / 8).clamp(FIRST_PAUSE, WAITING_PAUSE),
+            false => IDLE_PAUSE,
+        }
+    }
+
+    /// One `allocate`, tried until it is answered. An error is final.
+    async fn beat(&mut self) -> Result<(), RpcError> {
+        let mut batch = self.ledger.borrow().next_batch();
+        let news = loop {
+            match self.allocator.allocate(&mut batch.request).await {
+                Ok(response) => {
+                    self.note(&response);
+                    break self.quietly(|ledger| ledger.settle(&batch, &response));
+                }
+                Err(RpcError::Remote { class, message })
+                    if class.ends_with("ResourceRequestException") && !batch.asking.is_empty() =>
+                {
+                    break self
+                        .quietly(|ledger| ledger.refuse(&batch, &format!("YARN refuses such a container: {message}")));
+                }
+                Err(error) if error.is_exception("ApplicationMasterNotRegisteredException") => {
+                    return self.register_again().await;
+                }
+                Err(error) if is_final(&error) => return Err(error),
+                Err(error) => self.pause_after(&error).await,
+            }
+        };
+        if !batch.asking.is_empty() {
+            self.last_ask = Instant::now();
+        }
+        let News { granted, gone } = news;
+        for (worker, container) in granted {
+            self.start_worker(worker, container).await;
+        }
+        for (worker, cause) in gone {
+            self.wiring.report(Event::Gone { worker, cause }).await;
+        }
+        Ok(())
+    }
+
+    async fn register_again(&mut self) -> Result<(), RpcError> {
+        tracing::info!("the ResourceManager has restarted: registering again");
+        self.quietly(Ledger::forget_asks);
+        while let Err(error) = self.allocator.register(&self.registration).await {
+            if is_final(&error) {
+                return Err(error);
+            }
+            self.pause_after(&error).await;
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, response: &AllocateResponse) {
+        self.is_cut_off = false;
+        self.node_tokens.extend(response.node_tokens.iter().map(|entry| (entry.node.to_string(), entry.token.clone())));
+        let count_changed =
+            self.node_count.replace(response.node_count).is_some_and(|count| count != response.node_count);
+        if count_changed || !response.updated_nodes.is_empty() {
+            self.nodes_changed.notify_one();
+        }
+    }
+
+    async fn start_worker(&self, worker: WorkerId, container: Container) {
+        let (wiring, node) = (self.wiring.clone(), container.node.to_string());
+        wiring
+            .report(Event::Granted {
+                worker,
+                container: container.id.to_string(),
+                host: Host::new(&container.node.host),
+            })
+            .await;
+        let command = vec![process::container_command(&format!("yarn-worker {} {}", wiring.master, worker.0))];
+        let context = LaunchContext { command, ..self.context.clone() };
+        let token = self.node_tokens.get(&node).cloned().unwrap_or_default();
+        tokio::spawn(async move {
+            if let Err(error) = node_manager::start_container(container, &token, context).await {
+                wiring
+                    .report(Event::Failed {
+                        worker,
+                        cause: format!("the NodeManager at {node} did not start it: {error}"),
+                    })
+                    .await;
+            }
+        });
+    }
+
+    async fn finish(&mut self) -> Result<(), RpcError> {
+        self.quietly(Ledger::release_all);
+        self.beat().await?;
+        loop {
+            match self.allocator.finish("The pool was stopped.").await {
+                Ok(true) => return Ok(()),
+                Ok(false) => sleep(FIRST_PAUSE).await,
+                Err(error) if error.is_exception("ApplicationMasterNotRegisteredException") => {
+                    self.register_again().await?
+                }
+                Err(error) if is_final(&error) => return Err(error),
+                Err(error) => self.pause_after(&error).await,
+            }
+        }
+    }
+
+    async fn pause_after(&mut self, error: &RpcError) {
+        if !std::mem::replace(&mut self.is_cut_off, true) {
+            tracing::warn!(
+                "a call to the ResourceManager failed, and will be tried again at {}: {error}",
+                self.allocator.address()
+            );
+        }
+        sleep(RETRY_PAUSE).await;
+    }
+
+    /// Changes the ledger without waking ourselves.
+    fn quietly<T: Default>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
+        let mut outcome = T::default();
+        self.ledger.send_if_modified(|ledger| {
+            outcome = change(ledger);
+            false
+        });
+        outcome
+    }
+}
+
+/// Whether the application has been killed, or this attempt replaced.
+fn is_final(error: &RpcError) -> bool {
+    let verdicts = ["ApplicationAttemptNotFoundException", "InvalidApplicationMasterRequestException", "InvalidToken"];
+    matches!(error, RpcError::Sasl(_) | RpcError::Mechanism(_)) || verdicts.iter().any(|name| error.is_exception(name))
+}

@@ -1,0 +1,243 @@
+//! What has been asked of the ResourceManager and what it has granted, with no IO.
+//!
+//! Each container is asked for once, under its worker's id. A count that is resent can cross a
+//! grant on the way and be served twice; an id cannot. A grant that nobody wants is given back.
+
+use std::collections::BTreeMap;
+
+use crate::hadoop::proto::yarn::{AllocateRequest, AllocateResponse, Container, ContainerId, ContainerStatus};
+use crate::hadoop::proto::yarn::{Priority, Resource, ResourceRequest};
+use crate::hadoop::resource_manager::Node;
+use crate::model::{Host, WorkerId};
+use crate::provider::Request;
+
+/// Before 3.5, a node's heartbeat is good for one container unless the ask names that node. On a
+/// cluster up to this size, that wait is worth naming every node.
+const SMALL_CLUSTER: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    entries: BTreeMap<WorkerId, Entry>,
+    surplus: Vec<ContainerId>,
+    nodes: Vec<Node>,
+}
+
+struct Entry {
+    request: Request,
+    state: State,
+    released: bool,
+}
+
+enum State {
+    New,
+    /// With the asks as they were sent, which cancelling must repeat.
+    Asked(Vec<ResourceRequest>),
+    Granted(ContainerId),
+}
+
+/// One `allocate` call. The ledger changes only once the call has been answered.
+#[derive(Default)]
+pub(super) struct Batch {
+    pub(super) request: AllocateRequest,
+    pub(super) asking: Vec<WorkerId>,
+    ending: Vec<WorkerId>,
+}
+
+#[derive(Default)]
+pub(super) struct News {
+    pub(super) granted: Vec<(WorkerId, Container)>,
+    pub(super) gone: Vec<(WorkerId, String)>,
+}
+
+impl Ledger {
+    pub(super) fn request(&mut self, request: Request) {
+        self.entries.insert(request.worker, Entry { request, state: State::New, released: false });
+    }
+
+    /// Returns whether it knew the worker.
+    pub(super) fn release(&mut self, worker: WorkerId) -> bool {
+        self.entries.get_mut(&worker).map(|entry| entry.released = true).is_some()
+    }
+
+    pub(super) fn release_all(&mut self) {
+        self.entries.values_mut().for_each(|entry| entry.released = true);
+    }
+
+    pub(super) fn set_nodes(&mut self, nodes: Vec<Node>) {
+        self.nodes = nodes;
+    }
+
+    pub(super) fn has_something_to_say(&self) -> bool {
+        !self.surplus.is_empty()
+            || self.entries.values().any(|entry| entry.released || matches!(entry.state, State::New))
+    }
+
+    pub(super) fn awaits_a_grant(&self) -> bool {
+        self.entries.values().any(|entry| matches!(entry.state, State::Asked(_)))
+    }
+
+    /// A ResourceManager that has restarted has forgotten every ask.
+    pub(super) fn forget_asks(&mut self) {
+        self.entries
+            .values_mut()
+            .filter(|entry| matches!(entry.state, State::Asked(_)))
+            .for_each(|entry| entry.state = State::New);
+    }
+
+    pub(super) fn next_batch(&self) -> Batch {
+        let mut batch = Batch::default();
+        batch.request.releases.clone_from(&self.surplus);
+        // One bad ask fails the whole call, so a call asks for one kind of container only.
+        let mut kind = None;
+        for (worker, Entry { request, state, released }) in &self.entries {
+            let own_kind = (request.size, &request.node_label);
+            match state {
+                State::New if !released && *kind.get_or_insert(own_kind) == own_kind => {
+                    batch.request.asks.extend(self.asks(request));
+                    batch.asking.push(*worker);
+                }
+                State::Asked(asks) if *released => {
+                    batch.request.asks.extend(asks.iter().map(|ask| ResourceRequest { count: 0, ..ask.clone() }))
+                }
+                State::Granted(container) if *released => batch.request.releases.push(container.clone()),
+                _ => {}
+            }
+            batch.ending.extend(released.then_some(*worker));
+        }
+        batch
+    }
+
+    /// The ResourceManager will never grant what the batch asked for.
+    pub(super) fn refuse(&mut self, batch: &Batch, cause: &str) -> News {
+        let gone = batch.asking.iter().filter(|worker| self.entries.remove(worker).is_some());
+        News { granted: Vec::new(), gone: gone.map(|worker| (*worker, cause.to_owned())).collect() }
+    }
+
+    pub(super) fn settle(&mut self, batch: &Batch, response: &AllocateResponse) -> News {
+        let mut news = News::default();
+        self.surplus.retain(|container| !batch.request.releases.contains(container));
+        for worker in &batch.asking {
+            let asks =
+                batch.request.asks.iter().filter(|ask| ask.request_id == worker.0.cast_signed()).cloned().collect();
+            self.entries.entry(*worker).and_modify(|entry| entry.state = State::Asked(asks));
+        }
+        for worker in &batch.ending {
+            news.gone.extend(self.entries.remove(worker).map(|_| (*worker, "it was released".into())));
+        }
+        for container in &response.granted {
+            let worker = WorkerId(container.request_id.cast_unsigned());
+            match self.entries.get_mut(&worker).filter(|entry| !matches!(entry.state, State::Granted(_))) {
+                Some(entry) => {
+                    entry.state = State::Granted(container.id.clone());
+                    news.granted.extend((!entry.released).then(|| (worker, container.clone())));
+                }
+                None => self.surplus.push(container.id.clone()),
+            }
+        }
+        for status in &response.completed {
+            let holder =
+                self.entries.iter().find(|(_, entry)| matches!(&entry.state, State::Granted(id) if *id == status.id));
+            if let Some(worker) = holder.map(|(worker, _)| *worker) {
+                self.entries.remove(&worker);
+                news.gone.push((worker, describe(status)));
+            }
+        }
+        news
+    }
+
+    /// A host is granted only if its rack and `*` are asked for too. On those two, not relaxing
+    /// means "only by way of a host".
+    fn asks(&self, request: &Request) -> Vec<ResourceRequest> {
+        let Request { worker, size, node_label, place } = request;
+        let name_all = place.hosts.is_empty() && node_label.is_none() && self.nodes.len() <= SMALL_CLUSTER;
+        let nodes = self.nodes.iter().filter(|node| name_all || place.hosts.contains(&Host::new(&node.node_host_name)));
+        let mut places: BTreeMap<&str, bool> =
+            nodes.flat_map(|node| [(&*node.node_host_name, true), (&*node.rack, !place.strict)]).collect();
+        places.insert("*", !place.strict);
+        let ask = |(name, relax_locality): (&str, bool)| ResourceRequest {
+            priority: Priority { priority: 1 },
+            place: name.into(),
+            size: Resource { memory_mb: size.memory_mb.cast_signed(), vcores: size.vcores as i32 },
+            count: 1,
+            relax_locality,
+            node_label: node_label.clone().filter(|_| name == "*"),
+            request_id: worker.0.cast_signed(),
+        };
+        places.into_iter().map(ask).collect()
+    }
+}
+
+fn describe(status: &ContainerStatus) -> String {
+    let how = match status.exit_status.unwrap_or(-1000) {
+        -100 => "was taken back, or its node was lost".into(),
+        -101 => "lost its node's disks".into(),
+        -102 => "was preempted by YARN".into(),
+        -103 => "exceeded its virtual memory".into(),
+        -104 => "exceeded its memory".into(),
+        -1000 => "could not be launched".into(),
+        code => format!("exited with {code}"),
+    };
+    let diagnostics: String =
+        status.diagnostics.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(1000).collect();
+    format!("{} {how}: {diagnostics}", status.id)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Place, Resources};
+
+    fn ledger_asking(place: Place) -> Ledger {
+        let mut ledger = Ledger::default();
+        let node = |host: &str, rack: &str| Node { node_host_name: host.into(), rack: rack.into() };
+        ledger.set_nodes(vec![node("N1", "/r1"), node("n2", "/r2")]);
+        ledger.request(Request { worker: WorkerId(1), size: Resources::new(512, 1), node_label: None, place });
+        ledger
+    }
+
+    fn grant(container: i64) -> Container {
+        Container { id: ContainerId { id: container, ..ContainerId::default() }, request_id: 1, ..Container::default() }
+    }
+
+    fn beat(ledger: &mut Ledger, granted: Vec<Container>) -> (AllocateRequest, News) {
+        let batch = ledger.next_batch();
+        let news = ledger.settle(&batch, &AllocateResponse { granted, ..AllocateResponse::default() });
+        (batch.request, news)
+    }
+
+    #[test]
+    fn a_strict_ask_uses_yarns_spelling_and_closes_the_rack() {
+        let (request, _) = beat(&mut ledger_asking(Place { hosts: vec![Host::new("n1")], strict: true }), vec![]);
+        let asks: Vec<_> = request.asks.iter().map(|ask| (&*ask.place, ask.relax_locality)).collect();
+        assert_eq!(asks, [("*", false), ("/r1", false), ("N1", true)]);
+    }
+
+    #[test]
+    fn an_ask_is_sent_once_and_a_second_grant_goes_back() {
+        let mut ledger = ledger_asking(Place::default());
+        assert_eq!(beat(&mut ledger, vec![]).0.asks.len(), 5);
+        let (request, news) = beat(&mut ledger, vec![grant(2), grant(3)]);
+        assert_eq!((request.asks.len(), news.granted), (0, vec![(WorkerId(1), grant(2))]));
+        assert_eq!(beat(&mut ledger, vec![]).0.releases, [grant(3).id]);
+        assert!(!ledger.has_something_to_say());
+    }
+
+    #[test]
+    fn a_grant_that_crosses_its_cancellation_goes_back() {
+        let mut ledger = ledger_asking(Place::default());
+        beat(&mut ledger, vec![]);
+        ledger.release(WorkerId(1));
+        let (request, news) = beat(&mut ledger, vec![grant(2)]);
+        assert_eq!(request.asks.iter().map(|ask| ask.count).collect::<Vec<_>>(), [0; 5]);
+        assert_eq!((news.granted.len(), news.gone.len()), (0, 1));
+        assert_eq!(beat(&mut ledger, vec![]).0.releases, [grant(2).id]);
+    }
+
+    #[test]
+    fn asks_are_sent_again_after_a_restart() {
+        let mut ledger = ledger_asking(Place::default());
+        let (first, _) = beat(&mut ledger, vec![]);
+        ledger.forget_asks();
+        assert_eq!(beat(&mut ledger, vec![]).0, first);
+    }
+}

@@ -1,0 +1,145 @@
+//! Containers from YARN, with the master as their ApplicationMaster.
+
+mod heartbeat;
+mod ledger;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use self::heartbeat::Heartbeat;
+use self::ledger::Ledger;
+use super::{Event, Provider, Request, Wiring};
+use crate::hadoop::allocator::Allocator;
+use crate::hadoop::credentials::Credentials;
+use crate::hadoop::proto::yarn::{LaunchContext, LocalResource, NamedResource, RegisterRequest, Url};
+use crate::hadoop::resource_manager::{RemoteFile, ResourceManager};
+use crate::hadoop::rpc::RpcError;
+use crate::model::{Host, Rack, WorkerId};
+use crate::wire::handshake;
+
+const REST_RETRY: Duration = Duration::from_secs(5);
+
+/// The application that the master runs in.
+pub(crate) struct Application {
+    pub(crate) id: String,
+    pub(crate) allocator: Allocator,
+    pub(crate) rest: Arc<ResourceManager>,
+    pub(crate) registration: RegisterRequest,
+    pub(crate) binary: RemoteFile,
+}
+
+pub(crate) struct Yarn {
+    /// Every change to it wakes the heartbeat.
+    ledger: watch::Sender<Ledger>,
+    priority: watch::Sender<Option<i32>>,
+    stop: CancellationToken,
+    heartbeat: Option<JoinHandle<()>>,
+}
+
+impl Yarn {
+    /// Registers with the ResourceManager, after which the application is RUNNING.
+    pub(crate) async fn start(application: Application, wiring: Wiring) -> Result<Self, RpcError> {
+        let Application { id, allocator, rest, registration, binary } = application;
+        let (ledger, priority) = (watch::Sender::new(Ledger::default()), watch::Sender::new(None));
+        let (stop, nodes_changed) = (CancellationToken::new(), Arc::new(Notify::new()));
+        let context = launch_context(&binary, &wiring);
+        let mut heartbeat =
+            Heartbeat::new(allocator, registration, context, ledger.clone(), wiring.clone(), nodes_changed.clone());
+        if !report_nodes(&rest, &ledger, &wiring).await {
+            nodes_changed.notify_one();
+        }
+        heartbeat.register().await?;
+        tokio::spawn(follow_priority(rest.clone(), id, priority.subscribe()));
+        tokio::spawn(follow_nodes(rest, ledger.clone(), wiring, nodes_changed));
+        Ok(Self { ledger, priority, heartbeat: Some(tokio::spawn(heartbeat.run(stop.clone()))), stop })
+    }
+}
+
+impl Provider for Yarn {
+    fn request(&mut self, request: Request) {
+        self.ledger.send_modify(|ledger| ledger.request(request));
+    }
+
+    fn release(&mut self, worker: WorkerId) {
+        self.ledger.send_if_modified(|ledger| ledger.release(worker));
+    }
+
+    fn follow_priority(&mut self, priority: Option<i32>) {
+        self.priority.send_if_modified(|wanted| std::mem::replace(wanted, priority) != priority);
+    }
+
+    fn shut_down(&mut self) -> BoxFuture<'static, ()> {
+        self.stop.cancel();
+        let heartbeat = self.heartbeat.take();
+        Box::pin(async move { drop(futures_util::future::OptionFuture::from(heartbeat).await) })
+    }
+}
+
+/// All but the command, which names the worker. The key travels as a credential, because anyone
+/// can read a container's command and environment from its NodeManager.
+fn launch_context(binary: &RemoteFile, wiring: &Wiring) -> LaunchContext {
+    let url = Url {
+        scheme: binary.url.scheme().into(),
+        host: binary.url.host_str().map(String::from),
+        port: binary.url.port().map_or(-1, i32::from),
+        path: percent_encoding::percent_decode_str(binary.url.path()).decode_utf8_lossy().into_owned(),
+    };
+    let (size, timestamp) = (binary.size.cast_signed(), binary.modified_ms.cast_signed());
+    let resource =
+        LocalResource { url, size, timestamp, kind: LocalResource::FILE, visibility: LocalResource::PRIVATE };
+    let secrets = [(handshake::KEY_ALIAS.into(), wiring.worker_key.expose().into())].into();
+    let credentials = Credentials { tokens: Vec::new(), secrets }.encode();
+    LaunchContext {
+        resources: vec![NamedResource { name: "mitten".into(), resource }],
+        credentials,
+        command: Vec::new(),
+    }
+}
+
+/// Racks are to be had only over REST. Returns whether that worked.
+async fn report_nodes(rest: &ResourceManager, ledger: &watch::Sender<Ledger>, wiring: &Wiring) -> bool {
+    let listed =
+        rest.running_nodes().await.inspect_err(|error| tracing::warn!("cannot list the cluster's nodes: {error}"));
+    let Ok(nodes) = listed else { return false };
+    let sites = nodes.iter().map(|node| (Host::new(&node.node_host_name), Rack::new(&node.rack))).collect();
+    ledger.send_modify(|ledger| ledger.set_nodes(nodes));
+    wiring.report(Event::Nodes(sites)).await;
+    true
+}
+
+async fn follow_nodes(rest: Arc<ResourceManager>, ledger: watch::Sender<Ledger>, wiring: Wiring, changed: Arc<Notify>) {
+    loop {
+        changed.notified().await;
+        while !report_nodes(&rest, &ledger, &wiring).await {
+            tokio::time::sleep(REST_RETRY).await;
+        }
+    }
+}
+
+/// Never goes below the priority that the application had before it was raised.
+async fn follow_priority(rest: Arc<ResourceManager>, id: String, mut wanted: watch::Receiver<Option<i32>>) {
+    let mut own = None;
+    while wanted.changed().await.is_ok() {
+        let target = *wanted.borrow_and_update();
+        let applying = async {
+            let current = rest.application(&id).await?.priority;
+            let floor = *own.get_or_insert(current);
+            let priority = target.map_or(floor, |target| target.max(floor));
+            if priority != current {
+                rest.set_priority(&id, priority).await?;
+            }
+            own = own.filter(|_| target.is_some());
+            Ok::<_, crate::hadoop::http::HttpError>(())
+        };
+        if let Err(error) = applying.await {
+            tracing::warn!("cannot change the application's priority: {error}");
+            tokio::time::sleep(REST_RETRY).await;
+            wanted.mark_changed();
+        }
+    }
+}

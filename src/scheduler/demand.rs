@@ -1,0 +1,185 @@
+//! Demand for workers: the waiting tasks that limits allow, packed into the workers that are on
+//! their way and then into new ones.
+
+use super::Context;
+use super::fleet::Phase;
+use super::job::Job;
+use super::partition::Partition;
+use crate::model::{Host, JobId, Place, Resources, WorkerId};
+use crate::settings::queues::ROOT;
+
+/// A worker that is coming, or that should be.
+pub(super) struct Bin {
+    /// `None` if it is yet to be requested.
+    pub(super) worker: Option<WorkerId>,
+    pub(super) place: Place,
+    /// Where its container is, once granted.
+    host: Option<Host>,
+    room: Resources,
+    pub(super) is_needed: bool,
+}
+
+pub(super) struct Demand {
+    pub(super) bins: Vec<Bin>,
+    /// How many more workers the profile may have.
+    pub(super) seats: usize,
+    /// Strict jobs that need a worker on one of their hosts, for which there is no seat.
+    pub(super) unseated: Vec<JobId>,
+    /// Whether any other task is left without a worker.
+    pub(super) is_unmet: bool,
+    /// The highest priority of a job that counts on a container not yet granted.
+    pub(super) priority: Option<i32>,
+    worker_size: Resources,
+}
+
+impl Partition {
+    pub(super) fn demand(&mut self, context: &Context) -> Demand {
+        let tree = &context.policy.queues;
+        let bins = self.fleet.coming().map(|worker| Bin {
+            worker: Some(worker.id),
+            place: worker.wish.clone(),
+            host: worker.host().filter(|_| worker.phase == Phase::Starting).cloned(),
+            room: worker.free,
+            is_needed: false,
+        });
+        let (seats, worker_size) = (self.seats(context.now), self.profile.size);
+        let mut demand =
+            Demand { bins: bins.collect(), seats, unseated: Vec::new(), is_unmet: false, priority: None, worker_size };
+        if demand.seats == 0 && demand.bins.is_empty() && self.fleet.idle().len() == 0 {
+            return demand;
+        }
+
+        let waiting = tree
+            .leaves()
+            .filter(|leaf| !tree.lineage(*leaf).any(|queue| queue != ROOT && self.lanes[queue].is_at_limit()));
+        let mut jobs: Vec<JobId> = waiting.flat_map(|leaf| self.lanes[leaf].waiting()).collect();
+        // Strict jobs go first: the others can use their workers, but not the other way round.
+        jobs.sort_by_key(|id| !self.jobs[id].backlog.strict);
+        // What is planned is booked for the while, so that limits hold across jobs.
+        let mut booked = Vec::new();
+        for id in jobs {
+            let job = &self.jobs[&id];
+            let allowed = self.lanes.allowance(job, tree).min(job.runnable().into());
+            let mut left = allowed;
+            for (hosts, tasks) in job.backlog.demand() {
+                if left == 0 {
+                    break;
+                }
+                let tasks = left.min(tasks.into());
+                left -= match job.backlog.insists(hosts) {
+                    true => demand.add_strict(self, (id, job), hosts, tasks, context),
+                    false => demand.add_flexible(self, job, hosts, tasks, context),
+                };
+                if demand.is_unmet {
+                    break;
+                }
+            }
+            if left < allowed {
+                self.lanes.charge(job, (allowed - left) as u32, tree);
+                booked.push((id, (allowed - left) as u32));
+            }
+            if demand.is_unmet && !job.backlog.strict {
+                break;
+            }
+        }
+        booked.into_iter().for_each(|(id, tasks)| self.lanes.refund(&self.jobs[&id], tasks, tree));
+        demand
+    }
+}
+
+impl Demand {
+    /// Returns how many of the tasks found room.
+    fn add_flexible(&mut self, partition: &Partition, job: &Job, hosts: &[Host], tasks: u64, context: &Context) -> u64 {
+        let mut known: Vec<_> = job.backlog.known_hosts(hosts, &context.nodes).collect();
+        // Racks come after hosts.
+        if known.first().is_some_and(|first| hosts.contains(first)) {
+            known.retain(|host| hosts.contains(host));
+        }
+        let is_sure = |bin: &Bin| !bin.place.strict || bin.host.is_some();
+        let is_preferred =
+            |bin: &Bin| known.is_empty() || bin.host.iter().chain(&bin.place.hosts).any(|host| known.contains(&host));
+        let mut left = self.fill(job, tasks, |bin| is_sure(bin) && is_preferred(bin));
+        while left > 0 && self.seats > 0 {
+            let planned = |host: &Host| {
+                self.bins.iter().filter(|bin| bin.worker.is_none() && bin.place.hosts.contains(host)).count()
+            };
+            let emptiest =
+                known.iter().min_by_key(|host| (partition.fleet.on_host(host).len() + planned(host), **host));
+            left = self.open(
+                Place { hosts: emptiest.map(|host| (*host).clone()).into_iter().collect(), strict: false },
+                job,
+                left,
+            );
+        }
+        left = self.fill(job, left, is_sure);
+        self.is_unmet |= left > 0;
+        tasks - left
+    }
+
+    /// Only one request at a time is out for the same hosts: if they are full, more would only
+    /// take the seats of workers that other jobs could have.
+    fn add_strict(
+        &mut self,
+        partition: &Partition,
+        (id, job): (JobId, &Job),
+        hosts: &[Host],
+        tasks: u64,
+        context: &Context,
+    ) -> u64 {
+        let allowed: Vec<_> = job.backlog.known_hosts(hosts, &context.nodes).collect();
+        if allowed.is_empty() || partition.sizing.strict_requests_are_paused(context.now) {
+            return 0;
+        }
+        let suits = |bin: &Bin| match &bin.host {
+            Some(host) => allowed.contains(&host),
+            None => bin.place.strict && bin.place.hosts.iter().all(|host| allowed.contains(&host)),
+        };
+        let mut left = self.fill(job, tasks, suits);
+        if left > 0 && !self.bins.iter().any(|bin| bin.host.is_none() && suits(bin)) {
+            let has_none_there = || allowed.iter().all(|host| partition.fleet.on_host(host).is_empty());
+            // Giving up a warm worker is not worth it for a wait that is about to end.
+            let is_overdue =
+                || job.backoff.until.is_none() && job.unplaced_since + context.policy.locality_wait <= context.now;
+            if self.seats > 0 {
+                left = self.open(Place { hosts: allowed.into_iter().cloned().collect(), strict: true }, job, left);
+            } else if self.unseated.last() != Some(&id) && (has_none_there() || is_overdue()) {
+                self.unseated.push(id);
+            }
+        }
+        tasks - left
+    }
+
+    /// Puts tasks into the bins that suit them, and returns how many are left.
+    fn fill(&mut self, job: &Job, mut tasks: u64, suits: impl Fn(&Bin) -> bool) -> u64 {
+        for bin in self.bins.iter_mut().filter(|bin| job.size.fits_in(bin.room) && suits(bin)) {
+            if tasks == 0 {
+                break;
+            }
+            tasks = bin.take(job, tasks);
+            self.priority = self.priority.max(bin.host.is_none().then_some(job.priority));
+        }
+        tasks
+    }
+
+    fn open(&mut self, place: Place, job: &Job, tasks: u64) -> u64 {
+        let mut bin = Bin { worker: None, place, host: None, room: self.worker_size, is_needed: true };
+        let left = bin.take(job, tasks);
+        self.bins.push(bin);
+        self.seats -= 1;
+        self.priority = self.priority.max(Some(job.priority));
+        left
+    }
+}
+
+impl Bin {
+    pub(super) fn is_granted(&self) -> bool {
+        self.host.is_some()
+    }
+
+    fn take(&mut self, job: &Job, tasks: u64) -> u64 {
+        let taken = job.size.count_in(self.room).min(tasks);
+        self.room -= job.size * taken;
+        self.is_needed = true;
+        tasks - taken
+    }
+}

@@ -1,0 +1,188 @@
+//! What the scheduler shows of itself: why a job waits, and the state of queues and workers.
+
+use std::collections::BTreeSet;
+
+use super::fleet::Phase;
+use super::job::Job;
+use super::partition::Partition;
+use super::queues::Limit;
+use super::{Context, Scheduler};
+use crate::model::{JobId, ProfileView, QueueView, Resources, WaitReason, Waiting, WorkerId, WorkerState, WorkerView};
+use crate::settings::queues::ROOT;
+
+impl Scheduler {
+    /// Why the job's next task is not running. `None` if it has none that it wants to start.
+    pub(crate) fn waiting(&self, id: JobId) -> Option<Waiting> {
+        let (partition, job) =
+            self.partitions.iter().find_map(|partition| Some((partition, partition.jobs.get(&id)?)))?;
+        let tree = &self.context.policy.queues;
+        if job.held {
+            let (holder, limit) = self.admission.obstacle(&job.user, job.leaf, tree)?;
+            let detail =
+                format!("{holder} is at its max-parallel-apps of {limit}: wait for a job to end, or raise the limit");
+            return Some(Waiting { reason: WaitReason::Admission, detail });
+        }
+        job.listing?;
+        let (reason, detail) = partition.obstacle(id, job, &self.context);
+        Some(match job.backoff.until {
+            None => Waiting { reason, detail },
+            Some(until) => {
+                let (left, misses) =
+                    (until.saturating_duration_since(self.context.now), tree[job.leaf].backoff.missed_threshold);
+                let detail = format!(
+                    "it is in backoff for {:.1} s more, having missed {misses} offers of room: {detail}",
+                    left.as_secs_f64()
+                );
+                Waiting { reason: WaitReason::Backoff, detail }
+            }
+        })
+    }
+
+    /// Capacities are those of the default profile; use is summed over all profiles.
+    pub(crate) fn queues(&self) -> Vec<QueueView> {
+        let policy = &self.context.policy;
+        let summaries = policy.queues.summaries(policy.profiles[0].maximum_size()).into_iter().enumerate();
+        let mut views: Vec<_> = summaries
+            .map(|(id, summary)| QueueView {
+                summary,
+                used: self.partitions.iter().fold(Resources::ZERO, |used, partition| used + partition.lanes[id].used),
+                unfinished_jobs: self.admission.unfinished_in(id),
+                pending_tasks: 0,
+                jobs_in_backoff: Vec::new(),
+            })
+            .collect();
+        for (id, job) in self.partitions.iter().flat_map(|partition| &partition.jobs) {
+            for queue in policy.queues.lineage(job.leaf) {
+                views[queue].pending_tasks += u64::from(job.backlog.len());
+                views[queue].jobs_in_backoff.extend(job.backoff.until.map(|_| *id));
+            }
+        }
+        views.iter_mut().for_each(|view| view.jobs_in_backoff.sort());
+        views
+    }
+
+    /// A worker that has a container, under the name that `container` gives it.
+    pub(crate) fn worker(&self, id: WorkerId, container: &str) -> Option<WorkerView> {
+        let (partition, worker) =
+            self.partitions.iter().find_map(|partition| Some((partition, partition.fleet.get(id)?)))?;
+        let (host, rack) = worker.site.clone()?;
+        let state = match worker.phase {
+            Phase::Requested | Phase::Starting => WorkerState::Starting,
+            Phase::Ready if worker.attempts.is_empty() => WorkerState::Idle,
+            Phase::Ready => WorkerState::Busy,
+            Phase::Leaving => WorkerState::Stopping,
+        };
+        let profile = &partition.profile;
+        Some(WorkerView {
+            id: container.to_owned(),
+            host,
+            rack,
+            profile: profile.name.clone(),
+            state,
+            used: profile.size - worker.free,
+        })
+    }
+
+    pub(crate) fn profiles(&self) -> Vec<ProfileView> {
+        let view = |Partition { profile, fleet, .. }: &Partition| ProfileView {
+            name: profile.name.clone(),
+            size: profile.size,
+            min_workers: profile.min_workers,
+            max_workers: profile.max_workers,
+            min_idle_workers: profile.min_idle_workers,
+            coming_workers: fleet.coming().len(),
+            busy_workers: fleet.ready_count() - fleet.idle().len(),
+            idle_workers: fleet.idle().len(),
+        };
+        self.partitions.iter().map(view).collect()
+    }
+}
+
+impl Partition {
+    fn obstacle(&self, id: JobId, job: &Job, context: &Context) -> (WaitReason, String) {
+        let tree = &context.policy.queues;
+        let path = &tree[job.leaf].path;
+        let places = || places(job);
+        let usable =
+            |(hosts, _)| !job.backlog.insists(hosts) || job.backlog.known_hosts(hosts, &context.nodes).next().is_some();
+        if !job.backlog.demand().any(usable) {
+            return (
+                WaitReason::Locality,
+                format!("it must run on {}, which the cluster does not have: kill it, and check the name", places()),
+            );
+        }
+        match self.lanes.limit_on(job, tree) {
+            Some(Limit::Queue(queue))
+                if tree[queue].parent.is_some() && self.lanes[queue].limit != self.lanes[ROOT].limit =>
+            {
+                let (path, limit) = (&tree[queue].path, self.lanes[queue].limit);
+                return (
+                    WaitReason::QueueLimit,
+                    format!("{path} is at its maximum-capacity of {limit}: wait, move the job, or raise that"),
+                );
+            }
+            Some(Limit::User) => {
+                let keys = "user-limit-factor or minimum-user-limit-percent";
+                return (
+                    WaitReason::UserLimit,
+                    format!("{} has one user's share of {path}: wait, or raise its {keys}", job.user),
+                );
+            }
+            _ => {}
+        }
+        let failure = self.sizing.last_failure();
+        if !job.backlog.strict && job.backoff.until.is_none() && self.fleet.offering(job.size).next().is_some() {
+            let wait = humantime::format_duration(context.policy.locality_wait);
+            return (
+                WaitReason::Locality,
+                format!("it prefers {}, and waits {wait} for the host, then {wait} for the rack", places()),
+            );
+        }
+        if let Some(failure) = failure {
+            return (
+                WaitReason::WorkersStarting,
+                format!("workers fail to start, and are being tried again: {failure}"),
+            );
+        }
+        let starting = self.fleet.coming().filter(|worker| worker.phase == Phase::Starting).count();
+        match (starting, self.fleet.coming().len() - starting) {
+            (0, 0) if self.seats(context.now) == 0 => {}
+            (0, asked @ 1..) => {
+                let there = if job.backlog.strict { format!(" on {}", places()) } else { String::new() };
+                return (
+                    WaitReason::WorkersStarting,
+                    format!("it waits for the cluster to grant a container{there} ({asked} asked for)"),
+                );
+            }
+            _ => return (WaitReason::WorkersStarting, "it waits for a worker to start".into()),
+        }
+        let reserved = if self.hold_of(id).is_some() { ", and has reserved one" } else { "" };
+        let (name, most) = (&self.profile.name, self.profile.max_workers);
+        match job.backlog.strict {
+            true => (
+                WaitReason::Locality,
+                format!(
+                    "it must run on {}, where no worker has room for it{reserved}: wait, or raise max-workers",
+                    places()
+                ),
+            ),
+            false => (
+                WaitReason::Capacity,
+                format!(
+                    "it waits for a worker with {} free{reserved}, since the profile {name} is at its max-workers of {most}",
+                    job.size
+                ),
+            ),
+        }
+    }
+}
+
+/// The first few hosts and racks that a job's pending tasks name.
+fn places(job: &Job) -> String {
+    const SHOWN: usize = 5;
+    let hosts: BTreeSet<_> =
+        job.backlog.demand().take(100).flat_map(|(hosts, _)| hosts).map(ToString::to_string).collect();
+    let names: Vec<_> = hosts.into_iter().chain(job.backlog.racks.iter().map(|rack| format!("rack {rack}"))).collect();
+    let more = if names.len() > SHOWN { " or others" } else { "" };
+    format!("{}{more}", names[..names.len().min(SHOWN)].join(" or "))
+}

@@ -1,0 +1,126 @@
+//! An unfinished job: what it has left to run, and what the end of an attempt means for it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use rustc_hash::FxHashMap;
+
+use super::backoff::Backoff;
+use super::locality::Backlog;
+use super::queues::Listing;
+use super::{Ending, Verdict};
+use crate::model::{AttemptState, JobId, JobSpec, Resources, State, WorkerId};
+use crate::settings::queues::QueueId;
+
+/// The loss that fails a task: by then it is likelier the cause than a victim.
+const FATAL_LOSS: u32 = 5;
+
+pub(super) struct Job {
+    pub(super) user: Arc<str>,
+    pub(super) leaf: QueueId,
+    pub(super) priority: i32,
+    /// Of each task.
+    pub(super) size: Resources,
+    pub(super) backlog: Backlog,
+    pub(super) running: u32,
+    /// By `max-parallel-apps`.
+    pub(super) held: bool,
+    /// Set once the job is to end without running the rest of its tasks.
+    pub(super) stopping: Option<Ending>,
+    pub(super) backoff: Backoff,
+    /// Its last placement, or when it came to have something to run.
+    pub(super) unplaced_since: Instant,
+    pub(super) listing: Option<Listing>,
+    pub(super) max_parallel: u32,
+    pub(super) retries: u32,
+    pub(super) keep_going: bool,
+    pub(super) a_task_failed: bool,
+    pub(super) setbacks: FxHashMap<u32, Setbacks>,
+}
+
+#[derive(Default)]
+pub(super) struct Setbacks {
+    failures: u32,
+    losses: u32,
+}
+
+pub(super) struct Attempt {
+    pub(super) job: JobId,
+    pub(super) task: u32,
+    pub(super) worker: WorkerId,
+    /// Once its worker has been told to stop it: `Killed` or `Preempted`.
+    pub(super) fate: Option<AttemptState>,
+}
+
+impl Job {
+    pub(super) fn new(
+        user: Arc<str>,
+        leaf: QueueId,
+        priority: i32,
+        size: Resources,
+        spec: &JobSpec,
+        now: Instant,
+    ) -> Self {
+        Self {
+            user,
+            leaf,
+            priority,
+            size,
+            backlog: Backlog::new(spec),
+            running: 0,
+            held: false,
+            stopping: None,
+            backoff: Backoff::default(),
+            unplaced_since: now,
+            listing: None,
+            max_parallel: spec.max_parallel.unwrap_or(u32::MAX),
+            retries: spec.retries,
+            keep_going: spec.keep_going,
+            a_task_failed: false,
+            setbacks: FxHashMap::default(),
+        }
+    }
+
+    pub(super) fn used(&self) -> Resources {
+        self.size * self.running.into()
+    }
+
+    /// How many tasks it would start now, given room and no limits.
+    pub(super) fn runnable(&self) -> u32 {
+        if self.held || self.stopping.is_some() { 0 } else { self.backlog.len().min(self.max_parallel - self.running) }
+    }
+
+    /// Takes the end of an attempt, and returns the states of the attempt and of its task.
+    pub(super) fn settle(&mut self, attempt: &Attempt, verdict: Verdict) -> (AttemptState, State) {
+        self.running -= 1;
+        let (state, exhausted) = match (verdict, attempt.fate) {
+            (Verdict::Succeeded, _) => return (AttemptState::Succeeded, State::Succeeded),
+            (Verdict::Interrupted, Some(fate)) => (fate, false),
+            (Verdict::Interrupted, None) => {
+                let setbacks = self.setbacks.entry(attempt.task).or_default();
+                setbacks.losses += 1;
+                (AttemptState::Lost, setbacks.losses >= FATAL_LOSS)
+            }
+            (Verdict::Failed, _) => {
+                let setbacks = self.setbacks.entry(attempt.task).or_default();
+                setbacks.failures += 1;
+                (AttemptState::Failed, setbacks.failures > self.retries)
+            }
+        };
+        if exhausted {
+            self.a_task_failed = true;
+            (state, State::Failed)
+        } else if self.stopping.is_some() {
+            (state, State::Killed)
+        } else {
+            self.backlog.put_back(attempt.task);
+            (state, State::Pending)
+        }
+    }
+
+    /// `None` while there is still something to run or to wait for.
+    pub(super) fn ending(&self) -> Option<Ending> {
+        let natural = if self.a_task_failed { Ending::Failed } else { Ending::Succeeded };
+        self.stopping.or((self.backlog.len() == 0).then_some(natural)).filter(|_| self.running == 0)
+    }
+}

@@ -1,0 +1,175 @@
+//! Who runs where, and how many workers to hold.
+//!
+//! The scheduler is pure: it has no IO, clock, lock or task. Its owner works in batches:
+//!
+//! 1. [`Scheduler::set_time`];
+//! 2. any number of events, such as [`Scheduler::submit`] or [`Scheduler::attempt_ended`];
+//! 3. [`Scheduler::schedule`], which places what can be placed;
+//! 4. [`Scheduler::poll_effect`] until it gives `None`;
+//! 5. a wait for the next event, or for [`Scheduler::next_deadline`].
+//!
+//! An event about a job, worker or attempt that the scheduler does not know is ignored.
+
+mod admission;
+mod backoff;
+mod demand;
+mod effects;
+mod explain;
+mod fleet;
+mod job;
+mod locality;
+mod partition;
+mod placement;
+mod preemption;
+mod queues;
+mod reservation;
+#[cfg(any(test, feature = "bench"))]
+pub(crate) mod simulator;
+mod sizing;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use rustc_hash::FxHashMap;
+
+use self::admission::Admission;
+pub(crate) use self::admission::{Admitted, Refusal};
+pub(crate) use self::effects::{Effect, Ending, Verdict};
+use self::partition::Partition;
+use crate::model::{AttemptId, Host, JobId, Rack, WorkerId};
+use crate::settings::Policy;
+
+pub(crate) struct Scheduler {
+    context: Context,
+    admission: Admission,
+    /// One for each profile, since workers and shares never cross from one to another.
+    partitions: Vec<Partition>,
+}
+
+/// What all partitions share.
+struct Context {
+    now: Instant,
+    policy: Policy,
+    /// The hosts on which a worker could be started.
+    nodes: FxHashMap<Host, Rack>,
+    effects: VecDeque<Effect>,
+    /// Jobs that have ended but still have their place in [`Admission`].
+    ended: Vec<JobId>,
+    workers_requested: u64,
+    attempts_launched: u64,
+}
+
+impl Scheduler {
+    pub(crate) fn new(policy: Policy, now: Instant) -> Self {
+        let partitions = policy.profiles.iter().map(|profile| Partition::new(profile, &policy.queues, now)).collect();
+        let admission = Admission::new(&policy.queues);
+        let context = Context {
+            now,
+            policy,
+            nodes: FxHashMap::default(),
+            effects: VecDeque::new(),
+            ended: Vec::new(),
+            workers_requested: 0,
+            attempts_launched: 0,
+        };
+        Self { context, admission, partitions }
+    }
+
+    pub(crate) fn set_time(&mut self, now: Instant) {
+        self.context.now = now;
+    }
+
+    /// Ends a job once its running attempts have stopped.
+    pub(crate) fn kill(&mut self, job: JobId) {
+        self.in_partitions(|partition, context| partition.stop_job(job, Ending::Killed, context));
+    }
+
+    pub(crate) fn attempt_ended(&mut self, attempt: AttemptId, verdict: Verdict) {
+        self.in_partitions(|partition, context| partition.end_attempt(attempt, verdict, context));
+    }
+
+    /// A requested worker has its container, and is starting.
+    pub(crate) fn worker_granted(&mut self, worker: WorkerId, host: &Host) {
+        self.in_partitions(|partition, context| partition.grant_worker(worker, host, context));
+    }
+
+    /// A granted worker can take tasks.
+    pub(crate) fn worker_ready(&mut self, worker: WorkerId) {
+        self.in_partitions(|partition, context| partition.join_worker(worker, context));
+    }
+
+    /// A worker is no use any more. It is released, and counts towards the size until it is gone.
+    pub(crate) fn worker_lost(&mut self, worker: WorkerId, cause: &str) {
+        self.in_partitions(|partition, context| partition.lose_worker(worker, cause, context));
+    }
+
+    /// A worker's container has ended, or will never be granted.
+    pub(crate) fn worker_gone(&mut self, worker: WorkerId, cause: &str) {
+        self.in_partitions(|partition, context| partition.remove_worker(worker, cause, context));
+    }
+
+    pub(crate) fn set_nodes(&mut self, nodes: impl IntoIterator<Item = (Host, Rack)>) {
+        self.context.nodes = nodes.into_iter().collect();
+        self.in_partitions(|partition, context| partition.note_new_topology(context));
+    }
+
+    /// Applies new settings to the jobs and workers that exist, or changes nothing.
+    pub(crate) fn reconfigure(&mut self, policy: Policy) -> Result<(), Refusal> {
+        for old in self.partitions.iter().map(|partition| &partition.profile) {
+            let new = policy.profiles.iter().find(|new| new.name == old.name);
+            if new.is_none_or(|new| (new.size, &new.node_label) != (old.size, &old.node_label)) {
+                let problem =
+                    "cannot be removed or reshaped while the pool runs: add a new profile, or restart the pool";
+                return Err(Refusal::Conflict(format!("the profile {} {problem}", old.name)));
+            }
+        }
+        let leaves = self.admission.move_to_tree(&self.context.policy.queues, &policy.queues)?;
+        self.context.policy = policy;
+        let Context { policy, now, .. } = &self.context;
+        for profile in &policy.profiles {
+            match self.partitions.iter_mut().find(|partition| partition.profile.name == profile.name) {
+                Some(partition) => partition.reconfigure(profile, &leaves, &self.context),
+                None => self.partitions.push(Partition::new(profile, &policy.queues, *now)),
+            }
+        }
+        self.admit_held_jobs();
+        Ok(())
+    }
+
+    /// Acts on the batch's events, and on the deadlines that have passed.
+    pub(crate) fn schedule(&mut self) {
+        while let Some(job) = self.admission.pop_expired(self.context.now) {
+            self.in_partitions(|partition, context| partition.stop_job(job, Ending::Expired, context));
+        }
+        self.in_partitions(Partition::schedule);
+    }
+
+    pub(crate) fn poll_effect(&mut self) -> Option<Effect> {
+        self.context.effects.pop_front()
+    }
+
+    /// When [`Self::schedule`] has something to do even if no event comes.
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        self.partitions.iter().filter_map(Partition::next_deadline).chain(self.admission.next_expiry()).min()
+    }
+
+    /// The highest priority among the jobs that wait for a container to be granted.
+    pub(crate) fn priority_awaiting_workers(&self) -> Option<i32> {
+        self.partitions.iter().filter_map(|partition| partition.sizing.awaited_by).max()
+    }
+
+    /// Offers an event to every partition: there are few, and each ignores what is not its own.
+    fn in_partitions(&mut self, mut event: impl FnMut(&mut Partition, &mut Context)) {
+        for partition in &mut self.partitions {
+            event(partition, &mut self.context);
+        }
+        if !self.context.ended.is_empty() {
+            for job in self.context.ended.drain(..) {
+                self.admission.forget(job, &self.context.policy.queues);
+            }
+            self.admit_held_jobs();
+        }
+    }
+}

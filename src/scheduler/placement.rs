@@ -1,0 +1,69 @@
+//! A pass: free room is offered to queues and jobs in their order until nobody can use what is left.
+
+use super::backoff::Backoff;
+use super::job::Attempt;
+use super::locality::{Choice, Surroundings};
+use super::partition::Partition;
+use super::queues::Limit;
+use super::{Context, Effect};
+use crate::model::{AttemptId, JobId, WorkerId};
+use crate::settings::queues::QueueId;
+
+impl Partition {
+    pub(super) fn place(&mut self, context: &mut Context) {
+        self.serve_holds(context);
+        self.lanes.begin_pass();
+        let held = self.held();
+        while self.fleet.open_count() > 0
+            && let Some(leaf) = self.lanes.next_leaf(&context.policy.queues, held)
+        {
+            self.place_one_from(leaf, context);
+        }
+    }
+
+    fn place_one_from(&mut self, leaf: QueueId, context: &mut Context) {
+        let can_grow = self.seats(context.now) > 0;
+        let mut met_user_limit = false;
+        let mut from = self.lanes.resume_point(leaf);
+        while let Some(rank @ (key, id)) = self.lanes[leaf].awake.range(from..).next().copied() {
+            from = (key, JobId(id.0 + 1));
+            let Some(job) = self.jobs.get_mut(&id) else { continue };
+            if let Some(limit) = self.lanes.limit_on(job, &context.policy.queues) {
+                met_user_limit |= limit == Limit::User;
+                continue;
+            }
+            let (nodes, wait, now) = (&context.nodes, context.policy.locality_wait, context.now);
+            match job.backlog.choose(job.size, &Surroundings { fleet: &self.fleet, nodes, can_grow, wait, now }) {
+                Choice::Run { worker, group } => {
+                    // One user's launch can raise another's limit.
+                    if !met_user_limit {
+                        self.lanes.resume_at(leaf, rank);
+                    }
+                    return self.launch(id, group, worker, context);
+                }
+                Choice::Wait(until) => self.pass_at = Some(self.pass_at.map_or(until, |other| other.min(until))),
+                Choice::Miss => self.note_miss(id, context),
+            }
+        }
+        self.lanes.exhaust(leaf);
+    }
+
+    pub(super) fn launch(&mut self, id: JobId, group: u32, worker: WorkerId, context: &mut Context) {
+        self.end_backoff(id, context);
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        let Some((task, locality)) = job.backlog.take(group, &self.fleet[worker], &context.nodes) else { return };
+        context.attempts_launched += 1;
+        let attempt = AttemptId(context.attempts_launched);
+        job.running += 1;
+        (job.backoff, job.unplaced_since) = (Backoff::default(), context.now);
+        self.lanes.charge(job, 1, &context.policy.queues);
+        self.lanes.relist(id, job, &context.policy.queues);
+        self.fleet.update(worker, |worker| {
+            worker.free -= job.size;
+            worker.attempts.push(attempt);
+        });
+        self.attempts.insert(attempt, Attempt { job: id, task, worker, fate: None });
+        context.effects.push_back(Effect::Launch { attempt, job: id, task, worker, locality });
+        self.drop_hold_of(id, context);
+    }
+}

@@ -1,0 +1,112 @@
+//! Preemption: a queue that has stayed under its guarantee takes room from queues over theirs.
+
+use super::Context;
+use super::partition::Partition;
+use super::queues::Lanes;
+use super::reservation::Hold;
+use crate::model::{AttemptId, AttemptState, JobId, Resources, WorkerId};
+use crate::settings::queues::{QueueId, QueueTree};
+
+/// How far down a leaf's line to look for a job that preemption could help.
+const CLAIMANTS: usize = 8;
+/// For the error of binary fractions, in comparisons with a guarantee.
+const SLACK: f64 = 1e-9;
+
+impl Partition {
+    pub(super) fn preempt_for_starving_queues(&mut self, context: &mut Context) {
+        let Some(wait) = context.policy.preemption_wait else { return };
+        for leaf in Vec::from_iter(context.policy.queues.leaves()) {
+            let held = self.held();
+            let lane = &mut self.lanes[leaf];
+            let starved = lane.first().is_some() && lane.utilization(Resources::ZERO, held) < 1.0 - SLACK;
+            lane.starved_since = starved.then(|| lane.starved_since.unwrap_or(context.now));
+            let claimants: Vec<_> = lane.waiting().take(CLAIMANTS).collect();
+            let under_way = || {
+                self.holds
+                    .values()
+                    .any(|hold| hold.preempting && self.jobs.get(&hold.job).is_some_and(|job| job.leaf == leaf))
+            };
+            if self.lanes[leaf].starved_since.is_none_or(|since| context.now < since + wait) || under_way() {
+                continue;
+            }
+            let plan =
+                claimants.into_iter().find_map(|job| Some((job, self.cheapest_room(job, &context.policy.queues)?)));
+            if let Some((job, (worker, victims))) = plan.filter(|(_, (_, victims))| !victims.is_empty()) {
+                victims.into_iter().for_each(|victim| self.stop_attempt(victim, AttemptState::Preempted, context));
+                self.hold(worker, Hold { job, preempting: true });
+            }
+        }
+    }
+
+    /// The worker where the job's task would fit by killing the fewest, and then the newest, attempts.
+    fn cheapest_room(&mut self, claimant: JobId, tree: &QueueTree) -> Option<(WorkerId, Vec<AttemptId>)> {
+        let taken = |worker: WorkerId| self.holds.get(&worker).is_some_and(|hold| hold.preempting);
+        let usable =
+            self.fleet.ready().filter(|worker| !taken(worker.id) && self.jobs[&claimant].backlog.may_use(worker));
+        let workers: Vec<_> = usable.map(|worker| worker.id).collect();
+        // Room that is already being vacated must not be counted against its queue twice.
+        let dying: Vec<_> =
+            self.attempts.values().filter(|attempt| attempt.fate.is_some()).map(|attempt| attempt.job).collect();
+        dying.iter().for_each(|job| self.lanes.refund(&self.jobs[job], 1, tree));
+        let options = workers.into_iter().filter_map(|worker| Some((worker, self.victims_on(worker, claimant, tree)?)));
+        let best = options.min_by_key(|(_, victims)| (victims.len(), std::cmp::Reverse(victims.last().copied())));
+        dying.iter().for_each(|job| self.lanes.charge(&self.jobs[job], 1, tree));
+        best
+    }
+
+    /// The attempts to kill there, newest first, or `None` if no killing would make the task fit.
+    fn victims_on(&mut self, worker: WorkerId, claimant: JobId, tree: &QueueTree) -> Option<Vec<AttemptId>> {
+        let held = self.held();
+        let Self { lanes, jobs, attempts, fleet, .. } = self;
+        let (job, worker) = (&jobs[&claimant], &fleet[worker]);
+        let owner = |attempt: &AttemptId| &jobs[&attempts[attempt].job];
+        let (dying, living): (Vec<_>, Vec<_>) =
+            worker.attempts.iter().copied().partition(|attempt| attempts[attempt].fate.is_some());
+        let mut free = dying.iter().fold(worker.free, |free, attempt| free + owner(attempt).size);
+        let fits = |lanes: &Lanes, free| job.size.fits_in(free) && lanes.limit_on(job, tree).is_none();
+
+        let mut victims = Vec::new();
+        for attempt in living.iter().rev() {
+            let victim = owner(attempt);
+            if !fits(lanes, free) && may_take(lanes, tree, held, (job.leaf, job.size), (victim.leaf, victim.size)) {
+                lanes.refund(victim, 1, tree);
+                free += victim.size;
+                victims.push(*attempt);
+            }
+        }
+        let enough = fits(lanes, free);
+        // An older, larger victim may have made a newer one's death needless.
+        victims.retain(|attempt| {
+            let victim = owner(attempt);
+            lanes.charge(victim, 1, tree);
+            let needed = !fits(lanes, free - victim.size);
+            if needed {
+                lanes.refund(victim, 1, tree)
+            } else {
+                free -= victim.size
+            }
+            needed
+        });
+        victims.iter().for_each(|attempt| lanes.charge(owner(attempt), 1, tree));
+        enough.then_some(victims)
+    }
+}
+
+/// Below their common ancestor, the victim's queues must all be over their guarantees and the
+/// claimant's must stay within theirs, so that the victim cannot claim the room back. A queue whose
+/// guarantee is smaller than one task may still take one, from a queue that keeps something.
+fn may_take(
+    lanes: &Lanes,
+    tree: &QueueTree,
+    held: Resources,
+    claimant: (QueueId, Resources),
+    victim: (QueueId, Resources),
+) -> bool {
+    let is_over = |queue: QueueId| lanes[queue].utilization(Resources::ZERO, held) > 1.0 + SLACK;
+    let is_owed = |queue: QueueId| {
+        let first_task = lanes[queue].used == Resources::ZERO && lanes[victim.0].used != victim.1;
+        first_task || lanes[queue].utilization(claimant.1, held) <= 1.0 + SLACK
+    };
+    let may_lose = claimant.0 != victim.0 && tree[victim.0].preemptable;
+    may_lose && tree.branch(victim.0, claimant.0).all(is_over) && tree.branch(claimant.0, victim.0).all(is_owed)
+}

@@ -1,0 +1,289 @@
+//! The queue tree as one profile sees it: what each queue and user uses, what they may still
+//! have, and whose turn it is.
+
+use std::collections::BTreeSet;
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+use std::time::Instant;
+
+use rustc_hash::FxHashMap;
+
+use super::job::Job;
+use crate::model::{JobId, Resources};
+use crate::settings::queues::{Fraction, Ordering, QueueId, QueueTree, ROOT};
+
+/// A job's place in its leaf. The smallest goes first.
+pub(super) type Rank = (i64, JobId);
+
+/// How a job with a runnable task is entered in a leaf.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Listing {
+    leaf: QueueId,
+    rank: Rank,
+    resting: bool,
+}
+
+/// One queue, in one profile.
+pub(super) struct Lane {
+    pub(super) used: Resources,
+    /// Its maximum capacity, of the profile's maximum size.
+    pub(super) limit: Resources,
+    pub(super) guarantee: Fraction,
+    /// Jobs here or below that have a runnable task and are not in backoff.
+    awake_below: u32,
+    /// The last pass that found nothing more to place here.
+    exhausted_in: u64,
+    /// The rest is for leaves.
+    pub(super) awake: BTreeSet<Rank>,
+    pub(super) resting: BTreeSet<Rank>,
+    users: FxHashMap<Arc<str>, UserUse>,
+    pub(super) starved_since: Option<Instant>,
+    resume_at: Option<(u64, Rank)>,
+}
+
+#[derive(Default)]
+struct UserUse {
+    used: Resources,
+    listed_jobs: u32,
+}
+
+/// What keeps a job from starting one more task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Limit {
+    Queue(QueueId),
+    User,
+}
+
+pub(super) struct Lanes {
+    lanes: Vec<Lane>,
+    /// The profile's maximum size.
+    most: Resources,
+    pass: u64,
+}
+
+impl Index<QueueId> for Lanes {
+    type Output = Lane;
+
+    fn index(&self, id: QueueId) -> &Lane {
+        &self.lanes[id]
+    }
+}
+
+impl IndexMut<QueueId> for Lanes {
+    fn index_mut(&mut self, id: QueueId) -> &mut Lane {
+        &mut self.lanes[id]
+    }
+}
+
+impl Lane {
+    /// The first of a leaf's jobs that have a runnable task, in backoff or not.
+    pub(super) fn first(&self) -> Option<JobId> {
+        self.awake.first().into_iter().chain(self.resting.first()).min().map(|(_, id)| *id)
+    }
+
+    pub(super) fn waiting(&self) -> impl Iterator<Item = JobId> {
+        self.awake.union(&self.resting).map(|(_, id)| *id)
+    }
+
+    /// Its use, with `extra`, as a multiple of its guarantee in a profile that holds `held`.
+    pub(super) fn utilization(&self, extra: Resources, held: Resources) -> f64 {
+        match self.used + extra {
+            used if self.guarantee.is_zero() => {
+                if used == Resources::ZERO {
+                    1.0
+                } else {
+                    f64::INFINITY
+                }
+            }
+            used => dominant(used, self.guarantee, held),
+        }
+    }
+
+    /// It runs something, and no further task could be small enough.
+    pub(super) fn is_at_limit(&self) -> bool {
+        self.used != Resources::ZERO && !(self.used + Resources::new(1, 1)).fits_in(self.limit)
+    }
+}
+
+impl Lanes {
+    pub(super) fn new(tree: &QueueTree, most: Resources) -> Self {
+        let lanes = tree.shares(most).into_iter().map(|share| Lane {
+            used: Resources::ZERO,
+            limit: share.maximum.of(most),
+            guarantee: share.guarantee,
+            awake_below: 0,
+            exhausted_in: 0,
+            awake: BTreeSet::new(),
+            resting: BTreeSet::new(),
+            users: FxHashMap::default(),
+            starved_since: None,
+            resume_at: None,
+        });
+        Self { lanes: lanes.collect(), most, pass: 0 }
+    }
+
+    /// Books some of a job's tasks to its user and its queues.
+    pub(super) fn charge(&mut self, job: &Job, tasks: u32, tree: &QueueTree) {
+        let amount = job.size * tasks.into();
+        tree.lineage(job.leaf).for_each(|queue| self.lanes[queue].used += amount);
+        self.user(job.leaf, &job.user, |user| user.used += amount);
+    }
+
+    pub(super) fn refund(&mut self, job: &Job, tasks: u32, tree: &QueueTree) {
+        let amount = job.size * tasks.into();
+        tree.lineage(job.leaf).for_each(|queue| self.lanes[queue].used -= amount);
+        self.user(job.leaf, &job.user, |user| user.used -= amount);
+    }
+
+    /// Brings a job's entry in line with its state, after any change to it.
+    pub(super) fn relist(&mut self, id: JobId, job: &mut Job, tree: &QueueTree) {
+        let listing = (job.runnable() > 0).then(|| Listing {
+            leaf: job.leaf,
+            rank: (self.key(job, tree), id),
+            resting: job.backoff.until.is_some(),
+        });
+        if listing != job.listing {
+            for (listing, step) in [(std::mem::replace(&mut job.listing, listing), -1), (listing, 1)] {
+                let Some(Listing { leaf, rank, resting }) = listing else { continue };
+                let lane = &mut self.lanes[leaf];
+                let jobs = if resting { &mut lane.resting } else { &mut lane.awake };
+                if step > 0 {
+                    jobs.insert(rank)
+                } else {
+                    jobs.remove(&rank)
+                };
+                self.user(leaf, &job.user, |user| user.listed_jobs = user.listed_jobs.saturating_add_signed(step));
+                for queue in tree.lineage(leaf).filter(|_| !resting) {
+                    self.lanes[queue].awake_below = self.lanes[queue].awake_below.saturating_add_signed(step);
+                }
+            }
+        }
+    }
+
+    fn key(&self, job: &Job, tree: &QueueTree) -> i64 {
+        let Ordering::Fair { size_based_weight } = tree[job.leaf].ordering else { return -i64::from(job.priority) };
+        let demand_mb = job.size.memory_mb * u64::from(job.running + job.backlog.len());
+        let weight = if size_based_weight { (demand_mb as f64 + 1.0).log2() } else { 1.0 };
+        (dominant(job.used(), WHOLE, self.most) / weight * 1e12) as i64
+    }
+
+    fn user(&mut self, leaf: QueueId, name: &Arc<str>, change: impl FnOnce(&mut UserUse)) {
+        let users = &mut self.lanes[leaf].users;
+        match users.get_mut(name) {
+            Some(user) => change(user),
+            None => change(users.entry(name.clone()).or_default()),
+        }
+    }
+
+    /// `None` if the job may start one more task.
+    pub(super) fn limit_on(&self, job: &Job, tree: &QueueTree) -> Option<Limit> {
+        let over = |lane: &Lane| lane.used != Resources::ZERO && !(lane.used + job.size).fits_in(lane.limit);
+        match tree.lineage(job.leaf).find(|queue| over(&self.lanes[*queue])) {
+            Some(queue) => Some(Limit::Queue(queue)),
+            None => (self.user_allowance(job, tree) == 0 || self.exceeds_equal_share(job, tree)).then_some(Limit::User),
+        }
+    }
+
+    /// How many more of the job's tasks its queues' maximums and its user's cap allow.
+    pub(super) fn allowance(&self, job: &Job, tree: &QueueTree) -> u64 {
+        let of_queues =
+            tree.lineage(job.leaf).map(|queue| headroom(job.size, self.lanes[queue].used, self.lanes[queue].limit));
+        of_queues.fold(self.user_allowance(job, tree), u64::min)
+    }
+
+    /// By `user-limit-factor`. As in Hadoop, it does not bind in a queue with no guarantee.
+    fn user_allowance(&self, job: &Job, tree: &QueueTree) -> u64 {
+        let (lane, limits) = (&self.lanes[job.leaf], &tree[job.leaf].users);
+        let Some(factor) = limits.factor.filter(|_| !lane.guarantee.is_zero()) else { return u64::MAX };
+        let used = lane.users.get(&job.user).map_or(Resources::ZERO, |user| user.used);
+        headroom(job.size, used, lane.guarantee.times(factor * limits.weight(&job.user)).of(self.most))
+    }
+
+    /// By `minimum-user-limit-percent`: users who wait share the leaf equally, down to that floor.
+    fn exceeds_equal_share(&self, job: &Job, tree: &QueueTree) -> bool {
+        let (lane, limits) = (&self.lanes[job.leaf], &tree[job.leaf].users);
+        if limits.minimum_share >= 1.0 {
+            return false;
+        }
+        let share = |amount| dominant(amount, WHOLE, self.most);
+        let waiting = lane.users.iter().filter(|(_, user)| user.listed_jobs > 0);
+        let (use_of_waiting, weights) = waiting.fold((share(job.size), 0.0), |(sum, weights), (name, user)| {
+            (sum + share(user.used), weights + limits.weight(name))
+        });
+        let current_capacity = lane.guarantee.memory.max(share(lane.used + job.size));
+        let limit =
+            f64::max(use_of_waiting / weights, current_capacity * limits.minimum_share) * limits.weight(&job.user);
+        lane.users.get(&job.user).is_some_and(|user| user.used != Resources::ZERO && share(user.used) >= limit - 1e-12)
+    }
+
+    pub(super) fn has_awake_jobs(&self) -> bool {
+        self.lanes[ROOT].awake_below > 0
+    }
+
+    /// Forgets who was offered room in vain.
+    pub(super) fn begin_pass(&mut self) {
+        self.pass += 1;
+    }
+
+    /// The leaf whose turn it is, among those that this pass has not exhausted.
+    pub(super) fn next_leaf(&mut self, tree: &QueueTree, held: Resources) -> Option<QueueId> {
+        let mut queue = ROOT;
+        while self.is_open(ROOT) {
+            if tree[queue].is_leaf() {
+                return Some(queue);
+            }
+            let by_priority = tree[queue].ordering == Ordering::PriorityUtilization;
+            let open = tree[queue].children.iter().copied().filter(|child| self.is_open(*child));
+            let turns = open.map(|child| (self.turn(child, by_priority.then_some(tree[child].priority), held), child));
+            queue = match turns.reduce(|best, other| if other.0 < best.0 { other } else { best }) {
+                Some((_, child)) => child,
+                None => {
+                    self.lanes[queue].exhausted_in = self.pass;
+                    ROOT
+                }
+            };
+        }
+        None
+    }
+
+    /// Hadoop's order among siblings: queues with a guarantee first, then the least served, then
+    /// the largest. Priority decides between queues on the same side of their guarantee.
+    fn turn(&self, queue: QueueId, priority: Option<i32>, held: Resources) -> (bool, bool, i64, f64, f64) {
+        let lane = &self.lanes[queue];
+        let unguaranteed = lane.guarantee.is_zero();
+        let served = dominant(lane.used, if unguaranteed { WHOLE } else { lane.guarantee }, held);
+        (unguaranteed, served >= 1.0, -i64::from(priority.unwrap_or(0)), served, -lane.guarantee.memory)
+    }
+
+    fn is_open(&self, queue: QueueId) -> bool {
+        let lane = &self.lanes[queue];
+        lane.awake_below > 0 && lane.exhausted_in != self.pass && !lane.is_at_limit()
+    }
+
+    /// Where in a leaf this pass goes on. Room only shrinks during a pass, so the jobs before
+    /// that point, which could not use it, need not be asked again.
+    pub(super) fn resume_point(&self, leaf: QueueId) -> Rank {
+        self.lanes[leaf].resume_at.filter(|(pass, _)| *pass == self.pass).map_or((i64::MIN, JobId(0)), |(_, rank)| rank)
+    }
+
+    pub(super) fn resume_at(&mut self, leaf: QueueId, rank: Rank) {
+        self.lanes[leaf].resume_at = Some((self.pass, rank));
+    }
+
+    pub(super) fn exhaust(&mut self, leaf: QueueId) {
+        self.lanes[leaf].exhausted_in = self.pass;
+    }
+}
+
+const WHOLE: Fraction = Fraction { memory: 1.0, vcores: 1.0 };
+
+/// `amount` as a multiple of `part` of `size`, in whichever resource that is larger.
+fn dominant(amount: Resources, part: Fraction, size: Resources) -> f64 {
+    let memory = amount.memory_mb as f64 / (part.memory * size.memory_mb.max(1) as f64);
+    memory.max(amount.vcores as f64 / (part.vcores * size.vcores.max(1) as f64))
+}
+
+/// How many tasks fit under a limit. Whoever runs nothing may start one, whatever the limit.
+fn headroom(task: Resources, used: Resources, limit: Resources) -> u64 {
+    task.count_in(limit - used).max((used == Resources::ZERO).into())
+}

@@ -1,0 +1,104 @@
+//! Warnings about keys that are set but that nothing reads. Hadoop ignores these in silence.
+
+use std::collections::BTreeSet;
+
+use super::is_pool_key;
+use super::queues::{PREFIX, QueueTree};
+use super::reader::Reader;
+
+/// Parts of the keys that Hadoop knows but that mean nothing in a pool, with the reason.
+const NO_EFFECT: [(&[&str], &str); 10] = [
+    (&["maximum-am-resource-percent"], "jobs have no ApplicationMaster"),
+    (&["minimum-allocation", "increment-allocation"], "a task books exactly what it asks for"),
+    (&["locality-delay", "rack-locality-"], "set mitten.scheduler.locality-wait instead"),
+    (&["node-label"], "give a profile a node-label instead"),
+    (
+        &["auto-create-child-queue", "auto-queue-creation", "leaf-queue-template"],
+        "queues are never created automatically",
+    ),
+    (&["resource-calculator"], "memory and vcores both count, always"),
+    (&["per-node-heartbeat.", "schedule-asynchronously.", "multi-node-"], "it places tasks as soon as there is room"),
+    (&["intra-queue-preemption"], "it preempts only between queues"),
+    (&["scheduler.monitor.", "monitor.capacity.preemption."], "set mitten.scheduler.preemption.enabled instead"),
+    (
+        &[
+            "workflow-priority-",
+            "application.fail-fast",
+            "reservable",
+            "reservation",
+            "mapping-rule-",
+            "scheduler.maximum-allocation",
+        ],
+        "Mitten does not implement it",
+    ),
+];
+
+pub(super) fn unread_keys(reader: &mut Reader<'_>, tree: &QueueTree) {
+    let queue_keys: BTreeSet<&str> =
+        reader.asked.iter().filter_map(|key| Some(split_queue_key(key, tree)?.1)).collect();
+    let unread = reader.conf.keys().filter(|key| !reader.asked.contains(*key));
+    let complaints: Vec<_> = unread
+        .filter_map(|key| {
+            let from_cluster = reader.conf.origin(key).is_some_and(super::sources::is_cluster_file);
+            let complaint = (!from_cluster).then(|| complaint(key, tree, &reader.asked, &queue_keys))??;
+            Some((key, format!("{key} {complaint}")))
+        })
+        .collect();
+    for (key, message) in complaints {
+        reader.warn(key, message);
+    }
+}
+
+fn complaint(key: &str, tree: &QueueTree, known: &BTreeSet<String>, queue_keys: &BTreeSet<&str>) -> Option<String> {
+    let in_queue = split_queue_key(key, tree);
+    let name = in_queue.map_or(key, |(_, name)| name);
+    let no_effect = NO_EFFECT.iter().find(|(parts, _)| parts.iter().any(|part| name.contains(part)));
+    if let Some((_, reason)) = no_effect.filter(|_| key.starts_with("yarn.")) {
+        return Some(format!("has no effect in a pool: {reason}"));
+    }
+    if let Some((path, name)) = in_queue {
+        if queue_keys.contains(name) {
+            return Some(match name {
+                _ if name.starts_with("app-backoff.") => format!(
+                    "is ignored: {path} is a parent, and mitten.scheduler.app-backoff.inherit-from-parent is not true"
+                ),
+                _ if tree.find_path(path).is_some_and(|queue| tree[queue].is_leaf()) => {
+                    format!("is ignored on the leaf {path}")
+                }
+                _ if path == "root" && name.ends_with("capacity") => "is ignored: root is always 100%".into(),
+                _ => format!("is ignored: {path} is a parent, and only leaves have this key"),
+            });
+        }
+        let stray = name.match_indices('.').find(|(dot, _)| queue_keys.contains(&name[dot + 1..]));
+        if let Some((dot, _)) = stray.filter(|_| !name.starts_with("app-")) {
+            let guess = nearest(key, known).map(|guess| format!("; did you mean {guess}?")).unwrap_or_default();
+            return Some(format!(
+                "is ignored: the queue {path}.{} is not declared in {PREFIX}{path}.queues{guess}",
+                &name[..dot]
+            ));
+        }
+    }
+    let with_root = key.strip_prefix(PREFIX).map(|rest| format!("{PREFIX}root.{rest}"));
+    match nearest(key, known).or_else(|| known.get(&with_root?).map(String::as_str)) {
+        Some(guess) => Some(format!("is not a known key; did you mean {guess}?")),
+        // Any other key may be a variable for `${...}`, or tell how to reach the cluster.
+        None => is_pool_key(key).then(|| "is not a known key, so it is ignored".into()),
+    }
+}
+
+/// The deepest declared queue that a key names, and the rest of the key.
+fn split_queue_key<'a>(key: &'a str, tree: &QueueTree) -> Option<(&'a str, &'a str)> {
+    let rest = key.strip_prefix(PREFIX)?;
+    rest.rmatch_indices('.')
+        .map(|(dot, _)| (&rest[..dot], &rest[dot + 1..]))
+        .find(|(path, _)| tree.find_path(path).is_some())
+}
+
+fn nearest<'a>(key: &str, known: &'a BTreeSet<String>) -> Option<&'a str> {
+    const MAX_EDITS: usize = 3;
+    let key = key.to_lowercase();
+    let candidates = known.iter().filter(|candidate| candidate.len().abs_diff(key.len()) <= MAX_EDITS);
+    let (edits, guess) =
+        candidates.map(|candidate| (strsim::osa_distance(&key, &candidate.to_lowercase()), candidate)).min()?;
+    (edits <= MAX_EDITS).then_some(guess)
+}

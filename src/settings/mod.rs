@@ -1,0 +1,163 @@
+//! A pool's settings, typed and checked, from Hadoop-style configuration.
+
+mod lint;
+mod profiles;
+pub(crate) mod queues;
+mod reader;
+mod sources;
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use url::Url;
+
+pub(crate) use self::profiles::{DEFAULT_PROFILE, Profile};
+use self::queues::QueueTree;
+use self::reader::{Millis, Reader, Setting};
+pub(crate) use self::sources::{Deployed, Sources, is_pool_key};
+use crate::hadoop::conf::{Configuration, Finding, value};
+use crate::hadoop::resource_manager::ApplicationOptions;
+use crate::model::{Host, ProviderKind, Rack};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) policy: Policy,
+    pub(crate) history_retention: Duration,
+    pub(crate) follow_job_priority: bool,
+    pub(crate) startup: Startup,
+}
+
+/// All that the scheduler obeys.
+#[derive(Clone, Debug)]
+pub(crate) struct Policy {
+    /// The default profile comes first.
+    pub(crate) profiles: Vec<Profile>,
+    pub(crate) queues: QueueTree,
+    pub(crate) idle_timeout: Duration,
+    pub(crate) locality_wait: Duration,
+    /// How long a queue stays under its guarantee before it preempts. `None` turns preemption off.
+    pub(crate) preemption_wait: Option<Duration>,
+    pub(crate) max_priority: i32,
+}
+
+/// What a running pool cannot change.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Startup {
+    pub(crate) application: ApplicationOptions,
+    pub(crate) bind: Option<String>,
+    pub(crate) ports: RangeInclusive<u16>,
+    pub(crate) staging_dir: Option<Url>,
+    pub(crate) local_hosts: Vec<(Host, Rack)>,
+}
+
+/// Settings with all that can be said about them. They mean nothing while there are errors.
+pub(crate) struct Checked {
+    pub(crate) settings: Settings,
+    pub(crate) errors: Vec<Finding>,
+    pub(crate) warnings: Vec<Finding>,
+    /// The value in force for each known key that is not set.
+    pub(crate) defaults: BTreeMap<String, String>,
+}
+
+/// One error a line.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))]
+pub(crate) struct Invalid(Vec<Finding>);
+
+impl Settings {
+    pub(crate) fn read(conf: &Configuration, provider: ProviderKind) -> Result<Self, Invalid> {
+        Self::check(conf, provider).accept().map(|(settings, _)| settings)
+    }
+
+    pub(crate) fn check(conf: &Configuration, provider: ProviderKind) -> Checked {
+        let mut reader = Reader::new(conf);
+        let startup = Startup {
+            application: application(&mut reader),
+            bind: reader.get("mitten.master.bind"),
+            ports: reader.get("mitten.master.port").unwrap_or(0..=0),
+            staging_dir: reader.get("mitten.staging.dir"),
+            local_hosts: reader.get("mitten.local.hosts").unwrap_or_default(),
+        };
+        let profiles = profiles::read(&mut reader, provider, startup.local_hosts.len());
+        let preemption_wait = reader.or("mitten.scheduler.preemption.wait", Duration::from_secs(15));
+        let policy = Policy {
+            queues: QueueTree::read(&mut reader, profiles[0].maximum_size()),
+            profiles,
+            idle_timeout: reader.or("mitten.pool.idle-timeout", Duration::from_secs(300)),
+            locality_wait: reader.or("mitten.scheduler.locality-wait", Duration::from_secs(1)),
+            preemption_wait: reader.or("mitten.scheduler.preemption.enabled", false).then_some(preemption_wait),
+            max_priority: reader.or(sources::MAX_PRIORITY_KEY, 100),
+        };
+        let settings = Self {
+            history_retention: reader.or("mitten.history.retention", Duration::from_secs(7 * 24 * 3600)),
+            follow_job_priority: reader.or("mitten.yarn.follow-job-priority", false),
+            policy,
+            startup,
+        };
+        lint::unread_keys(&mut reader, &settings.policy.queues);
+        reader.finish(settings)
+    }
+}
+
+impl Checked {
+    /// The settings and the warnings, unless there are errors.
+    pub(crate) fn accept(self) -> Result<(Settings, Vec<Finding>), Invalid> {
+        if self.errors.is_empty() { Ok((self.settings, self.warnings)) } else { Err(Invalid(self.errors)) }
+    }
+}
+
+/// Only the staging folder: all that is needed to find a pool.
+pub(crate) fn staging_dir(conf: &Configuration) -> Result<Option<Url>, Invalid> {
+    let mut reader = Reader::new(conf);
+    let dir = reader.get("mitten.staging.dir");
+    if reader.errors.is_empty() { Ok(dir) } else { Err(Invalid(reader.errors)) }
+}
+
+fn application(reader: &mut Reader<'_>) -> ApplicationOptions {
+    ApplicationOptions {
+        queue: reader.get("mitten.yarn.queue"),
+        priority: reader.get("mitten.yarn.priority"),
+        tags: reader.get("mitten.yarn.tags").unwrap_or_default(),
+        max_attempts: reader.get("mitten.yarn.max-attempts"),
+        attempt_failures_validity_interval: reader
+            .get("mitten.yarn.attempt-failures-validity-interval")
+            .map(|Millis(span)| span),
+        am_node_label: reader.get("mitten.yarn.am-node-label"),
+        rolled_log_include_pattern: reader.get("mitten.yarn.rolled-log-include-pattern"),
+        rolled_log_exclude_pattern: reader.get("mitten.yarn.rolled-log-exclude-pattern"),
+    }
+}
+
+impl Setting for RangeInclusive<u16> {
+    const EXPECTED: &str = "a port, or a range such as 9000-9010";
+
+    fn parse(text: &str) -> Option<Self> {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        Some(first.trim().parse().ok()?..=last.trim().parse().ok()?).filter(|range| !range.is_empty())
+    }
+}
+
+impl Setting for Url {
+    const EXPECTED: &str = "a URL that starts with hdfs://, webhdfs://, swebhdfs:// or file:///";
+
+    fn parse(text: &str) -> Option<Self> {
+        Self::parse(text).ok().filter(|url| match url.scheme() {
+            "file" => url.to_file_path().is_ok(),
+            scheme => ["hdfs", "webhdfs", "swebhdfs"].contains(&scheme) && !url.cannot_be_a_base(),
+        })
+    }
+}
+
+impl Setting for Vec<(Host, Rack)> {
+    const EXPECTED: &str = "a list of hosts with their racks, such as n1:/r1,n2:/r2";
+
+    fn parse(text: &str) -> Option<Self> {
+        let entry = |entry: &String| match entry.split_once(':') {
+            Some(("", _) | (_, "")) => None,
+            Some((host, rack)) => Some((Host::new(host), Rack::new(rack))),
+            None => Some((Host::new(entry), Rack::default())),
+        };
+        value::list(text).iter().map(entry).collect()
+    }
+}

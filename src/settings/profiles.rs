@@ -1,0 +1,86 @@
+//! Profiles: the shapes of a pool's containers, and how many of each it holds.
+
+use std::collections::BTreeSet;
+
+use super::reader::Reader;
+use crate::model::{ProviderKind, Resources};
+
+pub(crate) const DEFAULT_PROFILE: &str = "default";
+const MAX_WORKERS: u32 = 100_000;
+const KEYS: [&str; 6] = ["memory-mb", "vcores", "node-label", "min-workers", "max-workers", "min-idle-workers"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Profile {
+    pub(crate) name: String,
+    /// Of one worker.
+    pub(crate) size: Resources,
+    pub(crate) node_label: Option<String>,
+    pub(crate) min_workers: usize,
+    pub(crate) max_workers: usize,
+    pub(crate) min_idle_workers: usize,
+}
+
+impl Profile {
+    pub(crate) fn maximum_size(&self) -> Resources {
+        self.size * self.max_workers as u64
+    }
+}
+
+/// Never empty: the default profile comes first.
+pub(super) fn read(reader: &mut Reader<'_>, provider: ProviderKind, local_hosts: usize) -> Vec<Profile> {
+    let usual_maximum = |size: Resources| match provider {
+        ProviderKind::Yarn => 16,
+        ProviderKind::Local => (size.count_in(this_machine()) as usize).max(local_hosts).max(1),
+    };
+    let built_in = Profile {
+        name: DEFAULT_PROFILE.into(),
+        size: Resources::new(2048, 2),
+        node_label: None,
+        min_workers: 0,
+        max_workers: 0,
+        min_idle_workers: 0,
+    };
+    let section = |key: &str| if key.ends_with("-workers") { "pool" } else { "worker" };
+    let default = one(reader, built_in, |key| format!("mitten.{}.{key}", section(key)), usual_maximum);
+    let maximum_is_set = reader.conf.origin("mitten.pool.max-workers").is_some();
+
+    let mut names: BTreeSet<_> =
+        KEYS.iter().flat_map(|key| reader.names_between("mitten.profile.", &format!(".{key}"))).collect();
+    // Keys under `mitten.profile.default` refine the default profile, as they would any other.
+    let refined = names.take(DEFAULT_PROFILE);
+    let mut named = |name: String| {
+        let base = Profile { name: name.clone(), ..default.clone() };
+        let maximum = |size| if maximum_is_set { default.max_workers } else { usual_maximum(size) };
+        one(reader, base, |key| format!("mitten.profile.{name}.{key}"), maximum)
+    };
+    let first = refined.map_or_else(|| default.clone(), &mut named);
+    [first].into_iter().chain(names.into_iter().map(named)).collect()
+}
+
+fn one(
+    reader: &mut Reader<'_>,
+    base: Profile,
+    key: impl Fn(&str) -> String,
+    maximum: impl Fn(Resources) -> usize,
+) -> Profile {
+    let memory_mb = reader.within(&key("memory-mb"), base.size.memory_mb as u32, 16, 1 << 26);
+    let vcores = reader.within(&key("vcores"), base.size.vcores as u32, 1, 4096);
+    let size = Resources::new(memory_mb.into(), vcores.into());
+    let mut count = |name, default: usize, low| reader.within(&key(name), default as u32, low, MAX_WORKERS) as usize;
+    let min_workers = count("min-workers", base.min_workers, 0);
+    let min_idle_workers = count("min-idle-workers", base.min_idle_workers, 0);
+    let max_workers = count("max-workers", maximum(size).max(min_workers).max(min_idle_workers), 1);
+    for (name, least) in [("min-workers", min_workers), ("min-idle-workers", min_idle_workers)] {
+        if least > max_workers {
+            let limit = key("max-workers");
+            reader.error(&limit, format!("{limit} is {max_workers}, which is below {} of {least}", key(name)));
+        }
+    }
+    let node_label = reader.get(&key("node-label")).or(base.node_label);
+    Profile { name: base.name, size, node_label, min_workers, max_workers, min_idle_workers }
+}
+
+fn this_machine() -> Resources {
+    let memory_mb = nix::sys::sysinfo::sysinfo().map_or(0, |info| info.ram_total() >> 20);
+    Resources::new(memory_mb, std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64))
+}

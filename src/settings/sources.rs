@@ -1,0 +1,80 @@
+//! Which files make a configuration, in which order, and what each may set.
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::queues::{ACL_SWITCH_KEY, PREFIX};
+use crate::hadoop::conf::{Configuration, Finding, Origin};
+
+pub(super) const MAX_PRIORITY_KEY: &str = "yarn.cluster.max-application-priority";
+const CLUSTER_FILES: [&str; 3] = ["core-site.xml", "hdfs-site.xml", "yarn-site.xml"];
+const POOL_FILES: [&str; 2] = ["mitten-site.xml", "capacity-scheduler.xml"];
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Sources {
+    pub(crate) hadoop_conf_dir: Option<PathBuf>,
+    pub(crate) conf_dir: Option<PathBuf>,
+    /// From `-D`, in order.
+    pub(crate) overrides: Vec<(String, String)>,
+}
+
+/// A pool's own keys, and where they were read from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Deployed {
+    pub(crate) conf: Configuration,
+    pub(crate) sources: Sources,
+}
+
+/// Whether a key configures a pool. In the cluster's files, such a key is not ours to obey.
+pub(crate) fn is_pool_key(key: &str) -> bool {
+    key.starts_with("mitten.") || key.starts_with(PREFIX) || [MAX_PRIORITY_KEY, ACL_SWITCH_KEY].contains(&key)
+}
+
+impl Sources {
+    /// The configuration, and warnings about the pool's own files.
+    pub(crate) fn load(&self) -> Result<(Configuration, Vec<Finding>), Finding> {
+        let mut conf = Configuration::default();
+        let warnings = RefCell::new(Vec::new());
+        for path in files_in(self.hadoop_conf_dir.as_deref(), &CLUSTER_FILES, "HADOOP_CONF_DIR")? {
+            conf.load(&path, |key| {
+                if key.starts_with("mitten.") {
+                    let message = format!("{key} is ignored here: move it to the pool's mitten-site.xml");
+                    warnings.borrow_mut().push(Finding { origin: Origin::named(path.display()), message });
+                }
+                !is_pool_key(key)
+            })?;
+        }
+        let mut warnings = warnings.into_inner();
+        let pool_files = files_in(self.conf_dir.as_deref(), &POOL_FILES, "the configuration folder")?;
+        if let Some(dir) = self.conf_dir.as_ref().filter(|_| pool_files.is_empty()) {
+            let message = format!("holds neither {}, so the defaults apply", POOL_FILES.join(" nor "));
+            warnings.push(Finding { origin: Origin::named(dir.display()), message });
+        }
+        for path in pool_files {
+            warnings.extend(conf.load(&path, |_| true)?);
+        }
+        for (key, value) in &self.overrides {
+            conf.set(key, value, Origin::named("-D"));
+        }
+        Ok((conf, warnings))
+    }
+}
+
+/// Those of the named files that exist. The folder itself must.
+fn files_in(dir: Option<&Path>, names: &[&str], role: &str) -> Result<Vec<PathBuf>, Finding> {
+    let Some(dir) = dir else { return Ok(Vec::new()) };
+    if let Err(error) = dir.read_dir() {
+        return Err(Finding {
+            origin: Origin::named(dir.display()),
+            message: format!("{role} cannot be read: {error}"),
+        });
+    }
+    Ok(names.iter().map(|name| dir.join(name)).filter(|path| path.symlink_metadata().is_ok()).collect())
+}
+
+/// Whether a key comes straight from one of the cluster's files, which are not ours to criticise.
+pub(super) fn is_cluster_file(origin: &Origin) -> bool {
+    CLUSTER_FILES.iter().any(|name| origin.source.ends_with(name))
+}

@@ -1,0 +1,96 @@
+//! Messages between the master and a worker. A worker passes the same ones on to its slots.
+//!
+//! A frame is a big-endian `u32` length and a postcard body. Both ends run the same binary.
+
+pub(crate) mod handshake;
+
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{Sink, SinkExt, Stream, StreamExt};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio_util::codec::LengthDelimitedCodec;
+
+use crate::model::{self, AttemptId};
+
+/// The most output in one message.
+pub(crate) const CHUNK_BYTES: usize = 64 << 10;
+pub(crate) const MAX_REPORT_BYTES: usize = 2 * CHUNK_BYTES;
+/// Above the largest job that the API takes.
+pub(crate) const MAX_ORDER_BYTES: usize = 32 << 20;
+
+/// From the master. To dismiss a worker, it closes the connection.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Order {
+    Launch(Launch),
+    Kill(AttemptId),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Launch {
+    pub(crate) attempt: AttemptId,
+    pub(crate) argv: Vec<String>,
+    pub(crate) env: Vec<(String, String)>,
+    pub(crate) timeout: Option<Duration>,
+}
+
+/// From a worker. All of an attempt's output comes before its end.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Report {
+    Output { attempt: AttemptId, stream: model::Stream, bytes: Bytes },
+    Ended(Ended),
+}
+
+/// By now the attempt's processes and its folder are gone.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Ended {
+    pub(crate) attempt: AttemptId,
+    pub(crate) outcome: Outcome,
+    pub(crate) peak_memory_mb: Option<u32>,
+    /// Empty after a success.
+    pub(crate) stderr_tail: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Outcome {
+    Exited(i32),
+    Signalled(i32),
+    TimedOut,
+    NotStarted {
+        exit_code: i32,
+        cause: String,
+    },
+    /// By an order.
+    Stopped,
+    /// The worker could not run it or watch it, through no fault of the task's.
+    Lost(String),
+}
+
+pub(crate) fn codec(max_bytes: usize) -> LengthDelimitedCodec {
+    LengthDelimitedCodec::builder().max_frame_length(max_bytes).new_codec()
+}
+
+pub(crate) fn encode(message: &impl Serialize) -> io::Result<Bytes> {
+    postcard::to_stdvec(message).map(Bytes::from).map_err(io::Error::other)
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(frame: &[u8]) -> io::Result<T> {
+    postcard::from_bytes(frame).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+}
+
+pub(crate) async fn send(
+    frames: &mut (impl Sink<Bytes, Error = io::Error> + Unpin),
+    message: &impl Serialize,
+) -> io::Result<()> {
+    frames.send(encode(message)?).await
+}
+
+/// The end of the stream is an `UnexpectedEof` error. It is safe to cancel.
+pub(crate) async fn receive<T: DeserializeOwned>(
+    frames: &mut (impl Stream<Item = io::Result<bytes::BytesMut>> + Unpin),
+) -> io::Result<T> {
+    let closed = || io::Error::new(io::ErrorKind::UnexpectedEof, "the connection closed");
+    decode(&frames.next().await.ok_or_else(closed)??)
+}

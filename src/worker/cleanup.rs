@@ -1,0 +1,83 @@
+//! Leaving nothing behind: no process and no file. The caller must be a subreaper.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::ExitStatus;
+
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::waitpid;
+use nix::unistd::Pid;
+
+pub(super) enum Reaped {
+    Child { pid: Pid, status: ExitStatus, peak_memory_kb: u64 },
+    StillRunning,
+    NoChildren,
+}
+
+/// Collects one child that has ended, without waiting. Only `wait4` gives a child's own peak memory.
+#[allow(unsafe_code)]
+pub(super) fn reap_any() -> Reaped {
+    let mut status = 0;
+    // SAFETY: `rusage` is plain integers, so zeroes are valid, and both pointers outlive the call.
+    let (pid, usage) = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        (libc::wait4(-1, &raw mut status, libc::WNOHANG, &raw mut usage), usage)
+    };
+    match pid {
+        ..0 => Reaped::NoChildren,
+        0 => Reaped::StillRunning,
+        _ => Reaped::Child {
+            pid: Pid::from_raw(pid),
+            status: ExitStatus::from_raw(status),
+            peak_memory_kb: usage.ru_maxrss.try_into().unwrap_or(0),
+        },
+    }
+}
+
+/// Kills every descendant but the `spared` children and theirs. As each child dies, its own
+/// children become ours, and die in the next round.
+pub(super) fn kill_descendants(spared: &[Pid]) {
+    loop {
+        let killed: Vec<_> =
+            children().filter(|child| !spared.contains(child) && kill(*child, Signal::SIGKILL).is_ok()).collect();
+        if killed.is_empty() {
+            return;
+        }
+        for child in killed {
+            let _ = waitpid(child, None);
+        }
+    }
+}
+
+fn children() -> impl Iterator<Item = Pid> {
+    let own = std::process::id().to_string();
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
+        let pid = entry.file_name().to_str()?.parse().ok()?;
+        // The parent is the second field after the name, which may hold anything.
+        let stat = fs::read(entry.path().join("stat")).ok()?;
+        let parent = stat.rsplit(|byte| *byte == b')').next()?.split(|byte| *byte == b' ').nth(2)?;
+        (parent == own.as_bytes()).then(|| Pid::from_raw(pid))
+    })
+}
+
+/// Also if a task has taken away its own rights in it. Links are never followed.
+pub(super) fn remove_folder(path: &Path) {
+    let removed = fs::remove_dir(path).or_else(|_| fs::remove_dir_all(path)).or_else(|_| {
+        unlock(path);
+        fs::remove_dir_all(path).or_else(|_| fs::remove_file(path))
+    });
+    if let Some(error) = removed.err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
+        eprintln!("cannot remove {}: {error}", path.display());
+    }
+}
+
+fn unlock(path: &Path) {
+    if path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir())
+        && fs::set_permissions(path, Permissions::from_mode(0o700)).is_ok()
+    {
+        fs::read_dir(path).into_iter().flatten().flatten().for_each(|entry| unlock(&entry.path()));
+    }
+}

@@ -1,0 +1,38 @@
+//! A slot: a small child of the worker that runs one task at a time, and lives on between them.
+//!
+//! It is a subreaper, so whatever a task leaves running, however it detaches, becomes the slot's
+//! child and is known to be that task's. It has its own session, so it outlives a worker that is
+//! killed along with its process group, and cleans up then too.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+
+use super::link::Link;
+use super::task;
+use crate::wire::{Order, Report};
+
+/// Serves the worker on standard input until it goes away. Tasks run below the current folder.
+pub(crate) fn run() -> io::Result<()> {
+    nix::unistd::setsid()?;
+    nix::sys::prctl::set_child_subreaper(true)?;
+    let (signals, waker) = UnixStream::pair()?;
+    // Only the first means anything. The others are caught so that they cannot cut a clean-up short.
+    for signal in [SIGCHLD, SIGTERM, SIGINT, SIGHUP] {
+        signal_hook::low_level::pipe::register(signal, waker.try_clone()?)?;
+    }
+    let (mut link, folder) = (Link::on_stdin()?, std::env::current_dir()?);
+    let outcome: io::Result<()> = std::iter::repeat(()).try_for_each(|()| match link.receive()? {
+        Order::Launch(launch) => {
+            let ended = task::run(&launch, &folder, &mut link, &signals)?;
+            link.send(&Report::Ended(ended))
+        }
+        // It crossed the attempt's end on the way.
+        Order::Kill(_) => Ok(()),
+    });
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    outcome.or_else(|error| {
+        if matches!(error.kind(), UnexpectedEof | BrokenPipe | ConnectionReset) { Ok(()) } else { Err(error) }
+    })
+}
