@@ -20,3 +20,7 @@ mod wire;
 mod worker;
 
 pub use cli::main;
+/// For this project's own benchmarks. It is no public interface.
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub use scheduler::simulator::bench::{Load, Treadmill, locality};

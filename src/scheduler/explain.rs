@@ -8,7 +8,6 @@ use super::partition::Partition;
 use super::queues::Limit;
 use super::{Context, Scheduler};
 use crate::model::{JobId, ProfileView, QueueView, Resources, WaitReason, Waiting, WorkerId, WorkerState, WorkerView};
-use crate::settings::queues::ROOT;
 
 impl Scheduler {
     /// Why the job's next task is not running. `None` if it has none that it wants to start.
@@ -112,9 +111,7 @@ impl Partition {
             );
         }
         match self.lanes.limit_on(job, tree) {
-            Some(Limit::Queue(queue))
-                if tree[queue].parent.is_some() && self.lanes[queue].limit != self.lanes[ROOT].limit =>
-            {
+            Some(Limit::Queue(queue)) => {
                 let (path, limit) = (&tree[queue].path, self.lanes[queue].limit);
                 return (
                     WaitReason::QueueLimit,
@@ -128,7 +125,7 @@ impl Partition {
                     format!("{} has one user's share of {path}: wait, or raise its {keys}", job.user),
                 );
             }
-            _ => {}
+            None => {}
         }
         let failure = self.sizing.last_failure();
         if !job.backlog.strict && job.backoff.until.is_none() && self.fleet.offering(job.size).next().is_some() {

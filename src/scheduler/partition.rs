@@ -12,7 +12,7 @@ use super::queues::Lanes;
 use super::reservation::Hold;
 use super::sizing::Sizing;
 use super::{Context, Effect, Ending, Verdict};
-use crate::model::{AttemptId, AttemptState, Host, JobId, Resources, State, WorkerId};
+use crate::model::{AttemptId, AttemptState, Host, JobId, State, WorkerId};
 use crate::settings::Profile;
 use crate::settings::queues::{QueueId, QueueTree};
 
@@ -83,11 +83,6 @@ impl Partition {
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         let backoff = self.resting.first().map(|(until, _)| *until);
         [backoff, self.pass_at, self.review_at, self.sizing.next_deadline()].into_iter().flatten().min()
-    }
-
-    /// What the profile holds now, which ordering and preemption take their shares of.
-    pub(super) fn held(&self) -> Resources {
-        self.profile.size * self.fleet.ready_count() as u64
     }
 
     fn has_waiting_jobs(&self) -> bool {
@@ -219,7 +214,7 @@ impl Partition {
         (worker.phase, worker.since) = (phase, now);
         change(&mut worker);
         self.fleet.insert(worker);
-        self.needs_pass = true;
+        self.note_new_size();
     }
 
     /// A worker may be granted before its host's rack is known.
@@ -248,6 +243,11 @@ impl Partition {
             self.lanes.relist(*id, job, tree);
         }
         self.fleet.version += 1;
+        self.note_new_size();
+    }
+
+    fn note_new_size(&mut self) {
+        self.lanes.held = self.profile.size * self.fleet.ready_count() as u64;
         self.needs_pass = true;
     }
 }

@@ -13,9 +13,8 @@ impl Partition {
     pub(super) fn place(&mut self, context: &mut Context) {
         self.serve_holds(context);
         self.lanes.begin_pass();
-        let held = self.held();
         while self.fleet.open_count() > 0
-            && let Some(leaf) = self.lanes.next_leaf(&context.policy.queues, held)
+            && let Some(leaf) = self.lanes.next_leaf(&context.policy.queues)
         {
             self.place_one_from(leaf, context);
         }

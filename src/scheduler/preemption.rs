@@ -16,9 +16,9 @@ impl Partition {
     pub(super) fn preempt_for_starving_queues(&mut self, context: &mut Context) {
         let Some(wait) = context.policy.preemption_wait else { return };
         for leaf in Vec::from_iter(context.policy.queues.leaves()) {
-            let held = self.held();
+            let starved =
+                self.lanes[leaf].first().is_some() && self.lanes.utilization(leaf, Resources::ZERO) < 1.0 - SLACK;
             let lane = &mut self.lanes[leaf];
-            let starved = lane.first().is_some() && lane.utilization(Resources::ZERO, held) < 1.0 - SLACK;
             lane.starved_since = starved.then(|| lane.starved_since.unwrap_or(context.now));
             let claimants: Vec<_> = lane.waiting().take(CLAIMANTS).collect();
             let under_way = || {
@@ -56,7 +56,6 @@ impl Partition {
 
     /// The attempts to kill there, newest first, or `None` if no killing would make the task fit.
     fn victims_on(&mut self, worker: WorkerId, claimant: JobId, tree: &QueueTree) -> Option<Vec<AttemptId>> {
-        let held = self.held();
         let Self { lanes, jobs, attempts, fleet, .. } = self;
         let (job, worker) = (&jobs[&claimant], &fleet[worker]);
         let owner = |attempt: &AttemptId| &jobs[&attempts[attempt].job];
@@ -68,7 +67,7 @@ impl Partition {
         let mut victims = Vec::new();
         for attempt in living.iter().rev() {
             let victim = owner(attempt);
-            if !fits(lanes, free) && may_take(lanes, tree, held, (job.leaf, job.size), (victim.leaf, victim.size)) {
+            if !fits(lanes, free) && may_take(lanes, tree, (job.leaf, job.size), (victim.leaf, victim.size)) {
                 lanes.refund(victim, 1, tree);
                 free += victim.size;
                 victims.push(*attempt);
@@ -95,17 +94,11 @@ impl Partition {
 /// Below their common ancestor, the victim's queues must all be over their guarantees and the
 /// claimant's must stay within theirs, so that the victim cannot claim the room back. A queue whose
 /// guarantee is smaller than one task may still take one, from a queue that keeps something.
-fn may_take(
-    lanes: &Lanes,
-    tree: &QueueTree,
-    held: Resources,
-    claimant: (QueueId, Resources),
-    victim: (QueueId, Resources),
-) -> bool {
-    let is_over = |queue: QueueId| lanes[queue].utilization(Resources::ZERO, held) > 1.0 + SLACK;
+fn may_take(lanes: &Lanes, tree: &QueueTree, claimant: (QueueId, Resources), victim: (QueueId, Resources)) -> bool {
+    let is_over = |queue: QueueId| lanes.utilization(queue, Resources::ZERO) > 1.0 + SLACK;
     let is_owed = |queue: QueueId| {
         let first_task = lanes[queue].used == Resources::ZERO && lanes[victim.0].used != victim.1;
-        first_task || lanes[queue].utilization(claimant.1, held) <= 1.0 + SLACK
+        first_task || lanes.utilization(queue, claimant.1) <= 1.0 + SLACK
     };
     let may_lose = claimant.0 != victim.0 && tree[victim.0].preemptable;
     may_lose && tree.branch(victim.0, claimant.0).all(is_over) && tree.branch(claimant.0, victim.0).all(is_owed)

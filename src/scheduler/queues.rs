@@ -58,6 +58,8 @@ pub(super) struct Lanes {
     lanes: Vec<Lane>,
     /// The profile's maximum size.
     most: Resources,
+    /// What it holds now, which ordering and preemption take their shares of.
+    pub(super) held: Resources,
     pass: u64,
 }
 
@@ -85,20 +87,6 @@ impl Lane {
         self.awake.union(&self.resting).map(|(_, id)| *id)
     }
 
-    /// Its use, with `extra`, as a multiple of its guarantee in a profile that holds `held`.
-    pub(super) fn utilization(&self, extra: Resources, held: Resources) -> f64 {
-        match self.used + extra {
-            used if self.guarantee.is_zero() => {
-                if used == Resources::ZERO {
-                    1.0
-                } else {
-                    f64::INFINITY
-                }
-            }
-            used => dominant(used, self.guarantee, held),
-        }
-    }
-
     /// It runs something, and no further task could be small enough.
     pub(super) fn is_at_limit(&self) -> bool {
         self.used != Resources::ZERO && !(self.used + Resources::new(1, 1)).fits_in(self.limit)
@@ -119,7 +107,7 @@ impl Lanes {
             starved_since: None,
             resume_at: None,
         });
-        Self { lanes: lanes.collect(), most, pass: 0 }
+        Self { lanes: lanes.collect(), most, held: Resources::ZERO, pass: 0 }
     }
 
     /// Books some of a job's tasks to its user and its queues.
@@ -175,19 +163,35 @@ impl Lanes {
         }
     }
 
+    /// A queue's use, with `extra`, as a multiple of its guarantee.
+    pub(super) fn utilization(&self, queue: QueueId, extra: Resources) -> f64 {
+        let Lane { used, guarantee, .. } = self.lanes[queue];
+        match used + extra {
+            used if !guarantee.is_zero() => dominant(used, guarantee, self.held),
+            Resources::ZERO => 1.0,
+            _ => f64::INFINITY,
+        }
+    }
+
+    /// Those of a job's queues whose maximum can hold it back. To lack room under a maximum of the
+    /// whole profile is to lack workers, unless a reload has left the profile with too many.
+    fn bounded<'a>(&'a self, job: &Job, tree: &'a QueueTree) -> impl Iterator<Item = (QueueId, &'a Lane)> + use<'a> {
+        let lanes = tree.lineage(job.leaf).map(|queue| (queue, &self.lanes[queue]));
+        lanes.filter(|(_, lane)| lane.limit != self.most || !self.held.fits_in(self.most))
+    }
+
     /// `None` if the job may start one more task.
     pub(super) fn limit_on(&self, job: &Job, tree: &QueueTree) -> Option<Limit> {
         let over = |lane: &Lane| lane.used != Resources::ZERO && !(lane.used + job.size).fits_in(lane.limit);
-        match tree.lineage(job.leaf).find(|queue| over(&self.lanes[*queue])) {
-            Some(queue) => Some(Limit::Queue(queue)),
+        match self.bounded(job, tree).find(|(_, lane)| over(lane)) {
+            Some((queue, _)) => Some(Limit::Queue(queue)),
             None => (self.user_allowance(job, tree) == 0 || self.exceeds_equal_share(job, tree)).then_some(Limit::User),
         }
     }
 
     /// How many more of the job's tasks its queues' maximums and its user's cap allow.
     pub(super) fn allowance(&self, job: &Job, tree: &QueueTree) -> u64 {
-        let of_queues =
-            tree.lineage(job.leaf).map(|queue| headroom(job.size, self.lanes[queue].used, self.lanes[queue].limit));
+        let of_queues = self.bounded(job, tree).map(|(_, lane)| headroom(job.size, lane.used, lane.limit));
         of_queues.fold(self.user_allowance(job, tree), u64::min)
     }
 
@@ -226,7 +230,7 @@ impl Lanes {
     }
 
     /// The leaf whose turn it is, among those that this pass has not exhausted.
-    pub(super) fn next_leaf(&mut self, tree: &QueueTree, held: Resources) -> Option<QueueId> {
+    pub(super) fn next_leaf(&mut self, tree: &QueueTree) -> Option<QueueId> {
         let mut queue = ROOT;
         while self.is_open(ROOT) {
             if tree[queue].is_leaf() {
@@ -234,7 +238,7 @@ impl Lanes {
             }
             let by_priority = tree[queue].ordering == Ordering::PriorityUtilization;
             let open = tree[queue].children.iter().copied().filter(|child| self.is_open(*child));
-            let turns = open.map(|child| (self.turn(child, by_priority.then_some(tree[child].priority), held), child));
+            let turns = open.map(|child| (self.turn(child, by_priority.then_some(tree[child].priority)), child));
             queue = match turns.reduce(|best, other| if other.0 < best.0 { other } else { best }) {
                 Some((_, child)) => child,
                 None => {
@@ -248,10 +252,10 @@ impl Lanes {
 
     /// Hadoop's order among siblings: queues with a guarantee first, then the least served, then
     /// the largest. Priority decides between queues on the same side of their guarantee.
-    fn turn(&self, queue: QueueId, priority: Option<i32>, held: Resources) -> (bool, bool, i64, f64, f64) {
+    fn turn(&self, queue: QueueId, priority: Option<i32>) -> (bool, bool, i64, f64, f64) {
         let lane = &self.lanes[queue];
         let unguaranteed = lane.guarantee.is_zero();
-        let served = dominant(lane.used, if unguaranteed { WHOLE } else { lane.guarantee }, held);
+        let served = dominant(lane.used, if unguaranteed { WHOLE } else { lane.guarantee }, self.held);
         (unguaranteed, served >= 1.0, -i64::from(priority.unwrap_or(0)), served, -lane.guarantee.memory)
     }
 

@@ -80,7 +80,8 @@ impl Partition {
         let lane = &self.lanes[job.leaf];
         // A queue that has its share and merely awaits its turn must not jump ahead of the others.
         let awaits_its_turn = || {
-            let has_its_share = lane.used != Resources::ZERO && lane.utilization(Resources::ZERO, self.held()) >= 1.0;
+            let has_its_share =
+                lane.used != Resources::ZERO && self.lanes.utilization(job.leaf, Resources::ZERO) >= 1.0;
             has_its_share
                 && !job.backoff.has_missed()
                 && tree.leaves().any(|other| other != job.leaf && !self.lanes[other].awake.is_empty())

@@ -9,6 +9,7 @@ use std::os::unix::net::UnixStream;
 
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
+use super::folder::Folder;
 use super::link::Link;
 use super::task;
 use crate::wire::{Order, Report};
@@ -22,10 +23,10 @@ pub(crate) fn run() -> io::Result<()> {
     for signal in [SIGCHLD, SIGTERM, SIGINT, SIGHUP] {
         signal_hook::low_level::pipe::register(signal, waker.try_clone()?)?;
     }
-    let (mut link, folder) = (Link::on_stdin()?, std::env::current_dir()?);
+    let (mut link, mut folder) = (Link::on_stdin()?, Folder::new(&std::env::current_dir()?));
     let outcome: io::Result<()> = std::iter::repeat(()).try_for_each(|()| match link.receive()? {
         Order::Launch(launch) => {
-            let ended = task::run(&launch, &folder, &mut link, &signals)?;
+            let ended = task::run(&launch, &mut folder, &mut link, &signals)?;
             link.send(&Report::Ended(ended))
         }
         // It crossed the attempt's end on the way.

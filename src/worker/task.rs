@@ -1,9 +1,7 @@
 //! One attempt, from making its folder to removing it.
 
-use std::fs::DirBuilder;
 use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::AsFd;
-use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
@@ -16,6 +14,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
 use super::cleanup::{self, Reaped};
+use super::folder::Folder;
 use super::link::Link;
 use crate::model::{AttemptId, Stream};
 use crate::wire::{CHUNK_BYTES, Ended, Launch, Order, Outcome, Report};
@@ -24,27 +23,18 @@ use crate::wire::{CHUNK_BYTES, Ended, Launch, Order, Outcome, Report};
 const GRACE: Duration = Duration::from_secs(2);
 const TAIL_BYTES: usize = 2048;
 
-pub(super) fn folder_name(attempt: AttemptId) -> String {
-    attempt.0.to_string()
-}
-
 /// An error means that the link has failed. Even then nothing of the attempt is left.
-pub(super) fn run(launch: &Launch, parent: &Path, link: &mut Link, signals: &UnixStream) -> io::Result<Ended> {
-    let folder = parent.join(folder_name(launch.attempt));
+pub(super) fn run(launch: &Launch, folder: &mut Folder, link: &mut Link, signals: &UnixStream) -> io::Result<Ended> {
+    let path = folder.path();
     let mut running = Running { attempt: launch.attempt, link, stderr_tail: Vec::new(), peak_memory_kb: None };
-    let outcome = match DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(&folder)
-        .and_then(|()| Ok([io::pipe()?, io::pipe()?]))
-    {
-        Ok(pipes) => running.start_and_watch(launch, &folder, pipes, signals),
-        Err(error) => Ok(Outcome::Lost(format!("the worker could not set up {}: {error}", folder.display()))),
+    let outcome = match folder.prepare().and_then(|()| Ok([io::pipe()?, io::pipe()?])) {
+        Ok(pipes) => running.start_and_watch(launch, &path, pipes, signals),
+        Err(error) => Ok(Outcome::Lost(format!("the worker could not set up {}: {error}", path.display()))),
     };
     if outcome.is_err() {
         cleanup::kill_descendants(&[]);
     }
-    cleanup::remove_folder(&folder);
+    folder.retire();
     let outcome = outcome?;
     let stderr_tail =
         if outcome == Outcome::Exited(0) { "".into() } else { String::from_utf8_lossy(&running.stderr_tail) };

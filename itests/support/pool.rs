@@ -1,0 +1,233 @@
+//! A user with a home of their own, and the pool that they start.
+
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::process::{Command, Output};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::cluster::Cluster;
+use super::{Http, Reply, eventually, items, text, xml};
+
+/// Whatever pool they have is stopped when they go.
+pub(crate) struct User {
+    pub(crate) folder: TempDir,
+    pub(crate) pool_name: String,
+    hadoop_conf_dir: Option<PathBuf>,
+}
+
+pub(crate) struct Pool {
+    pub(crate) user: User,
+    pub(crate) url: String,
+    pub(crate) token: String,
+    pub(crate) http: Http,
+}
+
+/// A command that has ended.
+#[derive(Debug)]
+pub(crate) struct Ran {
+    pub(crate) code: i32,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Self { code: output.status.code().unwrap_or(-1), stdout, stderr }
+    }
+}
+
+impl Ran {
+    /// Its output, if it succeeded.
+    #[track_caller]
+    pub(crate) fn ok(self) -> String {
+        assert_eq!(self.code, 0, "{self:?}");
+        self.stdout.trim_end().to_owned()
+    }
+
+    /// Its message, if it failed as Mitten does on its own errors.
+    #[track_caller]
+    pub(crate) fn error(self) -> String {
+        assert_eq!((self.code, &*self.stdout), (125, ""), "{self:?}");
+        self.stderr
+    }
+}
+
+impl User {
+    pub(crate) fn new(cluster: Option<&Cluster>) -> Self {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let pool_name = format!("pool{}", COUNT.fetch_add(1, Ordering::Relaxed));
+        let user = Self {
+            folder: TempDir::new().unwrap(),
+            pool_name,
+            hadoop_conf_dir: cluster.map(|cluster| cluster.folder.join("conf")),
+        };
+        user.configure("");
+        user
+    }
+
+    /// The same user on another machine.
+    pub(crate) fn elsewhere(&self) -> Self {
+        let mut other = Self::new(None);
+        (other.pool_name, other.hadoop_conf_dir) = (self.pool_name.clone(), self.hadoop_conf_dir.clone());
+        other
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), contents).unwrap();
+        self.path(name)
+    }
+
+    /// Writes the pool's files, from words as [`xml`] takes them.
+    pub(crate) fn configure(&self, settings: &str) {
+        let (scheduler, site): (Vec<_>, Vec<_>) = settings.split_whitespace().partition(|word| word.starts_with('~'));
+        self.write("conf/capacity-scheduler.xml", xml(&scheduler.join(" ")));
+        self.write("conf/mitten-site.xml", xml(&site.join(" ")));
+    }
+
+    /// `mitten` with arguments that are split as a shell would.
+    pub(crate) fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_mitten"));
+        command.args(shlex::split(arguments).unwrap()).current_dir(self.folder.path()).env_clear();
+        command.env("PATH", "/usr/bin:/bin").env("MITTEN_POOL", &self.pool_name);
+        command.env("MITTEN_HOME", self.path("home")).env("MITTEN_CONF_DIR", self.path("conf"));
+        command.envs(self.hadoop_conf_dir.iter().map(|folder| ("HADOOP_CONF_DIR", folder)));
+        command
+    }
+
+    pub(crate) fn mitten(&self, arguments: &str) -> Ran {
+        self.command(arguments).output().unwrap().into()
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.mitten(&format!("--json {arguments}")).ok()).unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn start(self, flags: &str) -> Pool {
+        self.mitten(&format!("pool start --timeout 3m {flags}")).ok();
+        self.into_pool()
+    }
+
+    pub(crate) fn into_pool(self) -> Pool {
+        let env = self.json("pool env");
+        Pool { url: text(&env["MITTEN_URL"]), token: text(&env["MITTEN_TOKEN"]), user: self, http: Http::new() }
+    }
+}
+
+impl Drop for User {
+    fn drop(&mut self) {
+        self.mitten("pool stop --now");
+    }
+}
+
+impl Deref for Pool {
+    type Target = User;
+
+    fn deref(&self) -> &User {
+        &self.user
+    }
+}
+
+impl Pool {
+    /// On YARN if there is a cluster. Unless `settings` say otherwise, it has one worker of two slots at most.
+    #[track_caller]
+    pub(crate) fn start(cluster: Option<&Cluster>, settings: &str) -> Self {
+        let user = User::new(cluster);
+        user.configure(&format!("mitten.pool.max-workers=1 mitten.worker.memory-mb=512 {settings}"));
+        user.start("")
+    }
+
+    pub(crate) fn send(&self, method: &str, path: &str, body: impl AsRef<[u8]>) -> Reply {
+        let authorization = format!("Bearer {}", self.token);
+        self.http
+            .send(method, &format!("{}{path}", self.url), &[("Authorization", &authorization)], body.as_ref())
+            .unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn get(&self, path: &str) -> Value {
+        let reply = self.send("GET", path, "");
+        assert_eq!(reply.status, 200, "{}", reply.body);
+        reply.json()
+    }
+
+    /// Returns the job's id.
+    #[track_caller]
+    pub(crate) fn submit(&self, job: Value) -> String {
+        let reply = self.send("POST", "/v1/jobs", job.to_string());
+        assert_eq!(reply.status, 201, "{}", reply.body);
+        text(&reply.json()["id"])
+    }
+
+    pub(crate) fn job(&self, id: &str) -> Value {
+        self.get(&format!("/v1/jobs/{id}"))
+    }
+
+    #[track_caller]
+    pub(crate) fn ended(&self, id: &str) -> Value {
+        let job = self.get(&format!("/v1/jobs/{id}?wait=180"));
+        assert!(!job["ended_at"].is_null(), "{job}");
+        job
+    }
+
+    /// The attempts of all of a job's tasks, once it has ended.
+    pub(crate) fn attempts(&self, id: &str) -> Vec<Value> {
+        self.ended(id);
+        items(&self.get(&format!("/v1/jobs/{id}/tasks"))["tasks"])
+            .iter()
+            .flat_map(|task| items(&task["attempts"]))
+            .collect()
+    }
+
+    /// Waits until a field of the job, named as in `/progress/running`, has a value.
+    #[track_caller]
+    pub(crate) fn await_field(&self, id: &str, pointer: &str, value: impl Into<Value>) -> Value {
+        let value = value.into();
+        eventually(&format!("{pointer} of {id} is {value}"), || {
+            Some(self.job(id)).filter(|job| job.pointer(pointer) == Some(&value))
+        })
+    }
+
+    /// The first line that task 0 prints, once it has.
+    pub(crate) fn first_line(&self, id: &str) -> String {
+        eventually("the task prints a line", || {
+            Some(self.send("GET", &format!("/v1/jobs/{id}/logs"), "").body.split_once('\n')?.0.to_owned())
+        })
+    }
+
+    pub(crate) fn workers(&self) -> Vec<Value> {
+        items(&self.get("/v1/workers")["workers"])
+    }
+
+    /// Waits until there are just so many workers, all started, and returns them.
+    #[track_caller]
+    pub(crate) fn await_workers(&self, count: usize) -> Vec<Value> {
+        let is_ready = |worker: &Value| worker["state"] == "idle" || worker["state"] == "busy";
+        eventually(&format!("there are {count} workers"), || {
+            Some(self.workers()).filter(|workers| workers.len() == count && workers.iter().all(is_ready))
+        })
+    }
+
+    pub(crate) fn application_id(&self) -> String {
+        text(&self.get("/v1/pool")["application_id"])
+    }
+
+    /// A shell command that runs until [`Self::open`] is called with the same name.
+    pub(crate) fn gate(&self, name: &str) -> String {
+        format!("until [ -e {} ]; do sleep 0.02; done", self.path(name).display())
+    }
+
+    pub(crate) fn open(&self, gate: &str) {
+        self.write(gate, "");
+    }
+}

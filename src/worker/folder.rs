@@ -1,0 +1,53 @@
+//! The folder that is an attempt's working directory, `HOME` and `TMPDIR`.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use super::cleanup::remove_folder;
+
+const MODE: u32 = 0o700;
+
+/// Each attempt of a slot gets a new path. A folder that was left empty is renamed to the next
+/// one: making and removing it would cost a fifth of a short task's time.
+pub(super) struct Folder {
+    parent: PathBuf,
+    uses: u64,
+}
+
+impl Folder {
+    /// Where the folders of the slot with this process id go.
+    pub(super) fn parent_for(slot: u32, tasks: &Path) -> PathBuf {
+        tasks.join(slot.to_string())
+    }
+
+    pub(super) fn new(tasks: &Path) -> Self {
+        Self { parent: Self::parent_for(std::process::id(), tasks), uses: 0 }
+    }
+
+    pub(super) fn path(&self) -> PathBuf {
+        self.parent.join(self.uses.to_string())
+    }
+
+    pub(super) fn prepare(&self) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(MODE).create(self.path())
+    }
+
+    /// Afterwards the attempt's path is gone, with all that was in it.
+    pub(super) fn retire(&mut self) {
+        let used = self.path();
+        self.uses += 1;
+        let is_pristine = used.symlink_metadata().is_ok_and(|folder| folder.mode() == libc::S_IFDIR | MODE)
+            && fs::read_dir(&used).is_ok_and(|mut entries| entries.next().is_none());
+        if !is_pristine || fs::rename(&used, self.path()).is_err() {
+            remove_folder(&used);
+        }
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        remove_folder(&self.parent);
+    }
+}
