@@ -1,1 +1,13 @@
-fn main() {}
+//! Tests of the real binary. Those in `yarn` and `hadoop_conf` need Java and Maven, and fail without them.
+
+#![allow(clippy::unwrap_used)]
+
+mod cli;
+mod config;
+mod hadoop_conf;
+mod http;
+mod pools;
+mod scheduling;
+mod support;
+mod tasks;
+mod yarn;

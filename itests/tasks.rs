@@ -1,0 +1,154 @@
+//! What a task sees, and that it leaves nothing behind.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::support::pool::{Pool, User};
+use crate::support::{assert_has, is_alive, processes_in, signal, status_of, text, until};
+
+/// Leaves a daemon with no parent, group, session or environment in common with it, and a file.
+/// Prints the daemon's id, its own, and its folder.
+const LITTER: &str =
+    "touch file; daemon=$(env -i setsid sh -c 'sleep 600 >/dev/null 2>&1 & echo $!'); echo $daemon $$ $HOME";
+
+struct Litter {
+    daemon: u32,
+    task: u32,
+    folder: String,
+}
+
+impl Litter {
+    fn of(pool: &Pool, id: &str) -> Self {
+        let line = pool.first_line(id);
+        let words = Vec::from_iter(line.split(' '));
+        Self { daemon: words[0].parse().unwrap(), task: words[1].parse().unwrap(), folder: words[2].into() }
+    }
+
+    fn is_gone(&self) -> bool {
+        !is_alive(self.daemon) && !is_alive(self.task) && !Path::new(&self.folder).exists()
+    }
+}
+
+fn parent(pid: u32) -> u32 {
+    status_of(pid, "PPid").unwrap()
+}
+
+#[test]
+fn a_task_has_its_own_variables_and_none_of_the_starters() {
+    let user = User::new(None);
+    assert!(
+        user.command("pool start")
+            .env("PASSWORD", "hunter2")
+            .env("JAVA_HOME", "/jdk")
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    let pool = user.into_pool();
+    let output = pool.mitten("run -- env").ok();
+    let env = BTreeMap::from_iter(output.lines().map(|line| line.split_once('=').unwrap()));
+    let (job, worker) = (&pool.json("jobs")["jobs"][0], &pool.workers()[0]);
+    let seen = [
+        "MITTEN_JOB_ID",
+        "MITTEN_TASK_INDEX",
+        "MITTEN_ATTEMPT",
+        "MITTEN_HOST",
+        "MITTEN_WORKER_ID",
+        "JAVA_HOME",
+        "TMPDIR",
+    ]
+    .map(|name| env[name]);
+    assert_eq!(json!(seen), json!([job["id"], "0", "1", worker["host"], worker["id"], "/jdk", env["HOME"]]));
+    assert!(!output.contains("hunter2") && !output.contains(&pool.token), "{output}");
+    until("its folder is gone", || !Path::new(env["HOME"]).exists());
+}
+
+#[test]
+fn a_task_never_inherits_what_the_last_one_did_to_its_folder() {
+    let pool = Pool::start(None, "");
+    let kept = pool.write("kept/file", "");
+    let link = format!("cd ..; rmdir $HOME; ln -s {} $HOME", kept.parent().unwrap().display());
+    for mess in [
+        "mkdir -p a/b; touch a/b/c .hidden; chmod 0 a/b a .",
+        "chmod 777 .",
+        "rmdir $HOME",
+        "rm -r $(dirname $HOME)",
+        &link,
+    ] {
+        assert_eq!(pool.ended(&pool.submit(json!({"command": mess})))["state"], "succeeded");
+        assert_eq!(pool.mitten("run -- sh -c 'ls -A; stat -c %a .'").ok(), "700", "after {mess}");
+    }
+    assert!(kept.exists());
+}
+
+#[test]
+fn a_daemon_dies_with_its_own_task_and_not_with_its_neighbour() {
+    let pool = Pool::start(None, "");
+    let ids = ["first", "second"].map(|gate| pool.submit(json!({"command": format!("{LITTER}; {}", pool.gate(gate))})));
+    let [first, second] = ids.each_ref().map(|id| Litter::of(&pool, id));
+    pool.open("first");
+    pool.ended(&ids[0]);
+    assert!(first.is_gone() && is_alive(second.daemon));
+    pool.send("DELETE", &format!("/v1/jobs/{}", ids[1]), "");
+    pool.ended(&ids[1]);
+    assert!(second.is_gone());
+}
+
+#[test]
+fn a_task_is_asked_to_stop_and_then_made_to() {
+    let pool = Pool::start(None, "");
+    let id = pool.submit(json!({"command": format!("trap 'echo asked' TERM; {LITTER}; while :; do sleep 0.05; done")}));
+    let litter = Litter::of(&pool, &id);
+    pool.mitten(&format!("kill {id}")).ok();
+    assert_eq!(pool.attempts(&id)[0]["state"], "killed");
+    assert!(litter.is_gone());
+    assert_has(&pool.mitten(&format!("logs {id}")).ok(), "asked");
+}
+
+#[test]
+fn the_death_of_a_slot_or_a_worker_costs_no_retry_and_leaves_nothing() {
+    let pool = Pool::start(None, "");
+    for generations in [1, 2] {
+        let id = pool.submit(json!({"command": format!("[ $MITTEN_ATTEMPT = 2 ] && exit; {LITTER}; sleep 600")}));
+        let litter = Litter::of(&pool, &id);
+        signal((0..generations).fold(litter.task, |pid, _| parent(pid)), Signal::SIGKILL);
+        assert_eq!(
+            Vec::from_iter(pool.attempts(&id).iter().map(|attempt| text(&attempt["state"]))),
+            ["lost", "succeeded"]
+        );
+        until("the first attempt is cleared away", || litter.is_gone());
+    }
+}
+
+#[test]
+fn a_task_that_keeps_killing_its_slot_fails_at_the_fifth() {
+    let pool = Pool::start(None, "");
+    let ran = pool.mitten("run -- sh -c 'kill -KILL $PPID; sleep 600'");
+    assert_has(&ran.error(), "was lost too many times");
+    assert_eq!(pool.attempts(&text(&pool.json("jobs")["jobs"][0]["id"])).len(), 5);
+}
+
+#[test]
+fn the_death_of_the_master_ends_its_workers_and_their_tasks() {
+    let pool = Pool::start(None, "");
+    let litter = Litter::of(&pool, &pool.submit(json!({"command": format!("{LITTER}; sleep 600")})));
+    signal(parent(parent(parent(litter.task))), Signal::SIGKILL);
+    until("nothing of the pool runs", || {
+        litter.is_gone() && processes_in(pool.folder.path().to_str().unwrap()).is_empty()
+    });
+    assert_has(&pool.mitten("jobs").error(), "does not answer");
+    assert_eq!(pool.mitten("run -- echo again").ok(), "again");
+}
+
+#[test]
+fn peak_memory_is_what_the_task_really_used() {
+    let pool = Pool::start(None, "");
+    let peak =
+        |command: &str| pool.attempts(&pool.submit(json!({"command": command})))[0]["peak_memory_mb"].as_u64().unwrap();
+    assert!((100..140).contains(&peak("dd if=/dev/zero of=/dev/null bs=100M count=1")));
+    assert!(peak("true") < 40);
+}

@@ -1,0 +1,35 @@
+//! Pools on real YARN and HDFS, with the ResourceManager itself as the witness. All share one cluster.
+
+mod containers;
+mod faults;
+mod launch;
+mod scheduling;
+
+use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use crate::support::cluster::Cluster;
+
+/// `narrow` has room for one master and little else. Keys roll as often as Hadoop allows for this expiry.
+const SETTINGS: [&str; 9] = [
+    "yarn.scheduler.capacity.root.queues=default,etl,narrow",
+    "yarn.scheduler.capacity.root.default.capacity=50",
+    "yarn.scheduler.capacity.root.narrow.capacity=10",
+    "yarn.scheduler.capacity.root.narrow.maximum-capacity=10",
+    "yarn.scheduler.capacity.root.narrow.maximum-am-resource-percent=0.01",
+    "yarn.scheduler.capacity.root.narrow.default-application-priority=3",
+    "yarn.scheduler.capacity.maximum-am-resource-percent=1",
+    "yarn.am.liveness-monitor.expiry-interval-ms=20000",
+    "yarn.resourcemanager.am-rm-tokens.master-key-rolling-interval-secs=61",
+];
+
+static CLUSTER: LazyLock<Result<Cluster, String>> = LazyLock::new(|| Cluster::start(&SETTINGS));
+static TURNS: RwLock<()> = RwLock::new(());
+
+/// The cluster, and a guard that keeps other tests from breaking it meanwhile.
+fn shared() -> (&'static Cluster, RwLockReadGuard<'static, ()>) {
+    (CLUSTER.as_ref().unwrap(), TURNS.read().unwrap_or_else(PoisonError::into_inner))
+}
+
+fn alone() -> (&'static Cluster, RwLockWriteGuard<'static, ()>) {
+    (CLUSTER.as_ref().unwrap(), TURNS.write().unwrap_or_else(PoisonError::into_inner))
+}
