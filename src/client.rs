@@ -102,8 +102,8 @@ impl Client {
         self.get("/internal/settings", &[]).await
     }
 
-    /// Returns the master's note, if it has one.
-    pub(crate) async fn reload(&self, deployed: &Deployed) -> Result<Option<String>, ClientError> {
+    /// Returns the master's notes for the user.
+    pub(crate) async fn reload(&self, deployed: &Deployed) -> Result<Vec<String>, ClientError> {
         self.json(self.request(Method::PUT, "/internal/settings").json(deployed), REPLY_TIMEOUT).await
     }
 

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
@@ -18,12 +17,12 @@ use crate::hadoop::allocator::{self, Allocator};
 use crate::hadoop::credentials::Credentials;
 use crate::hadoop::proto::yarn::RegisterRequest;
 use crate::launch::{BLUEPRINT_ALIAS, Blueprint, Bookmark, Home};
-use crate::master::{self, Handle, Identity, Master, Phase, Setup};
-use crate::model::{ProviderKind, Secret};
+use crate::master::{self, Identity, Master, Phase, Setup};
+use crate::model::Secret;
 use crate::provider::local::Local;
 use crate::provider::yarn::{Application, Yarn};
 use crate::provider::{Event, Provider, Wiring};
-use crate::settings::{Deployed, Settings};
+use crate::settings::Settings;
 use crate::staging::{Address, Staging};
 
 /// How long a local master waits for the one before it to exit.
@@ -33,18 +32,11 @@ const HANDOVER: Duration = Duration::from_secs(6);
 struct Daemon {
     blueprint: Blueprint,
     settings: Settings,
-    staging: Staging,
+    staging: Arc<Staging>,
     listener: TcpListener,
     address: Address,
     wiring: Wiring,
     events: mpsc::Receiver<Event>,
-}
-
-/// A reload, kept for a later attempt of the same application.
-#[derive(Serialize, Deserialize)]
-struct Reloaded {
-    application_id: String,
-    deployed: Deployed,
 }
 
 /// Runs a local pool until it stops. `ready` is called once it takes jobs.
@@ -90,9 +82,8 @@ pub(crate) async fn run_on_yarn() -> Result<()> {
     let variable = |name| std::env::var(name).with_context(|| format!("{name} is not set"));
     let (id, attempt) = application_of(&variable("CONTAINER_ID")?).context("CONTAINER_ID is not a container's id")?;
     if attempt > 1 {
-        let saved = blueprint.site.open_staging()?.saved_settings::<Reloaded>(&blueprint.pool).await?;
-        blueprint.deployed =
-            saved.filter(|saved| saved.application_id == id).map_or(blueprint.deployed, |saved| saved.deployed);
+        let reloaded = blueprint.site.open_staging()?.saved_settings(&blueprint.pool, &id).await?;
+        blueprint.deployed = reloaded.unwrap_or(blueprint.deployed);
     }
 
     let daemon = Daemon::listen(blueprint, &variable("NM_HOST")?, Some(id.clone())).await?;
@@ -125,7 +116,7 @@ impl Daemon {
         };
         let master = format!("{host}:{}", listener.local_addr()?.port());
         let address = Address { url: format!("http://{master}"), token: blueprint.token.clone(), application_id };
-        let staging = blueprint.site.open_staging()?;
+        let staging = Arc::new(blueprint.site.open_staging()?);
         staging.publish(&blueprint.pool, &address).await.context("cannot publish the master's address")?;
         let (sender, events) = mpsc::channel(64);
         let wiring = Wiring { master, worker_key: Secret::generate()?, events: sender };
@@ -152,8 +143,16 @@ impl Daemon {
             token,
             worker_key: wiring.worker_key,
         };
-        let master =
-            master::spawn(Setup { identity, settings, deployed, spool, until_idle, provider, provider_events: events });
+        let master = master::spawn(Setup {
+            identity,
+            settings,
+            sources: deployed.sources,
+            staging: staging.clone(),
+            spool,
+            until_idle,
+            provider,
+            provider_events: events,
+        });
         let server = tokio::spawn(api::serve(listener, master.clone()));
         tracing::info!("the pool {pool} takes jobs at {}", address.url);
 
@@ -165,7 +164,6 @@ impl Daemon {
         let phase = tokio::select! {
             phase = master.reached(Phase::Drained) => phase,
             phase = stop_on_signal => phase?,
-            () = save_reloads(&master, &staging), if master.identity.provider == ProviderKind::Yarn => Phase::Drained,
         };
         if let Phase::Revoked(cause) = phase {
             bail!(cause);
@@ -178,18 +176,6 @@ impl Daemon {
         master.mark_stopped();
         tracing::info!("the pool {pool} has stopped");
         Ok(server.await?)
-    }
-}
-
-/// Runs as long as the master does.
-async fn save_reloads(master: &Handle, staging: &Staging) {
-    let mut reloads = master.deployed();
-    while reloads.changed().await.is_ok() {
-        let application_id = master.identity.application_id.clone().unwrap_or_default();
-        let reloaded = Reloaded { application_id, deployed: reloads.borrow_and_update().clone() };
-        if let Err(error) = staging.save_settings(&master.identity.pool, &reloaded).await {
-            tracing::warn!("the reload will not outlive this master: {error}");
-        }
     }
 }
 

@@ -27,15 +27,15 @@ pub(super) async fn workers(State(master): State<Handle>) -> Result<Json<WorkerL
     Ok(Json(WorkerList { workers: master.call(|master| master.workers()).await?, next: None }))
 }
 
-pub(super) async fn sources(State(master): State<Handle>) -> Json<Sources> {
-    Json(master.deployed().borrow().sources.clone())
+pub(super) async fn sources(State(master): State<Handle>) -> Result<Json<Sources>, ApiError> {
+    Ok(Json(master.call(|master| master.sources()).await?))
 }
 
 pub(super) async fn reload(
     State(master): State<Handle>,
     Body(deployed, _): Body<Deployed>,
-) -> Result<Json<Option<String>>, ApiError> {
-    Ok(Json(master.call(|master| master.reload(deployed)).await??))
+) -> Result<Json<Vec<String>>, ApiError> {
+    Ok(Json(master.reload(deployed).await?))
 }
 
 pub(super) async fn keep(State(master): State<Handle>) -> Result<(), ApiError> {

@@ -1,6 +1,7 @@
 //! The commands on configuration: checking it, asking it, and reloading it.
 
 use anyhow::{Result, bail};
+use serde::Serialize;
 use serde_json::json;
 
 use super::connect::{Context, deploy};
@@ -10,34 +11,37 @@ use crate::launch::Site;
 use crate::model::{EXIT_MITTEN, QueueSummary};
 use crate::settings::{Checked, Settings, Sources};
 
-pub(super) fn check(context: &Context) -> Result<i32> {
-    let (errors, warnings, queues) =
-        examine(&context.pools.sources).unwrap_or_else(|error| (vec![error], Vec::new(), Vec::new()));
-    let texts = |findings: &[Finding]| findings.iter().map(Finding::to_string).collect::<Vec<_>>();
-    if !context.json {
-        warnings.iter().for_each(|warning| print::to_stderr(format_args!("warning: {warning}")));
-        errors.iter().for_each(|error| print::to_stderr(format_args!("error: {error}")));
-    }
-    if context.json || errors.is_empty() {
-        let report = json!({"errors": texts(&errors), "warnings": texts(&warnings), "queues": queues});
-        print::either(context.json, &report, |_| {
-            print::table(&print::QUEUE_HEADER, queues.iter().map(print::queue_row))
-        })?;
-    }
-    Ok(if errors.is_empty() { 0 } else { EXIT_MITTEN })
+#[derive(Default, Serialize)]
+struct Report {
+    errors: Vec<String>,
+    warnings: Vec<String>,
+    /// Empty if there are errors.
+    queues: Vec<QueueSummary>,
 }
 
-/// Errors, warnings and, if there are no errors, the queues.
-fn examine(sources: &Sources) -> Result<(Vec<Finding>, Vec<Finding>, Vec<QueueSummary>), Finding> {
-    let (conf, mut file_warnings) = sources.load()?;
+pub(super) fn check(context: &Context) -> Result<i32> {
+    let unreadable = |error: Finding| Report { errors: vec![error.to_string()], ..Report::default() };
+    let report = examine(&context.pools.sources).unwrap_or_else(unreadable);
+    if !context.json {
+        report.warnings.iter().for_each(|warning| print::to_stderr(format_args!("warning: {warning}")));
+        report.errors.iter().for_each(|error| print::to_stderr(format_args!("error: {error}")));
+    }
+    if context.json || report.errors.is_empty() {
+        print::either(context.json, &report, |_| {
+            print::table(&print::QUEUE_HEADER, report.queues.iter().map(print::queue_row))
+        })?;
+    }
+    Ok(if report.errors.is_empty() { 0 } else { EXIT_MITTEN })
+}
+
+fn examine(sources: &Sources) -> Result<Report, Finding> {
+    let (conf, file_warnings) = sources.load()?;
     let Checked { settings, errors, warnings, .. } = checked(&conf)?;
-    file_warnings.extend(warnings);
-    let queues = if errors.is_empty() {
-        settings.policy.queues.summaries(settings.policy.profiles[0].maximum_size())
-    } else {
-        Vec::new()
-    };
-    Ok((errors, file_warnings, queues))
+    Ok(Report {
+        errors: errors.iter().map(Finding::to_string).collect(),
+        warnings: file_warnings.iter().chain(&warnings).map(Finding::to_string).collect(),
+        queues: if errors.is_empty() { settings.policy.queue_summaries() } else { Vec::new() },
+    })
 }
 
 fn checked(conf: &Configuration) -> Result<Checked, Finding> {
@@ -72,7 +76,7 @@ pub(super) async fn reload(context: &Context) -> Result<()> {
     };
     let (conf, warnings) = sources.load()?;
     let (deployed, _) = deploy(&conf, warnings, sources, found.view.provider)?;
-    found.client.reload(&deployed).await?.inspect(|note| print::note(note));
+    found.client.reload(&deployed).await?.iter().for_each(|note| print::note(note));
     print::either(context.json, &found.client.pool().await?, |view| {
         format!("the pool {} has its new settings", view.name)
     })

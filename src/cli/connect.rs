@@ -60,7 +60,7 @@ impl Context {
                 .await
                 .map_err(|error| anyhow!("{error} (from MITTEN_URL; unset it to find the pool by name)"))?;
             if !self.is_named || found.view.name == self.pool {
-                return Ok(Lookup::Found(found.into()));
+                return Ok(Lookup::Found(found));
             }
         }
         self.pools.find(&self.pool).await
@@ -106,7 +106,7 @@ impl Context {
                 found.client.keep_running().await?;
                 print::note(&format!("the pool {pool} is already running, with the settings that it has"));
             }
-            return Ok(*found);
+            return Ok(found);
         }
         let address = match site.provider() {
             ProviderKind::Local => launch::start_local(&blueprint, &self.pools.home)?,
@@ -138,7 +138,7 @@ impl Context {
     pub(super) async fn require(&self, lookup: Lookup) -> Result<Found> {
         let pool = &self.pool;
         let (site, address, error) = match lookup {
-            Lookup::Found(found) => return Ok(*found),
+            Lookup::Found(found) => return Ok(found),
             Lookup::Missing { silent: None, .. } => {
                 bail!("the pool {pool} is not running: `mitten pool start` starts it")
             }

@@ -24,7 +24,7 @@ pub(crate) struct Found {
 }
 
 pub(crate) enum Lookup {
-    Found(Box<Found>),
+    Found(Found),
     /// No master answers. `silent` is one that is published all the same, and how it failed.
     Missing {
         site: Site,
@@ -50,7 +50,7 @@ impl Pools {
         let mut sites = Vec::new();
         if let Some(Bookmark { site, address, .. }) = self.bookmark(pool) {
             match Found::at(address, Some(site.clone())).await {
-                Ok(found) => return Ok(Lookup::Found(found.into())),
+                Ok(found) => return Ok(Lookup::Found(found)),
                 Err(_) => sites.push(site),
             }
         }
@@ -67,7 +67,7 @@ impl Pools {
                 Ok(None) | Err(_) => continue,
             };
             match self.connect(pool, site.clone(), address.clone()).await {
-                Ok(found) => return Ok(Lookup::Found(found.into())),
+                Ok(found) => return Ok(Lookup::Found(found)),
                 Err(error) => missing = Lookup::Missing { site, silent: Some((address, error)) },
             }
         }

@@ -7,6 +7,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{Identity, Master, Message, Rejection, connections};
 use crate::settings::Deployed;
+use crate::staging::Staging;
 
 /// A master's life, in order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,18 +27,13 @@ pub(crate) enum Phase {
 pub(crate) struct Handle {
     inbox: mpsc::Sender<Message>,
     phase: watch::Sender<Phase>,
-    deployed: watch::Sender<Deployed>,
+    staging: Arc<Staging>,
     pub(crate) identity: Arc<Identity>,
 }
 
 impl Handle {
-    pub(super) fn new(inbox: mpsc::Sender<Message>, master: &Master) -> Self {
-        Self {
-            inbox,
-            phase: master.phase.clone(),
-            deployed: master.deployed.clone(),
-            identity: master.identity.clone(),
-        }
+    pub(super) fn new(inbox: mpsc::Sender<Message>, master: &Master, staging: Arc<Staging>) -> Self {
+        Self { inbox, phase: master.phase.clone(), staging, identity: master.identity.clone() }
     }
 
     /// Runs a function on the master's own task, between two events.
@@ -69,8 +65,15 @@ impl Handle {
         self.phase.send_replace(Phase::Stopped);
     }
 
-    /// The configuration in force, which changes with each reload.
-    pub(crate) fn deployed(&self) -> watch::Receiver<Deployed> {
-        self.deployed.subscribe()
+    /// Applies new settings, and saves them for the application's next attempt. Returns notes for the user.
+    pub(crate) async fn reload(&self, deployed: Deployed) -> Result<Vec<String>, Rejection> {
+        let applied = deployed.clone();
+        let mut notes = Vec::from_iter(self.call(|master| master.reload(applied)).await??);
+        if let Some(id) = &self.identity.application_id
+            && let Err(error) = self.staging.save_settings(&self.identity.pool, id, deployed).await
+        {
+            notes.push(format!("the new settings apply, but a restarted master would not have them: {error}"));
+        }
+        Ok(notes)
     }
 }

@@ -8,7 +8,8 @@ mod requests;
 mod spool;
 
 use std::path::PathBuf;
-use std::time::{Instant, SystemTime};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::{mpsc, watch};
 
@@ -21,7 +22,8 @@ pub(crate) use self::spool::read_frames;
 use crate::model::{JobId, ProviderKind, Secret, Time, WorkerId};
 use crate::provider::{self, Provider};
 use crate::scheduler::{Effect, Scheduler};
-use crate::settings::{Deployed, Settings};
+use crate::settings::{Settings, Sources};
+use crate::staging::Staging;
 use crate::wire::{Order, Report};
 
 /// Senders wait when the inbox is full, which slows a flooding task rather than the master.
@@ -41,7 +43,9 @@ pub(crate) struct Identity {
 pub(crate) struct Setup {
     pub(crate) identity: Identity,
     pub(crate) settings: Settings,
-    pub(crate) deployed: Deployed,
+    /// Where the settings came from.
+    pub(crate) sources: Sources,
+    pub(crate) staging: Arc<Staging>,
     /// A local folder for jobs' output.
     pub(crate) spool: PathBuf,
     /// Whether the pool stops by itself after an idle time-out without jobs.
@@ -56,10 +60,10 @@ enum Message {
 }
 
 pub(crate) struct Master {
-    identity: std::sync::Arc<Identity>,
+    identity: Arc<Identity>,
     started_at: Time,
     settings: Settings,
-    deployed: watch::Sender<Deployed>,
+    sources: Sources,
     phase: watch::Sender<Phase>,
     scheduler: Scheduler,
     history: History,
@@ -77,7 +81,7 @@ pub(crate) fn spawn(setup: Setup) -> Handle {
     let master = Master {
         identity: setup.identity.into(),
         started_at: Time::now(),
-        deployed: watch::Sender::new(setup.deployed),
+        sources: setup.sources,
         phase: watch::Sender::new(Phase::Running),
         scheduler: Scheduler::new(setup.settings.policy.clone(), Instant::now()),
         settings: setup.settings,
@@ -88,7 +92,7 @@ pub(crate) fn spawn(setup: Setup) -> Handle {
         until_idle: setup.until_idle,
         last_busy: Instant::now(),
     };
-    let handle = Handle::new(sender, &master);
+    let handle = Handle::new(sender, &master, setup.staging);
     tokio::spawn(master.run(inbox, setup.provider_events));
     handle
 }
@@ -205,7 +209,8 @@ impl Master {
                 self.last_busy = Instant::now();
             }
             Effect::Request { worker, size, node_label, place } => {
-                self.provider.request(provider::Request { worker, size, node_label, place })
+                let relax_at = Instant::now() + self.settings.policy.locality_wait;
+                self.provider.request(provider::Request { worker, size, node_label, place, relax_at });
             }
             Effect::Release { worker } => {
                 self.connections.dismiss(worker);
@@ -222,7 +227,7 @@ impl Master {
 
     fn idle_deadline(&self) -> Option<Instant> {
         // Whoever started the pool needs a moment to reach it, however short the time-out.
-        let wait = self.settings.policy.idle_timeout.max(std::time::Duration::from_secs(1));
+        let wait = self.settings.policy.idle_timeout.max(Duration::from_secs(1));
         (self.until_idle && self.history.unfinished() == 0).then(|| self.last_busy + wait)
     }
 

@@ -13,7 +13,7 @@ use crate::model::{
     WorkerView,
 };
 use crate::scheduler::Refusal;
-use crate::settings::{Deployed, Settings};
+use crate::settings::{Deployed, Settings, Sources};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Rejection {
@@ -150,15 +150,19 @@ impl Master {
             .collect()
     }
 
+    pub(crate) fn sources(&self) -> Sources {
+        self.sources.clone()
+    }
+
     /// Applies new settings, or changes nothing. Returns a note if some of them must wait for a restart.
-    pub(crate) fn reload(&mut self, deployed: Deployed) -> Result<Option<String>, Rejection> {
+    pub(super) fn reload(&mut self, deployed: Deployed) -> Result<Option<String>, Rejection> {
         let read = Settings::read(&deployed.conf, self.identity.provider);
         let settings = read.map_err(|invalid| Refusal::from(FieldError::new("settings", invalid.to_string())))?;
         self.scheduler.reconfigure(settings.policy.clone())?;
         let note = "changes to mitten.yarn.*, mitten.master.*, mitten.staging.dir or mitten.local.hosts apply when the pool next starts";
         let note = (settings.startup != self.settings.startup).then(|| note.to_owned());
         self.settings = Settings { startup: self.settings.startup.clone(), ..settings };
-        self.deployed.send_replace(deployed);
+        self.sources = deployed.sources;
         Ok(note)
     }
 

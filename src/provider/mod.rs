@@ -3,6 +3,8 @@
 pub(crate) mod local;
 pub(crate) mod yarn;
 
+use std::time::Instant;
+
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
 
@@ -29,6 +31,8 @@ pub(crate) struct Request {
     pub(crate) size: Resources,
     pub(crate) node_label: Option<String>,
     pub(crate) place: Place,
+    /// Until when to hold out for hosts that are only preferred.
+    pub(crate) relax_at: Instant,
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -40,7 +40,7 @@ impl Scheduler {
     /// Capacities are those of the default profile; use is summed over all profiles.
     pub(crate) fn queues(&self) -> Vec<QueueView> {
         let policy = &self.context.policy;
-        let summaries = policy.queues.summaries(policy.profiles[0].maximum_size()).into_iter().enumerate();
+        let summaries = policy.queue_summaries().into_iter().enumerate();
         let mut views: Vec<_> = summaries
             .map(|(id, summary)| QueueView {
                 summary,

@@ -1,6 +1,7 @@
 //! A job's pending tasks, and which of them a free worker should get: one that prefers its host,
 //! then its rack, then any, with a wait before each step down.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 use std::hash::Hash;
 use std::ops::Range;
@@ -232,8 +233,19 @@ impl Backlog {
         Box::new(fallback)
     }
 
+    /// Of the first few groups that prefer a host, the one that its other hosts can best spare. The
+    /// job then has work for every host until near its end, and turns less room down.
     fn local_to(&self, host: &Host) -> Option<u32> {
-        self.by_host.get(host)?.first().copied()
+        const CONSIDERED: usize = 16;
+        let supply = |other: &Host| self.by_host.get(other).map_or(0, BTreeSet::len);
+        let scarcest =
+            |group: &u32| self.groups[*group as usize].hosts.iter().filter(|other| *other != host).map(supply).min();
+        self.by_host
+            .get(host)?
+            .iter()
+            .copied()
+            .take(CONSIDERED)
+            .min_by_key(|group| Reverse(scarcest(group).unwrap_or(usize::MAX)))
     }
 
     fn indifferent_with_tasks(&self) -> Option<u32> {

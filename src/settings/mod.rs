@@ -18,7 +18,7 @@ use self::reader::{Millis, Reader, Setting};
 pub(crate) use self::sources::{Deployed, Sources, is_pool_key};
 use crate::hadoop::conf::{Configuration, Finding, value};
 use crate::hadoop::resource_manager::ApplicationOptions;
-use crate::model::{Host, ProviderKind, Rack};
+use crate::model::{Host, ProviderKind, QueueSummary, Rack};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -97,6 +97,13 @@ impl Settings {
         };
         lint::unread_keys(&mut reader, &settings.policy.queues);
         reader.finish(settings)
+    }
+}
+
+impl Policy {
+    /// Every queue, with its capacities in the default profile.
+    pub(crate) fn queue_summaries(&self) -> Vec<QueueSummary> {
+        self.queues.summaries(self.profiles[0].maximum_size())
     }
 }
 

@@ -149,6 +149,10 @@ impl Setting for Vec<String> {
     fn parse(text: &str) -> Option<Self> {
         Some(value::list(text))
     }
+
+    fn show(&self) -> Option<String> {
+        Some(self.join(","))
+    }
 }
 
 /// Where a key's name gives no unit, a bare number could mean seconds or milliseconds.

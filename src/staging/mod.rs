@@ -31,6 +31,12 @@ pub(crate) struct Address {
     pub(crate) application_id: Option<String>,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Saved<T> {
+    application_id: String,
+    settings: T,
+}
+
 pub(crate) struct Staging(Store);
 
 impl Staging {
@@ -58,12 +64,25 @@ impl Staging {
         self.0.list("pools").await
     }
 
-    pub(crate) async fn save_settings(&self, pool: &str, settings: &impl Serialize) -> Result<(), StagingError> {
-        self.0.replace(&pool_file(pool, SETTINGS), encode(settings)).await
+    pub(crate) async fn save_settings(
+        &self,
+        pool: &str,
+        application_id: &str,
+        settings: impl Serialize,
+    ) -> Result<(), StagingError> {
+        self.0
+            .replace(&pool_file(pool, SETTINGS), encode(&Saved { application_id: application_id.into(), settings }))
+            .await
     }
 
-    pub(crate) async fn saved_settings<T: DeserializeOwned>(&self, pool: &str) -> Result<Option<T>, StagingError> {
-        self.read(&pool_file(pool, SETTINGS)).await
+    /// `None` unless they were saved by the same application.
+    pub(crate) async fn saved_settings<T: DeserializeOwned>(
+        &self,
+        pool: &str,
+        application_id: &str,
+    ) -> Result<Option<T>, StagingError> {
+        let saved: Option<Saved<T>> = self.read(&pool_file(pool, SETTINGS)).await?;
+        Ok(saved.filter(|saved| saved.application_id == application_id).map(|saved| saved.settings))
     }
 
     /// Uploads a binary unless it is there, in which case `on_upload` is not called. A staged file

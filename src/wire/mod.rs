@@ -43,7 +43,7 @@ pub(crate) enum Report {
     Ended(Ended),
 }
 
-/// By now the attempt's processes and its folder are gone.
+/// By now the attempt's processes and files are gone.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Ended {
     pub(crate) attempt: AttemptId,

@@ -14,6 +14,8 @@ const MODE: u32 = 0o700;
 pub(super) struct Folder {
     parent: PathBuf,
     uses: u64,
+    /// Whether the folder at the present path exists, as good as new.
+    is_pristine: bool,
 }
 
 impl Folder {
@@ -23,7 +25,7 @@ impl Folder {
     }
 
     pub(super) fn new(tasks: &Path) -> Self {
-        Self { parent: Self::parent_for(std::process::id(), tasks), uses: 0 }
+        Self { parent: Self::parent_for(std::process::id(), tasks), uses: 0, is_pristine: false }
     }
 
     pub(super) fn path(&self) -> PathBuf {
@@ -31,18 +33,24 @@ impl Folder {
     }
 
     pub(super) fn prepare(&self) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(MODE).create(self.path())
+        if self.is_pristine { Ok(()) } else { DirBuilder::new().recursive(true).mode(MODE).create(self.path()) }
     }
 
-    /// Afterwards the attempt's path is gone, with all that was in it.
-    pub(super) fn retire(&mut self) {
+    /// Removes whatever the attempt has left.
+    pub(super) fn clear(&mut self) {
+        let path = self.path();
+        self.is_pristine = path.symlink_metadata().is_ok_and(|folder| folder.mode() == libc::S_IFDIR | MODE)
+            && fs::read_dir(&path).is_ok_and(|mut entries| entries.next().is_none());
+        if !self.is_pristine {
+            remove_folder(&path);
+        }
+    }
+
+    /// Moves on to the next attempt's path. It is done while the result travels, when nobody waits for it.
+    pub(super) fn advance(&mut self) {
         let used = self.path();
         self.uses += 1;
-        let is_pristine = used.symlink_metadata().is_ok_and(|folder| folder.mode() == libc::S_IFDIR | MODE)
-            && fs::read_dir(&used).is_ok_and(|mut entries| entries.next().is_none());
-        if !is_pristine || fs::rename(&used, self.path()).is_err() {
-            remove_folder(&used);
-        }
+        self.is_pristine = self.is_pristine && fs::rename(used, self.path()).is_ok();
     }
 }
 

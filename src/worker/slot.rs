@@ -7,7 +7,8 @@
 use std::io;
 use std::os::unix::net::UnixStream;
 
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+use nix::sys::signal::SigSet;
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use super::folder::Folder;
 use super::link::Link;
@@ -18,16 +19,19 @@ use crate::wire::{Order, Report};
 pub(crate) fn run() -> io::Result<()> {
     nix::unistd::setsid()?;
     nix::sys::prctl::set_child_subreaper(true)?;
+    // A NodeManager's JVM hands down a blocked SIGQUIT, which tasks must not inherit.
+    SigSet::empty().thread_set_mask()?;
     let (signals, waker) = UnixStream::pair()?;
-    // Only the first means anything. The others are caught so that they cannot cut a clean-up short.
-    for signal in [SIGCHLD, SIGTERM, SIGINT, SIGHUP] {
+    // Only the first means anything. The others are caught so that they cannot cut a clean-up short,
+    // and so that a task gets their defaults even if the pool was started with them ignored.
+    for signal in [SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT] {
         signal_hook::low_level::pipe::register(signal, waker.try_clone()?)?;
     }
     let (mut link, mut folder) = (Link::on_stdin()?, Folder::new(&std::env::current_dir()?));
     let outcome: io::Result<()> = std::iter::repeat(()).try_for_each(|()| match link.receive()? {
         Order::Launch(launch) => {
             let ended = task::run(&launch, &mut folder, &mut link, &signals)?;
-            link.send(&Report::Ended(ended))
+            link.send(&Report::Ended(ended)).map(|()| folder.advance())
         }
         // It crossed the attempt's end on the way.
         Order::Kill(_) => Ok(()),

@@ -34,7 +34,7 @@ pub(super) fn run(launch: &Launch, folder: &mut Folder, link: &mut Link, signals
     if outcome.is_err() {
         cleanup::kill_descendants(&[]);
     }
-    folder.retire();
+    folder.clear();
     let outcome = outcome?;
     let stderr_tail =
         if outcome == Outcome::Exited(0) { "".into() } else { String::from_utf8_lossy(&running.stderr_tail) };

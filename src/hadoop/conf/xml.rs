@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use encoding_rs::Encoding;
 use quick_xml::events::Event;
 use roxmltree::{Document, Node, ParsingOptions};
 
@@ -38,11 +39,13 @@ fn text_of(path: &Path) -> io::Result<String> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 4 MiB"));
     }
-    let declared = match quick_xml::Reader::from_reader(bytes.as_slice()).read_event() {
-        Ok(Event::Decl(declaration)) => declaration.encoder(),
-        _ => None,
+    let mut reader = quick_xml::Reader::from_reader(bytes.as_slice());
+    let encoding = match reader.read_event() {
+        // A declaration that reads as ASCII is not in UTF-16, whatever it says.
+        Ok(Event::Decl(declaration)) => declaration.encoder().map(Encoding::output_encoding),
+        _ => quick_xml::encoding::detect_encoding(&bytes).map(|detected| detected.encoding()),
     };
-    Ok(declared.unwrap_or(encoding_rs::UTF_8).output_encoding().decode(&bytes).0.into_owned())
+    Ok(encoding.unwrap_or(encoding_rs::UTF_8).decode(&bytes).0.into_owned())
 }
 
 struct Walk {
@@ -114,6 +117,11 @@ impl Walk {
     }
 
     fn property(&mut self, node: Node<'_, '_>, source: &Source<'_>) -> Result<(), Finding> {
+        if node.children().any(|child| child.tag_name().name() == "property") {
+            let message = "this <property> is ignored, since it holds another: is a </property> misplaced?";
+            self.contents.warnings.push(source.at(node, message));
+            return self.children(node, source);
+        }
         let mut name = node.attribute("name").map(String::from);
         let mut value = node.attribute("value").map(String::from);
         let mut is_final = node.attribute("final") == Some("true");
@@ -124,9 +132,6 @@ impl Walk {
                 "name" if !text.is_empty() => (name, place) = (Some(text.trim().to_owned()), field),
                 "value" if !text.is_empty() => value = Some(text),
                 "final" => is_final = text == "true",
-                "property" => {
-                    return Err(source.at(field, "a <property> inside a <property>: is a </property> missing?"));
-                }
                 "name" | "value" | "description" | "source" | "tag" => {}
                 other if field.parent() == Some(node) && strsim::osa_distance(&other.to_lowercase(), "value") <= 1 => {
                     self.contents

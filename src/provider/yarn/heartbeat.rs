@@ -109,7 +109,7 @@ impl Heartbeat {
 
     /// One `allocate`, tried until it is answered. An error is final.
     async fn beat(&mut self) -> Result<(), RpcError> {
-        let mut batch = self.ledger.borrow().next_batch();
+        let mut batch = self.ledger.borrow().next_batch(Instant::now().into_std());
         let news = loop {
             match self.allocator.allocate(&mut batch.request).await {
                 Ok(response) => {

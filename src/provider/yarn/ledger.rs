@@ -4,6 +4,7 @@
 //! grant on the way and be served twice; an id cannot. A grant that nobody wants is given back.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use crate::hadoop::proto::yarn::{AllocateRequest, AllocateResponse, Container, ContainerId, ContainerStatus};
 use crate::hadoop::proto::yarn::{Priority, Resource, ResourceRequest};
@@ -84,16 +85,24 @@ impl Ledger {
             .for_each(|entry| entry.state = State::New);
     }
 
-    pub(super) fn next_batch(&self) -> Batch {
+    pub(super) fn next_batch(&self, now: Instant) -> Batch {
         let mut batch = Batch::default();
         batch.request.releases.clone_from(&self.surplus);
         // One bad ask fails the whole call, so a call asks for one kind of container only.
         let mut kind = None;
         for (worker, Entry { request, state, released }) in &self.entries {
             let own_kind = (request.size, &request.node_label);
+            // YARN's own locality delay counts offers, and on a quiet cluster is over in
+            // milliseconds. So a preference is asked for as strict at first, and again as relaxed.
+            let strict = request.place.strict || (!request.place.hosts.is_empty() && now < request.relax_at);
+            let is_due = match state {
+                State::New => true,
+                State::Asked(asks) => !strict && asks.iter().any(|ask| !ask.relax_locality),
+                State::Granted(_) => false,
+            };
             match state {
-                State::New if !released && *kind.get_or_insert(own_kind) == own_kind => {
-                    batch.request.asks.extend(self.asks(request));
+                _ if is_due && !released && *kind.get_or_insert(own_kind) == own_kind => {
+                    batch.request.asks.extend(self.asks(request, strict));
                     batch.asking.push(*worker);
                 }
                 State::Asked(asks) if *released => {
@@ -147,13 +156,13 @@ impl Ledger {
 
     /// A host is granted only if its rack and `*` are asked for too. On those two, not relaxing
     /// means "only by way of a host".
-    fn asks(&self, request: &Request) -> Vec<ResourceRequest> {
-        let Request { worker, size, node_label, place } = request;
+    fn asks(&self, request: &Request, strict: bool) -> Vec<ResourceRequest> {
+        let Request { worker, size, node_label, place, .. } = request;
         let name_all = place.hosts.is_empty() && node_label.is_none() && self.nodes.len() <= SMALL_CLUSTER;
         let nodes = self.nodes.iter().filter(|node| name_all || place.hosts.contains(&Host::new(&node.node_host_name)));
         let mut places: BTreeMap<&str, bool> =
-            nodes.flat_map(|node| [(&*node.node_host_name, true), (&*node.rack, !place.strict)]).collect();
-        places.insert("*", !place.strict);
+            nodes.flat_map(|node| [(&*node.node_host_name, true), (&*node.rack, !strict)]).collect();
+        places.insert("*", !strict);
         let ask = |(name, relax_locality): (&str, bool)| ResourceRequest {
             priority: Priority { priority: 1 },
             place: name.into(),
@@ -184,14 +193,22 @@ fn describe(status: &ContainerStatus) -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
     use crate::model::{Place, Resources};
 
     fn ledger_asking(place: Place) -> Ledger {
-        let mut ledger = Ledger::default();
+        let (mut ledger, relax_at) = (Ledger::default(), Instant::now() + Duration::from_secs(3600));
         let node = |host: &str, rack: &str| Node { node_host_name: host.into(), rack: rack.into() };
         ledger.set_nodes(vec![node("N1", "/r1"), node("n2", "/r2")]);
-        ledger.request(Request { worker: WorkerId(1), size: Resources::new(512, 1), node_label: None, place });
+        ledger.request(Request {
+            worker: WorkerId(1),
+            size: Resources::new(512, 1),
+            node_label: None,
+            place,
+            relax_at,
+        });
         ledger
     }
 
@@ -200,7 +217,7 @@ mod tests {
     }
 
     fn beat(ledger: &mut Ledger, granted: Vec<Container>) -> (AllocateRequest, News) {
-        let batch = ledger.next_batch();
+        let batch = ledger.next_batch(Instant::now());
         let news = ledger.settle(&batch, &AllocateResponse { granted, ..AllocateResponse::default() });
         (batch.request, news)
     }
@@ -210,6 +227,15 @@ mod tests {
         let (request, _) = beat(&mut ledger_asking(Place { hosts: vec![Host::new("n1")], strict: true }), vec![]);
         let asks: Vec<_> = request.asks.iter().map(|ask| (&*ask.place, ask.relax_locality)).collect();
         assert_eq!(asks, [("*", false), ("/r1", false), ("N1", true)]);
+    }
+
+    #[test]
+    fn a_preference_is_strict_until_its_wait_is_over() {
+        let mut ledger = ledger_asking(Place { hosts: vec![Host::new("n2")], strict: false });
+        let relaxed = |request: AllocateRequest| Vec::from_iter(request.asks.iter().map(|ask| ask.relax_locality));
+        assert_eq!(relaxed(beat(&mut ledger, vec![]).0), [false, false, true]);
+        assert!(beat(&mut ledger, vec![]).0.asks.is_empty());
+        assert_eq!(relaxed(ledger.next_batch(Instant::now() + Duration::from_secs(3600)).request), [true; 3]);
     }
 
     #[test]

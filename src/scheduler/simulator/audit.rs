@@ -84,9 +84,9 @@ impl Audit {
     pub(super) fn event(&mut self, event: &Event) {
         match event {
             Event::Granted(worker, host) => {
-                drop(self.workers.entry(*worker).and_modify(|worker| worker.host = Some(host.clone())))
+                _ = self.workers.entry(*worker).and_modify(|worker| worker.host = Some(host.clone()));
             }
-            Event::Ready(worker) => drop(self.workers.entry(*worker).and_modify(|worker| worker.is_ready = true)),
+            Event::Ready(worker) => _ = self.workers.entry(*worker).and_modify(|worker| worker.is_ready = true),
             Event::Gone(worker) => drop(self.workers.remove(worker)),
             Event::Ended(..) => {}
         }
@@ -133,7 +133,7 @@ impl Audit {
                 assert!(held <= profile.max_workers, "{held} workers of {profile:?}");
             }
             Effect::Release { worker } => {
-                drop(self.workers.entry(worker).and_modify(|worker| worker.is_released = true))
+                _ = self.workers.entry(worker).and_modify(|worker| worker.is_released = true);
             }
         }
     }

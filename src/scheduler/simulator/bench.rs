@@ -106,6 +106,7 @@ impl Treadmill {
 /// Returns the share of tasks that ran off those hosts, and of slot time that was used.
 pub fn locality(ordering: &str, tasks: std::ops::Range<u32>, millis: std::ops::Range<u64>) -> (f64, f64) {
     const HOSTS: usize = 9;
+    const STREAMS: u32 = 8;
     const SPAN: Duration = Duration::from_secs(3600);
     let settings = format!(
         "mitten.worker.vcores=12 mitten.worker.memory-mb=12288 mitten.pool.min-workers={HOSTS} mitten.pool.max-workers={HOSTS}
@@ -115,8 +116,10 @@ pub fn locality(ordering: &str, tasks: std::ops::Range<u32>, millis: std::ops::R
     let (mut unfinished, mut submitted, mut busy) = (0, 0, Duration::ZERO);
     let (mut placed, end) = (BTreeMap::<bool, u32>::new(), world.start + SPAN);
     while world.now < end {
-        world.advance(end);
-        while unfinished < 8 {
+        if unfinished == STREAMS {
+            world.advance(end);
+        }
+        while unfinished < STREAMS {
             let task = |rng: &mut Rng| json!({"hosts": rng.choose_multiple(&world.hosts, 3)});
             let job = json!({"tasks": Vec::from_iter((0..world.rng.u32(tasks.clone())).map(|_| task(&mut world.rng)))});
             world.scheduler.submit(JobId(submitted), "user", &spec(job)).unwrap();

@@ -40,6 +40,13 @@ fn each_worker_gets_the_task_that_prefers_it() {
 }
 
 #[test]
+fn a_host_leaves_alone_the_only_task_that_suits_another() {
+    let mut rig = Rig::fixed(&["n0"], 1, "");
+    let job = rig.submit(json!({"tasks": [{"hosts": ["n0", "n1"]}, {"hosts": ["n0", "n2"]}, {"hosts": ["n2"]}]}));
+    assert_eq!(rig.of(job).next().unwrap().task, 1);
+}
+
+#[test]
 fn nobody_waits_for_a_place_with_no_worker_and_none_coming() {
     let mut rig = Rig::fixed(&["n0"], 4, "");
     let jobs = ["n1", "n2", "nowhere"].map(|host| rig.submit(json!({"hosts": [host]})));

@@ -152,7 +152,7 @@ impl QueueTree {
     }
 
     /// Every queue, with its capacities in a profile that can grow to `size`.
-    pub(crate) fn summaries(&self, size: Resources) -> Vec<QueueSummary> {
+    pub(super) fn summaries(&self, size: Resources) -> Vec<QueueSummary> {
         let percent = |fraction: Fraction| (fraction.memory * 1e8).round() / 1e6;
         let summary = |(queue, share): (&Queue, Share)| QueueSummary {
             path: queue.path.clone(),

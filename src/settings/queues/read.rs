@@ -67,10 +67,9 @@ impl QueueTree {
     ) {
         let prefix = format!("{PREFIX}{path}.");
         let key = |name: &str| format!("{prefix}{name}");
-        let (names, child_percent) = match self.child_names(reader, &path) {
-            names if names.is_empty() && parent.is_none() => (vec!["default".into()], 100.0),
-            names => (names, 0.0),
-        };
+        let names = self.child_names(reader, &path);
+        // The queue that a pool gets when it declares none needs no capacity either.
+        let child_percent = if reader.conf.get_trimmed(&key("queues")) == Ok(None) { 100.0 } else { 0.0 };
         let is_leaf = names.is_empty();
         inherited.read(reader, &path, is_leaf);
         let root_acl = if parent.is_none() { "*" } else { " " };
@@ -109,11 +108,13 @@ impl QueueTree {
 
     fn child_names(&self, reader: &mut Reader<'_>, path: &str) -> Vec<String> {
         let key = format!("{PREFIX}{path}.queues");
-        let names: Vec<String> = reader.get(&key).unwrap_or_default();
+        let names = reader.or(&key, Vec::from_iter((path == "root").then(|| "default".to_owned())));
         let too_many = !names.is_empty()
             && (self.queues.len() + names.len() > MAX_QUEUES || path.matches('.').count() >= MAX_DEPTH);
         let problem = if too_many {
             format!("a pool has at most {MAX_QUEUES} queues, {MAX_DEPTH} deep")
+        } else if names.is_empty() && path == "root" {
+            "root needs at least one queue".into()
         } else if let Some(name) =
             names.iter().find(|name| name.contains(|letter: char| letter == '.' || letter.is_whitespace()))
         {

@@ -9,7 +9,7 @@ fn check(settings: &str) -> Checked {
 /// Each queue below the root as `name capacity/maximum`. The pool is 32 GiB and 32 vcores.
 fn capacities(settings: &str) -> String {
     let (Settings { policy, .. }, _) = check(settings).accept().unwrap();
-    let queues = policy.queues.summaries(policy.profiles[0].maximum_size()).into_iter().skip(1);
+    let queues = policy.queue_summaries().into_iter().skip(1);
     let shown = queues
         .map(|queue| format!("{} {}/{}", &queue.path[5..], queue.absolute_capacity, queue.absolute_maximum_capacity));
     shown.collect::<Vec<_>>().join(", ")
