@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::support::pool::{Pool, Ran, User};
-use crate::support::{assert_has, items, processes_in, signal, text, until, xml};
+use crate::support::{assert_has, items, processes_in, signal, status_of, text, until, xml};
 
 #[test]
 fn with_nothing_configured_run_starts_a_pool_that_ends_by_itself() {
@@ -19,6 +19,17 @@ fn with_nothing_configured_run_starts_a_pool_that_ends_by_itself() {
     until("the pool has stopped", || user.mitten("pool status").stderr.contains("is not running"));
     until("its folder is gone", || !user.path(&format!("home/run/{}", user.pool_name)).exists());
     assert!(processes_in(user.folder.path().to_str().unwrap()).is_empty());
+}
+
+#[test]
+fn a_job_that_meets_the_end_of_such_a_pool_starts_the_next() {
+    let user = User::new(None);
+    // A worker that cannot exit keeps the pool in its last moment until it is killed.
+    let task =
+        user.mitten("run -D mitten.pool.idle-timeout=1s -D mitten.pool.min-workers=1 -- sh -c 'echo $PPID'").ok();
+    status_of(task.parse().unwrap(), "PPid").into_iter().for_each(|worker| signal(worker, Signal::SIGSTOP));
+    until("the pool is ending", || !user.mitten("pool status").stdout.contains("running"));
+    assert_eq!(user.mitten("run -- echo next").ok(), "next");
 }
 
 #[test]

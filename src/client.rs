@@ -27,6 +27,13 @@ pub(crate) enum ClientError {
     Stranger { url: String, cause: String },
 }
 
+impl ClientError {
+    /// Whether the master is gone, or takes no jobs.
+    pub(crate) fn is_unavailable(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::Refused(Problem { status: 503, .. }))
+    }
+}
+
 pub(crate) struct Client {
     http: reqwest::Client,
     pub(crate) address: Address,

@@ -11,7 +11,7 @@ use super::print;
 use crate::client::Client;
 use crate::hadoop::conf::{Configuration, Finding};
 use crate::launch::{self, Blueprint, Found, Home, Launcher, Lookup, Pools, Site};
-use crate::model::{PoolState, ProviderKind, Secret};
+use crate::model::{JobSpec, JobView, PoolState, ProviderKind, Secret};
 use crate::settings::{Deployed, Settings, Sources, is_pool_key};
 use crate::staging::Address;
 
@@ -74,15 +74,33 @@ impl Context {
         Ok(self.connect().await?.client)
     }
 
-    /// With no pool and no cluster, starts a local pool that ends by itself.
-    pub(super) async fn client_for_new_job(&self) -> Result<Client> {
+    /// With no pool and no cluster, first starts a local pool that ends by itself.
+    pub(super) async fn submit(&self, spec: &JobSpec, idempotency_key: Option<&str>) -> Result<(Client, JobView)> {
         let found = match self.lookup().await? {
-            Lookup::Missing { site, .. } if site.provider() == ProviderKind::Local => {
-                self.start(&Start { provider: None, timeout: Duration::MAX, until_idle: true }).await?
-            }
-            lookup => self.require(lookup).await?,
+            Lookup::Missing { site, .. } if site.provider() == ProviderKind::Local => None,
+            lookup => Some(self.require(lookup).await?),
         };
-        Ok(found.client)
+        if let Some(Found { client, site, .. }) = found {
+            match client.submit(spec, idempotency_key).await {
+                Ok(job) => return Ok((client, job)),
+                // The pool's idle time-out may end at this very moment: cron's period often equals it.
+                Err(error) if error.is_unavailable() && self.would_start_at(site) => {
+                    ensure!(client.pool().await.ok().is_none_or(|view| view.is_making_way()), error);
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        let how = Start { provider: Some(ProviderKind::Local), timeout: Duration::MAX, until_idle: true };
+        let client = self.start(&how).await?.client;
+        let job = client.submit(spec, idempotency_key).await?;
+        Ok((client, job))
+    }
+
+    /// Whether a site is that of the local pool that a submission starts by itself.
+    fn would_start_at(&self, site: Option<Site>) -> bool {
+        site.is_some_and(|site| {
+            site.provider() == ProviderKind::Local && self.pools.configured_site().is_ok_and(|own| own == site)
+        })
     }
 
     /// Starts the pool unless it is running.
@@ -92,7 +110,9 @@ impl Context {
         let turn = self.pools.home.lock_file(&format!("{pool}.start"))?;
         turn.lock()?;
         let site = blueprint.site.clone();
-        if let Lookup::Found(found) = self.pools.find_from(pool, || Ok(site.clone())).await? {
+        if let Lookup::Found(found) = self.pools.find_from(pool, || Ok(site.clone())).await?
+            && !found.view.is_making_way()
+        {
             ensure!(
                 found.view.state == PoolState::Running,
                 "the pool {pool} is stopping: wait for it, or run `mitten pool stop --now`"

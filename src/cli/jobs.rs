@@ -25,7 +25,7 @@ pub(super) async fn submit(
         None => JobSpec { command: Command::Words(command), ..JobSpec::default() },
     };
     let spec = flags.apply(job).validated()?;
-    let job = context.client_for_new_job().await?.submit(&spec, flags.idempotency_key.as_deref()).await?;
+    let (_, job) = context.submit(&spec, flags.idempotency_key.as_deref()).await?;
     print::either(context.json, &job, |job| job.id.to_string())
 }
 

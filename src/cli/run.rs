@@ -20,10 +20,9 @@ const MAX_LINE_BYTES: usize = 1 << 20;
 
 pub(super) async fn run(context: &Context, flags: JobFlags, command: Vec<String>) -> Result<i32> {
     let spec = flags.apply(JobSpec { command: Command::Words(command), ..JobSpec::default() }).validated()?;
-    let client = context.client_for_new_job().await?;
-    // From here on, a signal must kill the job too.
+    // Caught from before the submission, so that no signal can leave the job behind.
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let id = client.submit(&spec, flags.idempotency_key.as_deref()).await?.id;
+    let (client, JobView { id, .. }) = context.submit(&spec, flags.idempotency_key.as_deref()).await?;
 
     let mut relaying = std::pin::pin!(relay(&client, id, spec.task_count() > 1));
     let mut signalled = async || tokio::select! { _ = interrupt.recv() => {} _ = terminate.recv() => {} };

@@ -94,7 +94,7 @@ impl Pools {
         self.home.bookmark(pool).filter(|bookmark| cluster.is_none() || *cluster == bookmark.hadoop_conf_dir)
     }
 
-    fn configured_site(&self) -> Result<Site> {
+    pub(crate) fn configured_site(&self) -> Result<Site> {
         let (conf, _) = self.sources.load()?;
         Site::resolve(&conf, Site::usual_provider(&conf)?, &self.home)
     }

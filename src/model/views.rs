@@ -161,6 +161,13 @@ pub(crate) struct PoolView {
     pub(crate) profiles: Vec<ProfileView>,
 }
 
+impl PoolView {
+    /// Whether it is a local pool that has only to exit, so that the next one may start now.
+    pub(crate) fn is_making_way(&self) -> bool {
+        self.provider == ProviderKind::Local && self.state == PoolState::Stopping && self.unfinished_jobs == 0
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct ProfileView {
     pub(crate) name: String,

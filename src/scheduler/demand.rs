@@ -8,6 +8,9 @@ use super::partition::Partition;
 use crate::model::{Host, JobId, Place, Resources, WorkerId};
 use crate::settings::queues::ROOT;
 
+/// A job's later tasks with hosts of their own are seen as its earlier ones start.
+const GROUPS_PER_JOB: usize = 1024;
+
 /// A worker that is coming, or that should be.
 pub(super) struct Bin {
     /// `None` if it is yet to be requested.
@@ -61,7 +64,7 @@ impl Partition {
             let job = &self.jobs[&id];
             let allowed = self.lanes.allowance(job, tree).min(job.runnable().into());
             let mut left = allowed;
-            for (hosts, tasks) in job.backlog.demand() {
+            for (hosts, tasks) in job.backlog.demand().take(GROUPS_PER_JOB) {
                 if left == 0 {
                     break;
                 }
