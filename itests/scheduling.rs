@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::pool::Pool;
+use crate::support::pool::{Pool, Ran, User};
 use crate::support::{assert_has, items, text};
 
 const TWO_QUEUES: &str = "~root.queues=a,b ~root.a.capacity=50 ~root.b.capacity=50";
@@ -93,7 +93,7 @@ fn preemption_costs_its_victim_nothing() {
 
 #[test]
 fn a_reload_applies_whole_or_not_at_all_and_disturbs_no_job() {
-    let user = crate::support::pool::User::new(None);
+    let user = User::new(None);
     user.configure(&format!("{TWO_QUEUES} ~root.a.maximum-capacity=50"));
     let pool = user.start("-D mitten.pool.max-workers=1 -D yarn.cluster.max-application-priority=3");
     let id = pool.submit(json!({"command": pool.gate("go"), "queue": "a", "tasks": 2}));
@@ -112,8 +112,7 @@ fn a_reload_applies_whole_or_not_at_all_and_disturbs_no_job() {
     pool.configure(
         "~root.queues=a,c ~root.a.capacity=3w ~root.c.capacity=1w ~app-backoff.enabled=true mitten.master.port=1",
     );
-    let reload =
-        crate::support::pool::Ran::from(pool.command("pool reload").env_remove("MITTEN_CONF_DIR").output().unwrap());
+    let reload = Ran::from(pool.command("pool reload").env_remove("MITTEN_CONF_DIR").output().unwrap());
     assert_has(&reload.stderr, "apply when the pool next starts");
     reload.ok();
     assert_eq!(pool.job(&id)["progress"]["running"], 2);

@@ -152,3 +152,28 @@ fn peak_memory_is_what_the_task_really_used() {
     assert!((100..140).contains(&peak("dd if=/dev/zero of=/dev/null bs=100M count=1")));
     assert!(peak("true") < 40);
 }
+
+#[test]
+fn a_memory_hog_dies_alone_and_uses_a_retry() {
+    let pool = Pool::start(None, "");
+    let holding = |megabytes: u32| {
+        format!("dd if=/dev/zero bs={megabytes}M count=1 | (head -c 1 >/dev/null; echo full; {})", pool.gate("go"))
+    };
+    let neighbour = pool.submit(json!({"command": holding(300), "memory_mb": 400}));
+    pool.first_line(&neighbour);
+    let hog = pool.submit(json!({"command": holding(200), "memory_mb": 100, "retries": 1}));
+    let job = pool.ended(&hog);
+    assert_eq!(json!([job["state"], job["exit_code"], pool.attempts(&hog).len()]), json!(["failed", 137, 2]));
+    assert_has(&text(&job["failure"]["reason"]), "MB against a booking of 100 MB");
+    pool.open("go");
+    assert_eq!(pool.attempts(&neighbour)[0]["state"], "succeeded");
+}
+
+#[test]
+fn a_worker_that_cannot_make_a_folder_is_replaced() {
+    let pool = Pool::start(None, "");
+    pool.mitten("run -- sh -c 'cd ../../..; mv tasks was-tasks; touch tasks'").ok();
+    let attempts = pool.attempts(&pool.submit(json!({"command": "true"})));
+    assert_eq!(json!([attempts[0]["state"], attempts[1]["state"]]), json!(["lost", "succeeded"]));
+    assert_has(&text(&attempts[0]["reason"]), "could not set up");
+}

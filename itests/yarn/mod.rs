@@ -3,6 +3,7 @@
 mod containers;
 mod faults;
 mod launch;
+mod nodes;
 mod scheduling;
 
 use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -10,7 +11,7 @@ use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard
 use crate::support::cluster::Cluster;
 
 /// `narrow` has room for one master and little else. Keys roll as often as Hadoop allows for this expiry.
-const SETTINGS: [&str; 9] = [
+const SETTINGS: [&str; 12] = [
     "yarn.scheduler.capacity.root.queues=default,etl,narrow",
     "yarn.scheduler.capacity.root.default.capacity=50",
     "yarn.scheduler.capacity.root.narrow.capacity=10",
@@ -18,6 +19,9 @@ const SETTINGS: [&str; 9] = [
     "yarn.scheduler.capacity.root.narrow.maximum-am-resource-percent=0.01",
     "yarn.scheduler.capacity.root.narrow.default-application-priority=3",
     "yarn.scheduler.capacity.maximum-am-resource-percent=1",
+    "yarn.resourcemanager.scheduler.monitor.enable=true",
+    "yarn.resourcemanager.monitor.capacity.preemption.monitoring_interval=500",
+    "yarn.resourcemanager.monitor.capacity.preemption.total_preemption_per_round=1",
     "yarn.am.liveness-monitor.expiry-interval-ms=20000",
     "yarn.resourcemanager.am-rm-tokens.master-key-rolling-interval-secs=61",
 ];

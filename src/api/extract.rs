@@ -8,8 +8,8 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 
-use super::MAX_BODY_BYTES;
 use super::problem::ApiError;
+use super::{MAX_BODY_BYTES, SILENCE_TIMEOUT};
 use crate::master::Rejection;
 use crate::model::{JobId, from_json};
 
@@ -45,7 +45,10 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
-        let bytes = Bytes::from_request(request, state).await.map_err(|error| match error.status() {
+        let too_slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within 2 minutes");
+        let bytes =
+            tokio::time::timeout(SILENCE_TIMEOUT, Bytes::from_request(request, state)).await.map_err(too_slow)?;
+        let bytes = bytes.map_err(|error| match error.status() {
             StatusCode::PAYLOAD_TOO_LARGE => {
                 ApiError::new(error.status(), format!("the body is over {} MiB", MAX_BODY_BYTES >> 20))
             }

@@ -7,6 +7,8 @@ mod pool;
 mod problem;
 mod server;
 
+use std::time::Duration;
+
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
@@ -19,6 +21,8 @@ pub(crate) use self::server::serve;
 use crate::master::Handle;
 
 const MAX_BODY_BYTES: usize = 16 << 20;
+/// For a request's head, and so for a connection that sits idle; and again for its body.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(120);
 
 fn router(master: Handle) -> Router {
     Router::new()

@@ -1,32 +1,64 @@
 //! The master's one port, which takes both HTTP clients and workers.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::http::{StatusCode, header};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use nix::sys::resource::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::SILENCE_TIMEOUT;
+use super::problem::ApiError;
 use crate::master::{Handle, Phase};
 use crate::wire::handshake;
 
-/// For a request's head, and so also for a connection that sits idle.
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(120);
 /// For replies under way when the pool stops.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_CLIENTS: u64 = 10_000;
+
+/// A route for each client up to the limit, and a refusal for those beyond it.
+struct Routes {
+    usual: Router,
+    seats: Semaphore,
+    refusing: Router,
+}
+
+impl Routes {
+    /// Clients get half of the descriptors at most, so that workers and output never lack one.
+    fn new(master: Handle) -> Self {
+        let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(MAX_CLIENTS, |(soft, _)| MAX_CLIENTS.min(soft / 2));
+        let refuse = async move || {
+            let problem = ApiError::new(
+                StatusCode::TOO_MANY_REQUESTS,
+                format!("the master has its limit of {limit} connections"),
+            );
+            ([(header::CONNECTION, "close")], problem)
+        };
+        Self {
+            usual: super::router(master),
+            seats: Semaphore::new(limit as usize),
+            refusing: Router::new().fallback(refuse),
+        }
+    }
+}
 
 /// Returns once the master has stopped and the last replies are out.
 pub(crate) async fn serve(listener: TcpListener, master: Handle) {
-    let (router, connections, closing) = (super::router(master.clone()), TaskTracker::new(), CancellationToken::new());
+    let (routes, connections, closing) =
+        (Arc::new(Routes::new(master.clone())), TaskTracker::new(), CancellationToken::new());
     let accepting = async {
         loop {
             match listener.accept().await {
                 Ok((stream, _)) => {
-                    drop(connections.spawn(connection(stream, master.clone(), router.clone(), closing.clone())))
+                    drop(connections.spawn(connection(stream, master.clone(), routes.clone(), closing.clone())))
                 }
                 // Most likely out of descriptors, until some connection ends.
                 Err(_) => sleep(Duration::from_millis(50)).await,
@@ -43,7 +75,7 @@ pub(crate) async fn serve(listener: TcpListener, master: Handle) {
     drop(timeout(FAREWELL_TIMEOUT, connections.wait()).await);
 }
 
-async fn connection(stream: TcpStream, master: Handle, router: Router, closing: CancellationToken) {
+async fn connection(stream: TcpStream, master: Handle, routes: Arc<Routes>, closing: CancellationToken) {
     let mut first = [0];
     let Some(Ok(Ok(1))) = closing.run_until_cancelled(timeout(SILENCE_TIMEOUT, stream.peek(&mut first))).await else {
         return;
@@ -52,6 +84,8 @@ async fn connection(stream: TcpStream, master: Handle, router: Router, closing: 
     if first == [handshake::FIRST_BYTE] {
         return master.serve_worker(stream).await;
     }
+    let seat = routes.seats.try_acquire();
+    let router = if seat.is_ok() { &routes.usual } else { &routes.refusing }.clone();
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(SILENCE_TIMEOUT);
     let mut http = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)));

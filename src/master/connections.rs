@@ -51,6 +51,11 @@ impl Connections {
         self.0.insert(worker, (Arc::new(Container { id, host }), State::Expected));
     }
 
+    /// Whether it has a container, and has yet to connect.
+    pub(super) fn is_expected(&self, worker: WorkerId) -> bool {
+        matches!(self.0.get(&worker), Some((_, State::Expected)))
+    }
+
     /// Returns whether the worker was expected. Each may connect once.
     pub(super) fn join(&mut self, worker: WorkerId, link: Link) -> bool {
         let Some((_, state @ State::Expected)) = self.0.get_mut(&worker) else { return false };

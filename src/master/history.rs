@@ -9,7 +9,7 @@ use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
 use super::connections::Container;
-use super::record::JobRecord;
+use super::record::{ATTEMPT_WEIGHT, JobRecord};
 use super::spool::{MAX_ATTEMPT_BYTES, Spool};
 use crate::model::{AttemptId, AttemptState, Frame, JobId, Locality, State, Stream, WorkerId};
 use crate::scheduler::{Ending, Verdict};
@@ -17,6 +17,7 @@ use crate::wire::{Ended, Launch, Outcome};
 
 const MAX_ENDED_JOBS: usize = 10_000;
 const MAX_ENDED_WEIGHT: usize = 192 << 20;
+pub(super) const MAX_UNFINISHED_WEIGHT: usize = 256 << 20;
 
 pub(super) struct History {
     pub(super) jobs: BTreeMap<JobId, Box<JobRecord>>,
@@ -26,6 +27,7 @@ pub(super) struct History {
     /// In the order in which they ended.
     ended: VecDeque<(Instant, JobId)>,
     ended_weight: usize,
+    pub(super) unfinished_weight: usize,
 }
 
 struct Running {
@@ -48,6 +50,7 @@ impl History {
             running,
             ended: VecDeque::new(),
             ended_weight: 0,
+            unfinished_weight: 0,
         }
     }
 
@@ -57,6 +60,7 @@ impl History {
 
     pub(super) fn add(&mut self, id: JobId, record: JobRecord) {
         self.by_key.extend(record.key.as_ref().map(|(key, _)| (key.clone(), id)));
+        self.unfinished_weight += record.weight;
         self.jobs.insert(id, Box::new(record));
     }
 
@@ -74,6 +78,8 @@ impl History {
     ) -> Option<Launch> {
         let (record, container) = (self.jobs.get_mut(&job)?, container?);
         let number = record.start_attempt(task, container.clone(), locality);
+        record.weight += ATTEMPT_WEIGHT;
+        self.unfinished_weight += ATTEMPT_WEIGHT;
         self.running
             .insert(attempt, Running { job, task, number, worker, output_bytes: 0, stderr_tail: String::new() });
         let own = [
@@ -84,7 +90,15 @@ impl History {
             ("MITTEN_WORKER_ID", container.id.clone()),
         ];
         let env = record.spec.env(task).chain(own.map(|(name, value)| (name.to_owned(), value))).collect();
-        Some(Launch { attempt, argv: record.spec.argv(task), env, timeout: record.spec.timeout() })
+        let (booked_mb, worker_mb) = (record.admitted.size.memory_mb, record.admitted.worker_size.memory_mb);
+        Some(Launch {
+            attempt,
+            argv: record.spec.argv(task),
+            env,
+            timeout: record.spec.timeout(),
+            booked_mb,
+            worker_mb,
+        })
     }
 
     pub(super) fn add_output(&mut self, worker: WorkerId, attempt: AttemptId, stream: Stream, mut bytes: Bytes) {
@@ -125,7 +139,7 @@ impl History {
             self.jobs.get_mut(&running.job)?.last_attempt(running.task).filter(|attempt| attempt.outcome.is_none())?;
         let verdict = match ended.outcome {
             Outcome::Exited(0) => Verdict::Succeeded,
-            Outcome::Stopped | Outcome::Lost(_) => Verdict::Interrupted,
+            Outcome::Stopped | Outcome::Lost(_) | Outcome::WorkerUnfit(_) => Verdict::Interrupted,
             _ => Verdict::Failed,
         };
         (attempt.outcome, attempt.peak_memory_mb) = (Some(ended.outcome), ended.peak_memory_mb);
@@ -152,6 +166,7 @@ impl History {
         let Some(record) = self.jobs.get_mut(&id) else { return };
         record.end(ending);
         self.ended.push_back((Instant::now(), id));
+        self.unfinished_weight -= record.weight;
         self.ended_weight += record.weight;
     }
 

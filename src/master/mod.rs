@@ -24,7 +24,7 @@ use crate::provider::{self, Provider};
 use crate::scheduler::{Effect, Scheduler};
 use crate::settings::{Settings, Sources};
 use crate::staging::Staging;
-use crate::wire::{Order, Report};
+use crate::wire::{Order, Outcome, Report};
 
 /// Senders wait when the inbox is full, which slows a flooding task rather than the master.
 const INBOX_SIZE: usize = 256;
@@ -142,6 +142,7 @@ impl Master {
                 self.connections.forget(worker);
                 self.scheduler.worker_gone(worker, &cause);
             }
+            provider::Event::WantedBack { worker, substitute } => self.scheduler.give_back(worker, substitute),
             provider::Event::Revoked(cause) => drop(self.phase.send_replace(Phase::Revoked(cause))),
         }
     }
@@ -158,6 +159,10 @@ impl Master {
             }
             WorkerEvent::Report(Report::Ended(ended)) => {
                 let attempt = ended.attempt;
+                if matches!(ended.outcome, Outcome::WorkerUnfit(_)) {
+                    self.penalize_host_of(worker);
+                    self.scheduler.give_back(worker, false);
+                }
                 if let Some(verdict) = self.history.note_result(worker, ended) {
                     self.scheduler.attempt_ended(attempt, verdict);
                 }
@@ -166,7 +171,14 @@ impl Master {
         }
     }
 
+    fn penalize_host_of(&mut self, worker: WorkerId) {
+        self.connections.container(worker).into_iter().for_each(|container| self.provider.penalize(&container.host));
+    }
+
     fn lose_worker(&mut self, worker: WorkerId, cause: &str) {
+        if self.connections.is_expected(worker) {
+            self.penalize_host_of(worker);
+        }
         if let Some(container) = self.connections.dismiss(worker) {
             tracing::warn!("{} on {} was lost: {cause}", container.id, container.host);
             self.history.note_loss(worker, cause);

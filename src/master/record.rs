@@ -15,6 +15,9 @@ use crate::model::{Locality, LocalityCounts, MAIN_STAGE, Progress, State, TaskVi
 use crate::scheduler::{Admitted, Ending};
 use crate::wire::Outcome;
 
+/// What an attempt adds to its job's weight. A map's nodes are half empty.
+pub(super) const ATTEMPT_WEIGHT: usize = size_of::<AttemptRecord>() + 2 * size_of::<TaskRecord>();
+
 /// What those who follow a job are woken with. They are also woken by the end of any attempt.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Changes {
@@ -103,7 +106,6 @@ impl JobRecord {
         self.state = State::Running;
         self.started_at.get_or_insert(started_at);
         self.locality.add(locality);
-        self.weight += size_of::<AttemptRecord>() + 2 * size_of::<TaskRecord>();
         let attempts = &mut self.set_task_state(task, State::Running).attempts;
         attempts.reserve_exact(1);
         let state = AttemptState::Running;
@@ -256,8 +258,8 @@ impl AttemptRecord {
             Outcome::Exited(exit_code) | Outcome::NotStarted { exit_code, .. } => Some(*exit_code),
             Outcome::Signalled(signal) => Some(signal.saturating_add(128)),
             Outcome::TimedOut => Some(EXIT_TIMED_OUT),
-            Outcome::Stopped => Some(EXIT_KILLED),
-            Outcome::Lost(_) => None,
+            Outcome::Stopped | Outcome::OutOfMemory { .. } => Some(EXIT_KILLED),
+            Outcome::Lost(_) | Outcome::WorkerUnfit(_) => None,
         }
     }
 
@@ -274,7 +276,12 @@ impl AttemptRecord {
                 "was preempted for a queue under its guarantee".into()
             }
             Outcome::Stopped => "was killed with its job".into(),
-            Outcome::Lost(cause) => cause.clone(),
+            Outcome::OutOfMemory { used_mb, booked_mb } => {
+                format!(
+                    "used {used_mb} MB against a booking of {booked_mb} MB, and was killed as its worker ran out of memory"
+                )
+            }
+            Outcome::Lost(cause) | Outcome::WorkerUnfit(cause) => cause.clone(),
         })
     }
 }

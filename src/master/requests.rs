@@ -6,6 +6,7 @@ use futures_util::future::BoxFuture;
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
+use super::history::MAX_UNFINISHED_WEIGHT;
 use super::record::JobRecord;
 use super::{Changes, LogSelector, LogWindow, Master, Phase};
 use crate::model::{
@@ -59,6 +60,13 @@ impl Master {
         }
         if *self.phase.borrow() != Phase::Running {
             return Err(Rejection::Stopping);
+        }
+        if self.history.unfinished_weight + request_bytes > MAX_UNFINISHED_WEIGHT {
+            return Err(Refusal::Full(format!(
+                "the unfinished jobs' records take up their limit of {} MiB",
+                MAX_UNFINISHED_WEIGHT >> 20
+            ))
+            .into());
         }
         let (id, user) = (self.next_job, self.identity.owner.clone());
         let admitted = self.scheduler.submit(id, &user, &spec)?;

@@ -44,7 +44,7 @@ named!(AttemptState {
     Killed,
     /// Its worker went away. This costs the task no retry.
     Lost,
-    /// Its room went to a queue under its guarantee. This costs the task nothing.
+    /// Its room went to a queue under its guarantee, or back to the cluster. This costs the task nothing.
     Preempted,
 });
 

@@ -18,6 +18,9 @@ pub(crate) trait Provider: Send {
     /// Withdraws a request, or gives its container back. An unknown worker is ignored.
     fn release(&mut self, worker: WorkerId);
 
+    /// Avoids a host for a while, since a worker failed there through no fault of a task's.
+    fn penalize(&mut self, _host: &Host) {}
+
     /// Raises the pool's own priority to this, or with `None` puts it back.
     fn follow_priority(&mut self, _priority: Option<i32>) {}
 
@@ -53,6 +56,11 @@ pub(crate) enum Event {
     Gone {
         worker: WorkerId,
         cause: String,
+    },
+    /// The cluster will take the container soon. With `substitute`, another of its size would do.
+    WantedBack {
+        worker: WorkerId,
+        substitute: bool,
     },
     /// The pool has lost its right to containers, and must end.
     Revoked(String),

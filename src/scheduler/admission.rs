@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::Scheduler;
 use super::job::Job;
 use crate::model::{FieldError, JobChange, JobId, JobSpec, QueueState, Resources};
-use crate::settings::queues::{Ordering, QueueId, QueueTree, ROOT};
+use crate::settings::queues::{Ordering, Queue, QueueId, QueueTree, ROOT};
 use crate::settings::{DEFAULT_PROFILE, Profile};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -37,6 +37,13 @@ pub(crate) struct Admitted {
     pub(crate) profile: String,
     /// Of each task.
     pub(crate) size: Resources,
+    pub(crate) worker_size: Resources,
+}
+
+impl Admitted {
+    fn new(queue: &Queue, priority: i32, profile: &Profile, size: Resources) -> Self {
+        Self { queue: queue.path.clone(), priority, profile: profile.name.clone(), size, worker_size: profile.size }
+    }
 }
 
 /// The counts of unfinished jobs, which unlike shares span all profiles.
@@ -82,7 +89,7 @@ impl Scheduler {
         let job = Job { held, ..Job::new(user, leaf, priority, size, spec, self.context.now) };
         let partition = &mut self.partitions[index];
         partition.add_job(id, job, &self.context);
-        Ok(Admitted { queue: tree[leaf].path.clone(), priority, profile: partition.profile.name.clone(), size })
+        Ok(Admitted::new(&tree[leaf], priority, &partition.profile, size))
     }
 
     /// Reprioritises or moves a job: both, or neither if one is refused.
@@ -115,8 +122,7 @@ impl Scheduler {
         self.admission.enter(id, Ticket { leaf, priority, ..ticket }, tree);
         let partition = &mut self.partitions[index];
         partition.move_job(id, leaf, priority, &self.context);
-        let admitted =
-            Admitted { queue: tree[leaf].path.clone(), priority, profile: partition.profile.name.clone(), size };
+        let admitted = Admitted::new(&tree[leaf], priority, &partition.profile, size);
         self.admit_held_jobs();
         Ok(admitted)
     }

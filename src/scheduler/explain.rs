@@ -67,6 +67,7 @@ impl Scheduler {
         let (host, rack) = worker.site.clone()?;
         let state = match worker.phase {
             Phase::Requested | Phase::Starting => WorkerState::Starting,
+            Phase::Ready if worker.is_draining => WorkerState::Stopping,
             Phase::Ready if worker.attempts.is_empty() => WorkerState::Idle,
             Phase::Ready => WorkerState::Busy,
             Phase::Leaving => WorkerState::Stopping,

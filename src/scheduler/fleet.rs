@@ -30,6 +30,8 @@ pub(super) struct Worker {
     pub(super) attempts: Vec<AttemptId>,
     /// Its room is kept for one job, and not offered to others.
     pub(super) on_hold: bool,
+    /// It takes no more tasks, and is released when its last one ends.
+    pub(super) is_draining: bool,
 }
 
 /// Free vcores, free memory and id. The fullest worker comes first, which packs work together.
@@ -75,7 +77,11 @@ impl Worker {
     }
 
     fn is_open(&self) -> bool {
-        self.phase == Phase::Ready && !self.on_hold && self.free.vcores > 0 && self.free.memory_mb > 0
+        self.phase == Phase::Ready
+            && !self.on_hold
+            && !self.is_draining
+            && self.free.vcores > 0
+            && self.free.memory_mb > 0
     }
 
     fn is_idle(&self) -> bool {
@@ -100,8 +106,9 @@ impl Fleet {
         self.workers.values()
     }
 
-    pub(super) fn ready(&self) -> impl Iterator<Item = &Worker> {
-        self.all().filter(|worker| worker.phase == Phase::Ready)
+    /// Those that can be given more tasks, now or when they have room.
+    pub(super) fn usable(&self) -> impl Iterator<Item = &Worker> {
+        self.all().filter(|worker| worker.phase == Phase::Ready && !worker.is_draining)
     }
 
     pub(super) fn coming(&self) -> impl ExactSizeIterator<Item = &Worker> {

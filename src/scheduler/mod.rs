@@ -100,6 +100,11 @@ impl Scheduler {
         self.in_partitions(|partition, context| partition.join_worker(worker, context));
     }
 
+    /// A worker should go, but its tasks may end first. With `substitute`, an idle one will do instead.
+    pub(crate) fn give_back(&mut self, worker: WorkerId, substitute: bool) {
+        self.in_partitions(|partition, context| partition.give_back(worker, substitute, context));
+    }
+
     /// A worker is no use any more. It is released, and counts towards the size until it is gone.
     pub(crate) fn worker_lost(&mut self, worker: WorkerId, cause: &str) {
         self.in_partitions(|partition, context| partition.lose_worker(worker, cause, context));

@@ -158,6 +158,9 @@ impl Partition {
             self.stop_job(attempt.job, Ending::Failed, context);
         }
         self.conclude(attempt.job, context);
+        if self.fleet.get(attempt.worker).is_some_and(|worker| worker.is_draining && worker.attempts.is_empty()) {
+            self.release_worker(attempt.worker, context);
+        }
     }
 
     /// Relists a job, and ends it if it has nothing left to run or to wait for.
@@ -191,6 +194,12 @@ impl Partition {
     pub(super) fn release_worker(&mut self, id: WorkerId, context: &mut Context) {
         let Some(worker) = self.fleet.get(id).filter(|worker| worker.phase != Phase::Leaving) else { return };
         let attempts = worker.attempts.clone();
+        // The end of a draining worker was announced, so it is no sign of a task that kills workers.
+        for attempt in attempts.iter().filter(|_| worker.is_draining) {
+            self.attempts
+                .entry(*attempt)
+                .and_modify(|attempt| attempt.fate = attempt.fate.or(Some(AttemptState::Preempted)));
+        }
         self.holds.remove(&id);
         self.set_phase(id, Phase::Leaving, context.now, |_| {});
         context.effects.push_back(Effect::Release { worker: id });

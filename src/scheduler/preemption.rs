@@ -42,7 +42,7 @@ impl Partition {
     fn cheapest_room(&mut self, claimant: JobId, tree: &QueueTree) -> Option<(WorkerId, Vec<AttemptId>)> {
         let taken = |worker: WorkerId| self.holds.get(&worker).is_some_and(|hold| hold.preempting);
         let usable =
-            self.fleet.ready().filter(|worker| !taken(worker.id) && self.jobs[&claimant].backlog.may_use(worker));
+            self.fleet.usable().filter(|worker| !taken(worker.id) && self.jobs[&claimant].backlog.may_use(worker));
         let workers: Vec<_> = usable.map(|worker| worker.id).collect();
         // Room that is already being vacated must not be counted against its queue twice.
         let dying: Vec<_> =

@@ -65,7 +65,10 @@ impl Partition {
                 continue;
             }
             let emptiest = |wanted: &dyn Fn(&Worker) -> bool| {
-                self.fleet.ready().filter(|worker| !worker.on_hold && wanted(worker)).max_by_key(|worker| worker.room())
+                self.fleet
+                    .usable()
+                    .filter(|worker| !worker.on_hold && wanted(worker))
+                    .max_by_key(|worker| worker.room())
             };
             // With no worker on its hosts, it drains another, which sizing then swaps for one there.
             let to_swap = || self.needs_a_swap(job, context).then(|| emptiest(&|_| true))?;
@@ -129,7 +132,7 @@ impl Partition {
         }
     }
 
-    fn drop_hold(&mut self, worker: WorkerId) {
+    pub(super) fn drop_hold(&mut self, worker: WorkerId) {
         self.holds.remove(&worker);
         self.fleet.update(worker, |worker| worker.on_hold = false);
         self.needs_pass = true;

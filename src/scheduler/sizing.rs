@@ -143,6 +143,7 @@ impl Partition {
             free: size,
             attempts: Vec::new(),
             on_hold: false,
+            is_draining: false,
         });
         self.needs_pass = true;
     }
@@ -176,6 +177,23 @@ impl Partition {
                 }
             }
             self.release_worker(id, context);
+        }
+    }
+
+    /// With `substitute`, an idle worker may go in the place of a busy one.
+    pub(super) fn give_back(&mut self, id: WorkerId, substitute: bool, context: &mut Context) {
+        let Some(wanted) = self.fleet.get(id).filter(|worker| worker.phase != Phase::Leaving && !worker.is_draining)
+        else {
+            return;
+        };
+        let idle =
+            if wanted.attempts.is_empty() { Some(wanted) } else { self.fleet.idle().next().filter(|_| substitute) };
+        match idle.map(|worker| worker.id) {
+            Some(idle) => self.release_worker(idle, context),
+            None => {
+                self.drop_hold(id);
+                self.fleet.update(id, |worker| worker.is_draining = true);
+            }
         }
     }
 

@@ -34,6 +34,9 @@ pub(crate) struct Launch {
     pub(crate) argv: Vec<String>,
     pub(crate) env: Vec<(String, String)>,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) booked_mb: u64,
+    /// The limit of the whole container.
+    pub(crate) worker_mb: u64,
 }
 
 /// From a worker. All of an attempt's output comes before its end.
@@ -64,8 +67,15 @@ pub(crate) enum Outcome {
     },
     /// By an order.
     Stopped,
-    /// The worker could not run it or watch it, through no fault of the task's.
+    /// It was the furthest over its booking when its worker neared the container's limit.
+    OutOfMemory {
+        used_mb: u64,
+        booked_mb: u64,
+    },
+    /// The worker lost sight of it, or was lost itself.
     Lost(String),
+    /// The worker could not set it up, and is likely to fail the next one too.
+    WorkerUnfit(String),
 }
 
 pub(crate) fn codec(max_bytes: usize) -> LengthDelimitedCodec {

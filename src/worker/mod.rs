@@ -3,6 +3,7 @@
 mod cleanup;
 mod folder;
 mod link;
+mod memory;
 pub(crate) mod slot;
 mod slots;
 mod task;
@@ -11,7 +12,7 @@ use std::io;
 use std::time::Duration;
 
 use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use self::slots::Slots;
 use crate::model::{Secret, WorkerId};
@@ -34,16 +35,28 @@ async fn serve(master: &str, id: WorkerId, key: &Secret, slots: &mut Slots) -> i
     let stream = TcpStream::connect(master).await?;
     stream.set_nodelay(true)?;
     let mut master = handshake::introduce(stream, id, key).await?;
-    let mut quiet = std::pin::pin!(sleep_until(Instant::now()));
+    // It ticks only while there is something to do, so an idle worker never wakes.
+    let mut ticks = interval(memory::CHECK_INTERVAL);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut last_report = Instant::now();
     loop {
-        quiet.as_mut().reset(Instant::now() + SPARE_SLOT_LIFETIME);
         let report = tokio::select! {
-            () = &mut quiet, if slots.has_spares() => {
-                slots.keep(1);
+            _ = ticks.tick(), if slots.is_busy() || slots.has_spares() => {
+                if slots.is_busy() {
+                    slots.check_memory();
+                } else if last_report.elapsed() >= SPARE_SLOT_LIFETIME {
+                    slots.keep(1);
+                }
                 None
             }
             order = wire::receive(&mut master) => match order {
-                Ok(Order::Launch(launch)) => slots.launch(launch).await,
+                Ok(Order::Launch(launch)) => {
+                    // A tick that fell due while nothing ran would only delay this task.
+                    if !slots.is_busy() {
+                        ticks.reset();
+                    }
+                    slots.launch(launch).await
+                }
                 Ok(Order::Kill(attempt)) => slots.kill(attempt).await,
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
                 Err(error) => return Err(error),
@@ -52,6 +65,7 @@ async fn serve(master: &str, id: WorkerId, key: &Secret, slots: &mut Slots) -> i
         };
         if let Some(report) = report {
             wire::send(&mut master, &report).await?;
+            last_report = Instant::now();
         }
     }
 }

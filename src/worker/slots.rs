@@ -14,6 +14,7 @@ use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 use super::cleanup;
 use super::folder::Folder;
+use super::memory::{self, Usage};
 use crate::hadoop::credentials;
 use crate::model::AttemptId;
 use crate::process;
@@ -23,25 +24,77 @@ use crate::wire::{self, Ended, Launch, Order, Outcome, Report};
 pub(super) struct Slots {
     folder: PathBuf,
     slots: Vec<Slot>,
+    limit_mb: u64,
+    /// Whom the last check found to be a hog. It takes two in a row, since a process that is
+    /// starting a program counts twice for a moment.
+    suspect: Option<AttemptId>,
 }
 
 struct Slot {
     frames: Framed<UnixStream, LengthDelimitedCodec>,
     process: Child,
-    attempt: Option<AttemptId>,
+    attempt: Option<Attempt>,
+}
+
+struct Attempt {
+    id: AttemptId,
+    booked_mb: u64,
+    /// Of all its processes together, at any check.
+    peak_mb: u64,
+    killed_as_hog: bool,
+}
+
+impl Slot {
+    fn pid(&self) -> Pid {
+        Pid::from_raw(self.process.id().cast_signed())
+    }
+}
+
+impl Attempt {
+    /// Adds what only the worker knows to the slot's report.
+    fn complete(&self, ended: &mut Ended) {
+        ended.peak_memory_mb = ended.peak_memory_mb.map(|largest_process| largest_process.max(self.peak_mb as u32));
+        if self.killed_as_hog && matches!(ended.outcome, Outcome::Signalled(_) | Outcome::Exited(1..)) {
+            ended.outcome = Outcome::OutOfMemory { used_mb: self.peak_mb, booked_mb: self.booked_mb };
+        }
+    }
 }
 
 impl Slots {
     /// With one slot, so that the first task does not wait for it.
     pub(super) fn start(folder: PathBuf) -> io::Result<Self> {
         std::fs::create_dir_all(&folder)?;
-        let mut slots = Self { folder, slots: Vec::new() };
+        let mut slots = Self { folder, slots: Vec::new(), limit_mb: u64::MAX, suspect: None };
         slots.add().map(|_| slots)
     }
 
     /// Whether there are several slots, all of them idle.
     pub(super) fn has_spares(&self) -> bool {
-        self.slots.len() > 1 && self.slots.iter().all(|slot| slot.attempt.is_none())
+        self.slots.len() > 1 && !self.is_busy()
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.slots.iter().any(|slot| slot.attempt.is_some())
+    }
+
+    /// Measures every attempt, and kills a hog. Its slot then reports its end as usual.
+    pub(super) fn check_memory(&mut self) {
+        let own = Vec::from_iter(self.slots.iter().map(Slot::pid).chain([Pid::this()]));
+        let running =
+            self.slots.iter_mut().filter_map(|slot| Some((memory::descendants(slot.pid()), slot.attempt.as_mut()?)));
+        let mut running: Vec<_> = running.filter(|(_, attempt)| !attempt.killed_as_hog).collect();
+        let measure = |(processes, attempt): &mut (Vec<Pid>, &mut Attempt)| {
+            let used_mb = memory::resident_mb(processes);
+            attempt.peak_mb = attempt.peak_mb.max(used_mb);
+            Usage { booked_mb: attempt.booked_mb, used_mb }
+        };
+        let usages: Vec<_> = running.iter_mut().map(measure).collect();
+        let hog = memory::hog(&usages, memory::resident_mb(&own), self.limit_mb).map(|index| &mut running[index]);
+        let earlier = std::mem::replace(&mut self.suspect, hog.as_ref().map(|(_, attempt)| attempt.id));
+        if let Some((processes, attempt)) = hog.filter(|_| earlier == self.suspect) {
+            attempt.killed_as_hog = true;
+            memory::kill_all(processes);
+        }
     }
 
     fn add(&mut self) -> io::Result<usize> {
@@ -57,18 +110,22 @@ impl Slots {
     }
 
     pub(super) async fn launch(&mut self, launch: Launch) -> Option<Report> {
-        let attempt = launch.attempt;
+        let Launch { attempt: id, booked_mb, .. } = launch;
+        self.limit_mb = launch.worker_mb;
         match self.slots.iter().position(|slot| slot.attempt.is_none()).map_or_else(|| self.add(), Ok) {
             Ok(index) => {
-                self.slots[index].attempt = Some(attempt);
+                self.slots[index].attempt = Some(Attempt { id, booked_mb, peak_mb: 0, killed_as_hog: false });
                 self.order(index, Order::Launch(launch)).await
             }
-            Err(error) => Some(lost(attempt, format!("the worker could not start a process: {error}"))),
+            Err(error) => {
+                Some(failed(id, Outcome::WorkerUnfit(format!("the worker could not start a process: {error}"))))
+            }
         }
     }
 
     pub(super) async fn kill(&mut self, attempt: AttemptId) -> Option<Report> {
-        let index = self.slots.iter().position(|slot| slot.attempt == Some(attempt))?;
+        let index =
+            self.slots.iter().position(|slot| slot.attempt.as_ref().is_some_and(|running| running.id == attempt))?;
         self.order(index, Order::Kill(attempt)).await
     }
 
@@ -78,7 +135,7 @@ impl Slots {
 
     /// Safe to cancel.
     pub(super) async fn next_report(&mut self) -> Option<Report> {
-        let (index, report) = poll_fn(|context| {
+        let (index, mut report) = poll_fn(|context| {
             let mut polls = self
                 .slots
                 .iter_mut()
@@ -89,10 +146,10 @@ impl Slots {
                 .map_or(Poll::Pending, |(index, poll)| poll.map(|report| (index, report)))
         })
         .await;
-        match report {
+        match &mut report {
             // To the back of the line, so that a flood of output holds nobody up.
             Ok(Report::Output { .. }) => self.slots[index..].rotate_left(1),
-            Ok(Report::Ended(_)) => self.slots[index].attempt = None,
+            Ok(Report::Ended(ended)) => self.slots[index].attempt.take()?.complete(ended),
             Err(_) => return self.bury(index),
         }
         report.ok()
@@ -105,11 +162,9 @@ impl Slots {
             .kill()
             .and_then(|()| process.wait())
             .map_or_else(|error| error.to_string(), |status| status.to_string());
-        cleanup::kill_descendants(&Vec::from_iter(
-            self.slots.iter().map(|slot| Pid::from_raw(slot.process.id().cast_signed())),
-        ));
+        cleanup::kill_descendants(&Vec::from_iter(self.slots.iter().map(Slot::pid)));
         cleanup::remove_folder(&Folder::parent_for(process.id(), &self.folder));
-        Some(lost(attempt?, format!("the process that watched it ended ({status})")))
+        Some(failed(attempt?.id, Outcome::Lost(format!("the process that watched it ended ({status})"))))
     }
 
     /// Ends the other slots. A slot kills its task and exits when its socket closes.
@@ -125,6 +180,6 @@ impl Slots {
     }
 }
 
-fn lost(attempt: AttemptId, cause: String) -> Report {
-    Report::Ended(Ended { attempt, outcome: Outcome::Lost(cause), peak_memory_mb: None, stderr_tail: String::new() })
+fn failed(attempt: AttemptId, outcome: Outcome) -> Report {
+    Report::Ended(Ended { attempt, outcome, peak_memory_mb: None, stderr_tail: String::new() })
 }

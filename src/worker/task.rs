@@ -29,7 +29,7 @@ pub(super) fn run(launch: &Launch, folder: &mut Folder, link: &mut Link, signals
     let mut running = Running { attempt: launch.attempt, link, stderr_tail: Vec::new(), peak_memory_kb: None };
     let outcome = match folder.prepare().and_then(|()| Ok([io::pipe()?, io::pipe()?])) {
         Ok(pipes) => running.start_and_watch(launch, &path, pipes, signals),
-        Err(error) => Ok(Outcome::Lost(format!("the worker could not set up {}: {error}", path.display()))),
+        Err(error) => Ok(Outcome::WorkerUnfit(format!("the worker could not set up {}: {error}", path.display()))),
     };
     if outcome.is_err() {
         cleanup::kill_descendants(&[]);

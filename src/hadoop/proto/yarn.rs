@@ -133,6 +133,8 @@ pub(crate) struct AllocateRequest {
     pub(crate) asks: Vec<ResourceRequest>,
     #[prost(message, repeated, tag = "2")]
     pub(crate) releases: Vec<ContainerId>,
+    #[prost(message, required, tag = "3")]
+    pub(crate) blacklist: BlacklistChange,
     #[prost(int32, required, tag = "4")]
     pub(crate) response_id: i32,
 }
@@ -146,13 +148,62 @@ pub(crate) struct AllocateResponse {
     #[prost(message, repeated, tag = "4")]
     pub(crate) completed: Vec<ContainerStatus>,
     #[prost(message, repeated, tag = "6")]
-    pub(crate) updated_nodes: Vec<Ignored>,
+    pub(crate) updated_nodes: Vec<NodeReport>,
     #[prost(int32, required, tag = "7")]
     pub(crate) node_count: i32,
+    #[prost(message, required, tag = "8")]
+    pub(crate) preemption: Preemption,
     #[prost(message, repeated, tag = "9")]
     pub(crate) node_tokens: Vec<NodeToken>,
     #[prost(message, optional, tag = "12")]
     pub(crate) new_token: Option<Token>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct BlacklistChange {
+    #[prost(string, repeated, tag = "1")]
+    pub(crate) additions: Vec<String>,
+    #[prost(string, repeated, tag = "2")]
+    pub(crate) removals: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct NodeReport {
+    #[prost(message, required, tag = "1")]
+    pub(crate) node: NodeId,
+    #[prost(int32, required, tag = "7")]
+    pub(crate) state: i32,
+}
+
+impl NodeReport {
+    pub(crate) const DECOMMISSIONING: i32 = 7;
+}
+
+/// Containers that YARN is about to kill, unless, for the negotiable ones, others are released first.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Preemption {
+    #[prost(message, required, tag = "1")]
+    pub(crate) strict: StrictContract,
+    #[prost(message, required, tag = "2")]
+    pub(crate) negotiable: Contract,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct StrictContract {
+    #[prost(message, repeated, tag = "1")]
+    pub(crate) containers: Vec<Preempted>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Contract {
+    #[prost(message, repeated, tag = "2")]
+    pub(crate) containers: Vec<Preempted>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Preempted {
+    #[prost(message, required, tag = "1")]
+    pub(crate) id: ContainerId,
 }
 
 #[derive(Clone, PartialEq, Message)]

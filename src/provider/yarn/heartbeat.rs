@@ -132,12 +132,12 @@ impl Heartbeat {
         if !batch.asking.is_empty() {
             self.last_ask = Instant::now();
         }
-        let News { granted, gone } = news;
+        let News { granted, events } = news;
         for (worker, container) in granted {
             self.start_worker(worker, container).await;
         }
-        for (worker, cause) in gone {
-            self.wiring.report(Event::Gone { worker, cause }).await;
+        for event in events {
+            self.wiring.report(event).await;
         }
         Ok(())
     }

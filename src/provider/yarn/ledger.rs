@@ -6,11 +6,12 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use super::penalties::Penalties;
 use crate::hadoop::proto::yarn::{AllocateRequest, AllocateResponse, Container, ContainerId, ContainerStatus};
-use crate::hadoop::proto::yarn::{Priority, Resource, ResourceRequest};
+use crate::hadoop::proto::yarn::{NodeId, NodeReport, Preempted, Preemption, Priority, Resource, ResourceRequest};
 use crate::hadoop::resource_manager::Node;
 use crate::model::{Host, WorkerId};
-use crate::provider::Request;
+use crate::provider::{Event, Request};
 
 /// Before 3.5, a node's heartbeat is good for one container unless the ask names that node. On a
 /// cluster up to this size, that wait is worth naming every node.
@@ -21,6 +22,7 @@ pub(super) struct Ledger {
     entries: BTreeMap<WorkerId, Entry>,
     surplus: Vec<ContainerId>,
     nodes: Vec<Node>,
+    penalties: Penalties,
 }
 
 struct Entry {
@@ -33,7 +35,7 @@ enum State {
     New,
     /// With the asks as they were sent, which cancelling must repeat.
     Asked(Vec<ResourceRequest>),
-    Granted(ContainerId),
+    Granted(ContainerId, NodeId),
 }
 
 /// One `allocate` call. The ledger changes only once the call has been answered.
@@ -47,7 +49,8 @@ pub(super) struct Batch {
 #[derive(Default)]
 pub(super) struct News {
     pub(super) granted: Vec<(WorkerId, Container)>,
-    pub(super) gone: Vec<(WorkerId, String)>,
+    /// Of every other kind.
+    pub(super) events: Vec<Event>,
 }
 
 impl Ledger {
@@ -68,6 +71,12 @@ impl Ledger {
         self.nodes = nodes;
     }
 
+    pub(super) fn penalize(&mut self, host: &Host, now: Instant) {
+        if let Some(node) = self.nodes.iter().find(|node| Host::new(&node.node_host_name) == *host) {
+            self.penalties.add(&node.node_host_name, self.nodes.len(), now);
+        }
+    }
+
     pub(super) fn has_something_to_say(&self) -> bool {
         !self.surplus.is_empty()
             || self.entries.values().any(|entry| entry.released || matches!(entry.state, State::New))
@@ -77,8 +86,9 @@ impl Ledger {
         self.entries.values().any(|entry| matches!(entry.state, State::Asked(_)))
     }
 
-    /// A ResourceManager that has restarted has forgotten every ask.
+    /// A ResourceManager that has restarted has forgotten every ask, and the blacklist.
     pub(super) fn forget_asks(&mut self) {
+        self.penalties.forget_listing();
         self.entries
             .values_mut()
             .filter(|entry| matches!(entry.state, State::Asked(_)))
@@ -88,6 +98,7 @@ impl Ledger {
     pub(super) fn next_batch(&self, now: Instant) -> Batch {
         let mut batch = Batch::default();
         batch.request.releases.clone_from(&self.surplus);
+        batch.request.blacklist = self.penalties.change(now);
         // One bad ask fails the whole call, so a call asks for one kind of container only.
         let mut kind = None;
         for (worker, Entry { request, state, released }) in &self.entries {
@@ -98,7 +109,7 @@ impl Ledger {
             let is_due = match state {
                 State::New => true,
                 State::Asked(asks) => !strict && asks.iter().any(|ask| !ask.relax_locality),
-                State::Granted(_) => false,
+                State::Granted(..) => false,
             };
             match state {
                 _ if is_due && !released && *kind.get_or_insert(own_kind) == own_kind => {
@@ -108,7 +119,7 @@ impl Ledger {
                 State::Asked(asks) if *released => {
                     batch.request.asks.extend(asks.iter().map(|ask| ResourceRequest { count: 0, ..ask.clone() }))
                 }
-                State::Granted(container) if *released => batch.request.releases.push(container.clone()),
+                State::Granted(container, _) if *released => batch.request.releases.push(container.clone()),
                 _ => {}
             }
             batch.ending.extend(released.then_some(*worker));
@@ -119,11 +130,15 @@ impl Ledger {
     /// The ResourceManager will never grant what the batch asked for.
     pub(super) fn refuse(&mut self, batch: &Batch, cause: &str) -> News {
         let gone = batch.asking.iter().filter(|worker| self.entries.remove(worker).is_some());
-        News { granted: Vec::new(), gone: gone.map(|worker| (*worker, cause.to_owned())).collect() }
+        News {
+            granted: Vec::new(),
+            events: gone.map(|worker| Event::Gone { worker: *worker, cause: cause.to_owned() }).collect(),
+        }
     }
 
     pub(super) fn settle(&mut self, batch: &Batch, response: &AllocateResponse) -> News {
         let mut news = News::default();
+        self.penalties.confirm(&batch.request.blacklist);
         self.surplus.retain(|container| !batch.request.releases.contains(container));
         for worker in &batch.asking {
             let asks =
@@ -131,27 +146,49 @@ impl Ledger {
             self.entries.entry(*worker).and_modify(|entry| entry.state = State::Asked(asks));
         }
         for worker in &batch.ending {
-            news.gone.extend(self.entries.remove(worker).map(|_| (*worker, "it was released".into())));
+            news.events.extend(
+                self.entries.remove(worker).map(|_| Event::Gone { worker: *worker, cause: "it was released".into() }),
+            );
         }
         for container in &response.granted {
             let worker = WorkerId(container.request_id.cast_unsigned());
-            match self.entries.get_mut(&worker).filter(|entry| !matches!(entry.state, State::Granted(_))) {
+            match self.entries.get_mut(&worker).filter(|entry| !matches!(entry.state, State::Granted(..))) {
                 Some(entry) => {
-                    entry.state = State::Granted(container.id.clone());
+                    entry.state = State::Granted(container.id.clone(), container.node.clone());
                     news.granted.extend((!entry.released).then(|| (worker, container.clone())));
                 }
                 None => self.surplus.push(container.id.clone()),
             }
         }
         for status in &response.completed {
-            let holder =
-                self.entries.iter().find(|(_, entry)| matches!(&entry.state, State::Granted(id) if *id == status.id));
-            if let Some(worker) = holder.map(|(worker, _)| *worker) {
+            for worker in self.holders(|id, _| *id == status.id) {
                 self.entries.remove(&worker);
-                news.gone.push((worker, describe(status)));
+                news.events.push(Event::Gone { worker, cause: describe(status) });
             }
         }
+        let Preemption { strict, negotiable } = &response.preemption;
+        let is_among = |id: &ContainerId, named: &[Preempted]| named.iter().any(|container| container.id == *id);
+        let is_closing = |node: &NodeId| {
+            response
+                .updated_nodes
+                .iter()
+                .any(|report| report.node == *node && report.state == NodeReport::DECOMMISSIONING)
+        };
+        for (workers, substitute) in [
+            (self.holders(|id, node| is_among(id, &strict.containers) || is_closing(node)), false),
+            (self.holders(|id, _| is_among(id, &negotiable.containers)), true),
+        ] {
+            news.events.extend(workers.into_iter().map(|worker| Event::WantedBack { worker, substitute }));
+        }
         news
+    }
+
+    fn holders(&self, chosen: impl Fn(&ContainerId, &NodeId) -> bool) -> Vec<WorkerId> {
+        let holders = self
+            .entries
+            .iter()
+            .filter(|(_, entry)| matches!(&entry.state, State::Granted(id, node) if chosen(id, node)));
+        holders.map(|(worker, _)| *worker).collect()
     }
 
     /// A host is granted only if its rack and `*` are asked for too. On those two, not relaxing
@@ -255,7 +292,7 @@ mod tests {
         ledger.release(WorkerId(1));
         let (request, news) = beat(&mut ledger, vec![grant(2)]);
         assert_eq!(request.asks.iter().map(|ask| ask.count).collect::<Vec<_>>(), [0; 5]);
-        assert_eq!((news.granted.len(), news.gone.len()), (0, 1));
+        assert_eq!((news.granted.len(), news.events.len()), (0, 1));
         assert_eq!(beat(&mut ledger, vec![]).0.releases, [grant(2).id]);
     }
 

@@ -2,9 +2,10 @@
 
 mod heartbeat;
 mod ledger;
+mod penalties;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use tokio::sync::{Notify, watch};
@@ -67,6 +68,10 @@ impl Provider for Yarn {
 
     fn release(&mut self, worker: WorkerId) {
         self.ledger.send_if_modified(|ledger| ledger.release(worker));
+    }
+
+    fn penalize(&mut self, host: &Host) {
+        self.ledger.send_modify(|ledger| ledger.penalize(host, Instant::now()));
     }
 
     fn follow_priority(&mut self, priority: Option<i32>) {

@@ -207,6 +207,13 @@ impl Audit {
         }
         let is_held =
             |worker: &WorkerId| scheduler.partitions.iter().any(|partition| partition.holds.contains_key(worker));
+        let is_draining = |id: &WorkerId| {
+            scheduler
+                .partitions
+                .iter()
+                .filter_map(|partition| partition.fleet.get(*id))
+                .any(|worker| worker.is_draining)
+        };
         if self.workers.keys().any(is_held) {
             self.note("hold");
         }
@@ -216,7 +223,8 @@ impl Audit {
                 let is_free = worker.is_ready
                     && !worker.is_released
                     && job.admitted.size.fits_in(worker.free)
-                    && !is_held(worker_id);
+                    && !is_held(worker_id)
+                    && !is_draining(worker_id);
                 is_free
                     && worker.size == profile_of(job, policy).size
                     && job.pending.iter().any(|task| job.may_run(*task, worker.host.as_ref().unwrap(), world))

@@ -108,6 +108,7 @@ impl Run {
             }
             (3, _, Some(worker)) => scheduler.worker_lost(worker, "simulated"),
             (4, _, Some(worker)) => self.world.plan(Duration::ZERO, Event::Gone(worker)),
+            (6, _, Some(worker)) => scheduler.give_back(worker, rng.bool()),
             (5, ..) => {
                 let new_shape = if rng.bool() { *shape } else { rng.u64(..) };
                 if scheduler.reconfigure(policy(&settings(new_shape, rng))).is_ok() {

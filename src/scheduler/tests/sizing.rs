@@ -119,3 +119,26 @@ fn the_priority_that_awaits_workers_is_the_highest_waiting_jobs() {
     rig.wait(10);
     assert_eq!(rig.scheduler.priority_awaiting_workers(), None);
 }
+
+#[test]
+fn an_idle_worker_goes_in_the_place_of_a_busy_one_if_it_may() {
+    for (substitute, released) in [(true, vec![WorkerId(2)]), (false, vec![])] {
+        let mut rig = Rig::fixed(&["n0", "n1"], 2, "");
+        rig.submit(json!({}));
+        rig.scheduler.give_back(WorkerId(1), substitute);
+        rig.settle();
+        assert_eq!(rig.released, released);
+    }
+}
+
+#[test]
+fn a_busy_worker_that_is_wanted_back_drains_and_its_loss_costs_nothing() {
+    let mut rig = Rig::fixed(&["n0", "n1"], 2, "");
+    let job = rig.submit(json!({"tasks": 9}));
+    [1, 2].into_iter().for_each(|worker| rig.scheduler.give_back(WorkerId(worker), true));
+    rig.churn(2);
+    assert_eq!((rig.counts([job]), &rig.released[..]), ([2], &[WorkerId(1)][..]));
+    rig.scheduler.worker_gone(WorkerId(2), "preempted");
+    rig.settle();
+    assert_eq!(rig.attempt_ends[2..], [AttemptState::Preempted; 2]);
+}
