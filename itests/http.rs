@@ -95,6 +95,7 @@ fn a_bad_job_is_refused_with_the_field_named() {
         (json!({"tasks": 1_u64 << 40}), "tasks: invalid value"),
         (json!({"tasks": [{}, {"arg": []}]}), "tasks[1].arg: unknown field"),
         (json!({"tasks": [{"env": {"A=B": ""}}]}), "tasks[0].env:"),
+        (json!({"tasks": vec![json!({}); 200_001]}), "tasks: a list has at most 200000"),
         (json!({"memory_mb": 513}), "memory_mb: 513 is more than the 512"),
         (json!({"vcores": 0}), "vcores: must be at least 1"),
         (json!({"timeout_s": -1}), "timeout_s:"),

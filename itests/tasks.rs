@@ -177,3 +177,27 @@ fn a_worker_that_cannot_make_a_folder_is_replaced() {
     assert_eq!(json!([attempts[0]["state"], attempts[1]["state"]]), json!(["lost", "succeeded"]));
     assert_has(&text(&attempts[0]["reason"]), "could not set up");
 }
+
+#[test]
+fn a_hung_worker_is_given_up_and_its_task_runs_elsewhere() {
+    let pool = Pool::start(None, "mitten.worker.master-timeout=3s");
+    let id = pool.submit(json!({"command": format!("[ $MITTEN_ATTEMPT = 1 ] || exit 0; {LITTER}; sleep 600")}));
+    let litter = Litter::of(&pool, &id);
+    signal(parent(parent(litter.task)), Signal::SIGSTOP);
+    let attempts = pool.attempts(&id);
+    assert_has(&text(&attempts[0]["reason"]), "silent");
+    assert_eq!(pool.job(&id)["state"], "succeeded");
+    until("the first attempt is cleared away", || litter.is_gone());
+}
+
+#[test]
+fn a_worker_whose_master_is_frozen_ends_its_tasks() {
+    let pool = Pool::start(None, "mitten.worker.master-timeout=3s");
+    let id = pool.submit(json!({"command": format!("[ $MITTEN_ATTEMPT = 1 ] || exit 0; {LITTER}; sleep 600")}));
+    let litter = Litter::of(&pool, &id);
+    let master = parent(parent(parent(litter.task)));
+    signal(master, Signal::SIGSTOP);
+    until("the attempt is cleared away", || litter.is_gone());
+    signal(master, Signal::SIGCONT);
+    assert_eq!(pool.ended(&id)["state"], "succeeded");
+}

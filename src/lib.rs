@@ -7,6 +7,8 @@ mod api;
 mod cli;
 mod client;
 mod daemon;
+#[cfg(test)]
+mod fuzz;
 mod hadoop;
 mod launch;
 mod master;

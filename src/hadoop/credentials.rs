@@ -116,6 +116,7 @@ fn put_bytes(output: &mut Vec<u8>, bytes: &[u8]) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz::{assert_mixed, damaged};
 
     #[test]
     fn lengths_are_hadoops_vints() {
@@ -130,7 +131,7 @@ mod tests {
     }
 
     #[test]
-    fn a_file_reads_back_whole_or_not_at_all() {
+    fn a_file_reads_back_whole_and_a_damaged_one_may_be_refused() {
         let token =
             Token { identifier: vec![1; 300], password: vec![2; 20], kind: "KIND".into(), service: String::new() };
         let credentials =
@@ -138,5 +139,6 @@ mod tests {
         let file = credentials.encode();
         assert!(Credentials::decode(&file) == Some(credentials));
         assert!((0..file.len()).all(|length| Credentials::decode(&file[..length]).is_none()));
+        assert_mixed(damaged(&file, 5000).map(|file| Credentials::decode(&file).is_some()));
     }
 }

@@ -149,7 +149,17 @@ impl ResourceManager {
     }
 
     pub(crate) async fn running_nodes(&self) -> Result<Vec<Node>, HttpError> {
-        Ok(entries(self.call(Method::GET, &["nodes"], &[("states", "RUNNING")], None).await?.json()?, "/nodes/node"))
+        // Typed all the way, since a large cluster's list would take many megabytes as a `Value`.
+        #[derive(Deserialize)]
+        struct Wrapped {
+            nodes: Option<Nodes>,
+        }
+        #[derive(Deserialize)]
+        struct Nodes {
+            node: Option<Vec<Node>>,
+        }
+        let reply: Wrapped = self.call(Method::GET, &["nodes"], &[("states", "RUNNING")], None).await?.json()?;
+        Ok(reply.nodes.and_then(|nodes| nodes.node).unwrap_or_default())
     }
 
     /// A queue's `default-application-priority`, which a submission over REST does not get by itself.

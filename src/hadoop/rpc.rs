@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
 use prost::Message;
 use tokio::io::AsyncWriteExt;
@@ -118,22 +118,57 @@ impl Connection {
     async fn exchange<Reply: Message + Default>(&mut self, call_id: i32, body: &[u8]) -> Result<Reply, RpcError> {
         self.send(call_id, body).await?;
         let closed = || io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed the connection");
-        let mut frame: BytesMut = self.frames.next().await.ok_or_else(closed)??;
-        let header = RpcResponseHeader::decode_length_delimited(&mut frame)?;
-        if header.status != 0 {
-            let class = header.exception.rsplit(['.', '$']).next().unwrap_or_default().to_owned();
-            let message = header.message.split("\n\tat ").next().unwrap_or_default().trim().to_owned();
-            return Err(RpcError::Remote { class, message });
-        }
-        if header.call_id != call_id.cast_unsigned() {
-            return Err(io::Error::other("the server answered another call").into());
-        }
-        Ok(Reply::decode_length_delimited(frame)?)
+        decode_reply(self.frames.next().await.ok_or_else(closed)??.freeze(), call_id)
     }
+}
+
+fn decode_reply<Reply: Message + Default>(mut frame: Bytes, call_id: i32) -> Result<Reply, RpcError> {
+    let header = RpcResponseHeader::decode_length_delimited(&mut frame)?;
+    if header.status != 0 {
+        let class = header.exception.rsplit(['.', '$']).next().unwrap_or_default().to_owned();
+        let message = header.message.split("\n\tat ").next().unwrap_or_default().trim().to_owned();
+        return Err(RpcError::Remote { class, message });
+    }
+    if header.call_id != call_id.cast_unsigned() {
+        return Err(io::Error::other("the server answered another call").into());
+    }
+    Ok(Reply::decode_length_delimited(frame)?)
 }
 
 fn random() -> io::Result<[u8; 16]> {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).map_err(io::Error::other)?;
     Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzz::{assert_mixed, damaged};
+    use crate::hadoop::proto::yarn::{AllocateResponse, Container, ContainerStatus};
+
+    fn decode(frame: Vec<u8>) -> Result<AllocateResponse, RpcError> {
+        decode_reply(frame.into(), 0)
+    }
+
+    #[test]
+    fn an_exception_is_named_without_its_package_or_its_stack() {
+        let (exception, message) =
+            ("org.apache.SecretManager$InvalidToken".into(), "expired\n\tat a.B(B.java:1)".into());
+        let header = RpcResponseHeader { call_id: u32::MAX, status: 2, exception, message };
+        assert_eq!(decode(header.encode_length_delimited_to_vec()).unwrap_err().to_string(), "InvalidToken: expired");
+    }
+
+    #[test]
+    fn a_damaged_reply_is_read_or_refused() {
+        let reply = AllocateResponse {
+            granted: vec![Container::default()],
+            completed: vec![ContainerStatus::default()],
+            ..Default::default()
+        };
+        let frame =
+            [RpcResponseHeader::default().encode_length_delimited_to_vec(), reply.encode_length_delimited_to_vec()]
+                .concat();
+        assert_mixed(damaged(&frame, 5000).map(|frame| decode(frame).is_ok()));
+    }
 }

@@ -71,6 +71,7 @@ fn directives(text: &str) -> BTreeMap<String, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz::{assert_mixed, damaged};
 
     /// The values of RFC 2831's IMAP example.
     fn answer(qop: &str) -> Result<Answer, SaslError> {
@@ -90,5 +91,13 @@ mod tests {
     #[test]
     fn a_demand_for_wrapping_is_named() {
         assert_eq!(answer("auth-int,auth-conf").err(), Some(SaslError::Protection("auth-int,auth-conf".into())));
+    }
+
+    #[test]
+    fn a_damaged_challenge_is_answered_or_refused() {
+        let challenge = br#"realm="default",nonce="abc",qop="auth",charset=utf-8,cipher="3des,rc4",algorithm=md5-sess"#;
+        assert_mixed(
+            damaged(challenge, 2000).map(|challenge| Answer::new(&challenge, "u", "p", "/default", "c").is_ok()),
+        );
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::SinkExt;
 use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
+use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::codec::{FramedRead, FramedWrite};
 
 use super::Message;
@@ -34,7 +34,8 @@ pub(super) enum WorkerEvent {
 /// Dropping it closes the connection, on which the worker kills its tasks and exits.
 pub(super) struct Link {
     orders: mpsc::Sender<Order>,
-    accepted: oneshot::Sender<()>,
+    /// Takes how long either side may be silent.
+    accepted: oneshot::Sender<Duration>,
 }
 
 enum State {
@@ -57,10 +58,10 @@ impl Connections {
     }
 
     /// Returns whether the worker was expected. Each may connect once.
-    pub(super) fn join(&mut self, worker: WorkerId, link: Link) -> bool {
+    pub(super) fn join(&mut self, worker: WorkerId, link: Link, patience: Duration) -> bool {
         let Some((_, state @ State::Expected)) = self.0.get_mut(&worker) else { return false };
         *state = State::Connected(link.orders);
-        link.accepted.send(()).is_ok()
+        link.accepted.send(patience).is_ok()
     }
 
     /// Hangs up. Returns the container, unless it had been dismissed before.
@@ -94,19 +95,29 @@ pub(super) async fn serve(mut stream: TcpStream, key: &Secret, inbox: &mpsc::Sen
         inbox.send(Message::Worker(worker, event)).await.map_err(|_| io::Error::other("the master has ended"))
     };
     let ((orders, mut queue), (accepted, acceptance)) = (mpsc::channel(MAX_QUEUED_ORDERS), oneshot::channel());
-    if tell(WorkerEvent::Joined(Link { orders, accepted })).await.is_err() || acceptance.await.is_err() {
-        return;
-    }
+    drop(tell(WorkerEvent::Joined(Link { orders, accepted })).await);
+    let Ok(patience) = acceptance.await else { return };
+    let mut pings = interval(patience / 4);
+    pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (reader, writer) = stream.split();
     let reading = async {
         let mut reports = FramedRead::new(reader, wire::codec(wire::MAX_REPORT_BYTES));
         loop {
-            tell(WorkerEvent::Report(wire::receive(&mut reports).await?)).await?;
+            // A worker that is cut off has ended its tasks by then, so none runs twice at once.
+            let report = timeout(patience + patience / 2, wire::receive(&mut reports)).await;
+            let silent = |_| {
+                io::Error::new(io::ErrorKind::TimedOut, "it was silent for longer than mitten.worker.master-timeout")
+            };
+            tell(WorkerEvent::Report(report.map_err(silent)??)).await?;
         }
     };
     let writing = async {
         let mut frames = FramedWrite::new(writer, wire::codec(wire::MAX_ORDER_BYTES));
-        while let Some(order) = queue.recv().await {
+        while let Some(order) = tokio::select! {
+            biased;
+            _ = pings.tick() => Some(Order::Ping(patience)),
+            order = queue.recv() => order,
+        } {
             frames.feed(wire::encode(&order)?).await?;
             if queue.is_empty() {
                 SinkExt::<bytes::Bytes>::flush(&mut frames).await?;

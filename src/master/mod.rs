@@ -150,7 +150,7 @@ impl Master {
     fn on_worker(&mut self, worker: WorkerId, event: WorkerEvent) {
         match event {
             WorkerEvent::Joined(link) => {
-                if self.connections.join(worker, link) {
+                if self.connections.join(worker, link, self.settings.master_timeout) {
                     self.scheduler.worker_ready(worker);
                 }
             }
@@ -167,6 +167,7 @@ impl Master {
                     self.scheduler.attempt_ended(attempt, verdict);
                 }
             }
+            WorkerEvent::Report(Report::Alive) => {}
             WorkerEvent::Left(cause) => self.lose_worker(worker, &cause),
         }
     }

@@ -17,6 +17,8 @@ use crate::wire::Outcome;
 
 /// What an attempt adds to its job's weight. A map's nodes are half empty.
 pub(super) const ATTEMPT_WEIGHT: usize = size_of::<AttemptRecord>() + 2 * size_of::<TaskRecord>();
+/// Beside its text: its record, its map of variables, and its place in the scheduler's indexes.
+const LISTED_TASK_WEIGHT: usize = 512;
 
 /// What those who follow a job are woken with. They are also woken by the end of any attempt.
 #[derive(Clone, Copy, Default)]
@@ -82,7 +84,7 @@ impl JobRecord {
     pub(super) fn new(spec: JobSpec, user: String, admitted: Admitted, request_bytes: usize) -> Self {
         let total = spec.task_count();
         Self {
-            weight: size_of::<Self>() + request_bytes + size_of_val(spec.listed_tasks()),
+            weight: size_of::<Self>() + request_bytes + spec.listed_tasks().len() * LISTED_TASK_WEIGHT,
             spec,
             user,
             admitted,

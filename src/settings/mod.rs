@@ -24,6 +24,8 @@ use crate::model::{Host, ProviderKind, QueueSummary, Rack};
 pub(crate) struct Settings {
     pub(crate) policy: Policy,
     pub(crate) history_retention: Duration,
+    /// How long a worker and its master may hear nothing of each other. It is never zero.
+    pub(crate) master_timeout: Duration,
     pub(crate) follow_job_priority: bool,
     pub(crate) startup: Startup,
 }
@@ -91,6 +93,7 @@ impl Settings {
         };
         let settings = Self {
             history_retention: reader.or("mitten.history.retention", Duration::from_secs(7 * 24 * 3600)),
+            master_timeout: master_timeout(&mut reader),
             follow_job_priority: reader.or("mitten.yarn.follow-job-priority", false),
             policy,
             startup,
@@ -119,6 +122,15 @@ pub(crate) fn staging_dir(conf: &Configuration) -> Result<Option<Url>, Invalid> 
     let mut reader = Reader::new(conf);
     let dir = reader.get("mitten.staging.dir");
     if reader.errors.is_empty() { Ok(dir) } else { Err(Invalid(reader.errors)) }
+}
+
+fn master_timeout(reader: &mut Reader<'_>) -> Duration {
+    const KEY: &str = "mitten.worker.master-timeout";
+    let timeout = reader.or(KEY, Duration::from_secs(120));
+    if timeout < Duration::from_secs(1) {
+        reader.error(KEY, format!("{KEY} must be at least 1s"));
+    }
+    timeout
 }
 
 fn application(reader: &mut Reader<'_>) -> ApplicationOptions {

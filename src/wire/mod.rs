@@ -26,6 +26,8 @@ pub(crate) const MAX_ORDER_BYTES: usize = 32 << 20;
 pub(crate) enum Order {
     Launch(Launch),
     Kill(AttemptId),
+    /// It asks for a [`Report::Alive`]. A worker that then hears nothing for so long must end.
+    Ping(Duration),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -44,6 +46,7 @@ pub(crate) struct Launch {
 pub(crate) enum Report {
     Output { attempt: AttemptId, stream: model::Stream, bytes: Bytes },
     Ended(Ended),
+    Alive,
 }
 
 /// By now the attempt's processes and files are gone.
@@ -103,4 +106,31 @@ pub(crate) async fn receive<T: DeserializeOwned>(
 ) -> io::Result<T> {
     let closed = || io::Error::new(io::ErrorKind::UnexpectedEof, "the connection closed");
     decode(&frames.next().await.ok_or_else(closed)??)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzz::{assert_mixed, damaged};
+
+    #[test]
+    fn a_damaged_message_is_read_or_refused() {
+        let (attempt, timeout) = (AttemptId(1), Some(Duration::MAX));
+        let launch = Launch {
+            attempt,
+            argv: vec!["sh".into()],
+            env: vec![("A".into(), "b".into())],
+            timeout,
+            booked_mb: 1,
+            worker_mb: 2,
+        };
+        assert_mixed(
+            damaged(&encode(&Order::Launch(launch)).unwrap(), 5000).map(|frame| decode::<Order>(&frame).is_ok()),
+        );
+        let ended =
+            Ended { attempt, outcome: Outcome::Lost("why".into()), peak_memory_mb: Some(3), stderr_tail: "é".into() };
+        assert_mixed(
+            damaged(&encode(&Report::Ended(ended)).unwrap(), 5000).map(|frame| decode::<Report>(&frame).is_ok()),
+        );
+    }
 }

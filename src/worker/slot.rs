@@ -33,8 +33,8 @@ pub(crate) fn run() -> io::Result<()> {
             let ended = task::run(&launch, &mut folder, &mut link, &signals)?;
             link.send(&Report::Ended(ended)).map(|()| folder.advance())
         }
-        // It crossed the attempt's end on the way.
-        Order::Kill(_) => Ok(()),
+        // A kill can cross its attempt's end on the way.
+        Order::Kill(_) | Order::Ping(_) => Ok(()),
     });
     use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
     outcome.or_else(|error| {

@@ -2,6 +2,7 @@
 
 mod admission;
 mod backoff;
+mod bad_input;
 mod jobs;
 mod locality;
 mod queues;
