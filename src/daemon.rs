@@ -13,19 +13,21 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use crate::api;
-use crate::hadoop::allocator::{self, Allocator};
+use crate::hadoop::allocator::Allocator;
 use crate::hadoop::credentials::Credentials;
 use crate::hadoop::proto::yarn::RegisterRequest;
+use crate::hadoop::resource_manager::RemoteFile;
 use crate::launch::{BLUEPRINT_ALIAS, Blueprint, Bookmark, Home};
 use crate::master::{self, Identity, Master, Phase, Setup};
-use crate::model::Secret;
+use crate::model::{ProviderKind, Secret};
 use crate::provider::local::Local;
+use crate::provider::rest::{Rest, Submitter};
 use crate::provider::yarn::{Application, Yarn};
 use crate::provider::{Event, Provider, Wiring};
 use crate::settings::Settings;
 use crate::staging::{Address, Staging};
 
-/// How long a local master waits for the one before it to exit.
+/// How long a master on this machine waits for the one before it to exit.
 const HANDOVER: Duration = Duration::from_secs(6);
 
 /// A master that listens and has published its address, but has no provider yet.
@@ -39,8 +41,8 @@ struct Daemon {
     events: mpsc::Receiver<Event>,
 }
 
-/// Runs a local pool until it stops. `ready` is called once it takes jobs.
-pub(crate) async fn run_local(
+/// Runs a master on this machine until its pool stops. `ready` is called once it takes jobs.
+pub(crate) async fn run_here(
     blueprint: Blueprint,
     home: &Home,
     ready: impl FnOnce(&Address) -> Result<()>,
@@ -51,9 +53,16 @@ pub(crate) async fn run_local(
     // A master that was killed could not clear it.
     drop(fs::remove_dir_all(&folder));
 
-    let daemon = Daemon::listen(blueprint, "127.0.0.1", None).await?;
-    let provider =
-        Local::start(daemon.wiring.clone(), folder.clone(), daemon.settings.startup.local_hosts.clone()).await?;
+    let is_rest = blueprint.provider == ProviderKind::Rest;
+    let own_host =
+        if is_rest { nix::unistd::gethostname()?.to_string_lossy().into_owned() } else { "127.0.0.1".into() };
+    let daemon = Daemon::listen(blueprint, &own_host, None).await?;
+    let provider: Box<dyn Provider> = match is_rest {
+        true => Box::new(Rest::start(daemon.submitter()?).await?),
+        false => Box::new(
+            Local::start(daemon.wiring.clone(), folder.clone(), daemon.settings.startup.local_hosts.clone()).await?,
+        ),
+    };
     let (site, address) = (daemon.blueprint.site.clone(), daemon.address.clone());
     let hadoop_conf_dir = daemon.blueprint.deployed.sources.hadoop_conf_dir.clone();
     home.save_bookmark(&pool, &Bookmark { hadoop_conf_dir, site, address: address.clone() })?;
@@ -69,14 +78,12 @@ pub(crate) async fn run_local(
         home.remove_bookmark(&pool, &address);
         drop(fs::remove_dir_all(&folder));
     };
-    daemon.serve(Box::new(provider), folder.join("output"), signalled, tidy).await
+    daemon.serve(provider, folder.join("output"), signalled, tidy).await
 }
 
 /// Runs as the ApplicationMaster of the container that this process is in.
 pub(crate) async fn run_on_yarn() -> Result<()> {
     let credentials = Credentials::of_container()?;
-    let token =
-        credentials.token_of_kind(allocator::TOKEN_KIND).context("the container has no ApplicationMaster token")?;
     let mut blueprint: Blueprint =
         serde_json::from_slice(credentials.secrets.get(BLUEPRINT_ALIAS).context("the container has no blueprint")?)?;
     let variable = |name| std::env::var(name).with_context(|| format!("{name} is not set"));
@@ -88,14 +95,14 @@ pub(crate) async fn run_on_yarn() -> Result<()> {
 
     let daemon = Daemon::listen(blueprint, &variable("NM_HOST")?, Some(id.clone())).await?;
     let site = &daemon.blueprint.site;
-    let schedulers: Vec<_> = site.resource_managers.iter().map(|address| address.scheduler.clone()).collect();
+    let schedulers = site.schedulers();
     let (host, port) = daemon.wiring.master.rsplit_once(':').context("the master's address has no port")?;
     let application = Application {
         id,
-        allocator: Allocator::new(schedulers.clone(), token.clone()),
+        allocator: Allocator::new(schedulers.clone(), &credentials)?,
         rest: Arc::new(site.resource_manager()?),
         registration: RegisterRequest { host: host.into(), port: port.parse()?, tracking_url: String::new() },
-        binary: daemon.blueprint.binary.clone().context("the blueprint names no binary")?,
+        binary: daemon.binary()?,
     };
     let provider = Yarn::start(application, daemon.wiring.clone()).await;
     let provider =
@@ -106,7 +113,7 @@ pub(crate) async fn run_on_yarn() -> Result<()> {
 
 impl Daemon {
     async fn listen(blueprint: Blueprint, own_host: &str, application_id: Option<String>) -> Result<Self> {
-        let settings = Settings::read(&blueprint.deployed.conf, blueprint.site.provider())?;
+        let settings = Settings::read(&blueprint.deployed.conf, blueprint.provider)?;
         let bind = settings.startup.bind.as_deref().unwrap_or(own_host);
         let listener = bind_in_range(bind, settings.startup.ports.clone()).await?;
         let host = match bind.parse() {
@@ -123,6 +130,22 @@ impl Daemon {
         Ok(Self { blueprint, settings, staging, listener, address, wiring, events })
     }
 
+    fn binary(&self) -> Result<RemoteFile> {
+        self.blueprint.binary.clone().context("the blueprint names no binary")
+    }
+
+    fn submitter(&self) -> Result<Submitter> {
+        let Blueprint { pool, site, .. } = &self.blueprint;
+        Ok(Submitter {
+            rest: site.resource_manager()?,
+            name: site.application_name(pool),
+            options: self.settings.startup.application.clone(),
+            binary: self.binary()?,
+            schedulers: site.schedulers(),
+            wiring: self.wiring.clone(),
+        })
+    }
+
     /// Serves until the pool is stopped, or `signalled` ends. `tidy` runs before the stop is reported.
     async fn serve(
         self,
@@ -132,11 +155,11 @@ impl Daemon {
         tidy: impl FnOnce(),
     ) -> Result<()> {
         let Self { blueprint, settings, staging, listener, address, wiring, events } = self;
-        let Blueprint { pool, site, deployed, token, until_idle, .. } = blueprint;
+        let Blueprint { pool, provider: kind, site, deployed, token, until_idle, .. } = blueprint;
         fs::create_dir_all(&spool).with_context(|| format!("cannot create {}", spool.display()))?;
         let identity = Identity {
             pool: pool.clone(),
-            provider: site.provider(),
+            provider: kind,
             url: address.url.clone(),
             application_id: address.application_id.clone(),
             owner: site.user,

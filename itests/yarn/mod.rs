@@ -4,6 +4,7 @@ mod containers;
 mod faults;
 mod launch;
 mod nodes;
+mod rest;
 mod scheduling;
 
 use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};

@@ -88,8 +88,12 @@ pub(super) enum Command {
     /// Start, show or stop a pool
     #[command(subcommand)]
     Pool(PoolCommand),
-    /// Run a local pool's master in the foreground
-    Serve,
+    /// Run a pool's master in the foreground
+    Serve {
+        /// Where containers come from
+        #[arg(long, default_value = "local", value_name = "local|rest", value_parser = named::<ProviderKind>)]
+        provider: ProviderKind,
+    },
     /// Check or query the configuration
     #[command(subcommand)]
     Config(ConfigCommand),
@@ -126,7 +130,7 @@ pub(super) enum ConfigCommand {
 #[derive(Args)]
 pub(super) struct StartFlags {
     /// Where containers come from [default: yarn if a ResourceManager is configured, else local]
-    #[arg(long, value_name = "yarn|local", value_parser = named::<ProviderKind>)]
+    #[arg(long, value_name = "yarn|rest|local", value_parser = named::<ProviderKind>)]
     pub(super) provider: Option<ProviderKind>,
     /// The YARN queue of the pool's application
     #[arg(long)]

@@ -77,7 +77,7 @@ impl Context {
     /// With no pool and no cluster, first starts a local pool that ends by itself.
     pub(super) async fn submit(&self, spec: &JobSpec, idempotency_key: Option<&str>) -> Result<(Client, JobView)> {
         let found = match self.lookup().await? {
-            Lookup::Missing { site, .. } if site.provider() == ProviderKind::Local => None,
+            Lookup::Missing { site, .. } if site.is_local() => None,
             lookup => Some(self.require(lookup).await?),
         };
         if let Some(Found { client, site, .. }) = found {
@@ -98,15 +98,13 @@ impl Context {
 
     /// Whether a site is that of the local pool that a submission starts by itself.
     fn would_start_at(&self, site: Option<Site>) -> bool {
-        site.is_some_and(|site| {
-            site.provider() == ProviderKind::Local && self.pools.configured_site().is_ok_and(|own| own == site)
-        })
+        site.is_some_and(|site| site.is_local() && self.pools.configured_site().is_ok_and(|own| own == site))
     }
 
     /// Starts the pool unless it is running.
     pub(super) async fn start(&self, how: &Start) -> Result<Found> {
         let pool = &self.pool;
-        let (blueprint, settings) = self.blueprint(how.provider, how.until_idle)?;
+        let (mut blueprint, settings) = self.blueprint(how.provider, how.until_idle)?;
         let turn = self.pools.home.lock_file(&format!("{pool}.start"))?;
         turn.lock()?;
         let site = blueprint.site.clone();
@@ -128,11 +126,11 @@ impl Context {
             }
             return Ok(found);
         }
-        let address = match site.provider() {
-            ProviderKind::Local => launch::start_local(&blueprint, &self.pools.home)?,
-            ProviderKind::Yarn => {
-                Launcher::new(pool, &site, &print::note)?.start(blueprint, &settings, how.timeout).await?
-            }
+        let address = if blueprint.provider == ProviderKind::Yarn {
+            Launcher::new(pool, &site, &print::note)?.start(blueprint, &settings, how.timeout).await?
+        } else {
+            stage_for_rest(&mut blueprint, &settings).await?;
+            launch::start_in_background(&blueprint, &self.pools.home)?
         };
         if how.until_idle {
             let idle = humantime::format_duration(settings.policy.idle_timeout);
@@ -150,7 +148,15 @@ impl Context {
         let (deployed, settings) = deploy(&conf, warnings, self.pools.sources.clone(), provider)?;
         let site = Site::resolve(&conf, provider, &self.pools.home)?;
         Ok((
-            Blueprint { pool: self.pool.clone(), site, deployed, token: Secret::generate()?, binary: None, until_idle },
+            Blueprint {
+                pool: self.pool.clone(),
+                provider,
+                site,
+                deployed,
+                token: Secret::generate()?,
+                binary: None,
+                until_idle,
+            },
             settings,
         ))
     }
@@ -172,6 +178,15 @@ impl Context {
         }
         bail!("{message}; `mitten pool start` starts it again")
     }
+}
+
+/// Under `rest`, the master runs here but its workers need the binary in staging.
+pub(super) async fn stage_for_rest(blueprint: &mut Blueprint, settings: &Settings) -> Result<()> {
+    if blueprint.provider == ProviderKind::Rest {
+        let binary = Launcher::new(&blueprint.pool, &blueprint.site, &print::note)?.prepare(settings).await?;
+        blueprint.binary = Some(binary);
+    }
+    Ok(())
 }
 
 /// The part of a configuration that a master gets, if it has no errors. Prints its warnings.

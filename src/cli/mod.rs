@@ -72,7 +72,7 @@ async fn dispatch(cli: Cli) -> Result<i32> {
         }
         Command::Queues => pool::queues(&context).await,
         Command::Workers => pool::workers(&context).await,
-        Command::Serve => pool::serve(&context).await,
+        Command::Serve { provider } => pool::serve(&context, provider).await,
         Command::Pool(PoolCommand::Start(flags)) => pool::start(context, flags).await,
         Command::Pool(PoolCommand::Status) => pool::status(&context).await,
         Command::Pool(PoolCommand::List) => pool::list(&context).await,

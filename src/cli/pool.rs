@@ -1,10 +1,10 @@
 //! The commands on pools.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use super::args::StartFlags;
-use super::connect::{Context, Start};
+use super::connect::{Context, Start, stage_for_rest};
 use super::{internal, jobs, print};
 use crate::daemon;
 use crate::launch::{Launcher, Lookup, Site};
@@ -26,13 +26,15 @@ pub(super) async fn start(mut context: Context, flags: StartFlags) -> Result<()>
     print::either(context.json, &view, |view| format!("the pool {} runs {application}, at {}", view.name, view.url))
 }
 
-pub(super) async fn serve(context: &Context) -> Result<()> {
-    let (blueprint, _) = context.blueprint(Some(ProviderKind::Local), false)?;
+pub(super) async fn serve(context: &Context, provider: ProviderKind) -> Result<()> {
+    ensure!(provider != ProviderKind::Yarn, "the yarn provider's master runs on the cluster: use `mitten pool start`");
+    let (mut blueprint, settings) = context.blueprint(Some(provider), false)?;
     if let Lookup::Found(found) = context.pools.find_from(&context.pool, || Ok(blueprint.site.clone())).await? {
         bail!("the pool {} is already running, at {}", context.pool, found.view.url);
     }
+    stage_for_rest(&mut blueprint, &settings).await?;
     internal::log_to_stderr();
-    daemon::run_local(blueprint, &context.pools.home, |_| Ok(())).await
+    daemon::run_here(blueprint, &context.pools.home, |_| Ok(())).await
 }
 
 pub(super) async fn stop(context: &Context, now: bool) -> Result<()> {
@@ -62,7 +64,7 @@ pub(super) async fn stop(context: &Context, now: bool) -> Result<()> {
 /// Ends what is left of a pool whose master does not answer. Returns whether it had an application.
 async fn clear_away(context: &Context, site: &Site, published: Option<Address>, now: bool) -> Result<bool> {
     let mut had_application = false;
-    if site.provider() == ProviderKind::Yarn {
+    if !site.is_local() {
         let launcher = Launcher::new(&context.pool, site, &print::note)?;
         if let Some(application) = launcher.live_application().await? {
             if application.state == "RUNNING" && !now {

@@ -1,12 +1,15 @@
 //! An ApplicationMaster's calls to the ResourceManager: register, allocate, finish.
 
+use std::io;
+
 use prost::Message;
 
+use super::credentials::Credentials;
 use super::proto::ipc::Token;
 use super::proto::yarn::{AllocateRequest, AllocateResponse, FinishRequest, FinishResponse, Ignored, RegisterRequest};
 use super::rpc::{Connection, RpcError};
 
-pub(crate) const TOKEN_KIND: &str = "YARN_AM_RM_TOKEN";
+const TOKEN_KIND: &str = "YARN_AM_RM_TOKEN";
 const PROTOCOL: &str = "org.apache.hadoop.yarn.api.ApplicationMasterProtocolPB";
 
 /// Connects when it needs to. A call that fails on the network turns it to the next
@@ -19,8 +22,12 @@ pub(crate) struct Allocator {
 }
 
 impl Allocator {
-    pub(crate) fn new(addresses: Vec<String>, token: Token) -> Self {
-        Self { addresses, token, connection: None, response_id: 0 }
+    /// `credentials` are those of an ApplicationMaster's container.
+    pub(crate) fn new(addresses: Vec<String>, credentials: &Credentials) -> io::Result<Self> {
+        let token = credentials
+            .token_of_kind(TOKEN_KIND)
+            .ok_or_else(|| io::Error::other("the container has no ApplicationMaster token"))?;
+        Ok(Self { addresses, token: token.clone(), connection: None, response_id: 0 })
     }
 
     /// The address that the next call goes to.
@@ -52,10 +59,14 @@ impl Allocator {
         Ok(response)
     }
 
-    /// Whether the application is unregistered yet. It takes several calls.
-    pub(crate) async fn finish(&mut self, diagnostics: &str) -> Result<bool, RpcError> {
+    /// Ends the application as a success or a failure, with these diagnostics. Returns whether it
+    /// is unregistered yet, which takes several calls.
+    pub(crate) async fn finish(&mut self, outcome: Result<&str, &str>) -> Result<bool, RpcError> {
         const SUCCEEDED: i32 = 1;
-        let request = FinishRequest { diagnostics: diagnostics.into(), final_status: SUCCEEDED };
+        const FAILED: i32 = 2;
+        let (final_status, diagnostics) =
+            outcome.map_or_else(|text| (FAILED, text.into()), |text| (SUCCEEDED, text.into()));
+        let request = FinishRequest { diagnostics, final_status };
         Ok(self.call::<FinishResponse>("finishApplicationMaster", &request).await?.unregistered)
     }
 

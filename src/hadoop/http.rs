@@ -32,6 +32,12 @@ pub(crate) enum HttpError {
     Setup(reqwest::Error),
 }
 
+impl HttpError {
+    pub(crate) fn is_not_found(&self) -> bool {
+        matches!(self, Self::Refused { status: StatusCode::NOT_FOUND, .. })
+    }
+}
+
 /// A daemon, or an HA group of which one is active.
 pub(super) struct Service {
     name: &'static str,

@@ -1,7 +1,7 @@
 //! The ResourceManager's REST API.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::Method;
@@ -46,6 +46,7 @@ pub(crate) struct Submission<'a> {
     pub(crate) kind: &'a str,
     pub(crate) options: &'a ApplicationOptions,
     pub(crate) memory_mb: u64,
+    pub(crate) vcores: u64,
     pub(crate) command: &'a str,
     pub(crate) files: BTreeMap<&'a str, &'a RemoteFile>,
     pub(crate) secrets: BTreeMap<&'a str, Vec<u8>>,
@@ -74,17 +75,44 @@ pub(crate) struct Application {
     #[serde(default)]
     pub(crate) priority: i32,
     #[serde(default)]
-    pub(crate) diagnostics: String,
+    diagnostics: String,
     #[serde(default)]
     pub(crate) started_time: u64,
     /// -1 once the application has let go of everything.
     #[serde(default)]
-    pub(crate) running_containers: i64,
+    running_containers: i64,
 }
 
 impl Application {
     pub(crate) fn has_ended(&self) -> bool {
         matches!(self.state.as_str(), "FINISHED" | "FAILED" | "KILLED")
+    }
+
+    /// Whether it has ended, and the ResourceManager has all its containers back.
+    pub(crate) fn is_gone(&self) -> bool {
+        self.has_ended() && self.running_containers <= 0
+    }
+
+    /// Whether it cannot start because ApplicationMasters have their share of its queue.
+    pub(crate) fn awaits_am_share(&self) -> bool {
+        self.state == "ACCEPTED"
+            && ["AM resource limit exceeded", "maximum AM resource"]
+                .iter()
+                .any(|words| self.diagnostics.contains(words))
+    }
+
+    /// The diagnostics on one line, without Java's stack traces, a leading time or copies of logs.
+    pub(crate) fn gist(&self) -> String {
+        let text = self
+            .diagnostics
+            .strip_prefix('[')
+            .and_then(|rest| rest.split_once(']'))
+            .map_or(&*self.diagnostics, |(_, rest)| rest);
+        let text = ["Last 4096 bytes of", "For more detailed output"]
+            .iter()
+            .fold(text, |text, end| text.split(end).next().unwrap_or(text));
+        let lines = text.lines().filter(|line| !line.starts_with('\t'));
+        lines.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ")
     }
 }
 
@@ -117,7 +145,13 @@ impl ResourceManager {
 
     /// Success means only that the request was well formed: watch the application for the rest.
     pub(crate) async fn submit(&self, submission: &Submission<'_>) -> Result<(), HttpError> {
-        self.call(Method::POST, &["apps"], &[], Some(&submission.to_json())).await.map(drop)
+        // Left out, the priority would be -1, below every other application's, rather than the queue's default.
+        let ApplicationOptions { queue, priority, .. } = submission.options;
+        let priority = match priority {
+            Some(priority) => *priority,
+            None => self.default_priority(queue.as_deref().unwrap_or("default")).await.unwrap_or(0),
+        };
+        self.call(Method::POST, &["apps"], &[], Some(&submission.to_json(priority))).await.map(drop)
     }
 
     pub(crate) async fn application(&self, id: &str) -> Result<Application, HttpError> {
@@ -143,7 +177,8 @@ impl ResourceManager {
         let reply = self.call(Method::GET, &["apps", id, "appattempts"], &[], None).await?.json()?;
         let placed = entries::<Attempt>(reply, "/appAttempts/appAttempt").into_iter().filter_map(|attempt| {
             let node = Url::parse(&format!("{}://{}", self.scheme, attempt.node_http_address)).ok()?;
-            Some((attempt, node))
+            (attempt.container_id.starts_with("container_") && attempt.node_http_address.contains(':'))
+                .then_some((attempt, node))
         });
         Ok(placed.max_by_key(|(attempt, _)| attempt.id))
     }
@@ -162,8 +197,7 @@ impl ResourceManager {
         Ok(reply.nodes.and_then(|nodes| nodes.node).unwrap_or_default())
     }
 
-    /// A queue's `default-application-priority`, which a submission over REST does not get by itself.
-    pub(crate) async fn default_priority(&self, queue: &str) -> Option<i32> {
+    async fn default_priority(&self, queue: &str) -> Option<i32> {
         let scheduler: Value = self.call(Method::GET, &["scheduler"], &[], None).await.ok()?.json().ok()?;
         let mut unvisited = vec![&scheduler["scheduler"]["schedulerInfo"]];
         while let Some(info) = unvisited.pop() {
@@ -207,7 +241,7 @@ impl ResourceManager {
 }
 
 impl Submission<'_> {
-    fn to_json(&self) -> Value {
+    fn to_json(&self, priority: i32) -> Value {
         let files = self.files.iter().map(|(name, file)| {
             // PRIVATE files stay cached on a node from one of a user's applications to the next.
             let resource = json!({
@@ -224,13 +258,12 @@ impl Submission<'_> {
             "application-name": self.name,
             "application-type": self.kind,
             "queue": options.queue,
-            // Left out, it would be -1: below every other application.
-            "priority": options.priority.unwrap_or(0),
+            "priority": priority,
             "application-tags": {"tag": options.tags},
             "max-app-attempts": options.max_attempts,
             "attempt-failures-validity-interval": options.attempt_failures_validity_interval.map(|span| span.as_millis() as u64),
             "am-container-node-label-expression": options.am_node_label,
-            "resource": {"memory": self.memory_mb, "vCores": 1},
+            "resource": {"memory": self.memory_mb, "vCores": self.vcores},
             "am-container-spec": {
                 "commands": {"command": self.command},
                 "local-resources": {"entry": files.collect::<Vec<_>>()},
@@ -248,6 +281,11 @@ impl Submission<'_> {
         }
         body
     }
+}
+
+/// REST has no way to wait. This pause between looks grows with the wait, and adds a tenth to it at most.
+pub(crate) fn poll_pause(waiting_since: Instant) -> Duration {
+    (waiting_since.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_secs(1))
 }
 
 /// Depending on Hadoop's version and the count, a list is missing, null, one object or an array.

@@ -43,8 +43,20 @@ pub(crate) enum RpcError {
 }
 
 impl RpcError {
-    pub(crate) fn is_exception(&self, name: &str) -> bool {
-        matches!(self, Self::Remote { class, .. } if class == name)
+    /// Whether the ResourceManager has restarted, and wants its ApplicationMasters to register again.
+    pub(crate) fn asks_to_register(&self) -> bool {
+        matches!(self, Self::Remote { class, .. } if class == "ApplicationMasterNotRegisteredException")
+    }
+
+    /// Whether trying again is useless, as when the application has been killed or this attempt replaced.
+    pub(crate) fn is_final(&self) -> bool {
+        const VERDICTS: [&str; 3] =
+            ["ApplicationAttemptNotFoundException", "InvalidApplicationMasterRequestException", "InvalidToken"];
+        match self {
+            Self::Remote { class, .. } => VERDICTS.contains(&class.as_str()),
+            Self::Sasl(_) | Self::Mechanism(_) => true,
+            Self::Io(_) | Self::Malformed(_) => false,
+        }
     }
 }
 

@@ -2,9 +2,9 @@
 //!
 //! ```text
 //! bookmarks/NAME.json   where a pool was last seen, to save asking staging
-//! locks/                who is starting, or is the local master of, each pool
-//! logs/NAME.log         the log of a local master
-//! run/NAME/             a local pool's output and task folders, while it runs
+//! locks/                who is starting, or is this machine's master of, each pool
+//! logs/NAME.log         the log of such a master
+//! run/NAME/             its output and task folders, while it runs
 //! ```
 
 use std::fs::{self, DirBuilder, File};

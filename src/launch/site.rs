@@ -20,7 +20,7 @@ pub(crate) struct Site {
     pub(crate) resource_managers: Vec<ResourceManagerAddress>,
     pub(crate) staging: Location,
     /// Whether `mitten.staging.dir` chose the folder.
-    pub(crate) has_own_staging: bool,
+    has_own_staging: bool,
 }
 
 impl Site {
@@ -32,10 +32,10 @@ impl Site {
     pub(crate) fn resolve(conf: &Configuration, provider: ProviderKind, home: &Home) -> Result<Self> {
         let user = cluster::hadoop_user();
         let resource_managers = match provider {
-            ProviderKind::Yarn => cluster::resource_managers(conf)?,
+            ProviderKind::Yarn | ProviderKind::Rest => cluster::resource_managers(conf)?,
             ProviderKind::Local => Vec::new(),
         };
-        if provider == ProviderKind::Yarn && resource_managers.is_empty() {
+        if provider != ProviderKind::Local && resource_managers.is_empty() {
             bail!(
                 "no ResourceManager is configured: set HADOOP_CONF_DIR to the folder that holds the cluster's yarn-site.xml"
             );
@@ -43,7 +43,7 @@ impl Site {
         let own_staging = settings::staging_dir(conf)?;
         let mut url = match &own_staging {
             Some(url) => url.clone(),
-            None if provider == ProviderKind::Yarn && default_file_system(conf)?.scheme() != "file" => {
+            None if provider != ProviderKind::Local && default_file_system(conf)?.scheme() != "file" => {
                 home_on_cluster(conf, &user)?
             }
             None => Url::from_file_path(home.root())
@@ -65,8 +65,18 @@ impl Site {
         })
     }
 
-    pub(crate) fn provider(&self) -> ProviderKind {
-        if self.resource_managers.is_empty() { ProviderKind::Local } else { ProviderKind::Yarn }
+    pub(crate) fn is_local(&self) -> bool {
+        self.resource_managers.is_empty()
+    }
+
+    /// With the user, it identifies a pool's applications on their cluster.
+    pub(crate) fn application_name(&self, pool: &str) -> String {
+        if self.has_own_staging { format!("{pool} in {}", self.staging.url) } else { pool.to_owned() }
+    }
+
+    /// The `host:port` at which each ResourceManager serves ApplicationMasters.
+    pub(crate) fn schedulers(&self) -> Vec<String> {
+        self.resource_managers.iter().map(|address| address.scheduler.clone()).collect()
     }
 
     pub(crate) fn open_staging(&self) -> Result<Staging> {

@@ -7,7 +7,9 @@ use tokio::time::sleep;
 
 use super::{Blueprint, Site};
 use crate::hadoop::node_manager;
-use crate::hadoop::resource_manager::{Application, ApplicationOptions, ResourceManager, Submission};
+use crate::hadoop::resource_manager::{
+    Application, ApplicationOptions, RemoteFile, ResourceManager, Submission, poll_pause,
+};
 use crate::model::Resources;
 use crate::process;
 use crate::settings::Settings;
@@ -36,7 +38,7 @@ impl<'a> Launcher<'a> {
 
     /// The pool's application, in whatever state short of ended. Of several, the first to start.
     pub(crate) async fn live_application(&self) -> Result<Option<Application>> {
-        let name = self.application_name();
+        let name = self.site.application_name(self.pool);
         let own = self
             .rest
             .live_applications(APPLICATION_TYPE)
@@ -55,8 +57,8 @@ impl<'a> Launcher<'a> {
         self.await_master(&id, &settings.startup.application, timeout).await
     }
 
-    /// Returns the application's id.
-    async fn submit(&self, mut blueprint: Blueprint, settings: &Settings) -> Result<String> {
+    /// Checks that the cluster can hold the pool's workers, and stages the binary for them.
+    pub(crate) async fn prepare(&self, settings: &Settings) -> Result<RemoteFile> {
         let new = self.rest.new_application().await?;
         let largest = Resources::new(new.maximum_resource_capability.memory, new.maximum_resource_capability.v_cores);
         if let Some(profile) = settings.policy.profiles.iter().find(|profile| !profile.size.fits_in(largest)) {
@@ -68,19 +70,21 @@ impl<'a> Launcher<'a> {
         }
         let binary = std::fs::read(process::THIS_PROGRAM).context("cannot read this program's own file")?;
         let uploading = || (self.progress)(&format!("uploading the binary to {}", self.site.staging.url));
-        let binary = self.staging.stage_binary(binary.into(), uploading).await?;
-        blueprint.binary = Some(binary.clone());
+        Ok(self.staging.stage_binary(binary.into(), uploading).await?)
+    }
 
-        let mut options = settings.startup.application.clone();
-        if options.priority.is_none() {
-            options.priority = self.rest.default_priority(options.queue.as_deref().unwrap_or("default")).await;
-        }
+    /// Returns the application's id.
+    async fn submit(&self, mut blueprint: Blueprint, settings: &Settings) -> Result<String> {
+        let binary = self.prepare(settings).await?;
+        blueprint.binary = Some(binary.clone());
+        let new = self.rest.new_application().await?;
         let submission = Submission {
             id: &new.application_id,
-            name: &self.application_name(),
+            name: &self.site.application_name(self.pool),
             kind: APPLICATION_TYPE,
-            options: &options,
-            memory_mb: MASTER_MEMORY_MB.min(largest.memory_mb),
+            options: &settings.startup.application,
+            memory_mb: MASTER_MEMORY_MB.min(new.maximum_resource_capability.memory),
+            vcores: 1,
             command: &process::container_command("yarn-master"),
             files: [("mitten", &binary)].into(),
             secrets: [(BLUEPRINT_ALIAS, serde_json::to_vec(&blueprint)?)].into(),
@@ -100,7 +104,7 @@ impl<'a> Launcher<'a> {
         let mut last_said = String::new();
         loop {
             let application = self.rest.application(id).await?;
-            let (state, diagnostics) = (&application.state, gist(&application.diagnostics));
+            let (state, diagnostics) = (&application.state, application.gist());
             if application.has_ended() {
                 bail!("{id} is {state}: {diagnostics}{}", self.master_stderr(id).await.unwrap_or_default());
             }
@@ -130,7 +134,7 @@ impl<'a> Launcher<'a> {
                 (self.progress)(&format!("still {state}: {diagnostics}"));
                 last_said = diagnostics;
             }
-            sleep(pause(started)).await;
+            sleep(poll_pause(started)).await;
         }
     }
 
@@ -144,28 +148,20 @@ impl<'a> Launcher<'a> {
         let started = Instant::now();
         loop {
             let application = self.rest.application(id).await?;
-            if application.has_ended() && application.running_containers <= 0 {
+            if application.is_gone() {
                 return Ok(());
             }
             if started.elapsed() >= END_TIMEOUT {
                 bail!("{id} is {} and still has containers; `yarn application -kill {id}` ends it", application.state);
             }
-            sleep(pause(started)).await;
+            sleep(poll_pause(started)).await;
         }
     }
 
     /// How an application is doing, in YARN's words.
     pub(crate) async fn describe(&self, id: &str) -> Result<String> {
         let application = self.rest.application(id).await?;
-        Ok(format!("{id} is {}. {}", application.state, gist(&application.diagnostics)).trim_end().to_owned())
-    }
-
-    /// With the user, it identifies the pool on its cluster.
-    fn application_name(&self) -> String {
-        match self.site.has_own_staging {
-            true => format!("{} in {}", self.pool, self.site.staging.url),
-            false => self.pool.to_owned(),
-        }
+        Ok(format!("{id} is {}. {}", application.state, application.gist()).trim_end().to_owned())
     }
 
     fn report_clamp(&self, application: &Application, asked: &ApplicationOptions) {
@@ -182,20 +178,4 @@ impl<'a> Launcher<'a> {
         let text = node_manager::log_tail(node, &self.site.user, &attempt.container_id, "stderr").await.ok()?;
         (!text.is_empty()).then(|| format!("\nthe master's stderr, from {}:\n{text}", attempt.container_id))
     }
-}
-
-/// REST has no way to wait. The pause grows with the wait, so that it adds a tenth at most.
-fn pause(started: Instant) -> Duration {
-    (started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_secs(1))
-}
-
-/// YARN's diagnostics on one line, without Java's stack traces, a leading time or copies of logs.
-fn gist(diagnostics: &str) -> String {
-    let text =
-        diagnostics.strip_prefix('[').and_then(|rest| rest.split_once(']')).map_or(diagnostics, |(_, rest)| rest);
-    let text = ["Last 4096 bytes of", "For more detailed output"]
-        .iter()
-        .fold(text, |text, end| text.split(end).next().unwrap_or(text));
-    let lines = text.lines().filter(|line| !line.starts_with('\t'));
-    lines.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ")
 }

@@ -45,46 +45,58 @@ enum State {
 }
 
 #[derive(Default)]
-pub(super) struct Connections(BTreeMap<WorkerId, (Arc<Container>, State)>);
+pub(super) struct Connections {
+    held: BTreeMap<WorkerId, (Arc<Container>, State)>,
+    /// Workers that have dialled in and are not accepted yet.
+    arrived: BTreeMap<WorkerId, Link>,
+}
 
 impl Connections {
     pub(super) fn expect(&mut self, worker: WorkerId, id: String, host: Host) {
-        self.0.insert(worker, (Arc::new(Container { id, host }), State::Expected));
+        self.held.insert(worker, (Arc::new(Container { id, host }), State::Expected));
     }
 
     /// Whether it has a container, and has yet to connect.
     pub(super) fn is_expected(&self, worker: WorkerId) -> bool {
-        matches!(self.0.get(&worker), Some((_, State::Expected)))
+        matches!(self.held.get(&worker), Some((_, State::Expected)))
     }
 
-    /// Returns whether the worker was expected. Each may connect once.
-    pub(super) fn join(&mut self, worker: WorkerId, link: Link, patience: Duration) -> bool {
-        let Some((_, state @ State::Expected)) = self.0.get_mut(&worker) else { return false };
+    pub(super) fn arrive(&mut self, worker: WorkerId, link: Link) {
+        self.arrived.retain(|_, link| !link.accepted.is_closed());
+        self.arrived.insert(worker, link);
+    }
+
+    /// Returns whether the worker is now connected, which it can become only once.
+    pub(super) fn join(&mut self, worker: WorkerId, patience: Duration) -> bool {
+        let Some((_, state)) = self.held.get_mut(&worker) else { return false };
+        let Some(link) = self.arrived.remove(&worker).filter(|_| matches!(state, State::Expected)) else {
+            return false;
+        };
         *state = State::Connected(link.orders);
         link.accepted.send(patience).is_ok()
     }
 
     /// Hangs up. Returns the container, unless it had been dismissed before.
     pub(super) fn dismiss(&mut self, worker: WorkerId) -> Option<Arc<Container>> {
-        let (container, state) = self.0.get_mut(&worker)?;
+        let (container, state) = self.held.get_mut(&worker)?;
         (!matches!(std::mem::replace(state, State::Dismissed), State::Dismissed)).then(|| container.clone())
     }
 
     pub(super) fn forget(&mut self, worker: WorkerId) {
-        self.0.remove(&worker);
+        self.held.remove(&worker);
     }
 
     pub(super) fn container(&self, worker: WorkerId) -> Option<Arc<Container>> {
-        self.0.get(&worker).map(|(container, _)| container.clone())
+        self.held.get(&worker).map(|(container, _)| container.clone())
     }
 
     pub(super) fn containers(&self) -> impl Iterator<Item = (WorkerId, &Container)> {
-        self.0.iter().map(|(worker, (container, _))| (*worker, &**container))
+        self.held.iter().map(|(worker, (container, _))| (*worker, &**container))
     }
 
     /// Returns whether the order is on its way.
     pub(super) fn send(&self, worker: WorkerId, order: Order) -> bool {
-        matches!(self.0.get(&worker), Some((_, State::Connected(orders))) if orders.try_send(order).is_ok())
+        matches!(self.held.get(&worker), Some((_, State::Connected(orders))) if orders.try_send(order).is_ok())
     }
 }
 
@@ -96,7 +108,7 @@ pub(super) async fn serve(mut stream: TcpStream, key: &Secret, inbox: &mpsc::Sen
     };
     let ((orders, mut queue), (accepted, acceptance)) = (mpsc::channel(MAX_QUEUED_ORDERS), oneshot::channel());
     drop(tell(WorkerEvent::Joined(Link { orders, accepted })).await);
-    let Ok(patience) = acceptance.await else { return };
+    let Ok(Ok(patience)) = timeout(HANDSHAKE_TIMEOUT, acceptance).await else { return };
     let mut pings = interval(patience / 4);
     pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (reader, writer) = stream.split();

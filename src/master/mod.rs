@@ -107,7 +107,6 @@ impl Master {
             if let Some(deadline) = deadline.filter(|deadline| *deadline != timer.deadline() || timer.is_elapsed()) {
                 timer.as_mut().reset(deadline);
             }
-            // The provider goes first, so that a grant is known before its worker dials in.
             let event = tokio::select! {
                 biased;
                 Some(event) = provider.recv() => Some(event),
@@ -135,6 +134,7 @@ impl Master {
                 tracing::info!("{container} was granted on {host}");
                 self.scheduler.worker_granted(worker, &host);
                 self.connections.expect(worker, container, host);
+                self.admit(worker);
             }
             provider::Event::Failed { worker, cause } => self.lose_worker(worker, &cause),
             provider::Event::Gone { worker, cause } => {
@@ -150,9 +150,8 @@ impl Master {
     fn on_worker(&mut self, worker: WorkerId, event: WorkerEvent) {
         match event {
             WorkerEvent::Joined(link) => {
-                if self.connections.join(worker, link, self.settings.master_timeout) {
-                    self.scheduler.worker_ready(worker);
-                }
+                self.connections.arrive(worker, link);
+                self.admit(worker);
             }
             WorkerEvent::Report(Report::Output { attempt, stream, bytes }) => {
                 self.history.add_output(worker, attempt, stream, bytes)
@@ -169,6 +168,13 @@ impl Master {
             }
             WorkerEvent::Report(Report::Alive) => {}
             WorkerEvent::Left(cause) => self.lose_worker(worker, &cause),
+        }
+    }
+
+    /// A worker is ready once it has dialled in and its container is known, in either order.
+    fn admit(&mut self, worker: WorkerId) {
+        if self.connections.join(worker, self.settings.master_timeout) {
+            self.scheduler.worker_ready(worker);
         }
     }
 
@@ -221,9 +227,9 @@ impl Master {
                 self.history.end_job(job, ending);
                 self.last_busy = Instant::now();
             }
-            Effect::Request { worker, size, node_label, place } => {
+            Effect::Request { worker, profile, place } => {
                 let relax_at = Instant::now() + self.settings.policy.locality_wait;
-                self.provider.request(provider::Request { worker, size, node_label, place, relax_at });
+                self.provider.request(provider::Request { worker, profile, place, relax_at });
             }
             Effect::Release { worker } => {
                 self.connections.dismiss(worker);

@@ -75,7 +75,7 @@ named!(WaitReason { Admission, Capacity, QueueLimit, UserLimit, Locality, Backof
 
 named!(
     /// Where a pool's containers come from.
-    ProviderKind { Yarn, Local }
+    ProviderKind { Yarn, Rest, Local }
 );
 
 named!(Stream { Stdout, Stderr });

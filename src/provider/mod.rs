@@ -1,14 +1,18 @@
 //! Where containers come from.
 
 pub(crate) mod local;
+pub(crate) mod rest;
 pub(crate) mod yarn;
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
 
-use crate::model::{Host, Place, Rack, Resources, Secret, WorkerId};
+use crate::hadoop::resource_manager::Node;
+use crate::model::{Host, Place, Rack, Secret, WorkerId};
+use crate::settings::Profile;
 
 /// No call blocks: each result comes back as an [`Event`].
 pub(crate) trait Provider: Send {
@@ -31,8 +35,7 @@ pub(crate) trait Provider: Send {
 #[derive(Clone, Debug)]
 pub(crate) struct Request {
     pub(crate) worker: WorkerId,
-    pub(crate) size: Resources,
-    pub(crate) node_label: Option<String>,
+    pub(crate) profile: Arc<Profile>,
     pub(crate) place: Place,
     /// Until when to hold out for hosts that are only preferred.
     pub(crate) relax_at: Instant,
@@ -42,7 +45,6 @@ pub(crate) struct Request {
 pub(crate) enum Event {
     /// All the hosts on which a container can be had.
     Nodes(Vec<(Host, Rack)>),
-    /// It comes before the worker is started.
     Granted {
         worker: WorkerId,
         container: String,
@@ -80,4 +82,8 @@ impl Wiring {
     async fn report(&self, event: Event) {
         let _ = self.events.send(event).await;
     }
+}
+
+fn sites_of(nodes: &[Node]) -> Vec<(Host, Rack)> {
+    nodes.iter().map(|node| (Host::new(&node.node_host_name), Rack::new(&node.rack))).collect()
 }

@@ -78,6 +78,9 @@ impl Scheduler {
         let tree = &self.context.policy.queues;
         let index = self.find_profile(spec.profile.as_deref().unwrap_or(DEFAULT_PROFILE))?;
         let size = task_size(spec, &self.partitions[index].profile)?;
+        if spec.strict && !self.context.policy.chooses_hosts {
+            return Err(FieldError::new("strict", "the rest provider cannot choose where a worker starts").into());
+        }
         let leaf = tree.route(user, spec.queue.as_deref()).map_err(|problem| FieldError::new("queue", problem))?;
         self.admission.check_entry(user, leaf, size, tree.lineage(leaf), tree)?;
         let priority = self.grant_priority(user, leaf, spec.priority.unwrap_or(tree.default_priority(user, leaf)))?;

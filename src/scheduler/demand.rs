@@ -93,7 +93,8 @@ impl Partition {
 impl Demand {
     /// Returns how many of the tasks found room.
     fn add_flexible(&mut self, partition: &Partition, job: &Job, hosts: &[Host], tasks: u64, context: &Context) -> u64 {
-        let mut known: Vec<_> = job.backlog.known_hosts(hosts, &context.nodes).collect();
+        let mut known: Vec<_> =
+            job.backlog.known_hosts(hosts, &context.nodes).filter(|_| context.policy.chooses_hosts).collect();
         // Racks come after hosts.
         if known.first().is_some_and(|first| hosts.contains(first)) {
             known.retain(|host| hosts.contains(host));

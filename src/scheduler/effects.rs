@@ -1,6 +1,9 @@
 //! What the scheduler asks its owner to do, and the words in which it is told of results.
 
-use crate::model::{AttemptId, AttemptState, JobId, Locality, Place, Resources, State, WorkerId};
+use std::sync::Arc;
+
+use crate::model::{AttemptId, AttemptState, JobId, Locality, Place, State, WorkerId};
+use crate::settings::Profile;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Effect {
@@ -13,7 +16,7 @@ pub(crate) enum Effect {
     /// It follows the end of the job's last attempt. Tasks that were still pending never run.
     JobEnded { job: JobId, ending: Ending },
     /// Get one container, and start a worker in it.
-    Request { worker: WorkerId, size: Resources, node_label: Option<String>, place: Place },
+    Request { worker: WorkerId, profile: Arc<Profile>, place: Place },
     /// Withdraw a request or give its container back, then report the worker gone.
     Release { worker: WorkerId },
 }

@@ -2,6 +2,7 @@
 //! The decisions are made in `placement`, `reservation`, `preemption`, `backoff` and `sizing`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
@@ -20,7 +21,7 @@ use crate::settings::queues::{QueueId, QueueTree};
 const REVIEW_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(super) struct Partition {
-    pub(super) profile: Profile,
+    pub(super) profile: Arc<Profile>,
     pub(super) jobs: FxHashMap<JobId, Job>,
     pub(super) attempts: FxHashMap<AttemptId, Attempt>,
     pub(super) fleet: Fleet,
@@ -41,7 +42,7 @@ pub(super) struct Partition {
 impl Partition {
     pub(super) fn new(profile: &Profile, tree: &QueueTree, now: Instant) -> Self {
         Self {
-            profile: profile.clone(),
+            profile: profile.clone().into(),
             jobs: FxHashMap::default(),
             attempts: FxHashMap::default(),
             fleet: Fleet::default(),
@@ -242,7 +243,7 @@ impl Partition {
     /// `leaves` gives the new id of each old queue.
     pub(super) fn reconfigure(&mut self, profile: &Profile, leaves: &[QueueId], context: &Context) {
         let tree = &context.policy.queues;
-        self.profile = profile.clone();
+        self.profile = profile.clone().into();
         self.lanes = Lanes::new(tree, profile.maximum_size());
         // Backoff starts afresh under the new settings.
         self.resting.clear();

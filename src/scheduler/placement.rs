@@ -21,7 +21,7 @@ impl Partition {
     }
 
     fn place_one_from(&mut self, leaf: QueueId, context: &mut Context) {
-        let can_grow = self.seats(context.now) > 0;
+        let can_grow = context.policy.chooses_hosts && self.seats(context.now) > 0;
         let mut met_user_limit = false;
         let mut from = self.lanes.resume_point(leaf);
         while let Some(rank @ (key, id)) = self.lanes[leaf].awake.range(from..).next().copied() {

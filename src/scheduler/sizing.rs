@@ -78,9 +78,14 @@ impl Sizing {
 }
 
 impl Partition {
-    /// How many more workers may be requested now.
+    /// How many more workers may be requested now. While starts fail, they are tried one at a time.
     pub(super) fn seats(&self, now: Instant) -> usize {
-        if now < self.sizing.retry_at { 0 } else { self.profile.max_workers.saturating_sub(self.fleet.all().len()) }
+        let seats = self.profile.max_workers.saturating_sub(self.fleet.all().len());
+        match self.sizing.failure {
+            _ if now < self.sizing.retry_at => 0,
+            Some(_) => seats.min(usize::from(self.fleet.coming().all(|worker| worker.wish.strict))),
+            None => seats,
+        }
     }
 
     pub(super) fn resize(&mut self, context: &mut Context) {
@@ -88,7 +93,7 @@ impl Partition {
         let demand = self.demand(context);
         self.sizing.awaited_by = demand.priority;
         self.follow(&demand, context);
-        if now >= self.sizing.retry_at {
+        if self.fleet.all().len() >= self.profile.max_workers && now >= self.sizing.retry_at {
             self.swap_for_strict_jobs(&demand, context);
         }
         let expiry = self.release_idle_workers(context);
@@ -127,12 +132,7 @@ impl Partition {
     fn request_worker(&mut self, place: Place, context: &mut Context) {
         context.workers_requested += 1;
         let (id, size) = (WorkerId(context.workers_requested), self.profile.size);
-        context.effects.push_back(Effect::Request {
-            worker: id,
-            size,
-            node_label: self.profile.node_label.clone(),
-            place: place.clone(),
-        });
+        context.effects.push_back(Effect::Request { worker: id, profile: self.profile.clone(), place: place.clone() });
         let (phase, since) = (Phase::Requested, context.now);
         self.fleet.insert(Worker {
             id,

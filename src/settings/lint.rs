@@ -1,10 +1,11 @@
-//! Warnings about keys that are set but that nothing reads. Hadoop ignores these in silence.
+//! Warnings about keys that are set but have no effect. Hadoop ignores such keys in silence.
 
 use std::collections::BTreeSet;
 
 use super::is_pool_key;
 use super::queues::{PREFIX, QueueTree};
 use super::reader::Reader;
+use crate::model::ProviderKind;
 
 /// Parts of the keys that Hadoop knows but that mean nothing in a pool, with the reason.
 const NO_EFFECT: [(&[&str], &str); 10] = [
@@ -32,6 +33,24 @@ const NO_EFFECT: [(&[&str], &str); 10] = [
         "Mitten does not implement it",
     ),
 ];
+
+pub(super) fn keys_of_other_providers(reader: &mut Reader<'_>, provider: ProviderKind) {
+    const OF_A_MASTER: [&str; 4] =
+        ["max-attempts", "attempt-failures-validity-interval", "am-node-label", "follow-job-priority"];
+    for key in reader.conf.keys() {
+        let is_for_a_master = key.strip_prefix("mitten.yarn.").is_some_and(|name| OF_A_MASTER.contains(&name));
+        let is_for_a_profile = key.starts_with("mitten.profile.") && key.contains(".yarn.");
+        match provider {
+            ProviderKind::Rest if is_for_a_master => {
+                reader.warn(key, format!("{key} has no effect with --provider rest"))
+            }
+            ProviderKind::Yarn if is_for_a_profile => {
+                reader.warn(key, format!("{key} has an effect only with --provider rest"))
+            }
+            _ => {}
+        }
+    }
+}
 
 pub(super) fn unread_keys(reader: &mut Reader<'_>, tree: &QueueTree) {
     let queue_keys: BTreeSet<&str> =

@@ -41,6 +41,8 @@ pub(crate) struct Policy {
     /// How long a queue stays under its guarantee before it preempts. `None` turns preemption off.
     pub(crate) preemption_wait: Option<Duration>,
     pub(crate) max_priority: i32,
+    /// Whether the provider can be asked for a worker on a given host.
+    pub(crate) chooses_hosts: bool,
 }
 
 /// What a running pool cannot change.
@@ -90,6 +92,7 @@ impl Settings {
             locality_wait: reader.or("mitten.scheduler.locality-wait", Duration::from_secs(1)),
             preemption_wait: reader.or("mitten.scheduler.preemption.enabled", false).then_some(preemption_wait),
             max_priority: reader.or(sources::MAX_PRIORITY_KEY, 100),
+            chooses_hosts: provider != ProviderKind::Rest,
         };
         let settings = Self {
             history_retention: reader.or("mitten.history.retention", Duration::from_secs(7 * 24 * 3600)),
@@ -98,6 +101,7 @@ impl Settings {
             policy,
             startup,
         };
+        lint::keys_of_other_providers(&mut reader, provider);
         lint::unread_keys(&mut reader, &settings.policy.queues);
         reader.finish(settings)
     }

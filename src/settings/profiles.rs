@@ -7,9 +7,19 @@ use crate::model::{ProviderKind, Resources};
 
 pub(crate) const DEFAULT_PROFILE: &str = "default";
 const MAX_WORKERS: u32 = 100_000;
-const KEYS: [&str; 6] = ["memory-mb", "vcores", "node-label", "min-workers", "max-workers", "min-idle-workers"];
+const KEYS: [&str; 9] = [
+    "memory-mb",
+    "vcores",
+    "node-label",
+    "min-workers",
+    "max-workers",
+    "min-idle-workers",
+    "yarn.queue",
+    "yarn.priority",
+    "yarn.tags",
+];
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Profile {
     pub(crate) name: String,
     /// Of one worker.
@@ -18,6 +28,10 @@ pub(crate) struct Profile {
     pub(crate) min_workers: usize,
     pub(crate) max_workers: usize,
     pub(crate) min_idle_workers: usize,
+    /// Under the `rest` provider, these three take the place of `mitten.yarn.*`.
+    pub(crate) yarn_queue: Option<String>,
+    pub(crate) yarn_priority: Option<i32>,
+    pub(crate) yarn_tags: Option<Vec<String>>,
 }
 
 impl Profile {
@@ -29,17 +43,10 @@ impl Profile {
 /// Never empty: the default profile comes first.
 pub(super) fn read(reader: &mut Reader<'_>, provider: ProviderKind, local_hosts: usize) -> Vec<Profile> {
     let usual_maximum = |size: Resources| match provider {
-        ProviderKind::Yarn => 16,
+        ProviderKind::Yarn | ProviderKind::Rest => 16,
         ProviderKind::Local => (size.count_in(this_machine()) as usize).max(local_hosts).max(1),
     };
-    let built_in = Profile {
-        name: DEFAULT_PROFILE.into(),
-        size: Resources::new(2048, 2),
-        node_label: None,
-        min_workers: 0,
-        max_workers: 0,
-        min_idle_workers: 0,
-    };
+    let built_in = Profile { name: DEFAULT_PROFILE.into(), size: Resources::new(2048, 2), ..Profile::default() };
     let section = |key: &str| if key.ends_with("-workers") { "pool" } else { "worker" };
     let default = one(reader, built_in, |key| format!("mitten.{}.{key}", section(key)), usual_maximum);
     let maximum_is_set = reader.conf.origin("mitten.pool.max-workers").is_some();
@@ -51,7 +58,13 @@ pub(super) fn read(reader: &mut Reader<'_>, provider: ProviderKind, local_hosts:
     let mut named = |name: String| {
         let base = Profile { name: name.clone(), ..default.clone() };
         let maximum = |size| if maximum_is_set { default.max_workers } else { usual_maximum(size) };
-        one(reader, base, |key| format!("mitten.profile.{name}.{key}"), maximum)
+        let key = |key: &str| format!("mitten.profile.{name}.{key}");
+        Profile {
+            yarn_queue: reader.get(&key("yarn.queue")),
+            yarn_priority: reader.get(&key("yarn.priority")),
+            yarn_tags: reader.get(&key("yarn.tags")),
+            ..one(reader, base, key, maximum)
+        }
     };
     let first = refined.map_or_else(|| default.clone(), &mut named);
     [first].into_iter().chain(names.into_iter().map(named)).collect()
@@ -76,8 +89,8 @@ fn one(
             reader.error(&limit, format!("{limit} is {max_workers}, which is below {} of {least}", key(name)));
         }
     }
-    let node_label = reader.get(&key("node-label")).or(base.node_label);
-    Profile { name: base.name, size, node_label, min_workers, max_workers, min_idle_workers }
+    let node_label = reader.get(&key("node-label")).or(base.node_label.clone());
+    Profile { size, node_label, min_workers, max_workers, min_idle_workers, ..base }
 }
 
 fn this_machine() -> Resources {

@@ -1,5 +1,6 @@
 //! The long-lived process in a container. It dials the master and hands each task to a [`slot`].
 
+mod application;
 mod cleanup;
 mod folder;
 mod link;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout, timeout_at};
 
+pub(crate) use self::application::attend;
 use self::slots::Slots;
 use crate::model::{Secret, WorkerId};
 use crate::wire::{self, Order, Report, handshake};

@@ -122,10 +122,10 @@ impl Heartbeat {
                     break self
                         .quietly(|ledger| ledger.refuse(&batch, &format!("YARN refuses such a container: {message}")));
                 }
-                Err(error) if error.is_exception("ApplicationMasterNotRegisteredException") => {
+                Err(error) if error.asks_to_register() => {
                     return self.register_again().await;
                 }
-                Err(error) if is_final(&error) => return Err(error),
+                Err(error) if error.is_final() => return Err(error),
                 Err(error) => self.pause_after(&error).await,
             }
         };
@@ -146,7 +146,7 @@ impl Heartbeat {
         tracing::info!("the ResourceManager has restarted: registering again");
         self.quietly(Ledger::forget_asks);
         while let Err(error) = self.allocator.register(&self.registration).await {
-            if is_final(&error) {
+            if error.is_final() {
                 return Err(error);
             }
             self.pause_after(&error).await;
@@ -192,13 +192,11 @@ impl Heartbeat {
         self.quietly(Ledger::release_all);
         self.beat().await?;
         loop {
-            match self.allocator.finish("The pool was stopped.").await {
+            match self.allocator.finish(Ok("The pool was stopped.")).await {
                 Ok(true) => return Ok(()),
                 Ok(false) => sleep(FIRST_PAUSE).await,
-                Err(error) if error.is_exception("ApplicationMasterNotRegisteredException") => {
-                    self.register_again().await?
-                }
-                Err(error) if is_final(&error) => return Err(error),
+                Err(error) if error.asks_to_register() => self.register_again().await?,
+                Err(error) if error.is_final() => return Err(error),
                 Err(error) => self.pause_after(&error).await,
             }
         }
@@ -223,10 +221,4 @@ impl Heartbeat {
         });
         outcome
     }
-}
-
-/// Whether the application has been killed, or this attempt replaced.
-fn is_final(error: &RpcError) -> bool {
-    let verdicts = ["ApplicationAttemptNotFoundException", "InvalidApplicationMasterRequestException", "InvalidToken"];
-    matches!(error, RpcError::Sasl(_) | RpcError::Mechanism(_)) || verdicts.iter().any(|name| error.is_exception(name))
 }

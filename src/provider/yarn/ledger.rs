@@ -12,6 +12,7 @@ use crate::hadoop::proto::yarn::{NodeId, NodeReport, Preempted, Preemption, Prio
 use crate::hadoop::resource_manager::Node;
 use crate::model::{Host, WorkerId};
 use crate::provider::{Event, Request};
+use crate::settings::Profile;
 
 /// Before 3.5, a node's heartbeat is good for one container unless the ask names that node. On a
 /// cluster up to this size, that wait is worth naming every node.
@@ -99,10 +100,10 @@ impl Ledger {
         let mut batch = Batch::default();
         batch.request.releases.clone_from(&self.surplus);
         batch.request.blacklist = self.penalties.change(now);
-        // One bad ask fails the whole call, so a call asks for one kind of container only.
+        // One bad ask fails the whole call, so a call asks for one profile's containers only.
         let mut kind = None;
         for (worker, Entry { request, state, released }) in &self.entries {
-            let own_kind = (request.size, &request.node_label);
+            let own_kind = &request.profile.name;
             // YARN's own locality delay counts offers, and on a quiet cluster is over in
             // milliseconds. So a preference is asked for as strict at first, and again as relaxed.
             let strict = request.place.strict || (!request.place.hosts.is_empty() && now < request.relax_at);
@@ -194,7 +195,8 @@ impl Ledger {
     /// A host is granted only if its rack and `*` are asked for too. On those two, not relaxing
     /// means "only by way of a host".
     fn asks(&self, request: &Request, strict: bool) -> Vec<ResourceRequest> {
-        let Request { worker, size, node_label, place, .. } = request;
+        let Request { worker, profile, place, .. } = request;
+        let Profile { size, node_label, .. } = &**profile;
         let name_all = place.hosts.is_empty() && node_label.is_none() && self.nodes.len() <= SMALL_CLUSTER;
         let nodes = self.nodes.iter().filter(|node| name_all || place.hosts.contains(&Host::new(&node.node_host_name)));
         let mut places: BTreeMap<&str, bool> =
@@ -230,22 +232,17 @@ fn describe(status: &ContainerStatus) -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
     use std::time::Duration;
 
     use super::*;
-    use crate::model::{Place, Resources};
+    use crate::model::Place;
 
     fn ledger_asking(place: Place) -> Ledger {
         let (mut ledger, relax_at) = (Ledger::default(), Instant::now() + Duration::from_secs(3600));
         let node = |host: &str, rack: &str| Node { node_host_name: host.into(), rack: rack.into() };
         ledger.set_nodes(vec![node("N1", "/r1"), node("n2", "/r2")]);
-        ledger.request(Request {
-            worker: WorkerId(1),
-            size: Resources::new(512, 1),
-            node_label: None,
-            place,
-            relax_at,
-        });
+        ledger.request(Request { worker: WorkerId(1), profile: Arc::default(), place, relax_at });
         ledger
     }
 

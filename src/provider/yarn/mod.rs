@@ -14,13 +14,13 @@ use tokio_util::sync::CancellationToken;
 
 use self::heartbeat::Heartbeat;
 use self::ledger::Ledger;
-use super::{Event, Provider, Request, Wiring};
+use super::{Event, Provider, Request, Wiring, sites_of};
 use crate::hadoop::allocator::Allocator;
 use crate::hadoop::credentials::Credentials;
 use crate::hadoop::proto::yarn::{LaunchContext, LocalResource, NamedResource, RegisterRequest, Url};
 use crate::hadoop::resource_manager::{RemoteFile, ResourceManager};
 use crate::hadoop::rpc::RpcError;
-use crate::model::{Host, Rack, WorkerId};
+use crate::model::{Host, WorkerId};
 use crate::wire::handshake;
 
 const REST_RETRY: Duration = Duration::from_secs(5);
@@ -111,7 +111,7 @@ async fn report_nodes(rest: &ResourceManager, ledger: &watch::Sender<Ledger>, wi
     let listed =
         rest.running_nodes().await.inspect_err(|error| tracing::warn!("cannot list the cluster's nodes: {error}"));
     let Ok(nodes) = listed else { return false };
-    let sites = nodes.iter().map(|node| (Host::new(&node.node_host_name), Rack::new(&node.rack))).collect();
+    let sites = sites_of(&nodes);
     ledger.send_modify(|ledger| ledger.set_nodes(nodes));
     wiring.report(Event::Nodes(sites)).await;
     true

@@ -93,7 +93,6 @@ impl Audit {
     }
 
     pub(super) fn effect(&mut self, effect: &Effect, world: &World) {
-        let policy = &world.scheduler.context.policy;
         match *effect {
             Effect::Launch { attempt, job, task, worker, locality } => {
                 self.launch(attempt, (job, task), worker, locality, world)
@@ -125,11 +124,11 @@ impl Audit {
                     "a job ended with tasks to run"
                 );
             }
-            Effect::Request { worker, size, .. } => {
+            Effect::Request { worker, ref profile, .. } => {
+                let size = profile.size;
                 self.workers
                     .insert(worker, Worker { size, free: size, host: None, is_ready: false, is_released: false });
                 let held = self.workers.values().filter(|worker| worker.size == size).count();
-                let profile = policy.profiles.iter().find(|profile| profile.size == size).unwrap();
                 assert!(held <= profile.max_workers, "{held} workers of {profile:?}");
             }
             Effect::Release { worker } => {

@@ -1,4 +1,4 @@
-//! Starting a local pool's master in the background.
+//! Starting a master on this machine, in the background.
 
 use std::fs::File;
 use std::process::Stdio;
@@ -10,9 +10,9 @@ use crate::process;
 use crate::staging::Address;
 
 /// The master reads its blueprint on standard input, and answers with its address once it is ready.
-pub(crate) fn start(blueprint: &Blueprint, home: &Home) -> Result<Address> {
+pub(crate) fn start_in_background(blueprint: &Blueprint, home: &Home) -> Result<Address> {
     let log = home.folder("logs")?.join(format!("{}.log", blueprint.pool));
-    let mut command = process::this_program("local-master");
+    let mut command = process::this_program("master");
     command.env(Home::VARIABLE, home.root()).current_dir("/").stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut master = command.stderr(File::create(&log)?).spawn().context("cannot start the master")?;
     let (stdin, stdout) = master.stdin.take().zip(master.stdout.take()).context("the master has no pipes")?;
