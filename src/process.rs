@@ -1,7 +1,9 @@
-//! How Mitten starts more of itself: masters, workers and slots are all this one binary.
+//! Mitten's own processes, which are all this one binary: how they are started, and asked to end.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+
+use tokio::signal::unix::{SignalKind, signal};
 
 /// The first argument of every such process. It is no command for users.
 pub(crate) const INTERNAL: &str = "internal";
@@ -17,4 +19,15 @@ pub(crate) fn this_program(role: &str) -> Command {
 /// The same for a YARN container, in which the binary is localized as `mitten`.
 pub(crate) fn container_command(role_and_arguments: &str) -> String {
     format!("exec ./mitten {INTERNAL} {role_and_arguments} 1><LOG_DIR>/stdout 2><LOG_DIR>/stderr")
+}
+
+/// Catches SIGINT and SIGTERM from now on. The future ends at the first.
+pub(crate) fn asked_to_end() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
 }

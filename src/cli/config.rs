@@ -4,8 +4,9 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 use serde_json::json;
 
-use super::connect::{Context, deploy};
+use super::connect::Context;
 use super::print;
+use super::start::deploy;
 use crate::hadoop::conf::{Configuration, Finding};
 use crate::launch::Site;
 use crate::model::{EXIT_MITTEN, QueueSummary};

@@ -35,7 +35,7 @@ pub(super) fn run() -> Result<()> {
         }
         ["yarn-master"] => {
             log_to_stderr();
-            block_on(daemon::run_on_yarn())
+            block_on(daemon::run_in_container())
         }
         _ => bail!("`internal` is only for the processes that Mitten starts itself"),
     }

@@ -8,6 +8,7 @@ mod jobs;
 mod pool;
 mod print;
 mod run;
+mod start;
 
 use std::io;
 use std::process::ExitCode;

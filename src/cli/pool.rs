@@ -4,7 +4,8 @@ use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use super::args::StartFlags;
-use super::connect::{Context, Start, stage_for_rest};
+use super::connect::Context;
+use super::start::{Start, stage_for_rest};
 use super::{internal, jobs, print};
 use crate::daemon;
 use crate::launch::{Launcher, Lookup, Site};

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::args::JobFlags;
 use super::connect::Context;
 use super::{jobs, print};
 use crate::client::Client;
 use crate::model::{Command, Frame, JobId, JobSpec, JobView, State, Stream};
+use crate::process;
 
 /// How long a job may sit pending before the user is told why.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -21,15 +21,14 @@ const MAX_LINE_BYTES: usize = 1 << 20;
 pub(super) async fn run(context: &Context, flags: JobFlags, command: Vec<String>) -> Result<i32> {
     let spec = flags.apply(JobSpec { command: Command::Words(command), ..JobSpec::default() }).validated()?;
     // Caught from before the submission, so that no signal can leave the job behind.
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let signalled = process::asked_to_end()?;
     let (client, JobView { id, .. }) = context.submit(&spec, flags.idempotency_key.as_deref()).await?;
 
     let mut relaying = std::pin::pin!(relay(&client, id, spec.task_count() > 1));
-    let mut signalled = async || tokio::select! { _ = interrupt.recv() => {} _ = terminate.recv() => {} };
     let outcome = tokio::select! {
         outcome = &mut relaying => outcome,
         outcome = explain_waiting(&client, id) => outcome,
-        () = signalled() => {
+        () = signalled => {
             let job = client.kill(id).await?;
             // Its last words are worth a moment, but a reader that is stuck must not keep us.
             tokio::time::timeout(Duration::from_secs(1), relaying).await.unwrap_or(Ok(job))

@@ -62,24 +62,10 @@ impl Partition {
         let mut booked = Vec::new();
         for id in jobs {
             let job = &self.jobs[&id];
-            let allowed = self.lanes.allowance(job, tree).min(job.runnable().into());
-            let mut left = allowed;
-            for (hosts, tasks) in job.backlog.demand().take(GROUPS_PER_JOB) {
-                if left == 0 {
-                    break;
-                }
-                let tasks = left.min(tasks.into());
-                left -= match job.backlog.insists(hosts) {
-                    true => demand.add_strict(self, (id, job), hosts, tasks, context),
-                    false => demand.add_flexible(self, job, hosts, tasks, context),
-                };
-                if demand.is_unmet {
-                    break;
-                }
-            }
-            if left < allowed {
-                self.lanes.charge(job, (allowed - left) as u32, tree);
-                booked.push((id, (allowed - left) as u32));
+            let planned = demand.add_job(self, id, context);
+            if planned > 0 {
+                self.lanes.charge(job, planned, tree);
+                booked.push((id, planned));
             }
             if demand.is_unmet && !job.backlog.strict {
                 break;
@@ -91,7 +77,23 @@ impl Partition {
 }
 
 impl Demand {
-    /// Returns how many of the tasks found room.
+    /// Returns how many of the job's tasks found room.
+    fn add_job(&mut self, partition: &Partition, id: JobId, context: &Context) -> u32 {
+        let job = &partition.jobs[&id];
+        let allowed = partition.lanes.allowance(job, &context.policy.queues).min(job.runnable().into());
+        let mut planned = 0;
+        for (hosts, tasks) in job.backlog.demand().take(GROUPS_PER_JOB) {
+            let tasks = (allowed - planned).min(tasks.into());
+            planned += match job.backlog.insists(hosts) {
+                _ if tasks == 0 => break,
+                true => self.add_strict(partition, (id, job), hosts, tasks, context),
+                false if self.is_unmet => break,
+                false => self.add_flexible(partition, job, hosts, tasks, context),
+            };
+        }
+        planned as u32
+    }
+
     fn add_flexible(&mut self, partition: &Partition, job: &Job, hosts: &[Host], tasks: u64, context: &Context) -> u64 {
         let mut known: Vec<_> =
             job.backlog.known_hosts(hosts, &context.nodes).filter(|_| context.policy.chooses_hosts).collect();
@@ -109,11 +111,8 @@ impl Demand {
             };
             let emptiest =
                 known.iter().min_by_key(|host| (partition.fleet.on_host(host).len() + planned(host), **host));
-            left = self.open(
-                Place { hosts: emptiest.map(|host| (*host).clone()).into_iter().collect(), strict: false },
-                job,
-                left,
-            );
+            let hosts = Vec::from_iter(emptiest.copied().cloned());
+            left = self.open(Place { hosts, strict: false }, job, left);
         }
         left = self.fill(job, left, is_sure);
         self.is_unmet |= left > 0;

@@ -103,9 +103,7 @@ impl Partition {
         let tree = &context.policy.queues;
         let path = &tree[job.leaf].path;
         let places = || places(job);
-        let usable =
-            |(hosts, _)| !job.backlog.insists(hosts) || job.backlog.known_hosts(hosts, &context.nodes).next().is_some();
-        if !job.backlog.demand().any(usable) {
+        if !job.backlog.is_placeable(&context.nodes) {
             return (
                 WaitReason::Locality,
                 format!("it must run on {}, which the cluster does not have: kill it, and check the name", places()),

@@ -125,6 +125,11 @@ impl Backlog {
         hosts.iter().filter(|host| nodes.contains_key(host)).chain(in_racks.map(|(host, _)| host))
     }
 
+    /// False if every pending task insists on places that the cluster does not have.
+    pub(super) fn is_placeable(&self, nodes: &FxHashMap<Host, Rack>) -> bool {
+        self.demand().any(|(hosts, _)| !self.insists(hosts) || self.known_hosts(hosts, nodes).next().is_some())
+    }
+
     pub(super) fn put_back(&mut self, task: u32) {
         self.push(self.group_of.get(task as usize).copied().unwrap_or(0), task..task + 1);
     }

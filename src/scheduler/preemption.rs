@@ -16,11 +16,10 @@ impl Partition {
     pub(super) fn preempt_for_starving_queues(&mut self, context: &mut Context) {
         let Some(wait) = context.policy.preemption_wait else { return };
         for leaf in Vec::from_iter(context.policy.queues.leaves()) {
-            let starved =
-                self.lanes[leaf].first().is_some() && self.lanes.utilization(leaf, Resources::ZERO) < 1.0 - SLACK;
+            let claimants: Vec<_> = self.claimants(leaf, context).take(CLAIMANTS).collect();
+            let starved = !claimants.is_empty() && self.lanes.utilization(leaf, Resources::ZERO) < 1.0 - SLACK;
             let lane = &mut self.lanes[leaf];
             lane.starved_since = starved.then(|| lane.starved_since.unwrap_or(context.now));
-            let claimants: Vec<_> = lane.waiting().take(CLAIMANTS).collect();
             let under_way = || {
                 self.holds
                     .values()

@@ -38,6 +38,7 @@ pub(super) struct Lane {
     pub(super) resting: BTreeSet<Rank>,
     users: FxHashMap<Arc<str>, UserUse>,
     pub(super) starved_since: Option<Instant>,
+    /// A pass, and where in `awake` it goes on.
     resume_at: Option<(u64, Rank)>,
 }
 
@@ -78,11 +79,7 @@ impl IndexMut<QueueId> for Lanes {
 }
 
 impl Lane {
-    /// The first of a leaf's jobs that have a runnable task, in backoff or not.
-    pub(super) fn first(&self) -> Option<JobId> {
-        self.awake.first().into_iter().chain(self.resting.first()).min().map(|(_, id)| *id)
-    }
-
+    /// A leaf's jobs that have a runnable task, in their order, in backoff or not.
     pub(super) fn waiting(&self) -> impl Iterator<Item = JobId> {
         self.awake.union(&self.resting).map(|(_, id)| *id)
     }
@@ -131,20 +128,20 @@ impl Lanes {
             resting: job.backoff.until.is_some(),
         });
         if listing != job.listing {
-            for (listing, step) in [(std::mem::replace(&mut job.listing, listing), -1), (listing, 1)] {
-                let Some(Listing { leaf, rank, resting }) = listing else { continue };
-                let lane = &mut self.lanes[leaf];
-                let jobs = if resting { &mut lane.resting } else { &mut lane.awake };
-                if step > 0 {
-                    jobs.insert(rank)
-                } else {
-                    jobs.remove(&rank)
-                };
-                self.user(leaf, &job.user, |user| user.listed_jobs = user.listed_jobs.saturating_add_signed(step));
-                for queue in tree.lineage(leaf).filter(|_| !resting) {
-                    self.lanes[queue].awake_below = self.lanes[queue].awake_below.saturating_add_signed(step);
-                }
-            }
+            let old = std::mem::replace(&mut job.listing, listing);
+            old.into_iter().for_each(|old| self.set_listed(old, false, &job.user, tree));
+            listing.into_iter().for_each(|new| self.set_listed(new, true, &job.user, tree));
+        }
+    }
+
+    fn set_listed(&mut self, listing: Listing, is_listed: bool, user: &Arc<str>, tree: &QueueTree) {
+        let Listing { leaf, rank, resting } = listing;
+        let lane = &mut self.lanes[leaf];
+        let jobs = if resting { &mut lane.resting } else { &mut lane.awake };
+        let step = if is_listed { i32::from(jobs.insert(rank)) } else { -i32::from(jobs.remove(&rank)) };
+        self.user(leaf, user, |user| user.listed_jobs = user.listed_jobs.saturating_add_signed(step));
+        for queue in tree.lineage(leaf).filter(|_| !resting) {
+            self.lanes[queue].awake_below = self.lanes[queue].awake_below.saturating_add_signed(step);
         }
     }
 

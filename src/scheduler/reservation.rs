@@ -7,6 +7,7 @@ use super::fleet::Worker;
 use super::job::Job;
 use super::partition::Partition;
 use crate::model::{JobId, Resources, WorkerId};
+use crate::settings::queues::QueueId;
 
 /// How long the first job of a queue goes unplaced before it reserves a worker.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
@@ -23,18 +24,23 @@ impl Partition {
     pub(super) fn serve_holds(&mut self, context: &mut Context) {
         for (id, hold) in self.holds.clone() {
             let worker = &self.fleet[id];
-            match self.jobs.get(&hold.job).filter(|job| job.runnable() > 0) {
-                Some(job)
-                    if !job.size.fits_in(worker.free) || self.lanes.limit_on(job, &context.policy.queues).is_some() => {
-                }
-                Some(job) => {
-                    if let Some(group) = job.backlog.best_for(worker) {
-                        self.launch(hold.job, group, id, context);
-                    }
-                }
+            match self
+                .jobs
+                .get(&hold.job)
+                .filter(|job| job.runnable() > 0)
+                .map(|job| self.group_for(job, worker, context))
+            {
+                Some(Some(group)) => self.launch(hold.job, group, id, context),
+                Some(None) => {}
                 None => self.drop_hold(id),
             }
         }
+    }
+
+    /// A leaf's waiting jobs in their order, less those that no worker could ever help: a typo in
+    /// one job's host name must not starve the jobs behind it.
+    pub(super) fn claimants(&self, leaf: QueueId, context: &Context) -> impl Iterator<Item = JobId> {
+        self.lanes[leaf].waiting().filter(|id| self.jobs[id].backlog.is_placeable(&context.nodes))
     }
 
     /// Drops the holds whose reason has passed.
@@ -44,7 +50,7 @@ impl Partition {
             let stands = self.jobs.get(&hold.job).is_some_and(|job| match hold.preempting {
                 true => {
                     worker.attempts.iter().any(|attempt| self.attempts[attempt].fate.is_some())
-                        || self.can_start_on(job, worker, context)
+                        || self.group_for(job, worker, context).is_some()
                 }
                 false => {
                     self.is_starving(hold.job, job, context)
@@ -59,7 +65,9 @@ impl Partition {
 
     pub(super) fn reserve_for_starving_jobs(&mut self, context: &Context) {
         for leaf in context.policy.queues.leaves() {
-            let Some(id) = self.lanes[leaf].first().filter(|id| self.hold_of(*id).is_none()) else { continue };
+            let Some(id) = self.claimants(leaf, context).next().filter(|id| self.hold_of(*id).is_none()) else {
+                continue;
+            };
             let job = &self.jobs[&id];
             if !self.is_starving(id, job, context) {
                 continue;
@@ -89,16 +97,16 @@ impl Partition {
                 && !job.backoff.has_missed()
                 && tree.leaves().any(|other| other != job.leaf && !self.lanes[other].awake.is_empty())
         };
-        lane.first() == Some(id)
+        self.claimants(job.leaf, context).next() == Some(id)
             && job.unplaced_since + PATIENCE <= context.now
             && self.lanes.limit_on(job, tree).is_none()
             && !awaits_its_turn()
     }
 
-    fn can_start_on(&self, job: &Job, worker: &Worker, context: &Context) -> bool {
-        job.size.fits_in(worker.free)
-            && job.backlog.may_use(worker)
-            && self.lanes.limit_on(job, &context.policy.queues).is_none()
+    /// The tasks of which the job could start one on the worker now, if any.
+    fn group_for(&self, job: &Job, worker: &Worker, context: &Context) -> Option<u32> {
+        let may_start = job.size.fits_in(worker.free) && self.lanes.limit_on(job, &context.policy.queues).is_none();
+        job.backlog.best_for(worker).filter(|_| may_start)
     }
 
     /// The pool is full, and has no worker, even on the way, where the job insists on running.

@@ -22,6 +22,17 @@ fn a_big_task_reserves_a_worker_after_ten_seconds_even_in_backoff() {
 }
 
 #[test]
+fn a_job_that_can_never_run_does_not_keep_the_next_from_reserving() {
+    let mut rig = Rig::fixed(&["n0"], 2, "");
+    rig.flood("ann", "default");
+    rig.submit(json!({"hosts": ["typo"], "strict": true, "priority": 2}));
+    let big = rig.submit(json!({"vcores": 2, "priority": 1}));
+    rig.wait(10_250);
+    rig.churn(2);
+    assert_eq!(rig.counts([big]), [1]);
+}
+
+#[test]
 fn a_reservation_ends_with_its_job() {
     let mut rig = Rig::fixed(&["n0"], 2, "");
     let small = rig.flood("ann", "default");

@@ -1,0 +1,79 @@
+//! A master on the machine where its pool was started, with the `local` or the `rest` provider.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+
+use super::Daemon;
+use crate::launch::{Blueprint, Bookmark, Home};
+use crate::model::ProviderKind;
+use crate::process;
+use crate::provider::Provider;
+use crate::provider::local::Local;
+use crate::provider::rest::{Rest, Submitter};
+use crate::staging::Address;
+
+/// How long a master on this machine waits for the one before it to exit.
+const HANDOVER: Duration = Duration::from_secs(6);
+
+/// Runs until the pool stops. `ready` is called once it takes jobs.
+pub(crate) async fn run_here(
+    blueprint: Blueprint,
+    home: &Home,
+    ready: impl FnOnce(&Address) -> Result<()>,
+) -> Result<()> {
+    let pool = blueprint.pool.clone();
+    let _only_master = lock_pool(&pool, home).await?;
+    let folder = home.folder("run")?.join(&pool);
+    // A master that was killed could not clear it.
+    drop(fs::remove_dir_all(&folder));
+
+    let (daemon, provider) = match blueprint.provider {
+        ProviderKind::Rest => with_rest(blueprint).await?,
+        _ => with_local(blueprint, &folder).await?,
+    };
+    let (site, address) = (daemon.blueprint.site.clone(), daemon.address.clone());
+    let hadoop_conf_dir = daemon.blueprint.deployed.sources.hadoop_conf_dir.clone();
+    home.save_bookmark(&pool, &Bookmark { hadoop_conf_dir, site, address: address.clone() })?;
+    let signalled = process::asked_to_end()?;
+    ready(&address)?;
+    let tidy = || {
+        home.remove_bookmark(&pool, &address);
+        drop(fs::remove_dir_all(&folder));
+    };
+    daemon.serve(provider, folder.join("output"), signalled, tidy).await
+}
+
+async fn with_local(blueprint: Blueprint, folder: &Path) -> Result<(Daemon, Box<dyn Provider>)> {
+    let daemon = Daemon::listen(blueprint, "127.0.0.1", None).await?;
+    let hosts = daemon.settings.startup.local_hosts.clone();
+    let provider = Local::start(daemon.wiring.clone(), folder.to_owned(), hosts).await?;
+    Ok((daemon, Box::new(provider)))
+}
+
+async fn with_rest(blueprint: Blueprint) -> Result<(Daemon, Box<dyn Provider>)> {
+    let daemon = Daemon::listen(blueprint, &nix::unistd::gethostname()?.to_string_lossy(), None).await?;
+    let Blueprint { pool, site, .. } = &daemon.blueprint;
+    let submitter = Submitter {
+        rest: site.resource_manager()?,
+        name: site.application_name(pool),
+        options: daemon.settings.startup.application.clone(),
+        binary: daemon.binary()?,
+        schedulers: site.schedulers(),
+        wiring: daemon.wiring.clone(),
+    };
+    Ok((daemon, Box::new(Rest::start(submitter).await?)))
+}
+
+async fn lock_pool(pool: &str, home: &Home) -> Result<File> {
+    let (lock, started) = (home.lock_file(&format!("{pool}.master"))?, Instant::now());
+    while lock.try_lock().is_err() {
+        if started.elapsed() > HANDOVER {
+            bail!("the pool {pool} already has a master on this machine");
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    Ok(lock)
+}
