@@ -17,7 +17,8 @@ fn main() {
     let [hadoop, stuck, multi_node, multi_node_stuck] =
         [&["0"][..], &["500"], &["0", "multi-node"], &["500", "multi-node"]].map(capacity_scheduler);
     println!(
-        "\n| Scheduler | Placements a second | Against Hadoop | Kept beside 500 stuck jobs | The same, backoff off | Cost at 10x |"
+        "\n| Scheduler | Placements a second | Against Hadoop | Kept beside 500 stuck jobs | The same, \
+         backoff off | Cost at 10x |"
     );
     println!("|---|---|---|---|---|---|");
     for (name, saturated) in [("Mitten, half full", false), ("Mitten, full", true)] {
@@ -66,7 +67,8 @@ fn capacity_scheduler(arguments: &[&str]) -> f64 {
 
 fn locality_table() {
     println!(
-        "| Tasks in a job | Each task | `fifo`: off host | slots busy | `fair`: off host | slots busy |\n|---|---|---|---|---|---|"
+        "| Tasks in a job | Each task | `fifo`: off host | slots busy | `fair`: off host | slots busy \
+         |\n|---|---|---|---|---|---|"
     );
     for (tasks, seconds) in [(20..200, 1..5), (20..200, 5..15), (20..200, 15..45), (10..40, 1..5), (10..40, 5..15)] {
         print!("| {} to {} | {} to {} s |", tasks.start, tasks.end, seconds.start, seconds.end);

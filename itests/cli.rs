@@ -60,7 +60,10 @@ fn every_task_of_an_array_runs_once_and_has_its_own_lines() {
 
 #[test]
 fn keep_going_runs_every_task_and_reports_the_failure() {
-    let ran = Pool::start(None, "").mitten("run --tasks 4 --max-parallel 1 --keep-going -- sh -c 'echo $MITTEN_TASK_INDEX; exit $((MITTEN_TASK_INDEX % 2 * 3))'");
+    let ran = Pool::start(None, "").mitten(
+        "run --tasks 4 --max-parallel 1 --keep-going -- sh -c 'echo \
+        $MITTEN_TASK_INDEX; exit $((MITTEN_TASK_INDEX % 2 * 3))'",
+    );
     assert_eq!((ran.code, &*ran.stdout), (3, "0\n1\n2\n3\n"));
     assert_has(&ran.stderr, "2 tasks failed");
 }

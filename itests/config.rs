@@ -25,7 +25,8 @@ fn report(user: &User, contents: impl AsRef<[u8]>) -> (i32, Value) {
 fn check_reports_the_effective_tree() {
     let (code, report) = report(&User::new(None), CLEAN);
     let backoff = json!({"enabled": false, "interval_ms": 3000, "missed_threshold": 3});
-    let etl = json!({"path": "root.etl", "absolute_capacity": 70.0, "absolute_maximum_capacity": 100.0, "state": "RUNNING", "ordering_policy": "fifo", "backoff": backoff});
+    let etl = json!({"path": "root.etl", "absolute_capacity": 70.0, "absolute_maximum_capacity": 100.0,
+        "state": "RUNNING", "ordering_policy": "fifo", "backoff": backoff});
     assert_eq!((code, &report["errors"], &report["warnings"]), (0, &json!([]), &json!([])));
     assert_eq!((&report["queues"][1]["path"], &report["queues"][2]), (&json!("root.日报"), &etl));
 }

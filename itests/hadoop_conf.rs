@@ -24,26 +24,55 @@ fn written_cases() -> Vec<Vec<u8>> {
             + &property(&format!("k{links}"), "end")
     };
     let bodies = [
-        "<property name='a' value='1' final='true'/><property name='a' value='2'/><property name='b' value=''/>".to_owned(),
-        "<property name='a' value='1'><value>2</value></property><property><value>3</value><name>b</name></property>".into(),
-        "<property><name>a</name><value>1</value><value>2</value></property><property><name>x</name><name>b</name><value>3</value></property>".into(),
+        "<property name='a' value='1' final='true'/><property name='a' value='2'/><property name='b' \
+         value=''/>"
+            .to_owned(),
+        "<property name='a' value='1'><value>2</value></property><property><value>3</value><name>b</name>\
+         </property>"
+            .into(),
+        "<property><name>a</name><value>1</value><value>2</value></property><property><name>x</name>\
+         <name>b</name><value>3</value></property>"
+            .into(),
         "<property><name>a</name><value>1</value><description>or <value>2</value></description></property>".into(),
         "<property><name>a</name><value>1<!-- c -->2<![CDATA[<&>]]>&#x41;&amp;<?pi x?>\r\n3</value></property>".into(),
         "<property><name>a</name><value>x<b>y</b>z</value></property>".into(),
-        "stray<wrapper><configuration><property><name>a</name><value>1</value></property></configuration></wrapper>".into(),
-        "<proprety><name>a</name><value>1</value></proprety><property><value>2</value></property><Property><name>b</name><value>3</value></Property>".into(),
+        "stray<wrapper><configuration><property><name>a</name><value>1</value></property></configuration>\
+         </wrapper>"
+            .into(),
+        "<proprety><name>a</name><value>1</value></proprety><property><value>2</value></property><Property>\
+         <name>b</name><value>3</value></Property>"
+            .into(),
         "<property><name>a</name><value>1</value><property><name>b</name><value>2</value></property></property>".into(),
-        "<property><name>a</name><value>1</value><final> true</final></property><property><name>a</name><value>2</value></property>".into(),
+        "<property><name>a</name><value>1</value><final> true</final></property><property><name>a</name>\
+         <value>2</value></property>"
+            .into(),
         "<h:property xmlns:h='urn:h'><h:name>a</h:name><h:value>1</h:value></h:property>".into(),
-        property("fs.default.name", "old") + &property("a", "${fs.defaultFS}") + &property("topology.script.file.name", "s"),
+        property("fs.default.name", "old")
+            + &property("a", "${fs.defaultFS}")
+            + &property("topology.script.file.name", "s"),
         property("fs.default.name", "old") + &property("fs.defaultFS", "new") + &property("a", "${fs.default.name}"),
         property("fs.defaultFS", "new") + &property("fs.default.name", "old"),
-        property("a", "${user.name} ${java.io.tmpdir}") + &property("user.name", "shadowed") + &property("${a}", "name"),
+        property("a", "${user.name} ${java.io.tmpdir}")
+            + &property("user.name", "shadowed")
+            + &property("${a}", "name"),
+        ["dfs.df.interval", "dfs.umaskmode", "dfs.nfs.exports.allowed.hosts", "hadoop.configured.node.mapping"]
+            .map(|old| property(old, "old"))
+            .concat(),
         chain(19),
         chain(20),
-        format!("{}<xi:include {XI} href='sub/one.xml'/>{}", property("a", "before") + &property("c", "before"), property("b", "after")),
-        format!("<xi:include {XI} href='missing.xml'><xi:fallback>{}</xi:fallback></xi:include>", property("a", "fallback")),
-        format!("<xi:include {XI} href='bare.xml' xpointer='x'><xi:fallback>{}</xi:fallback></xi:include>", property("d", "unused")),
+        format!(
+            "{}<xi:include {XI} href='sub/one.xml'/>{}",
+            property("a", "before") + &property("c", "before"),
+            property("b", "after")
+        ),
+        format!(
+            "<xi:include {XI} href='missing.xml'><xi:fallback>{}</xi:fallback></xi:include>",
+            property("a", "fallback")
+        ),
+        format!(
+            "<xi:include {XI} href='bare.xml' xpointer='x'><xi:fallback>{}</xi:fallback></xi:include>",
+            property("d", "unused")
+        ),
         "<include href='missing.xml'><fallback/></include>".into(),
     ];
     let mut cases = Vec::from_iter(bodies.map(|body| format!("<configuration>{body}</configuration>").into_bytes()));

@@ -29,7 +29,8 @@ fn log(pool: &Pool, id: &str, query: &str) -> String {
 #[test]
 fn a_job_is_answered_when_it_ends_and_shows_no_secret() {
     let pool = Pool::start(None, "");
-    let job = json!({"command": "echo $KEY", "env": {"KEY": "hunter2"}, "tags": [" a ", "", "a", "B"], "priority": 500, "name": "n"});
+    let job = json!({"command": "echo $KEY", "env": {"KEY": "hunter2"}, "tags": [" a ", "", "a", "B"],
+        "priority": 500, "name": "n"});
     let reply = pool.send("POST", "/v1/jobs?wait=60", job.to_string());
     let job = reply.json();
     let id = text(&job["id"]);

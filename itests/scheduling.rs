@@ -14,7 +14,8 @@ fn queue(pool: &Pool, path: &str) -> Value {
 
 #[test]
 fn each_kind_of_refusal_has_its_status() {
-    let rules = "~root.acl_submit_applications=boss ~root.acl_administer_queue=boss ~root.a.acl_submit_applications=* ~root.a.maximum-applications=1";
+    let rules = "~root.acl_submit_applications=boss ~root.acl_administer_queue=boss \
+        ~root.a.acl_submit_applications=* ~root.a.maximum-applications=1";
     let pool = Pool::start(None, &format!("{TWO_QUEUES} {rules}"));
     let post = |queue: &str| pool.send("POST", "/v1/jobs", json!({"command": "sleep 600", "queue": queue}).to_string());
     assert_eq!(["root", "b", "a"].map(|queue| post(queue).status), [422, 403, 201]);

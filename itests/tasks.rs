@@ -201,3 +201,14 @@ fn a_worker_whose_master_is_frozen_ends_its_tasks() {
     signal(master, Signal::SIGCONT);
     assert_eq!(pool.ended(&id)["state"], "succeeded");
 }
+
+#[test]
+fn a_job_can_be_killed_even_if_its_slot_hangs() {
+    let pool = Pool::start(None, "");
+    let id = pool.submit(json!({"command": format!("{LITTER}; sleep 600")}));
+    let litter = Litter::of(&pool, &id);
+    signal(parent(litter.task), Signal::SIGSTOP);
+    pool.mitten(&format!("kill {id}")).ok();
+    assert_eq!(pool.ended(&id)["state"], "killed");
+    assert!(litter.is_gone());
+}

@@ -50,11 +50,10 @@ fn the_next_attempts_master_is_found_and_keeps_the_last_reload() {
 
 #[test]
 fn a_pool_outlives_its_first_token_and_a_restart_of_the_resource_manager() {
-    let (cluster, turn) = shared();
+    let (cluster, _turn) = alone();
     let pool = Pool::start(Some(cluster), "mitten.pool.max-workers=2");
     let application = pool.application_id();
     let first = pool.mitten("run -- sh -c 'echo $CONTAINER_ID'").ok();
-    drop(turn);
     let activations = || {
         std::fs::read_to_string(cluster.folder.join("logs/rm.log"))
             .unwrap()
@@ -65,7 +64,6 @@ fn a_pool_outlives_its_first_token_and_a_restart_of_the_resource_manager() {
     let before = activations();
     until("the old key is dead", || activations() > before);
 
-    let (cluster, _turn) = alone();
     cluster.control("stop", "rm");
     let meanwhile = pool.mitten("run -- sh -c 'echo $CONTAINER_ID'");
     let wide = pool.submit(json!({"command": pool.gate("go"), "tasks": 4}));

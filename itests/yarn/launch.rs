@@ -11,7 +11,8 @@ use crate::support::{assert_has, items, processes_in, text, until};
 #[test]
 fn a_pool_runs_job_after_job_in_one_container_and_gives_it_back() {
     let (cluster, _turn) = shared();
-    let keys = "-D mitten.pool.max-workers=1 -D mitten.yarn.max-attempts=3 -D mitten.yarn.attempt-failures-validity-interval=10m";
+    let keys = "-D mitten.pool.max-workers=1 -D mitten.yarn.max-attempts=3 -D \
+        mitten.yarn.attempt-failures-validity-interval=10m";
     let pool = User::new(Some(cluster)).start(&format!(
         "--queue etl --priority 5 --tags nightly,Two {keys} -D mitten.yarn.rolled-log-include-pattern=std.*"
     ));
@@ -96,10 +97,8 @@ fn no_secret_is_in_what_a_node_shows_or_a_task_inherits() {
         text(&pool.get("/v1/pool")["user"]),
         pool.pool_name
     );
-    assert_eq!(
-        cluster.http.send("GET", &format!("{file}?op=GETFILESTATUS"), &[], b"").unwrap().json()["FileStatus"]["permission"],
-        "600"
-    );
+    let status = cluster.http.send("GET", &format!("{file}?op=GETFILESTATUS"), &[], b"").unwrap().json();
+    assert_eq!(status["FileStatus"]["permission"], "600");
 }
 
 #[test]

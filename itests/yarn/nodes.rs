@@ -62,7 +62,7 @@ fn a_worker_on_a_closing_node_finishes_its_task_and_takes_no_other() {
 #[test]
 fn a_node_that_cannot_start_workers_is_avoided() {
     let (cluster, _turn) = shared();
-    let pool = Pool::start(Some(cluster), "");
+    let pool = Pool::start(Some(cluster), "mitten.scheduler.locality-wait=10s");
     let (id, user) = (pool.application_id(), text(&pool.get("/v1/pool")["user"]));
     let broken = [1, 2].map(|node| cluster.node(node)).into_iter().find(|host| !pool.url.contains(host)).unwrap();
     // A file where the node would make the application's folder.

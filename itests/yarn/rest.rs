@@ -37,7 +37,8 @@ fn container(pool: &Pool, flags: &str) -> String {
 #[test]
 fn each_profile_is_charged_to_its_own_queue_and_stays_warm() {
     let (cluster, _turn) = shared();
-    let own = "mitten.profile.big.memory-mb=1024 mitten.profile.big.yarn.queue=etl mitten.profile.big.yarn.priority=7 mitten.profile.big.yarn.tags=big";
+    let own = "mitten.profile.big.memory-mb=1024 mitten.profile.big.yarn.queue=etl \
+        mitten.profile.big.yarn.priority=7 mitten.profile.big.yarn.tags=big";
     let pool = user(cluster, own).start("--provider rest --priority 2 --tags small");
     assert_eq!((&pool.get("/v1/pool")["provider"], applications(cluster, &pool).len()), (&json!("rest"), 0));
     let containers = ["", "--profile big"].map(|flags| container(&pool, flags));

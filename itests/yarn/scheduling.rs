@@ -11,7 +11,8 @@ fn tasks_land_on_the_hosts_they_name() {
     let (cluster, _turn) = shared();
     let pool = Pool::start(Some(cluster), "mitten.pool.max-workers=3 mitten.scheduler.locality-wait=3m");
     let hosts = [3, 1, 2].map(|node| cluster.node(node));
-    let id = pool.submit(json!({"command": "echo $NM_HOST", "tasks": hosts.each_ref().map(|host| json!({"hosts": [host]})), "strict": true}));
+    let tasks = hosts.each_ref().map(|host| json!({"hosts": [host]}));
+    let id = pool.submit(json!({"command": "echo $NM_HOST", "tasks": tasks, "strict": true}));
     assert_eq!(pool.ended(&id)["locality"], json!({"host": 3, "rack": 0, "any": 0}));
     for (task, host) in hosts.iter().enumerate() {
         assert_eq!(pool.mitten(&format!("logs {id} --task {task}")).ok(), *host);
@@ -68,7 +69,8 @@ fn two_busy_queues_settle_at_their_shares_and_follow_a_reload() {
     let (cluster, _turn) = shared();
     let settings = |a: u32| {
         format!(
-            "mitten.worker.memory-mb=512 mitten.pool.max-workers=4 ~root.queues=a,b ~root.a.capacity={a} ~root.b.capacity={}",
+            "mitten.worker.memory-mb=512 mitten.pool.max-workers=4 ~root.queues=a,b ~root.a.capacity={a} \
+             ~root.b.capacity={}",
             100 - a
         )
     };

@@ -94,8 +94,9 @@ pub(super) async fn kill(context: &Context, id: JobId) -> Result<()> {
 
 pub(super) async fn why(context: &Context, id: JobId) -> Result<()> {
     let job = context.client().await?.job(id).await?;
-    let (reason, detail) = job.waiting.as_ref().map(|waiting| (waiting.reason, &waiting.detail)).unzip();
-    let answer = json!({"id": id, "state": job.state, "reason": reason, "detail": detail.cloned().unwrap_or_else(|| sentence(&job))});
+    let reason = job.waiting.as_ref().map(|waiting| waiting.reason);
+    let detail = job.waiting.as_ref().map_or_else(|| sentence(&job), |waiting| waiting.detail.clone());
+    let answer = json!({"id": id, "state": job.state, "reason": reason, "detail": detail});
     print::either(context.json, &answer, |_| sentence(&job))
 }
 

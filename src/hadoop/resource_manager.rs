@@ -253,6 +253,7 @@ impl Submission<'_> {
         let secrets =
             self.secrets.iter().map(|(name, secret)| json!({"key": name, "value": BASE64_STANDARD.encode(secret)}));
         let options = self.options;
+        let validity_ms = options.attempt_failures_validity_interval.map(|span| span.as_millis() as u64);
         let mut body = json!({
             "application-id": self.id,
             "application-name": self.name,
@@ -261,7 +262,7 @@ impl Submission<'_> {
             "priority": priority,
             "application-tags": {"tag": options.tags},
             "max-app-attempts": options.max_attempts,
-            "attempt-failures-validity-interval": options.attempt_failures_validity_interval.map(|span| span.as_millis() as u64),
+            "attempt-failures-validity-interval": validity_ms,
             "am-container-node-label-expression": options.am_node_label,
             "resource": {"memory": self.memory_mb, "vCores": self.vcores},
             "am-container-spec": {

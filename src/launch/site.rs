@@ -37,7 +37,8 @@ impl Site {
         };
         if provider != ProviderKind::Local && resource_managers.is_empty() {
             bail!(
-                "no ResourceManager is configured: set HADOOP_CONF_DIR to the folder that holds the cluster's yarn-site.xml"
+                "no ResourceManager is configured: set HADOOP_CONF_DIR to the folder that holds the \
+                 cluster's yarn-site.xml"
             );
         }
         let own_staging = settings::staging_dir(conf)?;

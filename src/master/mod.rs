@@ -28,6 +28,8 @@ use crate::wire::{Order, Outcome, Report};
 
 /// Senders wait when the inbox is full, which slows a flooding task rather than the master.
 const INBOX_SIZE: usize = 256;
+/// A pool that stops once idle waits this much longer for the job that it was started for.
+const FIRST_JOB_GRACE: Duration = Duration::from_secs(30);
 
 /// What never changes about a running master.
 pub(crate) struct Identity {
@@ -90,7 +92,7 @@ pub(crate) fn spawn(setup: Setup) -> Handle {
         provider: setup.provider,
         next_job: JobId::first(SystemTime::now()),
         until_idle: setup.until_idle,
-        last_busy: Instant::now(),
+        last_busy: Instant::now() + FIRST_JOB_GRACE,
     };
     let handle = Handle::new(sender, &master, setup.staging);
     tokio::spawn(master.run(inbox, setup.provider_events));
@@ -245,7 +247,7 @@ impl Master {
     }
 
     fn idle_deadline(&self) -> Option<Instant> {
-        // Whoever started the pool needs a moment to reach it, however short the time-out.
+        // A client needs a moment to fetch its job's output, however short the time-out.
         let wait = self.settings.policy.idle_timeout.max(Duration::from_secs(1));
         (self.until_idle && self.history.unfinished() == 0).then(|| self.last_busy + wait)
     }

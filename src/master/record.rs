@@ -280,7 +280,8 @@ impl AttemptRecord {
             Outcome::Stopped => "was killed with its job".into(),
             Outcome::OutOfMemory { used_mb, booked_mb } => {
                 format!(
-                    "used {used_mb} MB against a booking of {booked_mb} MB, and was killed as its worker ran out of memory"
+                    "used {used_mb} MB against a booking of {booked_mb} MB, and was killed as its worker \
+                     ran out of memory"
                 )
             }
             Outcome::Lost(cause) | Outcome::WorkerUnfit(cause) => cause.clone(),

@@ -167,7 +167,8 @@ impl Master {
         let read = Settings::read(&deployed.conf, self.identity.provider);
         let settings = read.map_err(|invalid| Refusal::from(FieldError::new("settings", invalid.to_string())))?;
         self.scheduler.reconfigure(settings.policy.clone())?;
-        let note = "changes to mitten.yarn.*, mitten.master.*, mitten.staging.dir or mitten.local.hosts apply when the pool next starts";
+        let note = "changes to mitten.yarn.*, mitten.master.*, mitten.staging.dir or mitten.local.hosts \
+            apply when the pool next starts";
         let note = (settings.startup != self.settings.startup).then(|| note.to_owned());
         self.settings = Settings { startup: self.settings.startup.clone(), ..settings };
         self.sources = deployed.sources;

@@ -288,7 +288,8 @@ impl Admission {
     pub(super) fn move_to_tree(&mut self, old: &QueueTree, new: &QueueTree) -> Result<Vec<QueueId>, Refusal> {
         let counterpart = |id: QueueId| match new.find_path(&old[id].path).filter(|same| new[*same].is_leaf()) {
             None if old[id].is_leaf() && self.queues[id].unfinished > 0 => Err(Refusal::Conflict(format!(
-                "{} has unfinished jobs, so it must stay a leaf: set its state to STOPPED, and remove it once they have ended",
+                "{} has unfinished jobs, so it must stay a leaf: set its state to STOPPED, and remove it \
+                 once they have ended",
                 old[id].path
             ))),
             same => Ok(same.unwrap_or(ROOT)),

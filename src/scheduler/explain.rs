@@ -165,7 +165,8 @@ impl Partition {
             false => (
                 WaitReason::Capacity,
                 format!(
-                    "it waits for a worker with {} free{reserved}, since the profile {name} is at its max-workers of {most}",
+                    "it waits for a worker with {} free{reserved}, since the profile {name} is at its \
+                     max-workers of {most}",
                     job.size
                 ),
             ),

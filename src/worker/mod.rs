@@ -69,7 +69,7 @@ async fn serve(master: &str, id: WorkerId, key: &Secret, slots: &mut Slots) -> i
                 } else if last_busy.elapsed() >= SPARE_SLOT_LIFETIME {
                     slots.keep(1);
                 }
-                None
+                slots.bury_unresponsive()
             }
             () = &mut silence => return Err(cut_off()),
         };

@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::task::Poll;
+use std::time::Instant;
 
 use futures_util::FutureExt;
 use nix::unistd::Pid;
@@ -15,6 +16,7 @@ use tokio_util::codec::{Framed, LengthDelimitedCodec};
 use super::cleanup;
 use super::folder::Folder;
 use super::memory::{self, Usage};
+use super::task::GRACE;
 use crate::hadoop::credentials;
 use crate::model::AttemptId;
 use crate::process;
@@ -42,6 +44,8 @@ struct Attempt {
     /// Of all its processes together, at any check.
     peak_mb: u64,
     killed_as_hog: bool,
+    /// When its slot was told to stop it.
+    killed_at: Option<Instant>,
 }
 
 impl Slot {
@@ -114,7 +118,8 @@ impl Slots {
         self.limit_mb = launch.worker_mb;
         match self.slots.iter().position(|slot| slot.attempt.is_none()).map_or_else(|| self.add(), Ok) {
             Ok(index) => {
-                self.slots[index].attempt = Some(Attempt { id, booked_mb, peak_mb: 0, killed_as_hog: false });
+                self.slots[index].attempt =
+                    Some(Attempt { id, booked_mb, peak_mb: 0, killed_as_hog: false, killed_at: None });
                 self.order(index, Order::Launch(launch)).await
             }
             Err(error) => {
@@ -126,7 +131,16 @@ impl Slots {
     pub(super) async fn kill(&mut self, attempt: AttemptId) -> Option<Report> {
         let index =
             self.slots.iter().position(|slot| slot.attempt.as_ref().is_some_and(|running| running.id == attempt))?;
+        self.slots[index].attempt.as_mut()?.killed_at = Some(Instant::now());
         self.order(index, Order::Kill(attempt)).await
+    }
+
+    /// Kills a slot that has not obeyed a kill, so that a job can always be ended.
+    pub(super) fn bury_unresponsive(&mut self) -> Option<Report> {
+        let is_overdue = |slot: &Slot| {
+            slot.attempt.as_ref().and_then(|attempt| attempt.killed_at).is_some_and(|at| at.elapsed() > 2 * GRACE)
+        };
+        self.bury(self.slots.iter().position(is_overdue)?)
     }
 
     async fn order(&mut self, index: usize, order: Order) -> Option<Report> {

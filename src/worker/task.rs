@@ -20,7 +20,7 @@ use crate::model::{AttemptId, Stream};
 use crate::wire::{CHUNK_BYTES, Ended, Launch, Order, Outcome, Report};
 
 /// From SIGTERM to SIGKILL.
-const GRACE: Duration = Duration::from_secs(2);
+pub(super) const GRACE: Duration = Duration::from_secs(2);
 const TAIL_BYTES: usize = 2048;
 
 /// An error means that the link has failed. Even then nothing of the attempt is left.

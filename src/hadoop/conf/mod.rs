@@ -11,8 +11,12 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 /// Old names that Hadoop treats as the same key as the new one.
-const DEPRECATED: [(&str, &str); 7] = [
+const DEPRECATED: [(&str, &str); 11] = [
     ("fs.default.name", "fs.defaultFS"),
+    ("dfs.df.interval", "fs.df.interval"),
+    ("dfs.umaskmode", "fs.permissions.umask-mode"),
+    ("dfs.nfs.exports.allowed.hosts", "nfs.exports.allowed.hosts"),
+    ("hadoop.configured.node.mapping", "net.topology.configured.node.mapping"),
     ("dfs.http.address", "dfs.namenode.http-address"),
     ("dfs.https.address", "dfs.namenode.https-address"),
     ("dfs.federation.nameservices", "dfs.nameservices"),

@@ -109,7 +109,8 @@ pub fn locality(ordering: &str, tasks: std::ops::Range<u32>, millis: std::ops::R
     const STREAMS: u32 = 8;
     const SPAN: Duration = Duration::from_secs(3600);
     let settings = format!(
-        "mitten.worker.vcores=12 mitten.worker.memory-mb=12288 mitten.pool.min-workers={HOSTS} mitten.pool.max-workers={HOSTS}
+        "mitten.worker.vcores=12 mitten.worker.memory-mb=12288 mitten.pool.min-workers={HOSTS} \
+         mitten.pool.max-workers={HOSTS}
          ~root.default.ordering-policy={ordering}"
     );
     let mut world = World::new(policy(&settings), nodes(HOSTS, 3), Rng::with_seed(1));

@@ -153,11 +153,21 @@ fn random_job(queue: Option<String>, rng: &mut Rng) -> serde_json::Value {
 
 fn settings(shape: u64, rng: &mut Rng) -> String {
     let mut text = format!(
-        "mitten.worker.memory-mb=4096 mitten.worker.vcores=4 mitten.profile.big.memory-mb=8192 mitten.profile.big.max-workers=2
-         mitten.pool.max-workers={} mitten.pool.min-workers={} mitten.pool.min-idle-workers={} mitten.pool.idle-timeout={}s
-         mitten.scheduler.preemption.enabled={} mitten.scheduler.preemption.wait={}s ~app-backoff.enabled={} ~app-backoff.missed-threshold={}
+        "mitten.worker.memory-mb=4096 mitten.worker.vcores=4 mitten.profile.big.memory-mb=8192 \
+         mitten.profile.big.max-workers=2
+         mitten.pool.max-workers={} mitten.pool.min-workers={} mitten.pool.min-idle-workers={} \
+         mitten.pool.idle-timeout={}s
+         mitten.scheduler.preemption.enabled={} mitten.scheduler.preemption.wait={}s \
+         ~app-backoff.enabled={} ~app-backoff.missed-threshold={}
          mitten.scheduler.locality-wait=1s ",
-        rng.u32(1..7), rng.u32(..2), rng.u32(..2), rng.u32(..20), rng.bool(), rng.u32(..10), rng.bool(), rng.u32(1..4),
+        rng.u32(1..7),
+        rng.u32(..2),
+        rng.u32(..2),
+        rng.u32(..20),
+        rng.bool(),
+        rng.u32(..10),
+        rng.bool(),
+        rng.u32(1..4),
     );
     add_queue(&mut text, "root", &mut Rng::with_seed(shape), rng);
     text

@@ -1,7 +1,9 @@
 use super::*;
 
-const TREE: &str = "~root.queues=x,y,off ~root.x.capacity=50 ~root.y.capacity=40 ~root.off.capacity=10 ~root.off.state=STOPPED
-    ~root.x.queues=same,only ~root.x.same.capacity=50 ~root.x.only.capacity=50 ~root.y.queues=same ~root.y.same.capacity=100";
+const TREE: &str = "~root.queues=x,y,off ~root.x.capacity=50 ~root.y.capacity=40 ~root.off.capacity=10 \
+    ~root.off.state=STOPPED
+    ~root.x.queues=same,only ~root.x.same.capacity=50 ~root.x.only.capacity=50 ~root.y.queues=same \
+    ~root.y.same.capacity=100";
 
 fn refusal(rig: &mut Rig, user: &str, job: Value) -> String {
     match rig.try_submit(user, job).unwrap_err() {

@@ -35,9 +35,12 @@ fn a_damaged_file_is_obeyed_or_refused() {
 
 #[test]
 fn damaged_values_are_obeyed_or_refused() {
-    let settings = "~legacy-queue-mode.enabled=false ~root.queues=a,b ~root.a.capacity=[memory=2Gi,vcores=1w] ~root.b.capacity=1e1
-        ~root.a.maximum-capacity=[memory=9999] ~user-limit-factor=9e9 ~minimum-user-limit-percent=1 ~root.user-settings.ann.weight=0.1
-        ~root.maximum-application-lifetime=99 ~app-backoff.enabled=true ~app-backoff.interval-ms=99d ~queue-mappings=u:%user:${x} x=a
+    let settings = "~legacy-queue-mode.enabled=false ~root.queues=a,b \
+        ~root.a.capacity=[memory=2Gi,vcores=1w] ~root.b.capacity=1e1
+        ~root.a.maximum-capacity=[memory=9999] ~user-limit-factor=9e9 ~minimum-user-limit-percent=1 \
+        ~root.user-settings.ann.weight=0.1
+        ~root.maximum-application-lifetime=99 ~app-backoff.enabled=true ~app-backoff.interval-ms=99d \
+        ~queue-mappings=u:%user:${x} x=a
         ~root.b.maximum-allocation=memory-mb=9999 ~root.b.acl_application_max_priority=[user=*␣max_priority=9]
         mitten.scheduler.locality-wait=99d mitten.scheduler.preemption.enabled=true mitten.scheduler.preemption.wait=0
         mitten.worker.vcores=9 mitten.pool.idle-timeout=99d mitten.master.port=1-9 mitten.local.hosts=n:/r";

@@ -35,7 +35,8 @@ fn each_form_of_capacity_comes_to_its_share() {
     assert_eq!(capacities(&format!("{NESTED} {percents}")), "a 40/80, a.x 10/40, a.y 30/80, b 60/100");
     let weights = "~root.a.capacity=1w ~root.b.capacity=3w ~root.a.x.capacity=20 ~root.a.y.capacity=80";
     assert_eq!(capacities(&format!("{NESTED} {weights}")), "a 25/100, a.x 5/100, a.y 20/100, b 75/100");
-    let absolutes = "~root.a.capacity=[memory=8Gi,vcores=8] ~root.a.maximum-capacity=[memory=16384,vcores=16] ~root.b.capacity=[memory=4096]
+    let absolutes = "~root.a.capacity=[memory=8Gi,vcores=8] ~root.a.maximum-capacity=[memory=16384,vcores=16]
+        ~root.b.capacity=[memory=4096]
         ~root.a.x.capacity=[memory=2048,vcores=2,gpu=1] ~root.a.y.capacity=[memory=4096,vcores=4]";
     assert_eq!(capacities(&format!("{NESTED} {absolutes}")), "a 25/50, a.x 6.25/50, a.y 12.5/50, b 12.5/100");
 }
@@ -50,7 +51,8 @@ fn absolute_capacities_beyond_the_pool_shrink_together() {
 
 #[test]
 fn mixed_siblings_resolve_absolute_then_percent_then_weight() {
-    let mixed = "~root.queues=a,b,c ~root.a.capacity=[memory=16Gi,vcores=16] ~root.b.capacity=[memory=20%,vcores=20%] ~root.c.capacity=2w";
+    let mixed = "~root.queues=a,b,c ~root.a.capacity=[memory=16Gi,vcores=16] \
+        ~root.b.capacity=[memory=20%,vcores=20%] ~root.c.capacity=2w";
     assert_eq!(capacities(&format!("{mixed} ~legacy-queue-mode.enabled=false")), "a 50/100, b 10/100, c 40/100");
     assert_only(&check(mixed).errors, "mix percentages, weights or absolute resources");
 }
@@ -134,7 +136,8 @@ fn what_hadoop_swallows_is_warned_of() {
 fn each_backoff_key_is_inherited_on_its_own() {
     let keys = "~root.queues=a ~root.a.capacity=100 ~root.a.queues=x ~root.a.x.capacity=100
         ~app-backoff.enabled=true ~app-backoff.interval-ms=5s ~root.app-backoff.interval-ms=6000
-        ~root.a.app-backoff.interval-ms=7000 ~root.a.app-backoff.missed-threshold=8 ~root.a.x.app-backoff.missed-threshold=9";
+        ~root.a.app-backoff.interval-ms=7000 ~root.a.app-backoff.missed-threshold=8 \
+        ~root.a.x.app-backoff.missed-threshold=9";
     let of_leaf = |extra: &str| {
         let backoff = check(&format!("{keys} {extra}")).settings.policy.queues[2].backoff;
         (backoff.enabled, backoff.interval_ms, backoff.missed_threshold)
