@@ -121,14 +121,10 @@ fn array(pool: &Pool) {
 
 /// In MiB: the master's, and the sum over the worker's processes, which counts shared pages in each.
 fn memory(pool: &Pool) -> (f64, f64) {
-    let resident = |container: &str| {
-        processes_in(container).into_iter().filter_map(|pid| status_of(pid, "VmRSS")).map(f64::from).sum::<f64>()
-            / 1024.0
-    };
+    let resident = |pid| f64::from(status_of(pid, "VmRSS").unwrap()) / 1024.0;
     let worker = text(&pool.workers()[0]["id"]);
     until("the worker is idle, and down to one slot", || processes_in(&worker).len() == 2);
-    let master = format!("{}_01_000001", pool.application_id().replace("application", "container"));
-    (resident(&master), resident(&worker))
+    (resident(pool.first_master()), processes_in(&worker).into_iter().map(resident).sum())
 }
 
 /// Runs the measures in turn, round after round, and returns the median of each.

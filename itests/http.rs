@@ -2,12 +2,11 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::support::pool::{Pool, Ran, User};
+use crate::support::pool::{Pool, User};
 use crate::support::{Http, Reply, assert_has, items, text, until};
 
 #[track_caller]
@@ -238,10 +237,7 @@ fn a_flood_is_cut_off_and_a_stalled_reader_holds_nobody_up() {
 #[test]
 fn clients_past_the_limit_are_refused_while_jobs_go_on() {
     let user = User::new(None);
-    let start = user.command("pool start");
-    let mut limited = Command::new("prlimit");
-    limited.arg("--nofile=128").arg(start.get_program()).args(start.get_args()).env_clear();
-    Ran::from(limited.envs(start.get_envs().filter_map(|(name, value)| Some((name, value?)))).output().unwrap()).ok();
+    user.mitten_under(&["prlimit", "--nofile=128"], "pool start").ok();
     let pool = user.into_pool();
     pool.get("/v1/pool");
 

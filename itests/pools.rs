@@ -33,6 +33,13 @@ fn a_job_that_meets_the_end_of_such_a_pool_starts_the_next() {
 }
 
 #[test]
+fn a_pool_does_not_keep_the_lock_of_the_script_that_started_it() {
+    let user = User::new(None);
+    let runs = [(); 2].map(|()| user.mitten_under(&["flock", "--nonblock", "lock"], "run -- true").code);
+    assert_eq!(runs, [0, 0]);
+}
+
+#[test]
 fn scripts_that_start_at_once_share_one_pool() {
     let user = User::new(None);
     let runs =

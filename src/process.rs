@@ -1,5 +1,6 @@
 //! Mitten's own processes, which are all this one binary: how they are started, and asked to end.
 
+use std::os::fd::RawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -30,4 +31,16 @@ pub(crate) fn asked_to_end() -> std::io::Result<impl Future<Output = ()>> {
             _ = terminate.recv() => {}
         }
     })
+}
+
+/// Leaves the session, and whatever it had open: a script's lock or pipe must not live as long as a
+/// pool that the script happened to start. Call it before opening anything.
+pub(crate) fn detach() -> std::io::Result<()> {
+    nix::unistd::setsid()?;
+    let open = std::fs::read_dir("/proc/self/fd")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    for descriptor in Vec::<RawFd>::from_iter(open).into_iter().filter(|descriptor| *descriptor > 2) {
+        // One of them was the listing's own, and is closed already.
+        let _ = nix::unistd::close(descriptor);
+    }
+    Ok(())
 }

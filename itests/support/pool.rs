@@ -9,7 +9,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::cluster::Cluster;
-use super::{Http, Reply, eventually, items, text, xml};
+use super::{Http, Reply, eventually, items, processes_in, text, xml};
 
 /// Whatever pool they have is stopped when they go.
 pub(crate) struct User {
@@ -101,6 +101,14 @@ impl User {
         command.env("MITTEN_HOME", self.path("home")).env("MITTEN_CONF_DIR", self.path("conf"));
         command.envs(self.hadoop_conf_dir.iter().map(|folder| ("HADOOP_CONF_DIR", folder)));
         command
+    }
+
+    /// The same under a program such as `flock FILE`, which runs the command that follows it.
+    pub(crate) fn mitten_under(&self, wrapper: &[&str], arguments: &str) -> Ran {
+        let (inner, mut outer) = (self.command(arguments), Command::new(wrapper[0]));
+        outer.args(&wrapper[1..]).arg(inner.get_program()).args(inner.get_args()).current_dir(self.folder.path());
+        outer.env_clear().envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        outer.output().unwrap().into()
     }
 
     pub(crate) fn mitten(&self, arguments: &str) -> Ran {
@@ -220,6 +228,11 @@ impl Pool {
 
     pub(crate) fn application_id(&self) -> String {
         text(&self.get("/v1/pool")["application_id"])
+    }
+
+    /// The process of the application's first master.
+    pub(crate) fn first_master(&self) -> u32 {
+        processes_in(&format!("{}_01_000001", self.application_id().trim_start_matches("application")))[0]
     }
 
     /// A shell command that runs until [`Self::open`] is called with the same name.

@@ -38,12 +38,11 @@ fn killing_the_application_leaves_no_task_and_is_reported() {
 fn the_next_attempts_master_is_found_and_keeps_the_last_reload() {
     let (cluster, _turn) = shared();
     let pool = Pool::start(Some(cluster), "");
-    let application = pool.application_id();
     pool.configure("mitten.worker.memory-mb=512 ~root.queues=later ~root.later.capacity=100");
     pool.mitten("pool reload").ok();
-    let master = processes_in(&format!("{}_01_000001", application.replace("application", "container")));
-    signal(master[0], Signal::SIGKILL);
-    until("the first master is dead", || !is_alive(master[0]));
+    let master = pool.first_master();
+    signal(master, Signal::SIGKILL);
+    until("the first master is dead", || !is_alive(master));
     eventually("the next master answers", || (pool.mitten("pool status").code == 0).then_some(()));
     assert_has(&pool.mitten("run --queue later -- sh -c 'echo $CONTAINER_ID'").ok(), "_02_");
 }

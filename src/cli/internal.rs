@@ -10,7 +10,7 @@ use crate::hadoop::credentials::Credentials;
 use crate::launch::Home;
 use crate::model::WorkerId;
 use crate::wire::handshake;
-use crate::{daemon, worker};
+use crate::{daemon, process, worker};
 
 pub(super) fn run() -> Result<()> {
     // Started through /proc, the process would be called "exe".
@@ -27,7 +27,7 @@ pub(super) fn run() -> Result<()> {
             block_on(worker::attend(allocator, std::env::var("NM_HOST")?, work(master, id, worker_key(&credentials)?)))
         }
         ["master"] => {
-            nix::unistd::setsid()?;
+            process::detach()?;
             log_to_stderr();
             let blueprint = serde_json::from_reader(io::stdin().lock())?;
             let ready = |address: &_| Ok(writeln!(io::stdout(), "{}", serde_json::to_string(address)?)?);
