@@ -9,9 +9,9 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
-use tokio_util::sync::{CancellationToken, DropGuard};
-use tokio_util::task::TaskTracker;
+use tokio_util::sync::CancellationToken;
 
+use super::minders::Minders;
 use super::{Event, Provider, Request, Wiring};
 use crate::model::{Host, Rack, WorkerId};
 use crate::process;
@@ -26,9 +26,8 @@ pub(crate) struct Local {
     wiring: Wiring,
     folder: PathBuf,
     hosts: Vec<Host>,
-    /// Dropping a guard ends its worker.
-    workers: HashMap<WorkerId, (Host, DropGuard)>,
-    tasks: TaskTracker,
+    placed: HashMap<WorkerId, Host>,
+    minders: Minders,
 }
 
 impl Local {
@@ -38,21 +37,20 @@ impl Local {
         }
         let hosts = nodes.iter().map(|(host, _)| host.clone()).collect();
         wiring.report(Event::Nodes(nodes)).await;
-        Ok(Self { wiring, folder, hosts, workers: HashMap::new(), tasks: TaskTracker::new() })
+        Ok(Self { wiring, folder, hosts, placed: HashMap::new(), minders: Minders::default() })
     }
 }
 
 impl Provider for Local {
     fn request(&mut self, Request { worker, place, .. }: Request) {
-        let load = |host: &Host| self.workers.values().filter(|(other, _)| other == host).count();
+        let load = |host: &Host| self.placed.values().filter(|other| *other == host).count();
         let Some(host) = self.hosts.iter().min_by_key(|host| (!place.hosts.contains(host), load(host))).cloned() else {
             return;
         };
-        let released = CancellationToken::new();
-        self.workers.insert(worker, (host.clone(), released.clone().drop_guard()));
+        self.placed.insert(worker, host.clone());
         let container = format!("local_{}_{:06}", std::process::id(), worker.0);
         let (wiring, folder) = (self.wiring.clone(), self.folder.join(&container));
-        self.tasks.spawn(async move {
+        self.minders.spawn(worker, |released| async move {
             wiring.report(Event::Granted { worker, container, host }).await;
             let cause = run_worker(worker, &wiring, &folder, released)
                 .await
@@ -63,14 +61,12 @@ impl Provider for Local {
     }
 
     fn release(&mut self, worker: WorkerId) {
-        self.workers.remove(&worker);
+        self.placed.remove(&worker);
+        self.minders.release(worker);
     }
 
     fn shut_down(&mut self) -> BoxFuture<'static, ()> {
-        self.workers.clear();
-        self.tasks.close();
-        let tasks = self.tasks.clone();
-        Box::pin(async move { tasks.wait().await })
+        self.minders.shut_down()
     }
 }
 

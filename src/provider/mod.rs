@@ -1,6 +1,7 @@
 //! Where containers come from.
 
 pub(crate) mod local;
+mod minders;
 pub(crate) mod rest;
 pub(crate) mod yarn;
 

@@ -1,15 +1,14 @@
 //! One YARN application for each worker, so that the master can stay outside the cluster and each
 //! profile can be charged to a YARN queue of its own.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
-use tokio::time::{sleep, timeout};
-use tokio_util::sync::{CancellationToken, DropGuard};
-use tokio_util::task::TaskTracker;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
+use super::minders::Minders;
 use super::{Event, Provider, Request, Wiring, sites_of};
 use crate::hadoop::http::HttpError;
 use crate::hadoop::resource_manager::{ApplicationOptions, RemoteFile, ResourceManager, Submission, poll_pause};
@@ -22,7 +21,6 @@ const APPLICATION_TYPE: &str = "MITTEN-WORKER";
 const RUNNING_PAUSE: Duration = Duration::from_secs(10);
 /// How long a dismissed worker has to unregister, which ends its application as a success.
 const GRACE: Duration = Duration::from_secs(5);
-const SHUT_DOWN_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What all of a pool's submissions have in common.
 pub(crate) struct Submitter {
@@ -38,9 +36,7 @@ pub(crate) struct Submitter {
 
 pub(crate) struct Rest {
     submitter: Arc<Submitter>,
-    /// Dropping a guard ends its application.
-    workers: HashMap<WorkerId, DropGuard>,
-    tasks: TaskTracker,
+    minders: Minders,
 }
 
 impl Rest {
@@ -56,29 +52,25 @@ impl Rest {
             rest.kill(&leftover.id).await?;
         }
         submitter.wiring.report(Event::Nodes(sites_of(&rest.running_nodes().await?))).await;
-        Ok(Self { submitter: submitter.into(), workers: HashMap::new(), tasks: TaskTracker::new() })
+        Ok(Self { submitter: submitter.into(), minders: Minders::default() })
     }
 }
 
 impl Provider for Rest {
     fn request(&mut self, request: Request) {
-        let (submitter, released) = (self.submitter.clone(), CancellationToken::new());
-        self.workers.insert(request.worker, released.clone().drop_guard());
-        self.tasks.spawn(async move {
+        let (submitter, worker) = (self.submitter.clone(), request.worker);
+        self.minders.spawn(worker, |released| async move {
             let cause = submitter.run(&request, &released).await.unwrap_or_else(|error| error.to_string());
-            submitter.wiring.report(Event::Gone { worker: request.worker, cause }).await;
+            submitter.wiring.report(Event::Gone { worker, cause }).await;
         });
     }
 
     fn release(&mut self, worker: WorkerId) {
-        self.workers.remove(&worker);
+        self.minders.release(worker);
     }
 
     fn shut_down(&mut self) -> BoxFuture<'static, ()> {
-        self.workers.clear();
-        self.tasks.close();
-        let tasks = self.tasks.clone();
-        Box::pin(async move { drop(timeout(SHUT_DOWN_TIMEOUT, tasks.wait()).await) })
+        self.minders.shut_down()
     }
 }
 
