@@ -101,7 +101,7 @@ impl Context {
 /// Under `rest`, the master runs here but its workers need the binary in staging.
 pub(super) async fn stage_for_rest(blueprint: &mut Blueprint, settings: &Settings) -> Result<()> {
     if blueprint.provider == ProviderKind::Rest {
-        let binary = Launcher::new(&blueprint.pool, &blueprint.site, &print::note)?.prepare(settings).await?;
+        let (_, binary) = Launcher::new(&blueprint.pool, &blueprint.site, &print::note)?.prepare(settings).await?;
         blueprint.binary = Some(binary);
     }
     Ok(())

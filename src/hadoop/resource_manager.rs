@@ -70,7 +70,7 @@ pub(crate) struct Capability {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Application {
     pub(crate) id: String,
-    pub(crate) name: String,
+    name: String,
     pub(crate) state: String,
     #[serde(default)]
     pub(crate) priority: i32,
@@ -162,14 +162,15 @@ impl ResourceManager {
         Ok(self.call(Method::GET, &["apps", id], &[], None).await?.json::<Wrapped>()?.app)
     }
 
-    /// The user's applications of one type that have not ended.
-    pub(crate) async fn live_applications(&self, kind: &str) -> Result<Vec<Application>, HttpError> {
+    /// The user's applications of one type and name that have not ended.
+    pub(crate) async fn live_applications(&self, kind: &str, name: &str) -> Result<Vec<Application>, HttpError> {
         let query = [
             ("applicationTypes", kind),
             ("user", self.service.user()),
             ("states", "NEW,NEW_SAVING,SUBMITTED,ACCEPTED,RUNNING"),
         ];
-        Ok(entries(self.call(Method::GET, &["apps"], &query, None).await?.json()?, "/apps/app"))
+        let live = entries::<Application>(self.call(Method::GET, &["apps"], &query, None).await?.json()?, "/apps/app");
+        Ok(live.into_iter().filter(|application| application.name == name).collect())
     }
 
     /// The last attempt that got a container, and the web address of its node.

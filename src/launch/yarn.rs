@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use super::{Blueprint, Site};
 use crate::hadoop::node_manager;
 use crate::hadoop::resource_manager::{
-    Application, ApplicationOptions, RemoteFile, ResourceManager, Submission, poll_pause,
+    Application, ApplicationOptions, NewApplication, RemoteFile, ResourceManager, Submission, poll_pause,
 };
 use crate::model::Resources;
 use crate::process;
@@ -39,12 +39,7 @@ impl<'a> Launcher<'a> {
     /// The pool's application, in whatever state short of ended. Of several, the first to start.
     pub(crate) async fn live_application(&self) -> Result<Option<Application>> {
         let name = self.site.application_name(self.pool);
-        let own = self
-            .rest
-            .live_applications(APPLICATION_TYPE)
-            .await?
-            .into_iter()
-            .filter(|application| application.name == name);
+        let own = self.rest.live_applications(APPLICATION_TYPE, &name).await?.into_iter();
         Ok(own.min_by_key(|application| (application.started_time, application.id.clone())))
     }
 
@@ -57,8 +52,9 @@ impl<'a> Launcher<'a> {
         self.await_master(&id, &settings.startup.application, timeout).await
     }
 
-    /// Checks that the cluster can hold the pool's workers, and stages the binary for them.
-    pub(crate) async fn prepare(&self, settings: &Settings) -> Result<RemoteFile> {
+    /// Checks that the cluster can hold the pool's workers, and stages the binary for them. YARN
+    /// states its limits only along with a new application's id, which is returned too.
+    pub(crate) async fn prepare(&self, settings: &Settings) -> Result<(NewApplication, RemoteFile)> {
         let new = self.rest.new_application().await?;
         let largest = Resources::new(new.maximum_resource_capability.memory, new.maximum_resource_capability.v_cores);
         if let Some(profile) = settings.policy.profiles.iter().find(|profile| !profile.size.fits_in(largest)) {
@@ -70,14 +66,13 @@ impl<'a> Launcher<'a> {
         }
         let binary = std::fs::read(process::THIS_PROGRAM).context("cannot read this program's own file")?;
         let uploading = || (self.progress)(&format!("uploading the binary to {}", self.site.staging.url));
-        Ok(self.staging.stage_binary(binary.into(), uploading).await?)
+        Ok((new, self.staging.stage_binary(binary.into(), uploading).await?))
     }
 
     /// Returns the application's id.
     async fn submit(&self, mut blueprint: Blueprint, settings: &Settings) -> Result<String> {
-        let binary = self.prepare(settings).await?;
+        let (new, binary) = self.prepare(settings).await?;
         blueprint.binary = Some(binary.clone());
-        let new = self.rest.new_application().await?;
         let submission = Submission {
             id: &new.application_id,
             name: &self.site.application_name(self.pool),

@@ -43,12 +43,7 @@ impl Rest {
     /// First kills what an earlier master of the pool has left waiting.
     pub(crate) async fn start(submitter: Submitter) -> Result<Self, HttpError> {
         let rest = &submitter.rest;
-        for leftover in rest
-            .live_applications(APPLICATION_TYPE)
-            .await?
-            .iter()
-            .filter(|application| application.name == submitter.name)
-        {
+        for leftover in rest.live_applications(APPLICATION_TYPE, &submitter.name).await? {
             rest.kill(&leftover.id).await?;
         }
         submitter.wiring.report(Event::Nodes(sites_of(&rest.running_nodes().await?))).await;

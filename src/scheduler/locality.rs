@@ -172,14 +172,22 @@ impl Backlog {
 
     /// Whether some pending task could ever run on the worker.
     pub(super) fn may_use(&self, worker: &Worker) -> bool {
-        self.best_for(worker).is_some()
+        worker
+            .site
+            .as_ref()
+            .is_some_and(|(host, rack)| self.by_host.contains_key(host) || self.off_host(rack).is_some())
     }
 
     /// The group to run on one given worker, with no waiting.
     pub(super) fn best_for(&self, worker: &Worker) -> Option<u32> {
         let (host, rack) = worker.site.as_ref()?;
+        self.local_to(host).or_else(|| self.off_host(rack))
+    }
+
+    /// A group that may run in a rack, on a host that it does not prefer.
+    fn off_host(&self, rack: &Rack) -> Option<u32> {
         let other = || self.filled.first().copied().filter(|_| !self.strict || self.racks.contains(rack));
-        self.local_to(host).or(self.indifferent_with_tasks()).or_else(other)
+        self.indifferent_with_tasks().or_else(other)
     }
 
     /// Picks a task of `size` and a worker for it.

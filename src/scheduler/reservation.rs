@@ -23,16 +23,12 @@ impl Partition {
     /// Starts each job whose held worker now has room, whether or not it is in backoff.
     pub(super) fn serve_holds(&mut self, context: &mut Context) {
         for (id, hold) in self.holds.clone() {
-            let worker = &self.fleet[id];
-            match self
-                .jobs
-                .get(&hold.job)
-                .filter(|job| job.runnable() > 0)
-                .map(|job| self.group_for(job, worker, context))
-            {
-                Some(Some(group)) => self.launch(hold.job, group, id, context),
-                Some(None) => {}
-                None => self.drop_hold(id),
+            let Some(job) = self.jobs.get(&hold.job).filter(|job| job.runnable() > 0) else {
+                self.drop_hold(id);
+                continue;
+            };
+            if let Some(group) = self.group_for(job, &self.fleet[id], context) {
+                self.launch(hold.job, group, id, context);
             }
         }
     }

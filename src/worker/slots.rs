@@ -84,9 +84,9 @@ impl Slots {
     /// Measures every attempt, and kills a hog. Its slot then reports its end as usual.
     pub(super) fn check_memory(&mut self) {
         let own = Vec::from_iter(self.slots.iter().map(Slot::pid).chain([Pid::this()]));
-        let running =
-            self.slots.iter_mut().filter_map(|slot| Some((memory::descendants(slot.pid()), slot.attempt.as_mut()?)));
-        let mut running: Vec<_> = running.filter(|(_, attempt)| !attempt.killed_as_hog).collect();
+        let running = self.slots.iter_mut().filter_map(|slot| Some((slot.pid(), slot.attempt.as_mut()?)));
+        let living = running.filter(|(_, attempt)| !attempt.killed_as_hog);
+        let mut running: Vec<_> = living.map(|(slot, attempt)| (memory::descendants(slot), attempt)).collect();
         let measure = |(processes, attempt): &mut (Vec<Pid>, &mut Attempt)| {
             let used_mb = memory::resident_mb(processes);
             attempt.peak_mb = attempt.peak_mb.max(used_mb);
