@@ -214,7 +214,6 @@ fn ended_jobs_are_forgotten_after_the_retention() {
     let pool = Pool::start(None, "mitten.history.retention=1s");
     let id = text(&pool.send("POST", "/v1/jobs?wait=60", r#"{"command": "echo kept"}"#).json()["id"]);
     until("the job is forgotten", || pool.send("GET", &format!("/v1/jobs/{id}"), "").status == 404);
-    assert_eq!(std::fs::read_dir(pool.path(&format!("home/run/{}/output", pool.pool_name))).unwrap().count(), 0);
 }
 
 #[test]

@@ -7,7 +7,10 @@ mod config;
 mod hadoop_conf;
 mod http;
 mod pools;
+mod recovery;
 mod scheduling;
+// The benchmarks use more of it.
+#[allow(dead_code)]
 mod support;
 mod tasks;
 mod yarn;

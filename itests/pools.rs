@@ -120,7 +120,7 @@ fn serve_runs_in_the_foreground_until_it_is_signalled() {
     assert_eq!(user.mitten("run -- echo served").ok(), "served");
     signal(serve.id(), Signal::SIGTERM);
     assert!(serve.wait().unwrap().success());
-    assert_has(&user.mitten("jobs").error(), "is not running");
+    assert_has(&user.mitten("workers").error(), "is not running");
 }
 
 #[test]

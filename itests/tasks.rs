@@ -133,15 +133,18 @@ fn a_task_that_keeps_killing_its_slot_fails_at_the_fifth() {
 }
 
 #[test]
-fn the_death_of_the_master_ends_its_workers_and_their_tasks() {
-    let pool = Pool::start(None, "");
-    let litter = Litter::of(&pool, &pool.submit(json!({"command": format!("{LITTER}; sleep 600")})));
-    signal(parent(parent(parent(litter.task))), Signal::SIGKILL);
+fn workers_that_no_master_comes_for_end_their_tasks() {
+    let pool = Pool::start(None, "mitten.worker.master-timeout=2s");
+    let id = pool.submit(json!({"command": format!("[ $MITTEN_ATTEMPT = 1 ] || exit 0; {LITTER}; sleep 600")}));
+    let litter = Litter::of(&pool, &id);
+    pool.await_journal(&id);
+    pool.kill_master();
     until("nothing of the pool runs", || {
         litter.is_gone() && processes_in(pool.folder.path().to_str().unwrap()).is_empty()
     });
-    assert_has(&pool.mitten("jobs").error(), "does not answer");
+    assert_has(&pool.mitten("workers").error(), "does not answer");
     assert_eq!(pool.mitten("run -- echo again").ok(), "again");
+    pool.mitten(&format!("wait {id}")).ok();
 }
 
 #[test]

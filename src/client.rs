@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use reqwest::header::RETRY_AFTER;
 use reqwest::{Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 
@@ -23,6 +24,9 @@ pub(crate) enum ClientError {
     Unreachable { url: String, cause: String },
     #[error("{}", .0.detail)]
     Refused(Problem),
+    /// The master is there, but staging is not.
+    #[error("{}", .0.detail)]
+    NotNow(Problem),
     #[error("{url} does not answer as a Mitten pool does: {cause}")]
     Stranger { url: String, cause: String },
 }
@@ -67,14 +71,23 @@ impl Client {
         self.json(self.request(Method::GET, path).query(query), REPLY_TIMEOUT).await
     }
 
-    pub(crate) async fn submit(&self, spec: &JobSpec, idempotency_key: Option<&str>) -> Result<JobView, ClientError> {
-        let request = self.request(Method::POST, "/v1/jobs").json(spec);
-        let request = idempotency_key.into_iter().fold(request, |request, key| request.header("Idempotency-Key", key));
+    pub(crate) async fn submit(&self, spec: &JobSpec, idempotency_key: &str) -> Result<JobView, ClientError> {
+        let request = self.request(Method::POST, "/v1/jobs").json(spec).header("Idempotency-Key", idempotency_key);
         self.json(request, REPLY_TIMEOUT).await
     }
 
     pub(crate) async fn job(&self, id: JobId) -> Result<JobView, ClientError> {
         self.get(&format!("/v1/jobs/{id}"), &[]).await
+    }
+
+    /// Returns once the master has stopped answering, as one does whose host has died without a word.
+    pub(crate) async fn silence(&self) -> ClientError {
+        loop {
+            tokio::time::sleep(PROBE_TIMEOUT).await;
+            if let Err(error) = self.pool().await {
+                return error;
+            }
+        }
     }
 
     pub(crate) async fn wait(&self, id: JobId) -> Result<JobView, ClientError> {
@@ -148,7 +161,9 @@ impl Client {
         match response.status() {
             status if status.is_success() => Ok(response),
             status => {
-                Err(response.json().await.map_or_else(|_| self.stranger(status.to_string()), ClientError::Refused))
+                let is_passing = status == 503 && response.headers().contains_key(RETRY_AFTER);
+                let refusal = if is_passing { ClientError::NotNow } else { ClientError::Refused };
+                Err(response.json().await.map_or_else(|_| self.stranger(status.to_string()), refusal))
             }
         }
     }

@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
 
-use super::{Http, eventually, items, project_file, text};
+use super::{Http, eventually, items, project_file, text, until};
 
 pub(crate) struct Cluster {
     pub(crate) folder: PathBuf,
@@ -19,10 +19,15 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     /// `HADOOP_VERSION` picks the version.
-    pub(crate) fn start(settings: &[&str]) -> Result<Self, String> {
+    pub(crate) fn start(flags: &[&str], settings: &[&str]) -> Result<Self, String> {
         let folder = tempfile::Builder::new().prefix("mitten-cluster-").tempdir().unwrap().keep();
         let mut command = Command::new(project_file("scripts/hadoop-cluster"));
-        command.arg("up").arg(&folder).arg("--attached").args(settings.iter().flat_map(|setting| ["--set", setting]));
+        command
+            .arg("up")
+            .arg(&folder)
+            .arg("--attached")
+            .args(flags)
+            .args(settings.iter().flat_map(|setting| ["--set", setting]));
         // Cargo's library path would slow down every program that a container starts.
         command.env_remove("LD_LIBRARY_PATH").stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut keeper = command.spawn().map_err(|error| error.to_string())?;
@@ -44,15 +49,30 @@ impl Cluster {
         format!("{}1", self.network)
     }
 
-    /// Calls the ResourceManager, waiting for it if it is away.
     pub(crate) fn call(&self, method: &str, path: &str, body: &Value) -> Value {
-        let url = format!("http://{}:8088/ws/v1/cluster{path}", self.master_host());
+        self.ask(method, &format!("8088/ws/v1/cluster{path}"), body)
+    }
+
+    pub(crate) fn hdfs(&self, method: &str, path: &str, query: &str) -> Value {
+        let user = nix::unistd::User::from_uid(nix::unistd::getuid()).unwrap().unwrap().name;
+        self.ask(method, &format!("9870/webhdfs/v1{path}?user.name={user}&{query}"), &Value::Null)
+    }
+
+    pub(crate) fn list(&self, folder: &str) -> Vec<String> {
+        let reply = self.hdfs("GET", folder, "op=LISTSTATUS");
+        items(&reply["FileStatuses"]["FileStatus"]).iter().map(|file| text(&file["pathSuffix"])).collect()
+    }
+
+    /// Calls a daemon or, if it is dead, its HA twin, waiting while neither answers.
+    fn ask(&self, method: &str, port_and_path: &str, body: &Value) -> Value {
+        let urls = [1, 2].map(|host| format!("http://{}{host}:{port_and_path}", self.network));
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let headers = [("Accept", "application/json"), ("Content-Type", "application/json")];
-        let reply = eventually("the ResourceManager answers", || {
-            self.http.send(method, &url, &headers, body.as_bytes()).ok().filter(|reply| reply.status < 500)
+        let reply = eventually("the daemon answers", || {
+            let mut replies = urls.iter().filter_map(|url| self.http.send(method, url, &headers, body.as_bytes()).ok());
+            replies.next().filter(|reply| reply.status < 500)
         });
-        assert!(reply.status < 300, "{method} {path}: {} {}", reply.status, reply.body);
+        assert!(reply.status < 300, "{method} {port_and_path}: {} {}", reply.status, reply.body);
         if reply.body.is_empty() { Value::Null } else { reply.json() }
     }
 
@@ -75,7 +95,32 @@ impl Cluster {
         ids
     }
 
-    /// `stop` or `start` for one daemon.
+    /// Waits until it has reported its blocks.
+    pub(crate) fn restart_data_node(&self, number: u32) {
+        self.start_and_await(&format!("dn{number}"), "block report");
+    }
+
+    pub(crate) fn restart_node_manager(&self, daemon: &str) {
+        self.start_and_await(daemon, "Registered with ResourceManager");
+    }
+
+    fn start_and_await(&self, daemon: &str, words: &str) {
+        let count =
+            || std::fs::read_to_string(self.folder.join(format!("logs/{daemon}.log"))).unwrap().matches(words).count();
+        let before = count();
+        self.control("start", daemon);
+        until(&format!("{daemon} is back"), || count() > before);
+    }
+
+    /// Waits until it takes writes, and knows every DataNode.
+    pub(crate) fn await_name_node(&self) {
+        until("the NameNode is back", || {
+            let state = self.ask("GET", "9870/jmx?qry=Hadoop:service=NameNode,name=FSNamesystemState", &Value::Null);
+            state["beans"][0]["FSState"] == "Operational" && state["beans"][0]["NumLiveDataNodes"].as_u64() >= Some(3)
+        });
+    }
+
+    /// `stop`, `start` or `activate` for one daemon.
     pub(crate) fn control(&self, verb: &str, daemon: &str) {
         assert!(
             Command::new(project_file("scripts/hadoop-cluster"))

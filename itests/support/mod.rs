@@ -1,7 +1,9 @@
 //! Drives the real binary as a user would. The benchmarks use it too.
 
 pub(crate) mod cluster;
+pub(crate) mod faults;
 pub(crate) mod pool;
+pub(crate) mod traffic;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -72,6 +74,21 @@ pub(crate) fn status_of(pid: u32, field: &str) -> Option<u32> {
     status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?.split_whitespace().next()?.parse().ok()
 }
 
+pub(crate) fn has_argument(pid: u32, argument: &str) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/cmdline"))
+        .is_ok_and(|line| line.split('\0').any(|word| word == argument))
+}
+
+/// To a hundredth of a second.
+pub(crate) fn started_at(pid: u32) -> Instant {
+    let field = |file: &str, index| -> f64 {
+        let text = std::fs::read_to_string(file).unwrap();
+        text.rsplit(')').next().unwrap().split_whitespace().nth(index).unwrap().parse().unwrap()
+    };
+    let since_boot = field(&format!("/proc/{pid}/stat"), 19) / 100.0;
+    Instant::now() - Duration::from_secs_f64(field("/proc/uptime", 0) - since_boot)
+}
+
 pub(crate) fn processes() -> impl Iterator<Item = u32> {
     std::fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
@@ -108,7 +125,12 @@ pub(crate) struct Http(ureq::Agent);
 
 impl Http {
     pub(crate) fn new() -> Self {
-        Self(ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into())
+        Self::with_timeout(2 * PATIENCE)
+    }
+
+    pub(crate) fn with_timeout(timeout: Duration) -> Self {
+        let builder = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
+        Self(builder.timeout_global(Some(timeout)).build().into())
     }
 
     pub(crate) fn send(

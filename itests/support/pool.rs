@@ -5,11 +5,14 @@ use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
 use super::cluster::Cluster;
-use super::{Http, Reply, eventually, items, processes_in, text, xml};
+use super::{
+    Http, Reply, eventually, has_argument, is_alive, items, processes, processes_in, signal, text, until, xml,
+};
 
 /// Whatever pool they have is stopped when they go.
 pub(crate) struct User {
@@ -126,6 +129,29 @@ impl User {
         self.into_pool()
     }
 
+    /// The process of a master on this machine.
+    pub(crate) fn master(&self) -> u32 {
+        let home = format!("MITTEN_HOME={}\0", self.path("home").display());
+        let is_own =
+            |pid: &u32| std::fs::read_to_string(format!("/proc/{pid}/environ")).is_ok_and(|env| env.contains(&home));
+        processes().filter(|pid| has_argument(*pid, "master")).find(is_own).unwrap()
+    }
+
+    pub(crate) fn kill_master(&self) {
+        let master = self.master();
+        signal(master, Signal::SIGKILL);
+        until("the master is dead", || !is_alive(master));
+    }
+
+    /// A shell command that runs until [`Self::open`] is called with the same name.
+    pub(crate) fn gate(&self, name: &str) -> String {
+        format!("until [ -e {} ]; do sleep 0.02; done", self.path(name).display())
+    }
+
+    pub(crate) fn open(&self, gate: &str) {
+        self.write(gate, "");
+    }
+
     pub(crate) fn into_pool(self) -> Pool {
         let env = self.json("pool env");
         Pool { url: text(&env["MITTEN_URL"]), token: text(&env["MITTEN_TOKEN"]), user: self, http: Http::new() }
@@ -213,6 +239,11 @@ impl Pool {
         })
     }
 
+    /// Returns once the journal has all that has happened, such as a job's launch. Any change waits for that.
+    pub(crate) fn await_journal(&self, running_job: &str) {
+        assert_eq!(self.send("PATCH", &format!("/v1/jobs/{running_job}"), r#"{"priority": 0}"#).status, 200);
+    }
+
     pub(crate) fn workers(&self) -> Vec<Value> {
         items(&self.get("/v1/workers")["workers"])
     }
@@ -233,14 +264,5 @@ impl Pool {
     /// The process of the application's first master.
     pub(crate) fn first_master(&self) -> u32 {
         processes_in(&format!("{}_01_000001", self.application_id().trim_start_matches("application")))[0]
-    }
-
-    /// A shell command that runs until [`Self::open`] is called with the same name.
-    pub(crate) fn gate(&self, name: &str) -> String {
-        format!("until [ -e {} ]; do sleep 0.02; done", self.path(name).display())
-    }
-
-    pub(crate) fn open(&self, gate: &str) {
-        self.write(gate, "");
     }
 }

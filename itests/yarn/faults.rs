@@ -1,10 +1,14 @@
-//! Containers, masters and ResourceManagers that go away.
+//! Containers, masters and Hadoop's daemons that go away.
+
+use std::process::Stdio;
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::{alone, shared};
-use crate::support::pool::Pool;
+use crate::support::faults;
+use crate::support::pool::{Pool, Ran};
 use crate::support::{assert_has, eventually, is_alive, processes_in, signal, status_of, text, until};
 
 #[test]
@@ -22,16 +26,58 @@ fn a_killed_container_is_replaced_and_costs_no_retry() {
 }
 
 #[test]
-fn killing_the_application_leaves_no_task_and_is_reported() {
+fn killing_the_application_leaves_no_task_and_the_next_start_resumes_its_jobs() {
     let (cluster, _turn) = shared();
     let pool = Pool::start(Some(cluster), "");
     let application = pool.application_id();
-    let daemon =
-        pool.first_line(&pool.submit(json!({"command": "setsid sleep 600 & echo $!; sleep 600"}))).parse().unwrap();
+    let id = pool.submit(json!({"command": "[ $MITTEN_ATTEMPT = 2 ] && exit; setsid sleep 600 & echo $!; sleep 600"}));
+    let daemon = pool.first_line(&id).parse().unwrap();
+    pool.await_journal(&id);
     cluster.call("PUT", &format!("/apps/{application}/state"), &json!({"state": "KILLED"}));
     until("nothing of the pool runs", || !is_alive(daemon) && processes_in(&application).is_empty());
     assert_has(&pool.mitten("run -- true").error(), &format!("{application} is KILLED"));
+    let elsewhere = pool.elsewhere();
+    assert_eq!(elsewhere.mitten(&format!("logs {id}")).ok(), daemon.to_string());
     assert_ne!(pool.json("pool start --timeout 3m")["application_id"], *application);
+    elsewhere.mitten(&format!("wait {id}")).ok();
+}
+
+#[test]
+fn killed_masters_lose_no_job_and_restart_no_task() {
+    let (cluster, _turn) = shared();
+    faults::master_kills(cluster, 3);
+}
+
+#[test]
+fn a_run_on_another_machine_sits_through_its_masters_death() {
+    let (cluster, _turn) = shared();
+    let pool = faults::steady_pool(cluster, "");
+    let (elsewhere, script) = (pool.elsewhere(), format!("echo $$; {}; echo $$", pool.gate("go")));
+    let run = elsewhere.command(&format!("run -- sh -c '{script}'")).stdout(Stdio::piped()).spawn().unwrap();
+    let task = pool.first_line(&eventually("it is submitted", || {
+        pool.get("/v1/jobs")["jobs"][0]["id"].as_str().map(String::from)
+    }));
+    signal(pool.first_master(), Signal::SIGKILL);
+    pool.open("go");
+    assert_eq!(Ran::from(run.wait_with_output().unwrap()).ok(), format!("{task}\n{task}"));
+}
+
+#[test]
+fn a_full_file_system_refuses_jobs_until_there_is_room() {
+    let (cluster, _turn) = shared();
+    faults::full_disk(cluster);
+}
+
+#[test]
+fn the_journal_outlives_a_data_node() {
+    let (cluster, _turn) = alone();
+    faults::data_node_kills(cluster, &[1, 2]);
+}
+
+#[test]
+fn jobs_are_refused_while_the_name_node_is_away_and_the_others_run_on() {
+    let (cluster, _turn) = alone();
+    faults::name_node_away(cluster, Duration::ZERO);
 }
 
 #[test]
@@ -43,7 +89,6 @@ fn the_next_attempts_master_is_found_and_keeps_the_last_reload() {
     let master = pool.first_master();
     signal(master, Signal::SIGKILL);
     until("the first master is dead", || !is_alive(master));
-    eventually("the next master answers", || (pool.mitten("pool status").code == 0).then_some(()));
     assert_has(&pool.mitten("run --queue later -- sh -c 'echo $CONTAINER_ID'").ok(), "_02_");
 }
 

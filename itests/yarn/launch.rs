@@ -67,6 +67,7 @@ fn the_binary_is_staged_once_on_any_kind_of_storage() {
         user.mitten("pool stop").ok();
         let again = user.mitten("pool start --timeout 3m");
         assert!(again.code == 0 && !again.stderr.contains("uploading"), "{again:?}");
+        assert_eq!(user.json("jobs")["jobs"][0]["state"], "succeeded");
         user.mitten("pool stop").ok();
     }
 }
@@ -79,17 +80,18 @@ fn no_secret_is_in_what_a_node_shows_or_a_task_inherits() {
     assert_has(&seen, &format!("HADOOP_CONF_DIR={}/conf", cluster.folder.display()));
     assert!(!seen.contains("HADOOP_TOKEN_FILE_LOCATION") && !seen.contains("container_tokens"), "{seen}");
 
-    // The worker's token file ends with the key, and holds no token for YARN.
+    // The worker's token file has the key, and holds no token for YARN.
     let folder = pool.mitten("run -- sh -c 'echo $LOCAL_DIRS/$CONTAINER_ID'").ok();
     let credentials =
         String::from_utf8_lossy(&std::fs::read(format!("{folder}/container_tokens")).unwrap()).into_owned();
-    assert!(credentials.contains("mitten.worker-key") && !credentials.contains("YARN_AM_RM_TOKEN"));
+    let key = &credentials.split_once(r#""key":""#).unwrap().1[..48];
+    assert!(!credentials.contains("YARN_AM_RM_TOKEN") && !credentials.contains(&pool.token));
     let id = pool.application_id();
     let public = ["launch_container.sh", "stderr"].map(|file| cluster.container_logs(&id, file)).concat()
         + &cluster.application(&id).to_string()
         + &seen;
     assert_has(&public, "internal yarn-worker");
-    assert!(!public.contains(&pool.token) && !public.contains(&credentials[credentials.len() - 48..]));
+    assert!(!public.contains(&pool.token) && !public.contains(key));
 
     let file = format!(
         "http://{}:9870/webhdfs/v1/user/{}/.mitten/pools/{}/master.json",

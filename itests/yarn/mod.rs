@@ -27,7 +27,7 @@ const SETTINGS: [&str; 12] = [
     "yarn.resourcemanager.am-rm-tokens.master-key-rolling-interval-secs=61",
 ];
 
-static CLUSTER: LazyLock<Result<Cluster, String>> = LazyLock::new(|| Cluster::start(&SETTINGS));
+static CLUSTER: LazyLock<Result<Cluster, String>> = LazyLock::new(|| Cluster::start(&[], &SETTINGS));
 static TURNS: RwLock<()> = RwLock::new(());
 
 /// The cluster, and a guard that keeps other tests from breaking it meanwhile.

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{alone, shared};
 use crate::support::cluster::Cluster;
+use crate::support::faults;
 use crate::support::pool::{Pool, User};
 use crate::support::{assert_has, is_alive, items, signal, text, until};
 
@@ -84,7 +85,7 @@ fn a_submission_that_waits_on_the_am_share_is_withdrawn() {
 #[test]
 fn a_killed_application_is_replaced_and_a_dead_master_leaves_none() {
     let (cluster, _turn) = shared();
-    let user = user(cluster, "");
+    let user = user(cluster, "mitten.worker.master-timeout=5s");
     let mut master = user.command("serve --provider rest").stderr(Stdio::null()).spawn().unwrap();
     until("it takes jobs", || user.mitten("pool status").code == 0);
     let pool = user.into_pool();
@@ -103,6 +104,15 @@ fn a_killed_application_is_replaced_and_a_dead_master_leaves_none() {
     signal(master.id(), Signal::SIGKILL);
     master.wait().unwrap();
     until("nothing is left", || !is_alive(task) && states(cluster, &pool) == ["KILLED", "FINISHED"]);
+}
+
+#[test]
+fn a_frozen_master_hands_its_applications_to_the_next() {
+    let (cluster, _turn) = shared();
+    let user = user(cluster, "");
+    let witness = user.elsewhere();
+    faults::frozen_master(user.start("--provider rest"), "--provider rest");
+    assert_eq!(states(cluster, &witness), ["FINISHED"]);
 }
 
 #[test]

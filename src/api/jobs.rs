@@ -1,5 +1,6 @@
 //! Submitting, listing, changing and killing jobs.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use axum::Json;
@@ -11,7 +12,7 @@ use tokio::sync::watch;
 
 use super::extract::{Body, Job, Params};
 use super::problem::ApiError;
-use crate::master::{Changes, Handle, JobFilter, Submission};
+use crate::master::{Changes, Handle, JobFilter, Rejection, Submission};
 use crate::model::{self, FieldError, JobChange, JobId, JobList, JobSpec, JobView, TaskList};
 
 const MAX_PAGE: usize = 1000;
@@ -66,7 +67,16 @@ pub(super) async fn submit(
         _ => Err(FieldError::new("Idempotency-Key", format!("must be 1 to {MAX_KEY_BYTES} ASCII characters"))),
     });
     let submission = Submission { spec: spec.validated()?, request_bytes, idempotency_key: key.transpose()? };
-    let (id, changes) = master.call(|master| master.submit(submission)).await??;
+    let has_key = submission.idempotency_key.is_some();
+    let ((id, changes), saved) = master.change(|master| master.submit(submission)).await?;
+    if let Err(cause) = saved {
+        // With no key, a second try could not find this job, and would run beside it.
+        if !has_key {
+            drop(master.call(move |master| master.kill(id)).await?);
+        }
+        let fate = if has_key { "send it again with the same key" } else { "it is being killed" };
+        return Err(Rejection::Unavailable(format!("the job may have started, but {cause}; {fate}")).into());
+    }
     let job = view_once_ended(&master, id, changes, wait).await?;
     Ok((StatusCode::CREATED, [(header::LOCATION, format!("/v1/jobs/{id}"))], job))
 }
@@ -88,12 +98,13 @@ pub(super) async fn change(
     if change.priority.is_none() && change.queue.is_none() {
         return Err(FieldError::new("the body", "must have `priority` or `queue`").into());
     }
-    master.call(move |master| master.change(id, &change)).await??;
+    master.change(move |master| master.change(id, &change)).await?.1.map_err(unsaved)?;
     Ok(Json(master.call(move |master| master.job(id)).await??))
 }
 
 pub(super) async fn kill(State(master): State<Handle>, Job(id): Job) -> Result<Json<JobView>, ApiError> {
-    let changes = master.call(move |master| master.kill(id)).await??;
+    let (changes, saved) = master.change(move |master| master.kill(id)).await?;
+    saved.map_err(unsaved)?;
     view_once_ended(&master, id, changes, KILL_WAIT).await
 }
 
@@ -113,6 +124,10 @@ pub(super) async fn tasks(
 ) -> Result<Json<TaskList>, ApiError> {
     let limit = params.limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE);
     Ok(Json(master.call(move |master| master.tasks(id, params.cursor.unwrap_or(0), limit)).await??))
+}
+
+fn unsaved(cause: impl Display) -> Rejection {
+    Rejection::Unavailable(format!("that was done, but would not survive a crash of the master yet: {cause}"))
 }
 
 /// The job when it ends, or as it is when the time is up.

@@ -1,7 +1,6 @@
-//! Output, streamed from the spool as it grows. A slow reader only falls behind: it holds nobody up.
+//! Output, streamed as it grows. A slow reader only falls behind: it holds nobody up.
 
 use std::io;
-use std::path::PathBuf;
 
 use axum::body::{Body, Bytes};
 use axum::extract::State;
@@ -13,7 +12,7 @@ use tokio::sync::watch;
 
 use super::extract::{Job, Params};
 use super::problem::ApiError;
-use crate::master::{Changes, Handle, LogSelector, Rejection, read_frames};
+use crate::master::{Changes, Handle, LogSelector, Rejection};
 use crate::model::{Frame, JobId, MAIN_STAGE, Stream};
 
 #[derive(Default, Deserialize)]
@@ -35,11 +34,10 @@ enum Switch {
     Off,
 }
 
-/// A place in one job's spool file.
+/// A place in one job's output.
 struct Reader {
     master: Handle,
     job: JobId,
-    file: PathBuf,
     changes: watch::Receiver<Changes>,
     position: u64,
 }
@@ -76,7 +74,7 @@ pub(super) async fn of_job(State(master): State<Handle>, Job(job): Job) -> Resul
         let news = reader.changes.wait_for(|changes| changes.ended || changes.output_bytes > position);
         let end = news.await.map_err(io::Error::other)?.output_bytes;
         if end > position {
-            let chunk = read_frames(&reader.file, position..end)?;
+            let chunk = reader.master.read_output(job, position..end).await.map_err(io::Error::other)?;
             reader.position += chunk.len() as u64;
             return Ok(Some((chunk, Some(reader))));
         }
@@ -89,8 +87,8 @@ pub(super) async fn of_job(State(master): State<Handle>, Job(job): Job) -> Resul
 
 impl Reader {
     async fn open(master: Handle, job: JobId) -> Result<Self, Rejection> {
-        let (changes, file) = master.call(move |master| (master.follow(job), master.spool_file(job))).await?;
-        Ok(Self { master, job, file, changes: changes?, position: 0 })
+        let changes = master.call(move |master| master.follow(job)).await??;
+        Ok(Self { master, job, changes, position: 0 })
     }
 }
 
@@ -107,7 +105,7 @@ struct AttemptLog {
 impl AttemptLog {
     async fn next(&mut self) -> io::Result<Option<Bytes>> {
         loop {
-            let Reader { master, job, file, changes, position } = &mut self.reader;
+            let Reader { master, job, changes, position } = &mut self.reader;
             changes.mark_unchanged();
             let (job, selector) = (*job, self.selector);
             let window = master
@@ -125,7 +123,7 @@ impl AttemptLog {
                 changes.changed().await.map_err(io::Error::other)?;
                 continue;
             }
-            let mut frames = read_frames(file, unread.clone())?;
+            let mut frames = master.read_output(job, unread.clone()).await.map_err(io::Error::other)?;
             let read = frames.len();
             let mut text = Vec::new();
             while let Some(frame) = Frame::decode(&mut frames) {
@@ -136,7 +134,7 @@ impl AttemptLog {
                 }
             }
             if frames.len() == read {
-                return Err(io::Error::other("the job's spool file is damaged"));
+                return Err(io::Error::other("the job's stored output is damaged"));
             }
             *position = unread.start + (read - frames.len()) as u64;
             if !text.is_empty() {

@@ -11,11 +11,13 @@ use crate::scheduler::Refusal;
 pub(super) struct ApiError {
     status: StatusCode,
     detail: String,
+    /// Whether the same request is likely to succeed later.
+    is_passing: bool,
 }
 
 impl ApiError {
     pub(super) fn new(status: StatusCode, detail: impl ToString) -> Self {
-        Self { status, detail: detail.to_string() }
+        Self { status, detail: detail.to_string(), is_passing: status == StatusCode::TOO_MANY_REQUESTS }
     }
 }
 
@@ -27,9 +29,10 @@ impl From<Rejection> for ApiError {
             Rejection::Refused(Refusal::Full(_)) => StatusCode::TOO_MANY_REQUESTS,
             Rejection::Refused(Refusal::Conflict(_)) => StatusCode::CONFLICT,
             Rejection::NotFound(_) => StatusCode::NOT_FOUND,
-            Rejection::Stopping => StatusCode::SERVICE_UNAVAILABLE,
+            Rejection::Stopping | Rejection::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
-        Self::new(status, rejection)
+        let error = Self::new(status, &rejection);
+        Self { is_passing: error.is_passing || matches!(rejection, Rejection::Unavailable(_)), ..error }
     }
 }
 
@@ -50,14 +53,14 @@ impl From<JsonError> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let Self { status, detail } = self;
+        let Self { status, detail, is_passing } = self;
         let title = status.canonical_reason().unwrap_or_default().into();
         let problem = Problem { kind: "about:blank".into(), title, status: status.as_u16(), detail };
         let mut response =
             (status, [(header::CONTENT_TYPE, "application/problem+json")], Json(problem)).into_response();
         let advice = match status {
             StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
-            StatusCode::TOO_MANY_REQUESTS => Some((header::RETRY_AFTER, "1")),
+            _ if is_passing => Some((header::RETRY_AFTER, "1")),
             _ => None,
         };
         response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));

@@ -6,10 +6,12 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 
 use super::args::Global;
+use super::follow::Outage;
 use super::print;
 use crate::client::Client;
 use crate::launch::{Found, Home, Launcher, Lookup, Pools};
-use crate::settings::Sources;
+use crate::model::ProviderKind;
+use crate::settings::{Settings, Sources};
 use crate::staging::Address;
 
 const MAX_NAME_BYTES: usize = 64;
@@ -56,8 +58,30 @@ impl Context {
         self.pools.find(&self.pool).await
     }
 
+    /// The same, but it waits while YARN replaces the pool's master.
+    pub(super) async fn lookup_patiently(&self) -> Result<Lookup> {
+        let mut outage = None;
+        loop {
+            let lookup = self.lookup().await?;
+            let Lookup::Missing { site, silent: Some((Address { application_id: Some(id), .. }, error)) } = &lookup
+            else {
+                return Ok(lookup);
+            };
+            if site.resource_manager()?.application(id).await.ok().is_none_or(|application| application.has_ended()) {
+                return Ok(lookup);
+            }
+            outage.get_or_insert_with(|| Outage::begin(self)).pause(error).await?;
+        }
+    }
+
+    /// For what a command needs of them when it does not start the pool, and so does not judge them.
+    pub(super) fn settings_or_defaults(&self) -> Settings {
+        let conf = self.pools.sources.load().map(|(conf, _)| conf).unwrap_or_default();
+        Settings::check(&conf, ProviderKind::Local).settings
+    }
+
     pub(super) async fn connect(&self) -> Result<Found> {
-        self.require(self.lookup().await?).await
+        self.require(self.lookup_patiently().await?).await
     }
 
     pub(super) async fn client(&self) -> Result<Client> {

@@ -9,7 +9,7 @@ use crate::hadoop::allocator::Allocator;
 use crate::hadoop::credentials::Credentials;
 use crate::launch::Home;
 use crate::model::WorkerId;
-use crate::wire::handshake;
+use crate::staging::BRIEFING_ALIAS;
 use crate::{daemon, process, worker};
 
 pub(super) fn run() -> Result<()> {
@@ -19,12 +19,12 @@ pub(super) fn run() -> Result<()> {
         std::env::args_os().skip(2).map(|argument| argument.to_string_lossy().into_owned()).collect();
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
         ["slot"] => Ok(worker::slot::run()?),
-        ["local-worker", master, id] => block_on(work(master, id, io::read_to_string(io::stdin())?)),
-        ["yarn-worker", master, id] => block_on(work(master, id, worker_key(&Credentials::of_container()?)?)),
-        ["rest-worker", master, id, schedulers] => {
+        ["local-worker", id] => block_on(work(id, io::read_to_string(io::stdin())?.as_bytes())),
+        ["yarn-worker", id] => block_on(work(id, briefing(&Credentials::of_container()?)?)),
+        ["rest-worker", id, schedulers] => {
             let credentials = Credentials::of_container()?;
             let allocator = Allocator::new(schedulers.split(',').map(String::from).collect(), &credentials)?;
-            block_on(worker::attend(allocator, std::env::var("NM_HOST")?, work(master, id, worker_key(&credentials)?)))
+            block_on(worker::attend(allocator, std::env::var("NM_HOST")?, work(id, briefing(&credentials)?)))
         }
         ["master"] => {
             process::detach()?;
@@ -45,14 +45,10 @@ pub(super) fn log_to_stderr() {
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
 }
 
-fn worker_key(credentials: &Credentials) -> Result<String> {
-    Ok(String::from_utf8(
-        credentials.secrets.get(handshake::KEY_ALIAS).context("the container has no worker key")?.clone(),
-    )?)
+fn briefing(credentials: &Credentials) -> Result<&[u8]> {
+    Ok(credentials.secrets.get(BRIEFING_ALIAS).context("the container has no briefing")?)
 }
 
-async fn work(master: &str, id: &str, key: String) -> Result<()> {
-    worker::run(master, WorkerId(id.parse()?), &key.into())
-        .await
-        .with_context(|| format!("cannot work for the master at {master}"))
+async fn work(id: &str, briefing: &[u8]) -> Result<()> {
+    worker::run(WorkerId(id.parse()?), &serde_json::from_slice(briefing)?).await.context("the worker has ended")
 }

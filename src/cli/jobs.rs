@@ -9,8 +9,12 @@ use serde_json::json;
 
 use super::args::{JobFilter, JobFlags, LogFlags};
 use super::connect::Context;
+use super::follow::Line;
 use super::print;
-use crate::model::{Command, EXIT_MITTEN, JobChange, JobId, JobList, JobSpec, JobView, State, Time, from_json};
+use crate::client::Client;
+use crate::model::{
+    Command, EXIT_MITTEN, JobChange, JobId, JobList, JobSpec, JobView, State, TaskList, Time, from_json,
+};
 
 const TRUNCATED: &str = "some of the job's output was dropped: an attempt keeps 256 MiB, a job 1 GiB, a pool 4 GiB";
 
@@ -41,7 +45,7 @@ fn read_job(path: &PathBuf) -> Result<JobSpec> {
 }
 
 pub(super) async fn list(context: &Context, filter: JobFilter) -> Result<()> {
-    let client = context.client().await?;
+    let line = context.line().await?;
     let JobFilter { state, queue, user, tag, limit } = filter;
     let mut all = JobList { jobs: Vec::new(), next: None };
     while let wanted @ 1.. = limit.unwrap_or(usize::MAX).saturating_sub(all.jobs.len()) {
@@ -52,13 +56,14 @@ pub(super) async fn list(context: &Context, filter: JobFilter) -> Result<()> {
             ("tag", tag.clone()),
         ];
         let query = [&filters[..], &[("cursor", all.next), ("limit", Some(wanted.to_string()))]].concat();
-        let page: JobList = client.get("/v1/jobs", &query).await?;
+        let page: JobList = line.ask(async |client| Ok(client.get("/v1/jobs", &query).await?)).await?;
         all.jobs.extend(page.jobs);
         all.next = page.next;
         if all.next.is_none() {
             break;
         }
     }
+    line.note_if_stale(&all.jobs);
     let row = |job: &JobView| {
         let title = job.name.clone().unwrap_or_else(|| command_line(job).chars().take(60).collect());
         let tasks = format!("{}/{}", job.progress.succeeded, job.progress.total);
@@ -77,11 +82,23 @@ pub(super) async fn list(context: &Context, filter: JobFilter) -> Result<()> {
 }
 
 pub(super) async fn status(context: &Context, id: JobId) -> Result<()> {
-    print::either(context.json, &context.client().await?.job(id).await?, details)
+    print::either(context.json, &look_up(context, id).await?, details)
+}
+
+async fn look_up(context: &Context, id: JobId) -> Result<JobView> {
+    let line = context.line().await?;
+    let job = line.ask(async |client| Ok(client.job(id).await?)).await?;
+    line.note_if_stale([&job]);
+    Ok(job)
 }
 
 pub(super) async fn wait(context: &Context, id: JobId) -> Result<i32> {
-    let job = context.client().await?.wait(id).await?;
+    let line = context.line().await?;
+    let waiting = async |client: &Client| {
+        line.ensure_it_can_end(id).await?;
+        Ok(client.wait(id).await?)
+    };
+    let job = line.ask(waiting).await?;
     if context.json {
         print::either(true, &job, details)?;
     }
@@ -89,11 +106,12 @@ pub(super) async fn wait(context: &Context, id: JobId) -> Result<i32> {
 }
 
 pub(super) async fn kill(context: &Context, id: JobId) -> Result<()> {
-    print::either(context.json, &context.client().await?.kill(id).await?, sentence)
+    let line = Line::to(context.connect().await?, context);
+    print::either(context.json, &line.ask(async |client| Ok(client.kill(id).await?)).await?, sentence)
 }
 
 pub(super) async fn why(context: &Context, id: JobId) -> Result<()> {
-    let job = context.client().await?.job(id).await?;
+    let job = look_up(context, id).await?;
     let reason = job.waiting.as_ref().map(|waiting| waiting.reason);
     let detail = job.waiting.as_ref().map_or_else(|| sentence(&job), |waiting| waiting.detail.clone());
     let answer = json!({"id": id, "state": job.state, "reason": reason, "detail": detail});
@@ -101,7 +119,8 @@ pub(super) async fn why(context: &Context, id: JobId) -> Result<()> {
 }
 
 pub(super) async fn change(context: &Context, id: JobId, change: JobChange) -> Result<()> {
-    let job = context.client().await?.change(id, &change).await?;
+    let line = Line::to(context.connect().await?, context);
+    let job = line.ask(async |client| Ok(client.change(id, &change).await?)).await?;
     if change.priority.is_some_and(|wanted| wanted != job.priority) {
         print::note("the priority was clamped to the pool's yarn.cluster.max-application-priority");
     }
@@ -109,19 +128,34 @@ pub(super) async fn change(context: &Context, id: JobId, change: JobChange) -> R
 }
 
 pub(super) async fn logs(context: &Context, flags: LogFlags) -> Result<()> {
-    let client = context.client().await?;
-    let query = [
-        ("task", flags.task.map(|task| task.to_string())),
-        ("attempt", flags.attempt.map(|attempt| attempt.to_string())),
-        ("stream", flags.stream.map(|stream| stream.to_string())),
-        ("follow", Some(flags.follow.to_string())),
-    ];
-    let mut download = client.logs(flags.job, &query).await?;
-    while let Some(chunk) = download.chunk().await? {
-        io::stdout().write_all(&chunk)?;
-        io::stdout().flush()?;
-    }
-    if client.job(flags.job).await.is_ok_and(|job| job.output_truncated) {
+    let (line, id, task) = (context.line().await?, flags.job, flags.task.unwrap_or(0));
+    let (mut attempt, mut written) = (flags.attempt, 0);
+    let copying = async |client: &Client| {
+        // After a break it goes on in the same attempt, even if the task has had a later one since.
+        if attempt.is_none() {
+            let query = [("cursor", Some(task.to_string())), ("limit", Some("1".into()))];
+            let list: TaskList = client.get(&format!("/v1/jobs/{id}/tasks"), &query).await?;
+            attempt = list.tasks.first().and_then(|task| task.attempts.last()).map(|last| last.number);
+        }
+        let query = [
+            ("task", Some(task.to_string())),
+            ("attempt", attempt.map(|attempt| attempt.to_string())),
+            ("stream", flags.stream.map(|stream| stream.to_string())),
+            ("offset", Some(written.to_string())),
+            ("follow", Some((flags.follow && line.ensure_it_can_end(id).await.is_ok()).to_string())),
+        ];
+        let mut download = client.logs(id, &query).await?;
+        while let Some(chunk) = download.chunk().await? {
+            io::stdout().write_all(&chunk)?;
+            io::stdout().flush()?;
+            (attempt, written) = (attempt.or(Some(1)), written + chunk.len());
+        }
+        Ok(())
+    };
+    line.ask(copying).await?;
+    let job = line.client().job(id).await.ok();
+    line.note_if_stale(&job);
+    if job.is_some_and(|job| job.output_truncated) {
         print::note(TRUNCATED);
     }
     Ok(())

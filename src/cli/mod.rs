@@ -3,10 +3,12 @@
 mod args;
 mod config;
 mod connect;
+mod follow;
 mod internal;
 mod jobs;
 mod pool;
 mod print;
+mod relay;
 mod run;
 mod start;
 

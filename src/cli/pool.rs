@@ -7,9 +7,11 @@ use super::args::StartFlags;
 use super::connect::Context;
 use super::start::{Start, stage_for_rest};
 use super::{internal, jobs, print};
+use crate::client::ClientError;
 use crate::daemon;
 use crate::launch::{Launcher, Lookup, Site};
 use crate::model::{PoolView, ProfileView, ProviderKind, QueueList, QueueView, WorkerList, WorkerView};
+use crate::provider::local;
 use crate::staging::Address;
 
 pub(super) async fn start(mut context: Context, flags: StartFlags) -> Result<()> {
@@ -39,7 +41,8 @@ pub(super) async fn serve(context: &Context, provider: ProviderKind) -> Result<(
 }
 
 pub(super) async fn stop(context: &Context, now: bool) -> Result<()> {
-    let (pool, was_running) = match context.lookup().await? {
+    let lookup = if now { context.lookup().await? } else { context.lookup_patiently().await? };
+    let (pool, was_running) = match lookup {
         Lookup::Found(found) => {
             if found.view.unfinished_jobs > 0 && !now {
                 print::note(&format!(
@@ -47,7 +50,11 @@ pub(super) async fn stop(context: &Context, now: bool) -> Result<()> {
                     found.view.unfinished_jobs
                 ));
             }
-            found.client.stop(now).await?;
+            match found.client.stop(now).await {
+                // Its successor does not know that the pool was to stop.
+                Err(ClientError::Unreachable { .. }) => return Box::pin(stop(context, now)).await,
+                outcome => outcome?,
+            }
             if let Some((site, id)) = found.site.as_ref().zip(found.view.application_id.as_ref()) {
                 Launcher::new(&found.view.name, site, &print::note)?.await_end(id).await?;
             }
@@ -78,15 +85,25 @@ async fn clear_away(context: &Context, site: &Site, published: Option<Address>, 
             had_application = true;
         }
     }
+    let (pool, staging) = (&context.pool, site.open_staging()?);
     if let Some(address) = published {
-        site.open_staging()?.withdraw(&context.pool, &address).await?;
-        context.pools.home.remove_bookmark(&context.pool, &address);
+        staging.withdraw(pool, &address).await?;
+        context.pools.home.remove_bookmark(pool, &address);
     }
+    let retention = context.settings_or_defaults().history_retention;
+    match daemon::close_dead_pool(&staging, pool, retention, now).await? {
+        0 => {}
+        jobs if now => print::note(&format!("{jobs} unfinished jobs were killed")),
+        jobs => print::note(&format!(
+            "{jobs} unfinished jobs wait for `mitten pool start`; `mitten pool stop --now` kills them"
+        )),
+    }
+    local::clear_away(&context.pools.home.run_folder(pool)?).await;
     Ok(had_application)
 }
 
 pub(super) async fn status(context: &Context) -> Result<()> {
-    print::either(context.json, &context.connect().await?.view, |view| {
+    print::either(context.json, &context.require(context.lookup().await?).await?.view, |view| {
         let fields = [
             ("name", Some(view.name.clone())),
             ("state", Some(view.state.to_string())),

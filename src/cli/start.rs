@@ -5,8 +5,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::connect::Context;
+use super::follow::Line;
 use super::print;
-use crate::client::Client;
+use crate::client::ClientError;
 use crate::hadoop::conf::{Configuration, Finding};
 use crate::launch::{self, Blueprint, Found, Launcher, Lookup, Site};
 use crate::model::{JobSpec, JobView, PoolState, ProviderKind, Secret};
@@ -19,27 +20,39 @@ pub(super) struct Start {
     pub(super) until_idle: bool,
 }
 
+impl Start {
+    pub(super) const FOR_ONE_JOB: Self =
+        Self { provider: Some(ProviderKind::Local), timeout: Duration::MAX, until_idle: true };
+}
+
 impl Context {
     /// With no pool and no cluster, first starts a local pool that ends by itself.
-    pub(super) async fn submit(&self, spec: &JobSpec, idempotency_key: Option<&str>) -> Result<(Client, JobView)> {
-        let found = match self.lookup().await? {
+    pub(super) async fn submit(&self, spec: &JobSpec, idempotency_key: Option<&str>) -> Result<(Line<'_>, JobView)> {
+        // With a key of its own, a submission whose answer was lost can be made again.
+        let key = idempotency_key
+            .map_or_else(|| Secret::generate().map(|key| key.expose().into()), |key| Ok(key.to_owned()))?;
+        let found = match self.lookup_patiently().await? {
             Lookup::Missing { site, .. } if site.is_local() => None,
             lookup => Some(self.require(lookup).await?),
         };
-        if let Some(Found { client, site, .. }) = found {
-            match client.submit(spec, idempotency_key).await {
-                Ok(job) => return Ok((client, job)),
+        let mut line = None;
+        if let Some(found) = found {
+            match found.client.submit(spec, &key).await {
+                Ok(job) => return Ok((Line::to(found, self), job)),
                 // The pool's idle time-out may end at this very moment: cron's period often equals it.
-                Err(error) if error.is_unavailable() && self.would_start_at(site) => {
-                    ensure!(client.pool().await.ok().is_none_or(|view| view.is_making_way()), error);
+                Err(error) if error.is_unavailable() && self.would_start_at(found.site.clone()) => {
+                    ensure!(found.client.pool().await.ok().is_none_or(|view| view.is_making_way()), error);
                 }
+                Err(ClientError::Unreachable { .. } | ClientError::NotNow(_)) => line = Some(Line::to(found, self)),
                 Err(error) => return Err(error.into()),
             }
         }
-        let how = Start { provider: Some(ProviderKind::Local), timeout: Duration::MAX, until_idle: true };
-        let client = self.start(&how).await?.client;
-        let job = client.submit(spec, idempotency_key).await?;
-        Ok((client, job))
+        let line = match line {
+            Some(line) => line,
+            None => Line::to(self.start(&Start::FOR_ONE_JOB).await?, self).restarting(),
+        };
+        let job = line.ask(async |client| Ok(client.submit(spec, &key).await?)).await?;
+        Ok((line, job))
     }
 
     /// Whether a site is that of the local pool that a submission starts by itself.

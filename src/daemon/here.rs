@@ -2,9 +2,12 @@
 
 use std::fs::{self, File};
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 
 use super::Daemon;
 use crate::launch::{Blueprint, Bookmark, Home};
@@ -25,10 +28,8 @@ pub(crate) async fn run_here(
     ready: impl FnOnce(&Address) -> Result<()>,
 ) -> Result<()> {
     let pool = blueprint.pool.clone();
-    let _only_master = lock_pool(&pool, home).await?;
-    let folder = home.folder("run")?.join(&pool);
-    // A master that was killed could not clear it.
-    drop(fs::remove_dir_all(&folder));
+    let _turn = await_turn(&pool, home).await?;
+    let folder = home.run_folder(&pool)?;
 
     let (daemon, provider) = match blueprint.provider {
         ProviderKind::Rest => with_rest(blueprint).await?,
@@ -41,20 +42,20 @@ pub(crate) async fn run_here(
     ready(&address)?;
     let tidy = || {
         home.remove_bookmark(&pool, &address);
-        drop(fs::remove_dir_all(&folder));
+        drop(fs::remove_dir(&folder));
     };
-    daemon.serve(provider, folder.join("output"), signalled, tidy).await
+    daemon.serve(provider, signalled, tidy).await
 }
 
 async fn with_local(blueprint: Blueprint, folder: &Path) -> Result<(Daemon, Box<dyn Provider>)> {
-    let daemon = Daemon::listen(blueprint, "127.0.0.1", None).await?;
+    let daemon = Daemon::start(blueprint, "127.0.0.1", None, Duration::ZERO).await?;
     let hosts = daemon.settings.startup.local_hosts.clone();
     let provider = Local::start(daemon.wiring.clone(), folder.to_owned(), hosts).await?;
     Ok((daemon, Box::new(provider)))
 }
 
 async fn with_rest(blueprint: Blueprint) -> Result<(Daemon, Box<dyn Provider>)> {
-    let daemon = Daemon::listen(blueprint, &nix::unistd::gethostname()?.to_string_lossy(), None).await?;
+    let daemon = Daemon::start(blueprint, &nix::unistd::gethostname()?.to_string_lossy(), None, Duration::ZERO).await?;
     let Blueprint { pool, site, .. } = &daemon.blueprint;
     let submitter = Submitter {
         rest: site.resource_manager()?,
@@ -67,13 +68,10 @@ async fn with_rest(blueprint: Blueprint) -> Result<(Daemon, Box<dyn Provider>)> 
     Ok((daemon, Box::new(Rest::start(submitter).await?)))
 }
 
-async fn lock_pool(pool: &str, home: &Home) -> Result<File> {
-    let (lock, started) = (home.lock_file(&format!("{pool}.master"))?, Instant::now());
-    while lock.try_lock().is_err() {
-        if started.elapsed() > HANDOVER {
-            bail!("the pool {pool} already has a master on this machine");
-        }
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
+/// Lets a master that is stopping finish. One that hangs is shut out like any other.
+async fn await_turn(pool: &str, home: &Home) -> Result<Arc<File>> {
+    let lock = Arc::new(home.lock_file(&format!("{pool}.master"))?);
+    let waiting = lock.clone();
+    drop(timeout(HANDOVER, spawn_blocking(move || waiting.lock())).await);
     Ok(lock)
 }

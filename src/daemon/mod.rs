@@ -1,42 +1,61 @@
-//! A master's process: it puts the master, a provider, the API and staging together, and takes them apart.
+//! A master's process: it puts the journal, the master, a provider and the API together, and takes them apart.
 
 mod container;
 mod here;
+mod stopped;
 
-use std::fs;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
+use futures_util::future::OptionFuture;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
+use tokio::time::sleep;
 
 pub(crate) use self::container::run_in_container;
 pub(crate) use self::here::run_here;
-use crate::api;
-use crate::hadoop::resource_manager::RemoteFile;
+pub(crate) use self::stopped::{close_dead_pool, serve_history};
+use crate::hadoop::resource_manager::{RemoteFile, poll_pause};
 use crate::launch::Blueprint;
-use crate::master::{self, Identity, Master, Phase, Setup};
+use crate::master::{self, History, Identity, Master, Phase, Recovered, Setup};
 use crate::model::Secret;
 use crate::provider::{Event, Provider, Wiring};
 use crate::settings::Settings;
-use crate::staging::{Address, Staging};
+use crate::staging::journal::{Claim, Journal};
+use crate::staging::{Address, Briefing, Contact, Published, Staging, StagingError};
+use crate::{api, wire};
 
-/// A master that listens and has published its address, but has no provider yet.
+/// For a journal that was left open on DataNodes that have restarted or died since.
+const REPLAY_PATIENCE: Duration = Duration::from_secs(60);
+/// A predecessor that was slow to publish itself has done so by then.
+const FIRST_UPKEEP: Duration = Duration::from_secs(5);
+const UPKEEP: Duration = Duration::from_secs(3600);
+
+/// A master that has taken its pool over and published its address, but has no provider yet.
 struct Daemon {
     blueprint: Blueprint,
     settings: Settings,
-    staging: Arc<Staging>,
+    staging: Staging,
     listener: TcpListener,
     address: Address,
+    contact: Contact,
+    journal: Journal,
+    recovered: Recovered,
     wiring: Wiring,
     events: mpsc::Receiver<Event>,
 }
 
 impl Daemon {
-    async fn listen(blueprint: Blueprint, own_host: &str, application_id: Option<String>) -> Result<Self> {
+    /// It waits for `patience` while staging is out of reach.
+    async fn start(
+        blueprint: Blueprint,
+        own_host: &str,
+        application_id: Option<String>,
+        patience: Duration,
+    ) -> Result<Self> {
+        let Blueprint { pool, site, token, .. } = &blueprint;
         let settings = Settings::read(&blueprint.deployed.conf, blueprint.provider)?;
         let bind = settings.startup.bind.as_deref().unwrap_or(own_host);
         let listener = bind_in_range(bind, settings.startup.ports.clone()).await?;
@@ -46,12 +65,27 @@ impl Daemon {
             _ => bind,
         };
         let master = format!("{host}:{}", listener.local_addr()?.port());
-        let address = Address { url: format!("http://{master}"), token: blueprint.token.clone(), application_id };
-        let staging = Arc::new(blueprint.site.open_staging()?);
-        staging.publish(&blueprint.pool, &address).await.context("cannot publish the master's address")?;
+        let address = Address { url: format!("http://{master}"), token: token.clone(), application_id };
+
+        let staging = site.open_staging()?;
+        let claim = patiently(patience, || staging.claim(pool)).await.context("cannot open the pool's journal")?;
+        let contact = Contact { epoch: claim.epoch, master, key: Secret::generate()?, protocol: wire::PROTOCOL };
+        // Those who come early wait in the listener's queue.
+        let published = Published { address: address.clone(), workers: Some(contact.clone()) };
+        let (published, opened) = tokio::join!(patiently(patience, || staging.publish(pool, &published)), open(claim));
+        published.context("cannot publish the master's address")?;
+        let (journal, history) = opened?;
+        let recovered = Recovered::new(history, settings.policy.clone(), contact.epoch)?;
+
+        let briefing = Briefing {
+            contact: contact.clone(),
+            staging: site.staging.clone(),
+            user: site.user.clone(),
+            pool: pool.clone(),
+        };
         let (sender, events) = mpsc::channel(64);
-        let wiring = Wiring { master, worker_key: Secret::generate()?, events: sender };
-        Ok(Self { blueprint, settings, staging, listener, address, wiring, events })
+        let wiring = Wiring { briefing: serde_json::to_string(&briefing)?.into(), events: sender };
+        Ok(Self { blueprint, settings, staging, listener, address, contact, journal, recovered, wiring, events })
     }
 
     fn binary(&self) -> Result<RemoteFile> {
@@ -62,13 +96,11 @@ impl Daemon {
     async fn serve(
         self,
         provider: Box<dyn Provider>,
-        spool: PathBuf,
         signalled: impl Future<Output = ()>,
         tidy: impl FnOnce(),
     ) -> Result<()> {
-        let Self { blueprint, settings, staging, listener, address, wiring, events } = self;
-        let Blueprint { pool, provider: kind, site, deployed, token, until_idle, .. } = blueprint;
-        fs::create_dir_all(&spool).with_context(|| format!("cannot create {}", spool.display()))?;
+        let Self { blueprint, settings, staging, listener, address, contact, journal, recovered, events, .. } = self;
+        let Blueprint { pool, provider: kind, site, deployed, token, until_idle, binary } = blueprint;
         let identity = Identity {
             pool: pool.clone(),
             provider: kind,
@@ -76,14 +108,15 @@ impl Daemon {
             application_id: address.application_id.clone(),
             owner: site.user,
             token,
-            worker_key: wiring.worker_key,
+            worker_key: contact.key.clone(),
         };
         let master = master::spawn(Setup {
             identity,
             settings,
             sources: deployed.sources,
             staging: staging.clone(),
-            spool,
+            journal: Some(journal),
+            recovered,
             until_idle,
             provider,
             provider_events: events,
@@ -94,14 +127,19 @@ impl Daemon {
         let stop_on_signal = async {
             signalled.await;
             master.call(|master| master.stop(true)).await?;
-            Ok::<_, anyhow::Error>(master.reached(Phase::Drained).await)
+            std::future::pending().await
         };
+        let published = Published { address: address.clone(), workers: Some(contact) };
         let phase = tokio::select! {
             phase = master.reached(Phase::Drained) => phase,
-            phase = stop_on_signal => phase?,
+            outcome = stop_on_signal => return outcome,
+            () = tend_staging(&staging, &pool, &published, binary.as_ref()) => return Ok(()),
         };
         if let Phase::Revoked(cause) = phase {
             bail!(cause);
+        }
+        if let Some(Err(error)) = OptionFuture::from(master.call(Master::close_journal).await?).await {
+            tracing::warn!("the journal was not closed, so the next start may run the last tasks again: {error}");
         }
         if let Err(error) = staging.withdraw(&pool, &address).await {
             tracing::warn!("cannot withdraw the master's address: {error}");
@@ -111,6 +149,45 @@ impl Daemon {
         master.mark_stopped();
         tracing::info!("the pool {pool} has stopped");
         Ok(server.await?)
+    }
+}
+
+async fn open(claim: Claim) -> Result<(Journal, History)> {
+    let contents = patiently(REPLAY_PATIENCE, || claim.read()).await?;
+    let history = History::of(&contents)?;
+    Ok((Journal::resume(claim, &contents), history))
+}
+
+/// Tries again for so long, unless trying cannot help.
+async fn patiently<T, Try: Future<Output = Result<T, StagingError>>>(
+    patience: Duration,
+    mut attempt: impl FnMut() -> Try,
+) -> Result<T, StagingError> {
+    let started = Instant::now();
+    loop {
+        match attempt().await {
+            Err(StagingError::Unreachable(_) | StagingError::File { .. }) if started.elapsed() < patience => {}
+            outcome => return outcome,
+        }
+        sleep(poll_pause(started)).await;
+    }
+}
+
+/// Never ends.
+async fn tend_staging(staging: &Staging, pool: &str, own: &Published, binary: Option<&RemoteFile>) {
+    let epoch = |published: &Published| published.workers.as_ref().map(|contact| contact.epoch);
+    sleep(FIRST_UPKEEP).await;
+    loop {
+        let tending = async {
+            if staging.published(pool).await?.is_some_and(|published| epoch(&published) < epoch(own)) {
+                staging.publish(pool, own).await?;
+            }
+            staging.sweep(binary).await
+        };
+        if let Err(error) = tending.await {
+            tracing::warn!("staging was not tidied: {error}");
+        }
+        sleep(UPKEEP).await;
     }
 }
 

@@ -6,8 +6,10 @@ use prost::Message;
 
 use super::credentials::Credentials;
 use super::proto::ipc::Token;
-use super::proto::yarn::{AllocateRequest, AllocateResponse, FinishRequest, FinishResponse, Ignored, RegisterRequest};
-use super::rpc::{Connection, RpcError};
+use super::proto::yarn::{
+    AllocateRequest, AllocateResponse, FinishRequest, FinishResponse, RegisterRequest, RegisterResponse,
+};
+use super::rpc::{Connection, Login, RpcError};
 
 const TOKEN_KIND: &str = "YARN_AM_RM_TOKEN";
 const PROTOCOL: &str = "org.apache.hadoop.yarn.api.ApplicationMasterProtocolPB";
@@ -35,12 +37,14 @@ impl Allocator {
         self.addresses.first().map_or("", String::as_str)
     }
 
-    pub(crate) async fn register(&mut self, request: &RegisterRequest) -> Result<(), RpcError> {
+    pub(crate) async fn register(&mut self, request: &RegisterRequest) -> Result<RegisterResponse, RpcError> {
         self.response_id = 0;
-        match self.call::<Ignored>("registerApplicationMaster", request).await {
+        match self.call("registerApplicationMaster", request).await {
             // The reply to an earlier try was lost.
-            Err(RpcError::Remote { message, .. }) if message.contains("already registered") => Ok(()),
-            outcome => outcome.map(drop),
+            Err(RpcError::Remote { message, .. }) if message.contains("already registered") => {
+                Ok(RegisterResponse::default())
+            }
+            outcome => outcome,
         }
     }
 
@@ -78,7 +82,7 @@ impl Allocator {
         let calling = async {
             let mut connection = match self.connection.take() {
                 Some(connection) => connection,
-                None => Connection::open(self.address(), PROTOCOL, &self.token).await?,
+                None => Connection::open(self.address(), PROTOCOL, Login::Token(&self.token)).await?,
             };
             let reply = connection.call(method, request).await?;
             self.connection = Some(connection);

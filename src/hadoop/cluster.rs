@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::conf::{Configuration, Finding, value};
+use super::hdfs::NativeAccess;
 
 const RM: &str = "yarn.resourcemanager";
 
@@ -54,11 +55,7 @@ pub(crate) fn name_nodes(conf: &Configuration, file_system: &Url) -> Result<Vec<
     };
     let (scheme, port) = if secure { ("https", 9871) } else { ("http", 9870) };
     let base = format!("dfs.namenode.{scheme}-address");
-    let ids = value::list(&conf.get(&format!("dfs.ha.namenodes.{name}"))?.unwrap_or_default());
-    let mut suffixes: Vec<String> = ids.iter().map(|id| format!(".{name}.{id}")).collect();
-    if suffixes.is_empty() && conf.origin(&format!("dfs.namenode.rpc-address.{name}")).is_some() {
-        suffixes.push(format!(".{name}"));
-    }
+    let suffixes = name_node_suffixes(conf, name)?;
     if suffixes.is_empty() {
         let web = match file_system.scheme() {
             "hdfs" => address(conf, &base)?,
@@ -75,6 +72,31 @@ pub(crate) fn name_nodes(conf: &Configuration, file_system: &Url) -> Result<Vec<
             web_url(conf, &key, scheme, &Address::complete(address(conf, &key)?, &host, port))
         })
         .collect()
+}
+
+/// The native way to the file system behind a URL. Only `hdfs://` has one.
+pub(crate) fn native_access(conf: &Configuration, file_system: &Url) -> Result<NativeAccess, Finding> {
+    const PORT: u16 = 8020;
+    let Some(name) = file_system.host_str().filter(|_| file_system.scheme() == "hdfs") else {
+        return Ok(NativeAccess::default());
+    };
+    let rpc_address =
+        |suffix| Ok(Address::complete(address(conf, &format!("dfs.namenode.rpc-address{suffix}"))?, name, PORT));
+    let mut name_nodes: Vec<_> = name_node_suffixes(conf, name)?.iter().map(rpc_address).collect::<Result<_, _>>()?;
+    if name_nodes.is_empty() {
+        name_nodes.push(format!("{name}:{}", file_system.port().unwrap_or(PORT)));
+    }
+    let by_host_name = conf.get("dfs.client.use.datanode.hostname")?.and_then(|text| value::boolean(&text));
+    Ok(NativeAccess { name_nodes, by_host_name: by_host_name == Some(true) })
+}
+
+/// How the keys of a nameservice's NameNodes end. None, if `name` is a host's.
+fn name_node_suffixes(conf: &Configuration, name: &str) -> Result<Vec<String>, Finding> {
+    let ids = value::list(&conf.get(&format!("dfs.ha.namenodes.{name}"))?.unwrap_or_default());
+    if ids.is_empty() && conf.origin(&format!("dfs.namenode.rpc-address.{name}")).is_some() {
+        return Ok(vec![format!(".{name}")]);
+    }
+    Ok(ids.iter().map(|id| format!(".{name}.{id}")).collect())
 }
 
 /// Whom Hadoop takes us for, on a cluster without Kerberos.
@@ -161,5 +183,15 @@ mod tests {
         assert_eq!(nodes("webhdfs://other:14000", "dfs.namenode.http-address=nn:1"), ["http://other:14000/"]);
         let ha = "dfs.ha.namenodes.ns=a,b dfs.namenode.http-address.ns.a=one:1 dfs.namenode.rpc-address.ns.b=two:8020";
         assert_eq!(nodes("hdfs://ns", ha), ["http://one:1/", "http://two:9870/"]);
+    }
+
+    #[test]
+    fn only_an_hdfs_url_has_native_access() {
+        let native = |url: &str, lines| native_access(&conf(lines), &url.parse().unwrap()).unwrap().name_nodes;
+        assert_eq!(native("hdfs://nn", ""), ["nn:8020"]);
+        assert_eq!(native("hdfs://nn:9000", ""), ["nn:9000"]);
+        assert_eq!(native("webhdfs://nn:9870", ""), [""; 0]);
+        let ha = "dfs.ha.namenodes.ns=a,b dfs.namenode.rpc-address.ns.a=one:1 dfs.namenode.rpc-address.ns.b=two";
+        assert_eq!(native("hdfs://ns", ha), ["one:1", "two:8020"]);
     }
 }

@@ -13,8 +13,11 @@ use url::Url;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_REDIRECTS: usize = 3;
+/// A NameNode goes on naming a dead DataNode for ten minutes, so it is asked for others, this often.
+const MAX_DETOURS: usize = 12;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum HttpError {
@@ -55,6 +58,8 @@ pub(super) struct Request<'a> {
     query: &'a [(&'a str, &'a str)],
     json: Option<&'a Value>,
     upload: Option<Bytes>,
+    /// Whether a DataNode gives the answer, to which the NameNode redirects.
+    is_transfer: bool,
 }
 
 pub(super) struct Reply {
@@ -66,6 +71,11 @@ pub(super) struct Reply {
 /// Why one daemon gave no result.
 enum Miss {
     TryNext(String),
+    /// The host to which it redirected gave none.
+    Astray {
+        host: String,
+        why: String,
+    },
     Final(HttpError),
 }
 
@@ -88,7 +98,7 @@ impl Service {
         path: &'a [&'a str],
         query: &'a [(&'a str, &'a str)],
     ) -> Request<'a> {
-        Request { service: self, method, path, query, json: None, upload: None }
+        Request { service: self, method, path, query, json: None, upload: None, is_transfer: false }
     }
 }
 
@@ -99,7 +109,11 @@ impl<'a> Request<'a> {
 
     /// Bytes for the DataNode that the NameNode redirects to.
     pub(super) fn upload(self, bytes: Bytes) -> Self {
-        Self { upload: Some(bytes), ..self }
+        Self { upload: Some(bytes), ..self.download() }
+    }
+
+    pub(super) fn download(self) -> Self {
+        Self { is_transfer: true, ..self }
     }
 
     pub(super) async fn send(self) -> Result<Reply, HttpError> {
@@ -108,16 +122,34 @@ impl<'a> Request<'a> {
         for (index, address) in
             addresses.iter().enumerate().cycle().skip(active.load(Ordering::Relaxed)).take(addresses.len())
         {
-            match self.send_to(address.clone()).await {
+            match self.send_around_dead_nodes(address).await {
                 Ok(reply) => {
                     active.store(index, Ordering::Relaxed);
                     return Ok(reply);
                 }
                 Err(Miss::Final(error)) => return Err(error),
-                Err(Miss::TryNext(why)) => tried.push(format!("{} ({why})", origin(address))),
+                Err(Miss::TryNext(why) | Miss::Astray { why, .. }) => {
+                    tried.push(format!("{} ({why})", origin(address)))
+                }
             }
         }
         Err(HttpError::Unreachable { service: name, tried: tried.join(" or ") })
+    }
+
+    async fn send_around_dead_nodes(&self, address: &Url) -> Result<Reply, Miss> {
+        let (mut url, mut dead) = (address.clone(), Vec::new());
+        loop {
+            match self.send_to(url).await {
+                Err(Miss::Astray { host, .. }) if self.is_transfer && dead.len() < MAX_DETOURS => {
+                    // The NameNode knows its DataNodes by address only.
+                    let found = tokio::net::lookup_host((&*host, 0)).await.ok().and_then(|mut found| found.next());
+                    dead.push(found.map_or(host, |found| found.ip().to_string()));
+                }
+                outcome => return outcome,
+            }
+            url = address.clone();
+            url.query_pairs_mut().append_pair("excludedatanodes", &dead.join(","));
+        }
     }
 
     async fn send_to(&self, mut url: Url) -> Result<Reply, Miss> {
@@ -128,9 +160,10 @@ impl<'a> Request<'a> {
         url.query_pairs_mut().extend_pairs(self.query).append_pair("user.name", &self.service.user);
         for hop in 0..=MAX_REDIRECTS {
             let address = origin(&url);
-            let failed = |error| match hop {
-                0 => Miss::TryNext(root_cause(&error)),
-                _ => Miss::TryNext(format!("it redirects to {address}: {}", root_cause(&error))),
+            let host = url.host_str().unwrap_or_default().to_owned();
+            let failed = |error| match (hop, root_cause(&error)) {
+                (0, why) => Miss::TryNext(why),
+                (_, why) => Miss::Astray { host: host.clone(), why: format!("it redirects to {address}: {why}") },
             };
             let request = self.service.client.request(self.method.clone(), url.clone());
             let request = request.header(ACCEPT, "application/json, text/plain").header("X-XSRF-Header", "mitten");
@@ -138,6 +171,7 @@ impl<'a> Request<'a> {
                 (Some(bytes), _) if hop > 0 => {
                     request.header(CONTENT_TYPE, "application/octet-stream").body(bytes.clone()).timeout(UPLOAD_TIMEOUT)
                 }
+                _ if hop > 0 && self.is_transfer => request.timeout(DOWNLOAD_TIMEOUT),
                 (_, Some(json)) => request.json(json).timeout(ANSWER_TIMEOUT),
                 _ => request.timeout(ANSWER_TIMEOUT),
             };

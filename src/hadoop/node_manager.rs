@@ -6,7 +6,7 @@ use url::Url;
 use super::http::{HttpError, Service};
 use super::proto::ipc::Token;
 use super::proto::yarn::{Container, LaunchContext, StartContainersRequest, StartContainersResponse, StartRequest};
-use super::rpc::{Connection, RpcError};
+use super::rpc::{Connection, Login, RpcError};
 
 const PROTOCOL: &str = "org.apache.hadoop.yarn.api.ContainerManagementProtocolPB";
 const LOG_TAIL_BYTES: &str = "-4096";
@@ -17,7 +17,7 @@ pub(crate) async fn start_container(
     node_token: &Token,
     context: LaunchContext,
 ) -> Result<(), RpcError> {
-    let mut connection = Connection::open(&container.node.to_string(), PROTOCOL, node_token).await?;
+    let mut connection = Connection::open(&container.node.to_string(), PROTOCOL, Login::Token(node_token)).await?;
     let request = StartContainersRequest { requests: vec![StartRequest { context, token: container.token }] };
     let response: StartContainersResponse = connection.call("startContainers", &request).await?;
     match response.failures.into_iter().next() {

@@ -45,6 +45,8 @@ pub(crate) struct Submission<'a> {
     pub(crate) name: &'a str,
     pub(crate) kind: &'a str,
     pub(crate) options: &'a ApplicationOptions,
+    /// Whether its containers outlive a failed attempt, for the next one to take over.
+    pub(crate) keeps_containers: bool,
     pub(crate) memory_mb: u64,
     pub(crate) vcores: u64,
     pub(crate) command: &'a str,
@@ -264,6 +266,7 @@ impl Submission<'_> {
             "application-tags": {"tag": options.tags},
             "max-app-attempts": options.max_attempts,
             "attempt-failures-validity-interval": validity_ms,
+            "keep-containers-across-application-attempts": self.keeps_containers,
             "am-container-node-label-expression": options.am_node_label,
             "resource": {"memory": self.memory_mb, "vCores": self.vcores},
             "am-container-spec": {
@@ -283,6 +286,13 @@ impl Submission<'_> {
         }
         body
     }
+}
+
+/// The application's id and the attempt's number, from `container_[eEPOCH_]TIME_APP_ATTEMPT_NUMBER`.
+pub(crate) fn application_of(container: &str) -> Option<(String, u32)> {
+    let parts: Vec<_> = container.split('_').collect();
+    let [time, application, attempt, _] = parts.last_chunk()?;
+    Some((format!("application_{time}_{application}"), attempt.parse().ok()?))
 }
 
 /// REST has no way to wait. This pause between looks grows with the wait, and adds a tenth to it at most.

@@ -1,4 +1,4 @@
-//! Hadoop's RPC transport: framing, token authentication and calls, one at a time.
+//! Hadoop's RPC transport: framing, authentication and calls, one at a time.
 
 use std::io;
 use std::time::Duration;
@@ -13,12 +13,12 @@ use tokio::time::timeout;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 use super::proto::ipc::{
-    ConnectionContext, MethodHeader, RpcRequestHeader, RpcResponseHeader, Sasl, SaslMethod, Token,
+    ConnectionContext, MethodHeader, RpcRequestHeader, RpcResponseHeader, Sasl, SaslMethod, Token, User,
 };
 use super::sasl::{Answer, SaslError};
 
-/// `hrpc`, version 9, service class 0, and -33 for "SASL follows".
-const PREAMBLE: &[u8] = b"hrpc\x09\x00\xdf";
+/// `hrpc`, version 9 and service class 0. One more byte says whether SASL follows.
+const PREAMBLE: &[u8] = b"hrpc\x09\x00";
 const SASL_CALL: i32 = -33;
 const CONTEXT_CALL: i32 = -3;
 const PROTOBUF_KIND: i32 = 2;
@@ -60,6 +60,13 @@ impl RpcError {
     }
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum Login<'a> {
+    Token(&'a Token),
+    /// A user's name, which a cluster without Kerberos takes on trust.
+    Simple(&'a str),
+}
+
 /// An authenticated connection. After any error, drop it and open another.
 pub(super) struct Connection {
     frames: Framed<TcpStream, LengthDelimitedCodec>,
@@ -69,15 +76,19 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) async fn open(address: &str, protocol: &'static str, token: &Token) -> Result<Self, RpcError> {
+    pub(super) async fn open(address: &str, protocol: &'static str, login: Login<'_>) -> Result<Self, RpcError> {
         let opening = async {
             let mut stream = TcpStream::connect(address).await?;
             stream.set_nodelay(true)?;
-            stream.write_all(PREAMBLE).await?;
+            let sasl = if matches!(login, Login::Token(_)) { SASL_CALL as u8 } else { 0 };
+            stream.write_all(&[PREAMBLE, &[sasl]].concat()).await?;
             let frames = LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_framed(stream);
             let mut connection = Self { frames, protocol, client_id: random()?, next_call: 0 };
-            connection.authenticate(token).await?;
-            let context = ConnectionContext { protocol: protocol.into() };
+            let user = match login {
+                Login::Token(token) => connection.authenticate(token).await.map(|()| None)?,
+                Login::Simple(name) => Some(User { name: name.into() }),
+            };
+            let context = ConnectionContext { user, protocol: protocol.into() };
             connection.send(CONTEXT_CALL, &context.encode_length_delimited_to_vec()).await?;
             Ok(connection)
         };

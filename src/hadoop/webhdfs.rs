@@ -1,5 +1,7 @@
 //! Files on HDFS, over its REST API.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use reqwest::Method;
 use serde::Deserialize;
@@ -52,14 +54,29 @@ impl WebHdfs {
         reply.map_or(Ok(Vec::new()), |reply| Ok(reply.json::<Listing>()?.file_statuses.file_status))
     }
 
-    pub(crate) async fn read(&self, path: &str) -> Result<Option<Bytes>, HttpError> {
-        Ok(found(self.call(Method::GET, path, &[("op", "OPEN")]).await)?.map(|reply| reply.body))
+    /// All of a file, or a part. Of a file that is open for writing, what has been flushed.
+    pub(crate) async fn read(&self, path: &str, part: Option<Range<u64>>) -> Result<Option<Bytes>, HttpError> {
+        let bounds = part.iter().flat_map(|part| [("offset", part.start), ("length", part.end - part.start)]);
+        let bounds = Vec::from_iter(bounds.map(|(name, number)| (name, number.to_string())));
+        let query = Vec::from_iter(bounds.iter().map(|(name, text)| (*name, &**text)).chain([("op", "OPEN")]));
+        let reply = self.0.request(Method::GET, &segments(path), &query).download().send().await;
+        Ok(found(reply)?.map(|reply| reply.body))
     }
 
-    /// Writes a file that only its owner can read, and any missing folders above it.
-    pub(crate) async fn create_private(&self, path: &str, contents: Bytes) -> Result<(), HttpError> {
-        let query = [("op", "CREATE"), ("permission", "600"), ("overwrite", "true")];
-        self.0.request(Method::PUT, &segments(path), &query).upload(contents).send().await.map(drop)
+    /// Writes a file that only its owner can read, and any missing folders above it. False if it
+    /// exists: of several who race to create one file, exactly one succeeds.
+    pub(crate) async fn create_private(&self, path: &str, contents: Bytes) -> Result<bool, HttpError> {
+        const TAKEN: [&str; 2] = ["FileAlreadyExistsException", "AlreadyBeingCreatedException"];
+        let query =
+            [("op", "CREATE"), ("permission", "600"), ("overwrite", "false"), ("createflag", "create,sync_block")];
+        match self.0.request(Method::PUT, &segments(path), &query).upload(contents).send().await {
+            Err(HttpError::Refused { exception, .. }) if TAKEN.contains(&&*exception) => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
+    }
+
+    pub(crate) async fn append(&self, path: &str, contents: Bytes) -> Result<(), HttpError> {
+        self.0.request(Method::POST, &segments(path), &[("op", "APPEND")]).upload(contents).send().await.map(drop)
     }
 
     /// In one step. Without `replace`, false means that the target exists.

@@ -12,6 +12,7 @@ use crate::staging::Address;
 /// The master reads its blueprint on standard input, and answers with its address once it is ready.
 pub(crate) fn start_in_background(blueprint: &Blueprint, home: &Home) -> Result<Address> {
     let log = home.folder("logs")?.join(format!("{}.log", blueprint.pool));
+    drop(std::fs::rename(&log, log.with_extension("log.1")));
     let mut command = process::this_program("master");
     command.env(Home::VARIABLE, home.root()).current_dir("/").stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut master = command.stderr(File::create(&log)?).spawn().context("cannot start the master")?;

@@ -3,8 +3,8 @@
 //! ```text
 //! bookmarks/NAME.json   where a pool was last seen, to save asking staging
 //! locks/                who is starting, or is this machine's master of, each pool
-//! logs/NAME.log         the log of such a master
-//! run/NAME/             its output and task folders, while it runs
+//! logs/NAME.log         the log of such a master, and in NAME.log.1 of the one before
+//! run/NAME/             a local pool's workers and their tasks, while they run
 //! ```
 
 use std::fs::{self, DirBuilder, File};
@@ -70,7 +70,11 @@ impl Home {
         File::create(&path).with_context(|| format!("cannot create {}", path.display()))
     }
 
-    pub(crate) fn folder(&self, name: &str) -> Result<PathBuf> {
+    pub(crate) fn run_folder(&self, pool: &str) -> Result<PathBuf> {
+        Ok(self.folder("run")?.join(pool))
+    }
+
+    pub(super) fn folder(&self, name: &str) -> Result<PathBuf> {
         let path = self.0.join(name);
         DirBuilder::new()
             .recursive(true)

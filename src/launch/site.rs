@@ -61,7 +61,7 @@ impl Site {
         Ok(Self {
             user,
             resource_managers,
-            staging: Location { url, name_nodes },
+            staging: Location { native: cluster::native_access(conf, &url)?, url, name_nodes },
             has_own_staging: own_staging.is_some(),
         })
     }

@@ -78,6 +78,7 @@ impl<'a> Launcher<'a> {
             name: &self.site.application_name(self.pool),
             kind: APPLICATION_TYPE,
             options: &settings.startup.application,
+            keeps_containers: true,
             memory_mb: MASTER_MEMORY_MB.min(new.maximum_resource_capability.memory),
             vcores: 1,
             command: &process::container_command("yarn-master"),

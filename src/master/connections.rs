@@ -1,148 +1,89 @@
-//! The containers that the master holds, and the connections of the workers in them.
+//! Which of the workers that have a container are in touch, and how long the others are waited for.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use futures_util::SinkExt;
-use tokio::net::TcpStream;
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::{MissedTickBehavior, interval, timeout};
-use tokio_util::codec::{FramedRead, FramedWrite};
+use tokio::sync::mpsc;
 
-use super::Message;
-use crate::model::{Host, Secret, WorkerId};
-use crate::wire::{self, Order, Report, handshake};
-
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// A launch and a kill for each of the most vcores that a worker can have. It is allocated as used.
-const MAX_QUEUED_ORDERS: usize = 4 * 4096;
-
-#[derive(Debug)]
-pub(super) struct Container {
-    pub(super) id: String,
-    pub(super) host: Host,
-}
-
-pub(super) enum WorkerEvent {
-    Joined(Link),
-    Report(Report),
-    Left(String),
-}
-
-/// Dropping it closes the connection, on which the worker kills its tasks and exits.
-pub(super) struct Link {
-    orders: mpsc::Sender<Order>,
-    /// Takes how long either side may be silent.
-    accepted: oneshot::Sender<Duration>,
-}
+use super::link::Link;
+use crate::model::WorkerId;
+use crate::wire::Order;
 
 enum State {
+    /// It has never connected.
     Expected,
+    /// It may still be running tasks, until then.
+    Away(Instant),
     Connected(mpsc::Sender<Order>),
-    Dismissed,
 }
 
+/// A worker that is dismissed is forgotten here.
 #[derive(Default)]
 pub(super) struct Connections {
-    held: BTreeMap<WorkerId, (Arc<Container>, State)>,
-    /// Workers that have dialled in and are not accepted yet.
-    arrived: BTreeMap<WorkerId, Link>,
+    states: BTreeMap<WorkerId, State>,
+    /// Workers that have dialled in before their containers were known.
+    early: BTreeMap<WorkerId, Link>,
 }
 
 impl Connections {
-    pub(super) fn expect(&mut self, worker: WorkerId, id: String, host: Host) {
-        self.held.insert(worker, (Arc::new(Container { id, host }), State::Expected));
+    /// Returns the worker's link if it has dialled in already.
+    pub(super) fn expect(&mut self, worker: WorkerId) -> Option<Link> {
+        self.states.insert(worker, State::Expected);
+        self.early.remove(&worker)
     }
 
-    /// Whether it has a container, and has yet to connect.
+    pub(super) fn wait_for(&mut self, worker: WorkerId, until: Instant) {
+        self.states.insert(worker, State::Away(until));
+    }
+
+    pub(super) fn has(&self, worker: WorkerId) -> bool {
+        self.states.contains_key(&worker)
+    }
+
     pub(super) fn is_expected(&self, worker: WorkerId) -> bool {
-        matches!(self.held.get(&worker), Some((_, State::Expected)))
+        matches!(self.states.get(&worker), Some(State::Expected))
     }
 
-    pub(super) fn arrive(&mut self, worker: WorkerId, link: Link) {
-        self.arrived.retain(|_, link| !link.accepted.is_closed());
-        self.arrived.insert(worker, link);
+    /// Whether its latest connection has ended, and nothing has been done about that yet.
+    pub(super) fn has_broken(&self, worker: WorkerId) -> bool {
+        matches!(self.states.get(&worker), Some(State::Connected(orders)) if orders.is_closed())
     }
 
-    /// Returns whether the worker is now connected, which it can become only once.
-    pub(super) fn join(&mut self, worker: WorkerId, patience: Duration) -> bool {
-        let Some((_, state)) = self.held.get_mut(&worker) else { return false };
-        let Some(link) = self.arrived.remove(&worker).filter(|_| matches!(state, State::Expected)) else {
-            return false;
-        };
-        *state = State::Connected(link.orders);
-        link.accepted.send(patience).is_ok()
+    pub(super) fn is_connected(&self, worker: WorkerId) -> bool {
+        matches!(self.states.get(&worker), Some(State::Connected(_)))
     }
 
-    /// Hangs up. Returns the container, unless it had been dismissed before.
-    pub(super) fn dismiss(&mut self, worker: WorkerId) -> Option<Arc<Container>> {
-        let (container, state) = self.held.get_mut(&worker)?;
-        (!matches!(std::mem::replace(state, State::Dismissed), State::Dismissed)).then(|| container.clone())
+    pub(super) fn overdue(&self, now: Instant) -> Vec<WorkerId> {
+        let overdue = self.states.iter().filter(|(_, state)| matches!(state, State::Away(until) if *until <= now));
+        overdue.map(|(worker, _)| *worker).collect()
     }
 
-    pub(super) fn forget(&mut self, worker: WorkerId) {
-        self.held.remove(&worker);
+    pub(super) fn keep_waiting(&mut self, worker: WorkerId, link: Link) {
+        self.early.retain(|_, link| !link.accepted.is_closed());
+        self.early.insert(worker, link);
     }
 
-    pub(super) fn container(&self, worker: WorkerId) -> Option<Arc<Container>> {
-        self.held.get(&worker).map(|(container, _)| container.clone())
+    /// It takes the place of any earlier connection. False if it has ended meanwhile.
+    pub(super) fn accept(&mut self, worker: WorkerId, link: Link, patience: Duration) -> bool {
+        let is_open = link.accepted.send(patience).is_ok();
+        self.states.extend(is_open.then_some((worker, State::Connected(link.orders))));
+        is_open
     }
 
-    pub(super) fn containers(&self) -> impl Iterator<Item = (WorkerId, &Container)> {
-        self.held.iter().map(|(worker, (container, _))| (*worker, &**container))
+    /// Returns whether it had the worker.
+    pub(super) fn dismiss(&mut self, worker: WorkerId) -> bool {
+        self.send(worker, Order::Dismiss);
+        self.states.remove(&worker).is_some()
     }
 
-    /// Returns whether the order is on its way.
+    pub(super) fn dismiss_all(&mut self) {
+        while self.states.keys().next().copied().is_some_and(|worker| self.dismiss(worker)) {}
+    }
+
+    /// False if the worker has long stopped reading. An order for one that is away is dropped: it is
+    /// given again when the worker is back.
     pub(super) fn send(&self, worker: WorkerId, order: Order) -> bool {
-        matches!(self.held.get(&worker), Some((_, State::Connected(orders))) if orders.try_send(order).is_ok())
-    }
-}
-
-/// Carries one worker's messages, once it has proved itself and the master has accepted it.
-pub(super) async fn serve(mut stream: TcpStream, key: &Secret, inbox: &mpsc::Sender<Message>) {
-    let Ok(Ok(worker)) = timeout(HANDSHAKE_TIMEOUT, handshake::greet(&mut stream, key)).await else { return };
-    let tell = async |event| {
-        inbox.send(Message::Worker(worker, event)).await.map_err(|_| io::Error::other("the master has ended"))
-    };
-    let ((orders, mut queue), (accepted, acceptance)) = (mpsc::channel(MAX_QUEUED_ORDERS), oneshot::channel());
-    drop(tell(WorkerEvent::Joined(Link { orders, accepted })).await);
-    let Ok(Ok(patience)) = timeout(HANDSHAKE_TIMEOUT, acceptance).await else { return };
-    let mut pings = interval(patience / 4);
-    pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (reader, writer) = stream.split();
-    let reading = async {
-        let mut reports = FramedRead::new(reader, wire::codec(wire::MAX_REPORT_BYTES));
-        loop {
-            // A worker that is cut off has ended its tasks by then, so none runs twice at once.
-            let report = timeout(patience + patience / 2, wire::receive(&mut reports)).await;
-            let silent = |_| {
-                io::Error::new(io::ErrorKind::TimedOut, "it was silent for longer than mitten.worker.master-timeout")
-            };
-            tell(WorkerEvent::Report(report.map_err(silent)??)).await?;
-        }
-    };
-    let writing = async {
-        let mut frames = FramedWrite::new(writer, wire::codec(wire::MAX_ORDER_BYTES));
-        while let Some(order) = tokio::select! {
-            biased;
-            _ = pings.tick() => Some(Order::Ping(patience)),
-            order = queue.recv() => order,
-        } {
-            frames.feed(wire::encode(&order)?).await?;
-            if queue.is_empty() {
-                SinkExt::<bytes::Bytes>::flush(&mut frames).await?;
-            }
-        }
-        Ok(())
-    };
-    let outcome: io::Result<()> = tokio::select! {
-        biased;
-        outcome = writing => outcome,
-        outcome = reading => outcome,
-    };
-    if let Err(error) = outcome {
-        drop(tell(WorkerEvent::Left(error.to_string())).await);
+        let Some(State::Connected(orders)) = self.states.get(&worker) else { return true };
+        !matches!(orders.try_send(order), Err(mpsc::error::TrySendError::Full(_)))
     }
 }

@@ -1,13 +1,18 @@
 //! How other tasks reach the master.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::{Identity, Master, Message, Rejection, connections};
+use super::output::Piece;
+use super::{Identity, Master, Message, Rejection, link};
+use crate::model::JobId;
 use crate::settings::Deployed;
 use crate::staging::Staging;
+use crate::staging::journal::Unsaved;
 
 /// A master's life, in order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,7 +22,7 @@ pub(crate) enum Phase {
     Stopping,
     /// It has no jobs left, and only answers questions.
     Drained,
-    /// The provider has cut it off, for this reason.
+    /// The provider or a later master has cut it off, for this reason.
     Revoked(String),
     /// Its containers are given back and its address is withdrawn.
     Stopped,
@@ -27,13 +32,13 @@ pub(crate) enum Phase {
 pub(crate) struct Handle {
     inbox: mpsc::Sender<Message>,
     phase: watch::Sender<Phase>,
-    staging: Arc<Staging>,
+    staging: Staging,
     pub(crate) identity: Arc<Identity>,
 }
 
 impl Handle {
-    pub(super) fn new(inbox: mpsc::Sender<Message>, master: &Master, staging: Arc<Staging>) -> Self {
-        Self { inbox, phase: master.phase.clone(), staging, identity: master.identity.clone() }
+    pub(super) fn new(inbox: mpsc::Sender<Message>, master: &Master) -> Self {
+        Self { inbox, phase: master.phase.clone(), staging: master.staging.clone(), identity: master.identity.clone() }
     }
 
     /// Runs a function on the master's own task, between two events.
@@ -47,9 +52,30 @@ impl Handle {
         answer.await.map_err(|_| Rejection::Stopping)
     }
 
+    /// As [`Self::call`], for a change that may be reported only once the journal has it.
+    pub(crate) async fn change<T: Send + 'static>(
+        &self,
+        function: impl FnOnce(&mut Master) -> Result<T, Rejection> + Send + 'static,
+    ) -> Result<(T, Result<(), Unsaved>), Rejection> {
+        let (outcome, receipt) =
+            self.call(|master| function(master).map(|outcome| (outcome, master.flush()))).await??;
+        Ok((outcome, receipt.ok_or(Rejection::Stopping)?.granted().await))
+    }
+
+    /// The first bytes of a range of a job's output: at least one whole frame, if the range starts at one.
+    pub(crate) async fn read_output(&self, job: JobId, range: Range<u64>) -> Result<Bytes, Rejection> {
+        match self.call(move |master| master.output(job, range)).await?? {
+            Piece::Here(bytes) => Ok(bytes),
+            Piece::InFile(file, part) => {
+                let read = self.staging.read_output(&self.identity.pool, &file, part).await;
+                read.map_err(|error| Rejection::Unavailable(format!("the output of {job} cannot be read: {error}")))
+            }
+        }
+    }
+
     /// Serves a connection that claims to be a worker's, until it ends.
     pub(crate) async fn serve_worker(&self, stream: TcpStream) {
-        connections::serve(stream, &self.identity.worker_key, &self.inbox).await;
+        link::serve(stream, &self.identity.worker_key, &self.inbox).await;
     }
 
     /// Waits until the master is in this phase or a later one, and returns which.

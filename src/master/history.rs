@@ -1,200 +1,207 @@
-//! The records of all jobs, running and ended, within bounds.
+//! All that outlives a master: the records of jobs, running and ended, and the workers that it holds.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
-use super::connections::Container;
+use super::entry::Entry;
+use super::output::{MAX_ATTEMPT_BYTES, Totals};
 use super::record::{ATTEMPT_WEIGHT, JobRecord};
-use super::spool::{MAX_ATTEMPT_BYTES, Spool};
-use crate::model::{AttemptId, AttemptState, Frame, JobId, Locality, State, Stream, WorkerId};
-use crate::scheduler::{Ending, Verdict};
-use crate::wire::{Ended, Launch, Outcome};
+use crate::model::{AttemptId, Frame, Host, JobId, Resources, Stream, WorkerId};
+use crate::wire::{Ended, Launch, Started};
 
 const MAX_ENDED_JOBS: usize = 10_000;
 const MAX_ENDED_WEIGHT: usize = 192 << 20;
 pub(super) const MAX_UNFINISHED_WEIGHT: usize = 256 << 20;
 
-pub(super) struct History {
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct History {
     pub(super) jobs: BTreeMap<JobId, Box<JobRecord>>,
-    pub(super) spool: Spool,
-    by_key: FxHashMap<String, JobId>,
-    running: FxHashMap<AttemptId, Running>,
     /// In the order in which they ended.
-    ended: VecDeque<(Instant, JobId)>,
+    ended: VecDeque<JobId>,
+    pub(super) last_job: Option<JobId>,
+    pub(super) running: BTreeMap<AttemptId, Running>,
+    pub(super) workers: BTreeMap<WorkerId, Worker>,
+    #[serde(skip)]
+    by_key: FxHashMap<String, JobId>,
+    #[serde(skip)]
+    pub(super) output: Totals,
+    #[serde(skip)]
     ended_weight: usize,
+    #[serde(skip)]
     pub(super) unfinished_weight: usize,
 }
 
-struct Running {
-    job: JobId,
-    task: u32,
-    number: u32,
-    worker: WorkerId,
-    /// Once it reaches the limit, the rest is dropped, so that what is kept has no holes.
-    output_bytes: u64,
-    stderr_tail: String,
+#[derive(Serialize, Deserialize)]
+pub(super) struct Running {
+    pub(super) started: Started,
+    pub(super) worker: WorkerId,
+    /// `None` once any has been dropped, so that what is kept has no holes.
+    output_bytes: Option<u64>,
+    /// From when it is known until the scheduler has said what it means.
+    #[serde(skip)]
+    pub(super) result: Option<Ended>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Worker {
+    pub(super) container: Arc<Container>,
+    pub(super) profile: String,
+    pub(super) size: Resources,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Container {
+    pub(super) id: String,
+    pub(super) host: Host,
 }
 
 impl History {
-    pub(super) fn new(spool: PathBuf) -> Self {
-        let (by_key, running) = Default::default();
-        Self {
-            jobs: BTreeMap::new(),
-            spool: Spool::new(spool),
-            by_key,
-            running,
-            ended: VecDeque::new(),
-            ended_weight: 0,
-            unfinished_weight: 0,
-        }
+    pub(crate) fn unfinished(&self) -> usize {
+        self.jobs.len().saturating_sub(self.ended.len())
     }
 
-    pub(super) fn unfinished(&self) -> usize {
-        self.jobs.len() - self.ended.len()
-    }
-
-    pub(super) fn add(&mut self, id: JobId, record: JobRecord) {
-        self.by_key.extend(record.key.as_ref().map(|(key, _)| (key.clone(), id)));
-        self.unfinished_weight += record.weight;
-        self.jobs.insert(id, Box::new(record));
+    pub(crate) fn is_empty(&self) -> bool {
+        self.jobs.is_empty()
     }
 
     pub(super) fn with_key(&self, key: &str) -> Option<JobId> {
         self.by_key.get(key).copied()
     }
 
-    /// Records an attempt, and returns what its worker is to be told.
-    pub(super) fn start_attempt(
-        &mut self,
-        attempt: AttemptId,
-        (job, task): (JobId, u32),
-        (worker, container): (WorkerId, Option<Arc<Container>>),
-        locality: Option<Locality>,
-    ) -> Option<Launch> {
-        let (record, container) = (self.jobs.get_mut(&job)?, container?);
-        let number = record.start_attempt(task, container.clone(), locality);
-        record.weight += ATTEMPT_WEIGHT;
-        self.unfinished_weight += ATTEMPT_WEIGHT;
-        self.running
-            .insert(attempt, Running { job, task, number, worker, output_bytes: 0, stderr_tail: String::new() });
+    pub(super) fn attempts_on(&self, worker: WorkerId) -> Vec<AttemptId> {
+        self.running.iter().filter(|(_, running)| running.worker == worker).map(|(attempt, _)| *attempt).collect()
+    }
+
+    /// An entry about a job, attempt or worker that it does not have changes nothing.
+    pub(super) fn apply(&mut self, entry: Entry) -> Option<()> {
+        match entry {
+            Entry::Submitted(id, record) if !self.jobs.contains_key(&id) => {
+                self.last_job = self.last_job.max(Some(id));
+                self.index(id, record);
+            }
+            Entry::Submitted(..) => {}
+            Entry::Changed(id, admitted) => self.jobs.get_mut(&id)?.admitted = admitted,
+            Entry::Killed(id) => self.jobs.get_mut(&id)?.is_killed = true,
+            Entry::Launched(started, worker, locality, at) => {
+                let record = self.jobs.get_mut(&started.job).filter(|record| record.may_start(started))?;
+                record.start_attempt(started.task, (worker, &self.workers.get(&worker)?.container), locality, at);
+                self.unfinished_weight += ATTEMPT_WEIGHT;
+                self.running.insert(started.attempt, Running { started, worker, output_bytes: Some(0), result: None });
+            }
+            Entry::Output(attempt, stream, bytes) => {
+                let Running { started, output_bytes, .. } = self.running.get_mut(&attempt)?;
+                *output_bytes.as_mut()? += bytes.len() as u64;
+                let frame = Frame { stream: Some(stream), task: started.task, attempt: started.number, bytes };
+                let record = self.jobs.get_mut(&started.job)?;
+                self.output.remove(started.job, &record.output);
+                record.add_output(&frame);
+                self.output.add(started.job, &record.output);
+            }
+            Entry::Truncated(attempt) => {
+                let running = self.running.get_mut(&attempt)?;
+                running.output_bytes = None;
+                self.jobs.get_mut(&running.started.job)?.output_truncated = true;
+            }
+            Entry::Ended(result, state, task_state, at) => {
+                let Started { job, task, .. } = self.running.remove(&result.attempt)?.started;
+                self.jobs.get_mut(&job)?.end_attempt(task, result, (state, task_state), at);
+            }
+            Entry::JobEnded(id, ending, at) => {
+                let record = self.jobs.get_mut(&id).filter(|record| !record.state.has_ended())?;
+                record.end(ending, at);
+                self.ended.push_back(id);
+                self.unfinished_weight -= record.weight();
+                self.ended_weight += record.weight();
+            }
+            Entry::Archived(id, part) => {
+                let output = &mut self.jobs.get_mut(&id)?.output;
+                self.output.remove(id, output);
+                output.archive(part);
+                self.output.add(id, output);
+            }
+            Entry::Forgotten(id) => {
+                self.ended.remove(self.ended.iter().position(|ended| *ended == id)?);
+                let record = self.jobs.remove(&id)?;
+                self.ended_weight = self.ended_weight.saturating_sub(record.weight());
+                self.output.remove(id, &record.output);
+                self.by_key.remove(&record.idempotency_key?);
+            }
+            Entry::Granted(id, worker) => drop(self.workers.insert(id, worker)),
+            Entry::Gone(id) => drop(self.workers.remove(&id)),
+        }
+        Some(())
+    }
+
+    /// For what a snapshot leaves out.
+    pub(super) fn rebuild_indexes(&mut self) {
+        std::mem::take(&mut self.jobs).into_iter().for_each(|(id, record)| self.index(id, record));
+    }
+
+    fn index(&mut self, id: JobId, record: Box<JobRecord>) {
+        self.by_key.extend(record.idempotency_key.clone().map(|key| (key, id)));
+        *if record.state.has_ended() { &mut self.ended_weight } else { &mut self.unfinished_weight } += record.weight();
+        self.output.add(id, &record.output);
+        record.announce();
+        self.jobs.insert(id, record);
+    }
+
+    /// What a running attempt's worker is to be told.
+    pub(super) fn launch_of(&self, attempt: AttemptId) -> Option<Launch> {
+        let Running { started, worker, .. } = *self.running.get(&attempt)?;
+        let (record, container) = (self.jobs.get(&started.job)?, &self.workers.get(&worker)?.container);
         let own = [
-            ("MITTEN_JOB_ID", job.to_string()),
-            ("MITTEN_TASK_INDEX", task.to_string()),
-            ("MITTEN_ATTEMPT", number.to_string()),
+            ("MITTEN_JOB_ID", started.job.to_string()),
+            ("MITTEN_TASK_INDEX", started.task.to_string()),
+            ("MITTEN_ATTEMPT", started.number.to_string()),
             ("MITTEN_HOST", container.host.to_string()),
             ("MITTEN_WORKER_ID", container.id.clone()),
         ];
-        let env = record.spec.env(task).chain(own.map(|(name, value)| (name.to_owned(), value))).collect();
-        let (booked_mb, worker_mb) = (record.admitted.size.memory_mb, record.admitted.worker_size.memory_mb);
         Some(Launch {
-            attempt,
-            argv: record.spec.argv(task),
-            env,
+            started,
+            argv: record.spec.argv(started.task),
+            env: record.spec.env(started.task).chain(own.map(|(name, value)| (name.to_owned(), value))).collect(),
             timeout: record.spec.timeout(),
-            booked_mb,
-            worker_mb,
+            booked_mb: record.admitted.size.memory_mb,
+            worker_mb: record.admitted.worker_size.memory_mb,
         })
     }
 
-    pub(super) fn add_output(&mut self, worker: WorkerId, attempt: AttemptId, stream: Stream, mut bytes: Bytes) {
-        let Some(running) = self.running.get_mut(&attempt).filter(|running| running.worker == worker) else { return };
-        let Some(record) = self.jobs.get_mut(&running.job) else { return };
-        let room = (MAX_ATTEMPT_BYTES - running.output_bytes) as usize;
-        record.output_truncated |= bytes.len() > room;
-        bytes.truncate(room);
-        if bytes.is_empty() {
-            return;
-        }
-        running.output_bytes += bytes.len() as u64;
-        let start = record.changes.borrow().output_bytes;
-        match self.spool.append(
-            running.job,
-            start,
-            &Frame { stream: Some(stream), task: running.task, attempt: running.number, bytes },
-        ) {
-            Ok(end) => {
-                if let Some(attempt) = record.last_attempt(running.task) {
-                    attempt.output = if attempt.output.is_empty() { start } else { attempt.output.start }..end;
-                }
-                record.changes.send_modify(|changes| changes.output_bytes = end);
-            }
-            Err(error) => {
-                running.output_bytes = MAX_ATTEMPT_BYTES;
-                if !std::mem::replace(&mut record.output_truncated, true) {
-                    tracing::warn!("dropping output of job {}: {error}", running.job);
-                }
-            }
-        }
+    /// What to record of a worker's report of output, which may have been heard before or be past a limit.
+    pub(super) fn sift_output(
+        &self,
+        (worker, attempt): (WorkerId, AttemptId),
+        stream: Stream,
+        offset: u64,
+        bytes: Bytes,
+    ) -> Option<[Option<Entry>; 2]> {
+        let running = self.running.get(&attempt).filter(|running| running.worker == worker)?;
+        let kept = running.output_bytes.filter(|kept| offset >= *kept)?;
+        let has_room =
+            offset == kept && self.output.has_room(&self.jobs.get(&running.started.job)?.output, bytes.len());
+        let room = if has_room { bytes.len().min(MAX_ATTEMPT_BYTES.saturating_sub(kept) as usize) } else { 0 };
+        let truncated = (room < bytes.len()).then_some(Entry::Truncated(attempt));
+        Some([(room > 0).then(|| Entry::Output(attempt, stream, bytes.slice(..room))), truncated])
     }
 
-    /// Keeps what a worker says of its attempt. `None` if it runs no such attempt.
-    pub(super) fn note_result(&mut self, worker: WorkerId, ended: Ended) -> Option<Verdict> {
-        let running = self.running.get_mut(&ended.attempt).filter(|running| running.worker == worker)?;
-        let attempt =
-            self.jobs.get_mut(&running.job)?.last_attempt(running.task).filter(|attempt| attempt.outcome.is_none())?;
-        let verdict = match ended.outcome {
-            Outcome::Exited(0) => Verdict::Succeeded,
-            Outcome::Stopped | Outcome::Lost(_) | Outcome::WorkerUnfit(_) => Verdict::Interrupted,
-            _ => Verdict::Failed,
+    /// The oldest ended job, if it is too old or there are too many.
+    pub(super) fn next_to_forget(&self, retention: Duration) -> Option<JobId> {
+        let is_crowded =
+            self.ended.len() > MAX_ENDED_JOBS || self.ended_weight > MAX_ENDED_WEIGHT || self.output.is_crowded();
+        // One that a client is still reading stays. So does the latest, whatever its size, until its time is up.
+        let ended = self.ended.iter().filter_map(|id| Some((*id, &**self.jobs.get(id)?)));
+        let is_due = |(id, record): &(JobId, &JobRecord)| {
+            (is_crowded && self.ended.back() != Some(id)) || record.kept_until(retention) <= Some(SystemTime::now())
         };
-        (attempt.outcome, attempt.peak_memory_mb) = (Some(ended.outcome), ended.peak_memory_mb);
-        running.stderr_tail = ended.stderr_tail;
-        Some(verdict)
+        ended.take_while(is_due).find(|(_, record)| record.changes.receiver_count() == 0).map(|(id, _)| id)
     }
 
-    /// Gives the cause to the attempts that a lost worker had not finished.
-    pub(super) fn note_loss(&mut self, worker: WorkerId, cause: &str) {
-        for running in self.running.values().filter(|running| running.worker == worker) {
-            if let Some(attempt) = self.jobs.get_mut(&running.job).and_then(|record| record.last_attempt(running.task))
-            {
-                attempt.outcome.get_or_insert_with(|| Outcome::Lost(format!("its worker was lost: {cause}")));
-            }
-        }
-    }
-
-    pub(super) fn end_attempt(&mut self, attempt: AttemptId, state: AttemptState, task_state: State) {
-        let Some(Running { job, task, stderr_tail, .. }) = self.running.remove(&attempt) else { return };
-        self.jobs.entry(job).and_modify(|record| record.end_attempt(task, state, task_state, stderr_tail));
-    }
-
-    pub(super) fn end_job(&mut self, id: JobId, ending: Ending) {
-        let Some(record) = self.jobs.get_mut(&id) else { return };
-        record.end(ending);
-        self.ended.push_back((Instant::now(), id));
-        self.unfinished_weight -= record.weight;
-        self.ended_weight += record.weight;
-    }
-
-    /// Forgets the ended jobs that are too old or too many, oldest first.
-    pub(super) fn evict(&mut self, retention: Duration) {
-        let mut spared = 0;
-        while let Some((ended_at, id)) = self.ended.get(spared).copied() {
-            let is_crowded =
-                self.ended.len() > MAX_ENDED_JOBS || self.ended_weight > MAX_ENDED_WEIGHT || self.spool.is_crowded();
-            // The latest job stays whatever its size, until its time is up.
-            if ended_at.elapsed() < retention && (!is_crowded || spared + 1 == self.ended.len()) {
-                return;
-            }
-            // So does one that a client is still reading.
-            if self.jobs.get(&id).is_some_and(|record| record.changes.receiver_count() > 0) {
-                spared += 1;
-            } else if let Some(record) = self.ended.remove(spared).and_then(|_| self.jobs.remove(&id)) {
-                self.ended_weight -= record.weight;
-                self.spool.remove(id, record.changes.borrow().output_bytes);
-                if let Some((key, _)) = &record.key {
-                    self.by_key.remove(key);
-                }
-            }
-        }
-    }
-
-    pub(super) fn next_eviction(&self, retention: Duration) -> Option<Instant> {
-        let now = Instant::now();
-        self.ended.iter().map(|(ended_at, _)| *ended_at + retention).find(|due| *due > now)
+    /// When the last of the ended jobs is to be forgotten.
+    pub(super) fn kept_until(&self, retention: Duration) -> Option<SystemTime> {
+        self.jobs.get(self.ended.back()?)?.kept_until(retention)
     }
 }

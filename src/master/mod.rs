@@ -1,35 +1,49 @@
 //! The one task that owns the scheduler. It routes events in and effects out, and decides nothing.
 
+mod archive;
 mod connections;
+mod entry;
 mod handle;
 mod history;
+mod link;
+mod output;
 mod record;
+mod recovery;
 mod requests;
-mod spool;
+mod workers;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
-use self::connections::{Connections, WorkerEvent};
+use self::archive::Archive;
+use self::connections::Connections;
+use self::entry::Entry;
 pub(crate) use self::handle::{Handle, Phase};
-use self::history::History;
+pub(crate) use self::history::History;
+use self::link::WorkerEvent;
+use self::output::Part;
 pub(crate) use self::record::{Changes, LogSelector, LogWindow};
+pub(crate) use self::recovery::Recovered;
+use self::recovery::Takeover;
 pub(crate) use self::requests::{JobFilter, Rejection, Submission};
-pub(crate) use self::spool::read_frames;
-use crate::model::{JobId, ProviderKind, Secret, Time, WorkerId};
+use crate::model::{AttemptId, JobId, ProviderKind, Secret, State, Time, WorkerId};
 use crate::provider::{self, Provider};
 use crate::scheduler::{Effect, Scheduler};
 use crate::settings::{Settings, Sources};
 use crate::staging::Staging;
-use crate::wire::{Order, Outcome, Report};
+use crate::staging::journal::{Journal, Receipt, Unsaved};
+use crate::wire::{Ended, Order, Outcome, Started};
 
 /// Senders wait when the inbox is full, which slows a flooding task rather than the master.
 const INBOX_SIZE: usize = 256;
 /// A pool that stops once idle waits this much longer for the job that it was started for.
 const FIRST_JOB_GRACE: Duration = Duration::from_secs(30);
+/// The master wakes at least this often, for what is not worth a deadline of its own.
+const TICK: Duration = Duration::from_secs(1);
+/// A master that is this late for a tick has been frozen, and may have been replaced meanwhile.
+const STALL: Duration = Duration::from_millis(500);
 
 /// What never changes about a running master.
 pub(crate) struct Identity {
@@ -47,9 +61,10 @@ pub(crate) struct Setup {
     pub(crate) settings: Settings,
     /// Where the settings came from.
     pub(crate) sources: Sources,
-    pub(crate) staging: Arc<Staging>,
-    /// A local folder for jobs' output.
-    pub(crate) spool: PathBuf,
+    pub(crate) staging: Staging,
+    /// With none, the master only answers questions about a pool that is not running.
+    pub(crate) journal: Option<Journal>,
+    pub(crate) recovered: Recovered,
     /// Whether the pool stops by itself after an idle time-out without jobs.
     pub(crate) until_idle: bool,
     pub(crate) provider: Box<dyn Provider>,
@@ -69,144 +84,134 @@ pub(crate) struct Master {
     phase: watch::Sender<Phase>,
     scheduler: Scheduler,
     history: History,
+    journal: Option<Journal>,
+    staging: Staging,
+    archive: Archive,
+    /// For workers, who are made to wait while output is archived more slowly than it comes.
+    awaiting_receipts: Vec<oneshot::Sender<Receipt>>,
     connections: Connections,
+    takeover: Takeover,
     provider: Box<dyn Provider>,
     next_job: JobId,
     until_idle: bool,
     /// When it last had an unfinished job.
     last_busy: Instant,
+    tick_at: Instant,
 }
 
 /// Starts the master's task, which runs until the process ends.
 pub(crate) fn spawn(setup: Setup) -> Handle {
     let (sender, inbox) = mpsc::channel(INBOX_SIZE);
-    let master = Master {
+    let Recovered { history, scheduler } = setup.recovered;
+    let after_the_last = history.last_job.map(|last| JobId(last.0.saturating_add(1)));
+    let mut master = Master {
+        archive: Archive::new(setup.staging.clone(), setup.identity.pool.clone()),
         identity: setup.identity.into(),
         started_at: Time::now(),
         sources: setup.sources,
-        phase: watch::Sender::new(Phase::Running),
-        scheduler: Scheduler::new(setup.settings.policy.clone(), Instant::now()),
+        phase: watch::Sender::new(if setup.journal.is_some() { Phase::Running } else { Phase::Drained }),
         settings: setup.settings,
-        history: History::new(setup.spool),
+        scheduler,
+        history,
+        journal: setup.journal,
+        staging: setup.staging,
+        awaiting_receipts: Vec::new(),
         connections: Connections::default(),
+        takeover: Takeover::new(),
         provider: setup.provider,
-        next_job: JobId::first(SystemTime::now()),
+        next_job: after_the_last.into_iter().fold(JobId::first(SystemTime::now()), JobId::max),
         until_idle: setup.until_idle,
         last_busy: Instant::now() + FIRST_JOB_GRACE,
+        tick_at: Instant::now() + TICK,
     };
-    let handle = Handle::new(sender, &master, setup.staging);
+    if master.journal.is_some() {
+        master.take_over();
+    }
+    let handle = Handle::new(sender, &master);
     tokio::spawn(master.run(inbox, setup.provider_events));
     handle
 }
 
 impl Master {
     async fn run(mut self, mut inbox: mpsc::Receiver<Message>, mut provider: mpsc::Receiver<provider::Event>) {
-        let mut timer = std::pin::pin!(tokio::time::sleep_until(tokio::time::Instant::now()));
+        let mut timer = std::pin::pin!(tokio::time::sleep_until(self.tick_at.into()));
         let mut messages = Vec::with_capacity(INBOX_SIZE);
         loop {
             self.settle();
-            let deadline = self.next_deadline().map(Into::into);
-            if let Some(deadline) = deadline.filter(|deadline| *deadline != timer.deadline() || timer.is_elapsed()) {
+            let deadline = self.next_deadline().into();
+            if deadline != timer.deadline() || timer.is_elapsed() {
                 timer.as_mut().reset(deadline);
             }
-            let event = tokio::select! {
+            let (mut event, mut uploaded) = (None, None);
+            tokio::select! {
                 biased;
-                Some(event) = provider.recv() => Some(event),
-                count = inbox.recv_many(&mut messages, INBOX_SIZE) => if count == 0 { return } else { None },
-                () = &mut timer, if deadline.is_some() => None,
-            };
+                Some(news) = provider.recv() => event = Some(news),
+                Some(part) = self.archive.next_uploaded() => uploaded = Some(part),
+                count = inbox.recv_many(&mut messages, INBOX_SIZE) => if count == 0 { return },
+                () = &mut timer => {}
+            }
+            self.halt_if_replaced().await;
             self.scheduler.set_time(Instant::now());
             event.into_iter().for_each(|event| self.on_provider(event));
+            uploaded.into_iter().for_each(|(job, part)| self.on_uploaded(job, part));
             for message in messages.drain(..) {
                 match message {
                     Message::Call(call) => {
                         self.settle();
                         call(&mut self);
+                        self.carry_out();
                     }
                     Message::Worker(worker, event) => self.on_worker(worker, event),
                 }
             }
-        }
-    }
-
-    fn on_provider(&mut self, event: provider::Event) {
-        match event {
-            provider::Event::Nodes(nodes) => self.scheduler.set_nodes(nodes),
-            provider::Event::Granted { worker, container, host } => {
-                tracing::info!("{container} was granted on {host}");
-                self.scheduler.worker_granted(worker, &host);
-                self.connections.expect(worker, container, host);
-                self.admit(worker);
+            if self.tick_at <= Instant::now() {
+                self.tick_at = Instant::now() + TICK;
+                self.give_up_on_absent_workers();
             }
-            provider::Event::Failed { worker, cause } => self.lose_worker(worker, &cause),
-            provider::Event::Gone { worker, cause } => {
-                self.lose_worker(worker, &cause);
-                self.connections.forget(worker);
-                self.scheduler.worker_gone(worker, &cause);
-            }
-            provider::Event::WantedBack { worker, substitute } => self.scheduler.give_back(worker, substitute),
-            provider::Event::Revoked(cause) => drop(self.phase.send_replace(Phase::Revoked(cause))),
         }
     }
 
-    fn on_worker(&mut self, worker: WorkerId, event: WorkerEvent) {
-        match event {
-            WorkerEvent::Joined(link) => {
-                self.connections.arrive(worker, link);
-                self.admit(worker);
-            }
-            WorkerEvent::Report(Report::Output { attempt, stream, bytes }) => {
-                self.history.add_output(worker, attempt, stream, bytes)
-            }
-            WorkerEvent::Report(Report::Ended(ended)) => {
-                let attempt = ended.attempt;
-                if matches!(ended.outcome, Outcome::WorkerUnfit(_)) {
-                    self.penalize_host_of(worker);
-                    self.scheduler.give_back(worker, false);
-                }
-                if let Some(verdict) = self.history.note_result(worker, ended) {
-                    self.scheduler.attempt_ended(attempt, verdict);
-                }
-            }
-            WorkerEvent::Report(Report::Alive) => {}
-            WorkerEvent::Left(cause) => self.lose_worker(worker, &cause),
+    /// Never returns to a master that is shut out, so that it answers and dispatches nothing more.
+    async fn halt_if_replaced(&mut self) {
+        let Some(journal) = self.journal.as_ref().filter(|_| *self.phase.borrow() < Phase::Drained) else { return };
+        if self.tick_at + STALL <= Instant::now() {
+            journal.confirm().await;
+        }
+        if let Err(cause @ Unsaved::ShutOut) = journal.health() {
+            self.phase.send_replace(Phase::Revoked(cause.to_string()));
+            std::future::pending().await
         }
     }
 
-    /// A worker is ready once it has dialled in and its container is known, in either order.
-    fn admit(&mut self, worker: WorkerId) {
-        if self.connections.join(worker, self.settings.master_timeout) {
-            self.scheduler.worker_ready(worker);
+    /// The one way to change the history.
+    fn commit(&mut self, entry: Entry) {
+        self.journal.iter().for_each(|journal| journal.append(|buffer| entry.write_to(buffer)));
+        self.history.apply(entry);
+    }
+
+    fn flush(&self) -> Option<Receipt> {
+        self.journal.as_ref().map(Journal::flush)
+    }
+
+    fn on_uploaded(&mut self, job: JobId, part: Part) {
+        if self.history.jobs.contains_key(&job) {
+            self.commit(Entry::Archived(job, part));
+        } else {
+            self.flush().into_iter().for_each(|receipt| self.archive.remove(vec![part.file(job)], receipt));
         }
     }
 
-    fn penalize_host_of(&mut self, worker: WorkerId) {
-        self.connections.container(worker).into_iter().for_each(|container| self.provider.penalize(&container.host));
-    }
-
-    fn lose_worker(&mut self, worker: WorkerId, cause: &str) {
-        if self.connections.is_expected(worker) {
-            self.penalize_host_of(worker);
-        }
-        if let Some(container) = self.connections.dismiss(worker) {
-            tracing::warn!("{} on {} was lost: {cause}", container.id, container.host);
-            self.history.note_loss(worker, cause);
-        }
-        self.scheduler.worker_lost(worker, cause);
-    }
-
-    /// Ends a batch: lets the scheduler decide, and carries out what it asks.
+    /// Ends a batch: lets the scheduler decide, carries out what it asks, and sees to the history's bounds.
     fn settle(&mut self) {
         if *self.phase.borrow() >= Phase::Drained {
             return;
         }
+        self.put_returned_workers_to_work();
         self.scheduler.schedule();
-        while let Some(effect) = self.scheduler.poll_effect() {
-            self.apply(effect);
-        }
+        self.carry_out();
         self.provider
             .follow_priority(self.scheduler.priority_awaiting_workers().filter(|_| self.settings.follow_job_priority));
-        self.history.evict(self.settings.history_retention);
+        self.keep_within_bounds();
         let is_stopping = *self.phase.borrow() == Phase::Stopping;
         if self.history.unfinished() == 0
             && (is_stopping || self.idle_deadline().is_some_and(|at| at <= Instant::now()))
@@ -215,18 +220,47 @@ impl Master {
         }
     }
 
+    fn keep_within_bounds(&mut self) {
+        while let Some(job) = self.history.next_to_forget(self.settings.history_retention) {
+            let files = Vec::from_iter(self.history.jobs.get(&job).into_iter().flat_map(|it| it.output_files(job)));
+            self.commit(Entry::Forgotten(job));
+            if let Some(receipt) = (!files.is_empty()).then(|| self.flush()).flatten() {
+                self.archive.remove(files, receipt);
+            }
+        }
+        let Some(journal) = &self.journal else { return };
+        self.archive.start_uploads(&self.history, journal.epoch());
+        journal.compact_if_due(|| self.history.to_snapshot());
+        if !self.history.output.is_backed_up() {
+            self.awaiting_receipts.drain(..).for_each(|worker| drop(worker.send(journal.flush())));
+        }
+    }
+
+    fn carry_out(&mut self) {
+        while let Some(effect) = self.scheduler.poll_effect() {
+            self.apply(effect);
+        }
+    }
+
     fn apply(&mut self, effect: Effect) {
         match effect {
             Effect::Launch { attempt, job, task, worker, locality } => {
-                let container = self.connections.container(worker);
-                if let Some(launch) = self.history.start_attempt(attempt, (job, task), (worker, container), locality) {
-                    self.order(worker, Order::Launch(launch));
-                }
+                let number = self.history.jobs.get(&job).map_or(0, |record| record.next_attempt_of(task));
+                self.commit(Entry::Launched(Started { attempt, job, task, number }, worker, locality, Time::now()));
+                self.launch(worker, attempt);
             }
             Effect::Kill { attempt, worker } => self.order(worker, Order::Kill(attempt)),
-            Effect::AttemptEnded { attempt, state, task_state } => self.history.end_attempt(attempt, state, task_state),
+            Effect::AttemptEnded { attempt, state, task_state } => {
+                let result = self.history.running.get_mut(&attempt).and_then(|running| running.result.take());
+                let given_up = || Ended::without_trace(attempt, Outcome::Lost("its worker was given up".into()));
+                self.commit(Entry::Ended(result.unwrap_or_else(given_up), state, task_state, Time::now()));
+                // A successor adopts a task's next attempt only if it knows that this one has ended.
+                if task_state == State::Pending {
+                    self.flush();
+                }
+            }
             Effect::JobEnded { job, ending } => {
-                self.history.end_job(job, ending);
+                self.commit(Entry::JobEnded(job, ending, Time::now()));
                 self.last_busy = Instant::now();
             }
             Effect::Request { worker, profile, place } => {
@@ -234,10 +268,16 @@ impl Master {
                 self.provider.request(provider::Request { worker, profile, place, relax_at });
             }
             Effect::Release { worker } => {
+                // It takes with it the results that it has kept for the journal's sake.
+                self.flush();
                 self.connections.dismiss(worker);
                 self.provider.release(worker);
             }
         }
+    }
+
+    fn launch(&mut self, worker: WorkerId, attempt: AttemptId) {
+        self.history.launch_of(attempt).into_iter().for_each(|launch| self.order(worker, Order::Launch(launch)));
     }
 
     fn order(&mut self, worker: WorkerId, order: Order) {
@@ -252,12 +292,12 @@ impl Master {
         (self.until_idle && self.history.unfinished() == 0).then(|| self.last_busy + wait)
     }
 
-    fn next_deadline(&self) -> Option<Instant> {
-        let deadlines = [
-            self.scheduler.next_deadline(),
-            self.history.next_eviction(self.settings.history_retention),
-            self.idle_deadline(),
-        ];
-        deadlines.into_iter().flatten().min().filter(|_| *self.phase.borrow() < Phase::Drained)
+    fn next_deadline(&self) -> Instant {
+        let deadlines = [self.scheduler.next_deadline(), self.takeover.deadline(), self.idle_deadline()];
+        deadlines
+            .into_iter()
+            .flatten()
+            .filter(|_| *self.phase.borrow() < Phase::Drained)
+            .fold(self.tick_at, Instant::min)
     }
 }

@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use nix::sys::signal::Signal;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::connections::Container;
-use crate::model::{
-    AttemptState, AttemptView, EXIT_KILLED, EXIT_MITTEN, EXIT_TIMED_OUT, Failure, JobId, JobSpec, JobView,
-};
-use crate::model::{Locality, LocalityCounts, MAIN_STAGE, Progress, State, TaskView, Time, Waiting};
-use crate::scheduler::{Admitted, Ending};
-use crate::wire::Outcome;
+use super::history::Container;
+use super::output::Output;
+use crate::model::{AttemptId, AttemptState, AttemptView, EXIT_KILLED, EXIT_MITTEN, EXIT_TIMED_OUT, Failure, Frame};
+use crate::model::{JobId, JobSpec, JobView, Locality, LocalityCounts, MAIN_STAGE, Progress, State, TaskView, Time};
+use crate::model::{Waiting, WorkerId};
+use crate::scheduler::{Admitted, Ending, PastJob, PastTask, Setbacks};
+use crate::wire::{Ended, Outcome, Started};
 
 /// What an attempt adds to its job's weight. A map's nodes are half empty.
 pub(super) const ATTEMPT_WEIGHT: usize = size_of::<AttemptRecord>() + 2 * size_of::<TaskRecord>();
@@ -34,7 +36,7 @@ pub(crate) struct LogSelector {
     pub(crate) attempt: Option<u32>,
 }
 
-/// Where in the job's spool file an attempt's frames are, among other attempts'.
+/// Where in the job's output an attempt's frames are, among other attempts'.
 pub(crate) struct LogWindow {
     /// `None` while the task has not started.
     pub(crate) attempt: Option<u32>,
@@ -42,40 +44,49 @@ pub(crate) struct LogWindow {
     pub(crate) is_complete: bool,
 }
 
+/// It is stored as it is: see `entry` before changing it.
+#[derive(Serialize, Deserialize)]
 pub(super) struct JobRecord {
     pub(super) spec: JobSpec,
     pub(super) user: String,
     pub(super) admitted: Admitted,
+    pub(super) idempotency_key: Option<String>,
+    request_bytes: usize,
     pub(super) state: State,
-    pub(super) changes: watch::Sender<Changes>,
-    pub(super) output_truncated: bool,
-    /// Roughly the memory that it takes.
-    pub(super) weight: usize,
-    /// Its idempotency key, with a digest of the spec that came with it.
-    pub(super) key: Option<(String, [u8; 32])>,
+    /// Whether that has been asked for.
+    pub(super) is_killed: bool,
     /// The first task to fail for good decides both.
     failure: Option<(i32, Failure)>,
     progress: Progress,
     locality: LocalityCounts,
     /// Only those that have had an attempt.
     tasks: BTreeMap<u32, TaskRecord>,
+    attempts: usize,
+    /// Those in which it has had an attempt.
+    containers: BTreeMap<WorkerId, Arc<Container>>,
+    pub(super) output: Output,
+    pub(super) output_truncated: bool,
     submitted_at: Time,
     started_at: Option<Time>,
     ended_at: Option<Time>,
+    #[serde(skip)]
+    pub(super) changes: watch::Sender<Changes>,
 }
 
+#[derive(Serialize, Deserialize)]
 struct TaskRecord {
     state: State,
     attempts: Vec<AttemptRecord>,
 }
 
-pub(super) struct AttemptRecord {
-    container: Arc<Container>,
+#[derive(Serialize, Deserialize)]
+struct AttemptRecord {
+    worker: WorkerId,
     locality: Option<Locality>,
     state: AttemptState,
-    pub(super) outcome: Option<Outcome>,
-    pub(super) peak_memory_mb: Option<u32>,
-    pub(super) output: Range<u64>,
+    outcome: Option<Outcome>,
+    peak_memory_mb: Option<u32>,
+    output: Range<u64>,
     started_at: Time,
     ended_at: Option<Time>,
 }
@@ -84,72 +95,115 @@ impl JobRecord {
     pub(super) fn new(spec: JobSpec, user: String, admitted: Admitted, request_bytes: usize) -> Self {
         let total = spec.task_count();
         Self {
-            weight: size_of::<Self>() + request_bytes + spec.listed_tasks().len() * LISTED_TASK_WEIGHT,
             spec,
             user,
             admitted,
+            idempotency_key: None,
+            request_bytes,
             state: State::Pending,
-            changes: watch::Sender::default(),
-            output_truncated: false,
-            key: None,
+            is_killed: false,
             failure: None,
             progress: Progress { total, pending: total, ..Progress::default() },
             locality: LocalityCounts::default(),
             tasks: BTreeMap::new(),
+            attempts: 0,
+            containers: BTreeMap::new(),
+            output: Output::default(),
+            output_truncated: false,
             submitted_at: Time::now(),
             started_at: None,
             ended_at: None,
+            changes: watch::Sender::default(),
         }
     }
 
-    /// Returns the attempt's number, from 1.
-    pub(super) fn start_attempt(&mut self, task: u32, container: Arc<Container>, locality: Option<Locality>) -> u32 {
-        let started_at = Time::now();
-        self.state = State::Running;
+    /// Roughly the memory that it takes, without its output.
+    pub(super) fn weight(&self) -> usize {
+        let listed = self.spec.listed_tasks().len() * LISTED_TASK_WEIGHT;
+        size_of::<Self>() + self.request_bytes + listed + self.attempts * ATTEMPT_WEIGHT
+    }
+
+    /// `None` while it is unfinished.
+    pub(super) fn kept_until(&self, retention: Duration) -> Option<SystemTime> {
+        Some(self.ended_at?.0 + retention)
+    }
+
+    /// Counted from 1.
+    pub(super) fn next_attempt_of(&self, task: u32) -> u32 {
+        self.task(task).1.len() as u32 + 1
+    }
+
+    /// Whether it is the attempt that its task waits for.
+    pub(super) fn may_start(&self, Started { task, number, .. }: Started) -> bool {
+        task < self.progress.total && self.task(task).0 == State::Pending && number == self.next_attempt_of(task)
+    }
+
+    pub(super) fn start_attempt(
+        &mut self,
+        task: u32,
+        (worker, container): (WorkerId, &Arc<Container>),
+        locality: Option<Locality>,
+        started_at: Time,
+    ) {
+        (self.state, self.attempts) = (State::Running, self.attempts + 1);
         self.started_at.get_or_insert(started_at);
         self.locality.add(locality);
+        self.containers.entry(worker).or_insert_with(|| container.clone());
         let attempts = &mut self.set_task_state(task, State::Running).attempts;
         attempts.reserve_exact(1);
-        let state = AttemptState::Running;
+        let (state, outcome, peak_memory_mb, ended_at) = (AttemptState::Running, None, None, None);
         attempts.push(AttemptRecord {
-            container,
+            worker,
             locality,
             state,
-            outcome: None,
-            peak_memory_mb: None,
+            outcome,
+            peak_memory_mb,
             output: 0..0,
             started_at,
-            ended_at: None,
+            ended_at,
         });
-        attempts.len() as u32
     }
 
-    pub(super) fn last_attempt(&mut self, task: u32) -> Option<&mut AttemptRecord> {
-        self.tasks.get_mut(&task)?.attempts.last_mut()
+    pub(super) fn add_output(&mut self, frame: &Frame) {
+        let start = self.output.len();
+        self.output.append(&frame.encode());
+        if let Some(AttemptRecord { output, .. }) =
+            self.tasks.get_mut(&frame.task).and_then(|it| it.attempts.last_mut())
+        {
+            *output = if output.is_empty() { start } else { output.start }..self.output.len();
+        }
+        self.announce();
     }
 
-    pub(super) fn end_attempt(&mut self, task: u32, state: AttemptState, task_state: State, stderr_tail: String) {
-        let timeout_s = self.spec.timeout_s;
-        let Some(attempt) = self.set_task_state(task, task_state).attempts.last_mut() else { return };
-        (attempt.state, attempt.ended_at) = (state, Some(Time::now()));
-        let failure = (task_state == State::Failed).then(|| {
-            let reason = attempt.reason(timeout_s).unwrap_or_default();
-            let reason = if state == AttemptState::Lost {
-                format!("was lost too many times; the last time, {reason}")
-            } else {
-                reason
-            };
-            let host = Some(attempt.container.host.clone());
-            (
-                attempt.exit_code().unwrap_or(EXIT_MITTEN),
-                Failure { reason, stage: Some(MAIN_STAGE.into()), task: Some(task), host, stderr_tail },
-            )
-        });
-        self.failure = self.failure.take().or(failure);
-        self.changes.send_modify(|_| {});
+    pub(super) fn output_files(&self, id: JobId) -> impl Iterator<Item = String> {
+        self.output.parts.iter().map(move |part| part.file(id))
     }
 
-    pub(super) fn end(&mut self, ending: Ending) {
+    pub(super) fn end_attempt(
+        &mut self,
+        task: u32,
+        result: Ended,
+        (state, task_state): (AttemptState, State),
+        at: Time,
+    ) {
+        self.set_task_state(task, task_state);
+        let Some(attempt) = self.tasks.get_mut(&task).and_then(|task| task.attempts.last_mut()) else { return };
+        (attempt.state, attempt.ended_at) = (state, Some(at));
+        (attempt.outcome, attempt.peak_memory_mb) = (Some(result.outcome), result.peak_memory_mb);
+        if task_state == State::Failed && self.failure.is_none() {
+            let mut reason = attempt.reason(self.spec.timeout_s).unwrap_or_default();
+            if state == AttemptState::Lost {
+                reason = format!("was lost too many times; the last time, {reason}");
+            }
+            let host = self.containers.get(&attempt.worker).map(|container| container.host.clone());
+            let (stage, task, stderr_tail) = (Some(MAIN_STAGE.into()), Some(task), result.stderr_tail);
+            let exit_code = attempt.exit_code().unwrap_or(EXIT_MITTEN);
+            self.failure = Some((exit_code, Failure { reason, stage, task, host, stderr_tail }));
+        }
+        self.announce();
+    }
+
+    pub(super) fn end(&mut self, ending: Ending, at: Time) {
         self.state = match ending {
             Ending::Succeeded => State::Succeeded,
             Ending::Failed => State::Failed,
@@ -160,8 +214,31 @@ impl JobRecord {
             self.failure = Some((EXIT_KILLED, Failure { reason, ..Failure::default() }));
         }
         self.progress.killed += std::mem::take(&mut self.progress.pending);
-        self.ended_at = Some(Time::now());
-        self.changes.send_modify(|changes| changes.ended = true);
+        self.ended_at = Some(at);
+        self.announce();
+    }
+
+    /// Wakes those who follow it.
+    pub(super) fn announce(&self) {
+        self.changes.send_replace(Changes { output_bytes: self.output.len(), ended: self.state.has_ended() });
+    }
+
+    /// What a new scheduler must know. `running` finds a task's attempt, and its worker.
+    pub(super) fn past(&self, running: impl Fn(u32) -> Option<(AttemptId, WorkerId)>) -> PastJob<'_> {
+        let past = |(index, task): (&u32, &TaskRecord)| PastTask {
+            index: *index,
+            state: task.state,
+            setbacks: task.attempts.iter().map(|attempt| attempt.state).fold(Setbacks::default(), Setbacks::after),
+            running: (task.state == State::Running).then(|| running(*index)).flatten(),
+        };
+        PastJob {
+            user: &self.user,
+            spec: &self.spec,
+            admitted: &self.admitted,
+            age: self.submitted_at.0.elapsed().unwrap_or_default(),
+            is_killed: self.is_killed,
+            tasks: self.tasks.iter().map(past).collect(),
+        }
     }
 
     fn set_task_state(&mut self, task: u32, state: State) -> &mut TaskRecord {
@@ -204,17 +281,19 @@ impl JobRecord {
 
     pub(super) fn task_view(&self, index: u32) -> TaskView {
         let (state, attempts) = self.task(index);
-        let view = |(number, attempt): (u32, &AttemptRecord)| AttemptView {
-            number,
-            worker: attempt.container.id.clone(),
-            host: attempt.container.host.clone(),
-            locality: attempt.locality,
-            state: attempt.state,
-            exit_code: attempt.exit_code(),
-            reason: attempt.reason(self.spec.timeout_s),
-            peak_memory_mb: attempt.peak_memory_mb,
-            started_at: attempt.started_at,
-            ended_at: attempt.ended_at,
+        let view = |(number, attempt): (u32, &AttemptRecord)| {
+            Some(AttemptView {
+                number,
+                worker: self.containers.get(&attempt.worker)?.id.clone(),
+                host: self.containers.get(&attempt.worker)?.host.clone(),
+                locality: attempt.locality,
+                state: attempt.state,
+                exit_code: attempt.exit_code(),
+                reason: attempt.reason(self.spec.timeout_s),
+                peak_memory_mb: attempt.peak_memory_mb,
+                started_at: attempt.started_at,
+                ended_at: attempt.ended_at,
+            })
         };
         let exit_code = attempts.last().filter(|_| state.has_ended()).and_then(AttemptRecord::exit_code);
         TaskView {
@@ -222,7 +301,7 @@ impl JobRecord {
             index,
             state,
             exit_code,
-            attempts: (1..).zip(attempts).map(view).collect(),
+            attempts: (1..).zip(attempts).filter_map(view).collect(),
         }
     }
 

@@ -1,13 +1,15 @@
 //! What clients can ask of the master.
 
-use std::path::PathBuf;
+use std::ops::Range;
 
 use futures_util::future::BoxFuture;
-use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
+use super::entry::Entry;
 use super::history::MAX_UNFINISHED_WEIGHT;
+use super::output::Piece;
 use super::record::JobRecord;
+use super::recovery::CloseError;
 use super::{Changes, LogSelector, LogWindow, Master, Phase};
 use crate::model::{
     FieldError, JobChange, JobId, JobList, JobSpec, JobView, PoolState, PoolView, QueueView, State, TaskList,
@@ -24,6 +26,9 @@ pub(crate) enum Rejection {
     NotFound(String),
     #[error("the pool is stopping")]
     Stopping,
+    /// For now, since staging is.
+    #[error("{0}")]
+    Unavailable(String),
 }
 
 pub(crate) struct Submission {
@@ -46,10 +51,8 @@ impl Master {
     /// Returns the job's id and a way to follow it, so that its end cannot be missed.
     pub(crate) fn submit(&mut self, submission: Submission) -> Result<(JobId, watch::Receiver<Changes>), Rejection> {
         let Submission { spec, request_bytes, idempotency_key } = submission;
-        let key =
-            idempotency_key.map(|key| (key, Sha256::digest(serde_json::to_vec(&spec).unwrap_or_default()).into()));
-        if let Some(id) = key.as_ref().and_then(|(key, _)| self.history.with_key(key)) {
-            if self.record(id)?.key != key {
+        if let Some(id) = idempotency_key.as_ref().and_then(|key| self.history.with_key(key)) {
+            if self.record(id)?.spec != spec {
                 return Err(Refusal::from(FieldError::new(
                     "Idempotency-Key",
                     format!("it belongs to {id}, which is a different job"),
@@ -60,6 +63,9 @@ impl Master {
         }
         if *self.phase.borrow() != Phase::Running {
             return Err(Rejection::Stopping);
+        }
+        if let Some(Err(cause)) = self.journal.as_ref().map(|journal| journal.health()) {
+            return Err(Rejection::Unavailable(format!("the job was not taken, since {cause}")));
         }
         if self.history.unfinished_weight + request_bytes > MAX_UNFINISHED_WEIGHT {
             return Err(Refusal::Full(format!(
@@ -72,8 +78,8 @@ impl Master {
         let admitted = self.scheduler.submit(id, &user, &spec)?;
         self.next_job.0 += 1;
         let mut record = JobRecord::new(spec, user, admitted, request_bytes);
-        record.key = key;
-        self.history.add(id, record);
+        record.idempotency_key = idempotency_key;
+        self.commit(Entry::Submitted(id, record.into()));
         Ok((id, self.follow(id)?))
     }
 
@@ -115,19 +121,22 @@ impl Master {
             .map_err(|missing| Rejection::NotFound(format!("job {id} has no {missing}")))
     }
 
-    pub(crate) fn spool_file(&self, id: JobId) -> PathBuf {
-        self.history.spool.path(id)
+    pub(super) fn output(&self, id: JobId, range: Range<u64>) -> Result<Piece, Rejection> {
+        Ok(self.record(id)?.output.read(id, range))
     }
 
     pub(crate) fn change(&mut self, id: JobId, change: &JobChange) -> Result<(), Rejection> {
         self.record(id)?;
         let admitted = self.scheduler.change(id, change)?;
-        self.history.jobs.entry(id).and_modify(|record| record.admitted = admitted);
+        self.commit(Entry::Changed(id, admitted));
         Ok(())
     }
 
     pub(crate) fn kill(&mut self, id: JobId) -> Result<watch::Receiver<Changes>, Rejection> {
-        self.scheduler.kill(id);
+        if !self.record(id)?.state.has_ended() {
+            self.commit(Entry::Killed(id));
+            self.scheduler.kill(id);
+        }
         self.follow(id)
     }
 
@@ -152,9 +161,10 @@ impl Master {
     }
 
     pub(crate) fn workers(&self) -> Vec<WorkerView> {
-        self.connections
-            .containers()
-            .filter_map(|(worker, container)| self.scheduler.worker(worker, &container.id))
+        self.history
+            .workers
+            .iter()
+            .filter_map(|(id, worker)| self.scheduler.worker(*id, &worker.container.id))
             .collect()
     }
 
@@ -184,12 +194,19 @@ impl Master {
     pub(crate) fn stop(&mut self, now: bool) {
         self.phase.send_modify(|phase| *phase = Phase::Stopping.max(phase.clone()));
         let unfinished = self.history.jobs.iter().filter(|(_, record)| now && !record.state.has_ended());
-        unfinished.for_each(|(id, _)| self.scheduler.kill(*id));
+        Vec::from_iter(unfinished.map(|(id, _)| *id)).into_iter().for_each(|id| drop(self.kill(id)));
+        self.flush();
+    }
+
+    /// Nothing that happens after this is kept.
+    pub(crate) fn close_journal(&mut self) -> Option<impl Future<Output = Result<(), CloseError>> + use<>> {
+        let place = (self.staging.clone(), self.identity.pool.clone());
+        Some(self.history.close(self.journal.as_mut()?, place, self.settings.history_retention))
     }
 
     /// Dismisses every worker. The future ends when the provider has taken them back.
     pub(crate) fn shut_down(&mut self) -> BoxFuture<'static, ()> {
-        self.connections = Default::default();
+        self.connections.dismiss_all();
         self.provider.shut_down()
     }
 

@@ -6,6 +6,7 @@ mod output;
 mod resources;
 mod spec;
 mod states;
+mod time;
 mod views;
 
 pub(crate) use ids::{AttemptId, Host, JobId, Rack, Secret, WorkerId};
@@ -14,4 +15,5 @@ pub(crate) use output::Frame;
 pub(crate) use resources::{Place, Resources};
 pub(crate) use spec::{Command, FieldError, JobChange, JobSpec, Tasks};
 pub(crate) use states::*;
+pub(crate) use time::Time;
 pub(crate) use views::*;

@@ -1,4 +1,4 @@
-//! A job's output as one stream of frames, the same in the master's spool and on the way to `mitten run`.
+//! A job's output as one stream of frames, the same in staging and on the way to `mitten run`.
 
 use bytes::{Buf, BufMut, Bytes};
 

@@ -31,8 +31,8 @@ impl FieldError {
     }
 }
 
-/// The body of `POST /v1/jobs`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// The body of `POST /v1/jobs`. The journal holds it too, so a new field goes last, with a default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct JobSpec {
     pub(crate) command: Command,
@@ -79,7 +79,7 @@ pub(crate) enum Command {
     Words(Vec<String>),
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub(crate) enum Tasks {
     Count(u32),
@@ -87,7 +87,7 @@ pub(crate) enum Tasks {
 }
 
 /// How one task differs from its job.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "an object with `args`, `env` or `hosts`")]
 pub(crate) struct TaskSpec {
     pub(crate) args: Vec<String>,

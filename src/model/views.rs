@@ -1,31 +1,12 @@
 //! The API's replies.
 
-use std::time::SystemTime;
-
 use serde::{Deserialize, Serialize};
 
 use super::{AttemptState, Command, Host, JobId, Locality, PoolState, ProviderKind, QueueState, Rack, Resources};
-use super::{State, WaitReason, WorkerState};
+use super::{State, Time, WaitReason, WorkerState};
 
 /// The name of a job's only stage.
 pub(crate) const MAIN_STAGE: &str = "main";
-
-/// A moment, written as RFC 3339.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-pub(crate) struct Time(#[serde(with = "humantime_serde")] pub(crate) SystemTime);
-
-impl Time {
-    pub(crate) fn now() -> Self {
-        Self(SystemTime::now())
-    }
-}
-
-impl Serialize for Time {
-    /// Always with six decimals, so that times sort as text and every parser takes them.
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&humantime::format_rfc3339_micros(self.0))
-    }
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct JobView {

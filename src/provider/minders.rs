@@ -13,20 +13,35 @@ const SHUT_DOWN_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct Minders {
-    guards: HashMap<WorkerId, DropGuard>,
+    guards: HashMap<WorkerId, (DropGuard, CancellationToken)>,
     tasks: TaskTracker,
 }
 
+/// Each is cancelled when the provider is told so of the worker.
+#[derive(Clone, Default)]
+pub(super) struct News {
+    pub(super) released: CancellationToken,
+    pub(super) doubted: CancellationToken,
+}
+
 impl Minders {
-    /// The task gets a token that is cancelled when the worker is released.
     pub(super) fn spawn<Task: Future<Output = ()> + Send + 'static>(
         &mut self,
         worker: WorkerId,
-        task: impl FnOnce(CancellationToken) -> Task,
+        task: impl FnOnce(News) -> Task,
     ) {
-        let released = CancellationToken::new();
-        self.guards.insert(worker, released.clone().drop_guard());
-        self.tasks.spawn(task(released));
+        let news = News::default();
+        self.guards.insert(worker, (news.released.clone().drop_guard(), news.doubted.clone()));
+        self.tasks.spawn(task(news));
+    }
+
+    /// For the end of a container that is nobody's. A shut-down waits for it too.
+    pub(super) fn tidy(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(task);
+    }
+
+    pub(super) fn doubt(&mut self, worker: WorkerId) {
+        self.guards.get(&worker).into_iter().for_each(|(_, doubted)| doubted.cancel());
     }
 
     pub(super) fn release(&mut self, worker: WorkerId) {

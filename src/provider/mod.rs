@@ -17,11 +17,18 @@ use crate::settings::Profile;
 
 /// No call blocks: each result comes back as an [`Event`].
 pub(crate) trait Provider: Send {
+    /// The first call. It keeps these containers of earlier masters, and gives back any others that
+    /// they left. Each ends with one [`Event::Gone`], at once if it is no longer there.
+    fn adopt(&mut self, workers: Vec<Inherited>);
+
     /// Gets a container and starts a worker in it. Every request ends with one [`Event::Gone`].
     fn request(&mut self, request: Request);
 
     /// Withdraws a request, or gives its container back. An unknown worker is ignored.
     fn release(&mut self, worker: WorkerId);
+
+    /// A worker is out of touch, so the end of its container should be reported without delay.
+    fn doubt(&mut self, _worker: WorkerId) {}
 
     /// Avoids a host for a while, since a worker failed there through no fault of a task's.
     fn penalize(&mut self, _host: &Host) {}
@@ -31,6 +38,27 @@ pub(crate) trait Provider: Send {
 
     /// Gives everything back. No other call may follow.
     fn shut_down(&mut self) -> BoxFuture<'static, ()>;
+}
+
+/// For a master that runs no jobs.
+pub(crate) struct NoContainers;
+
+impl Provider for NoContainers {
+    fn adopt(&mut self, _: Vec<Inherited>) {}
+
+    fn request(&mut self, _: Request) {}
+
+    fn release(&mut self, _: WorkerId) {}
+
+    fn shut_down(&mut self) -> BoxFuture<'static, ()> {
+        Box::pin(async {})
+    }
+}
+
+pub(crate) struct Inherited {
+    pub(crate) worker: WorkerId,
+    pub(crate) container: String,
+    pub(crate) host: Host,
 }
 
 #[derive(Clone, Debug)]
@@ -72,9 +100,8 @@ pub(crate) enum Event {
 /// What every provider needs to start workers and to tell the master of them.
 #[derive(Clone)]
 pub(crate) struct Wiring {
-    /// The master's `host:port`.
-    pub(crate) master: String,
-    pub(crate) worker_key: Secret,
+    /// For every worker, as JSON.
+    pub(crate) briefing: Secret,
     pub(crate) events: mpsc::Sender<Event>,
 }
 

@@ -6,15 +6,16 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
 
-use super::minders::Minders;
-use super::{Event, Provider, Request, Wiring, sites_of};
+use super::minders::{Minders, News};
+use super::{Event, Inherited, Provider, Request, Wiring, sites_of};
 use crate::hadoop::http::HttpError;
-use crate::hadoop::resource_manager::{ApplicationOptions, RemoteFile, ResourceManager, Submission, poll_pause};
+use crate::hadoop::resource_manager::{
+    ApplicationOptions, RemoteFile, ResourceManager, Submission, application_of, poll_pause,
+};
 use crate::model::{Host, WorkerId};
 use crate::process;
-use crate::wire::handshake;
+use crate::staging::BRIEFING_ALIAS;
 
 const APPLICATION_TYPE: &str = "MITTEN-WORKER";
 /// A worker's death shows on its connection first, so a running application is seldom asked after.
@@ -36,28 +37,51 @@ pub(crate) struct Submitter {
 
 pub(crate) struct Rest {
     submitter: Arc<Submitter>,
+    /// The applications that earlier masters of the pool have left.
+    leftovers: Vec<String>,
     minders: Minders,
 }
 
 impl Rest {
-    /// First kills what an earlier master of the pool has left waiting.
     pub(crate) async fn start(submitter: Submitter) -> Result<Self, HttpError> {
         let rest = &submitter.rest;
-        for leftover in rest.live_applications(APPLICATION_TYPE, &submitter.name).await? {
-            rest.kill(&leftover.id).await?;
-        }
+        let live = rest.live_applications(APPLICATION_TYPE, &submitter.name).await?;
+        let leftovers = live.into_iter().map(|application| application.id).collect();
         submitter.wiring.report(Event::Nodes(sites_of(&rest.running_nodes().await?))).await;
-        Ok(Self { submitter: submitter.into(), minders: Minders::default() })
+        Ok(Self { submitter: submitter.into(), leftovers, minders: Minders::default() })
     }
 }
 
 impl Provider for Rest {
+    fn adopt(&mut self, workers: Vec<Inherited>) {
+        for Inherited { worker, container, .. } in workers {
+            let own = application_of(&container).map(|(id, _)| id);
+            let id = self.leftovers.extract_if(.., |id| Some(&*id) == own.as_ref()).next();
+            let submitter = self.submitter.clone();
+            self.minders.spawn(worker, |news| async move {
+                let cause = match id {
+                    Some(id) => submitter.mind(&id, None, &news).await,
+                    None => "its application ended while the pool had no master".into(),
+                };
+                submitter.wiring.report(Event::Gone { worker, cause }).await;
+            });
+        }
+        for id in self.leftovers.drain(..) {
+            let submitter = self.submitter.clone();
+            self.minders.tidy(async move { submitter.end(&id).await });
+        }
+    }
+
     fn request(&mut self, request: Request) {
         let (submitter, worker) = (self.submitter.clone(), request.worker);
-        self.minders.spawn(worker, |released| async move {
-            let cause = submitter.run(&request, &released).await.unwrap_or_else(|error| error.to_string());
+        self.minders.spawn(worker, |news| async move {
+            let cause = submitter.run(&request, &news).await.unwrap_or_else(|error| error.to_string());
             submitter.wiring.report(Event::Gone { worker, cause }).await;
         });
+    }
+
+    fn doubt(&mut self, worker: WorkerId) {
+        self.minders.doubt(worker);
     }
 
     fn release(&mut self, worker: WorkerId) {
@@ -71,18 +95,21 @@ impl Provider for Rest {
 
 impl Submitter {
     /// One application, from its submission to its end. Returns why it ended.
-    async fn run(&self, request: &Request, released: &CancellationToken) -> Result<String, HttpError> {
+    async fn run(&self, request: &Request, news: &News) -> Result<String, HttpError> {
         let id = self.rest.new_application().await?.application_id;
-        // Even a submission that failed may have arrived.
-        let outcome = match self.submit(&id, request).await {
-            Ok(()) => Ok(released
-                .run_until_cancelled(self.watch(&id, request.worker))
-                .await
-                .unwrap_or_else(|| "it was released".into())),
-            Err(error) => Err(error),
-        };
-        self.end(&id).await;
-        outcome
+        if let Err(error) = self.submit(&id, request).await {
+            // Even a submission that failed may have arrived.
+            self.end(&id).await;
+            return Err(error);
+        }
+        Ok(self.mind(&id, Some(request.worker), news).await)
+    }
+
+    /// Until the application is gone. `waiting` is its worker, if that has yet to be granted a container.
+    async fn mind(&self, id: &str, waiting: Option<WorkerId>, news: &News) -> String {
+        let cause = news.released.run_until_cancelled(self.watch(id, waiting, news)).await;
+        self.end(id).await;
+        cause.unwrap_or_else(|| "it was released".into())
     }
 
     async fn submit(&self, id: &str, Request { worker, profile, .. }: &Request) -> Result<(), HttpError> {
@@ -96,26 +123,27 @@ impl Submitter {
             max_attempts: Some(1),
             ..common
         };
-        let role = format!("rest-worker {} {} {}", self.wiring.master, worker.0, self.schedulers.join(","));
+        let role = format!("rest-worker {} {}", worker.0, self.schedulers.join(","));
         let submission = Submission {
             id,
             name: &self.name,
             kind: APPLICATION_TYPE,
             options: &options,
+            keeps_containers: false,
             memory_mb: profile.size.memory_mb,
             vcores: profile.size.vcores,
             command: &process::container_command(&role),
             files: [("mitten", &self.binary)].into(),
-            secrets: [(handshake::KEY_ALIAS, self.wiring.worker_key.expose().into())].into(),
+            secrets: [(BRIEFING_ALIAS, self.wiring.briefing.expose().into())].into(),
         };
         self.rest.submit(&submission).await
     }
 
     /// Reports the container, and returns once the application has ended or must be withdrawn.
-    async fn watch(&self, id: &str, worker: WorkerId) -> String {
-        let (started, mut is_granted) = (Instant::now(), false);
+    async fn watch(&self, id: &str, mut waiting: Option<WorkerId>, news: &News) -> String {
+        let mut started = Instant::now();
         loop {
-            let mut pause = poll_pause(started);
+            let mut is_settled = false;
             match self.rest.application(id).await {
                 Ok(application) if application.has_ended() => {
                     return format!("{id} is {}: {}", application.state, application.gist());
@@ -124,16 +152,23 @@ impl Submitter {
                 Ok(application) if application.awaits_am_share() => {
                     return format!("{id} was withdrawn: {}", application.gist());
                 }
-                Ok(application) if is_granted && application.state == "RUNNING" => pause = RUNNING_PAUSE,
+                Ok(application) => is_settled = waiting.is_none() && application.state == "RUNNING",
                 Err(error) if error.is_not_found() => return format!("the ResourceManager has forgotten {id}"),
-                Ok(_) | Err(_) => {}
+                Err(_) => {}
             }
-            if !is_granted && let Ok(Some((attempt, node))) = self.rest.last_attempt(id).await {
+            if let Some(worker) = waiting
+                && let Ok(Some((attempt, node))) = self.rest.last_attempt(id).await
+            {
                 let host = Host::new(node.host_str().unwrap_or_default());
                 self.wiring.report(Event::Granted { worker, container: attempt.container_id, host }).await;
-                is_granted = true;
+                waiting = None;
             }
-            sleep(pause).await;
+            if is_settled && !news.doubted.is_cancelled() {
+                news.doubted.run_until_cancelled(sleep(RUNNING_PAUSE)).await;
+                started = Instant::now();
+            } else {
+                sleep(poll_pause(started)).await;
+            }
         }
     }
 

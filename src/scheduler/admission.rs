@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::Scheduler;
 use super::job::Job;
+use super::{PastJob, Scheduler};
 use crate::model::{FieldError, JobChange, JobId, JobSpec, QueueState, Resources};
 use crate::settings::queues::{Ordering, Queue, QueueId, QueueTree, ROOT};
 use crate::settings::{DEFAULT_PROFILE, Profile};
@@ -30,7 +30,7 @@ pub(crate) enum Refusal {
 }
 
 /// What a job really got.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Admitted {
     pub(crate) queue: String,
     pub(crate) priority: i32,
@@ -84,15 +84,34 @@ impl Scheduler {
         let leaf = tree.route(user, spec.queue.as_deref()).map_err(|problem| FieldError::new("queue", problem))?;
         self.admission.check_entry(user, leaf, size, tree.lineage(leaf), tree)?;
         let priority = self.grant_priority(user, leaf, spec.priority.unwrap_or(tree.default_priority(user, leaf)))?;
+        let admitted = Admitted::new(&tree[leaf], priority, &self.partitions[index].profile, size);
+        let past =
+            PastJob { user, spec, admitted: &admitted, age: Duration::ZERO, is_killed: false, tasks: Vec::new() };
+        self.enrol(id, &past, index, leaf);
+        Ok(admitted)
+    }
 
-        let held = self.admission.obstacle(user, leaf, tree).is_some();
-        let expires = tree[leaf].lifetime.map(|lifetime| self.context.now + lifetime);
-        let user = Arc::<str>::from(user);
-        self.admission.enter(id, Ticket { user: user.clone(), leaf, priority, held, expires }, tree);
-        let job = Job { held, ..Job::new(user, leaf, priority, size, spec, self.context.now) };
-        let partition = &mut self.partitions[index];
-        partition.add_job(id, job, &self.context);
-        Ok(Admitted::new(&tree[leaf], priority, &partition.profile, size))
+    /// For a job that an earlier master admitted. Returns its partition.
+    pub(super) fn readmit(&mut self, id: JobId, past: &PastJob<'_>) -> Result<(usize, Admitted), FieldError> {
+        let (tree, Admitted { queue, priority, profile, size, .. }) = (&self.context.policy.queues, past.admitted);
+        let (index, leaf) = (self.find_profile(profile)?, tree.find_path(queue).filter(|leaf| tree[*leaf].is_leaf()));
+        let leaf = leaf.ok_or_else(|| FieldError::new("queue", format!("there is no leaf queue {queue}")))?;
+        let profile = &self.partitions[index].profile;
+        check_size(*size, profile.size, || format!("a worker of the profile {} has", profile.name))?;
+        let admitted = Admitted::new(&tree[leaf], *priority, profile, *size);
+        self.enrol(id, past, index, leaf);
+        Ok((index, admitted))
+    }
+
+    fn enrol(&mut self, id: JobId, past: &PastJob<'_>, partition: usize, leaf: QueueId) {
+        let (tree, now, Admitted { priority, size, .. }) =
+            (&self.context.policy.queues, self.context.now, past.admitted);
+        let held = past.tasks.is_empty() && self.admission.obstacle(past.user, leaf, tree).is_some();
+        let expires = tree[leaf].lifetime.map(|lifetime| now + lifetime.saturating_sub(past.age));
+        let user = Arc::<str>::from(past.user);
+        self.admission.enter(id, Ticket { user: user.clone(), leaf, priority: *priority, held, expires }, tree);
+        let job = Job { held, ..Job::new(user, leaf, *priority, *size, past.spec, now) };
+        self.partitions[partition].add_job(id, job, &self.context);
     }
 
     /// Reprioritises or moves a job: both, or neither if one is refused.

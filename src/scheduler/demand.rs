@@ -1,6 +1,8 @@
 //! Demand for workers: the waiting tasks that limits allow, packed into the workers that are on
 //! their way and then into new ones.
 
+use std::time::Duration;
+
 use super::Context;
 use super::fleet::Phase;
 use super::job::Job;
@@ -10,6 +12,8 @@ use crate::settings::queues::ROOT;
 
 /// A job's later tasks with hosts of their own are seen as its earlier ones start.
 const GROUPS_PER_JOB: usize = 1024;
+/// Waiting tasks count on the room of a worker that is away, for this long.
+const SHORT_ABSENCE: Duration = Duration::from_secs(5);
 
 /// A worker that is coming, or that should be.
 pub(super) struct Bin {
@@ -42,7 +46,11 @@ impl Partition {
             worker: Some(worker.id),
             place: worker.wish.clone(),
             host: worker.host().filter(|_| worker.phase == Phase::Starting).cloned(),
-            room: worker.free,
+            room: if worker.is_away && worker.since + SHORT_ABSENCE <= context.now {
+                Resources::ZERO
+            } else {
+                worker.free
+            },
             is_needed: false,
         });
         let (seats, worker_size) = (self.seats(context.now), self.profile.size);

@@ -66,6 +66,7 @@ impl Scheduler {
             self.partitions.iter().find_map(|partition| Some((partition, partition.fleet.get(id)?)))?;
         let (host, rack) = worker.site.clone()?;
         let state = match worker.phase {
+            Phase::Starting if !worker.attempts.is_empty() => WorkerState::Busy,
             Phase::Requested | Phase::Starting => WorkerState::Starting,
             Phase::Ready if worker.is_draining => WorkerState::Stopping,
             Phase::Ready if worker.attempts.is_empty() => WorkerState::Idle,

@@ -32,6 +32,8 @@ pub(super) struct Worker {
     pub(super) on_hold: bool,
     /// It takes no more tasks, and is released when its last one ends.
     pub(super) is_draining: bool,
+    /// It is not really starting, but has been ready before and is out of touch. It may be running tasks.
+    pub(super) is_away: bool,
 }
 
 /// Free vcores, free memory and id. The fullest worker comes first, which packs work together.
@@ -50,11 +52,24 @@ pub(super) struct Fleet {
     by_host: FxHashMap<Host, Vec<WorkerId>>,
     by_rack: FxHashMap<Rack, Vec<WorkerId>>,
     ready: usize,
+    away: usize,
     /// Grows whenever a worker comes, goes or changes phase.
     pub(super) version: u64,
 }
 
 impl Worker {
+    /// Just requested.
+    pub(super) fn new(id: WorkerId, size: Resources, wish: Place, now: Instant) -> Self {
+        let (phase, attempts) = (Phase::Requested, Vec::new());
+        let (on_hold, is_draining, is_away) = (false, false, false);
+        Self { id, phase, since: now, wish, site: None, free: size, attempts, on_hold, is_draining, is_away }
+    }
+
+    /// Whether it has a container, and has yet to report for the first time.
+    pub(super) fn is_starting(&self) -> bool {
+        self.phase == Phase::Starting && !self.is_away
+    }
+
     pub(super) fn host(&self) -> Option<&Host> {
         self.site.as_ref().map(|(host, _)| host)
     }
@@ -123,6 +138,11 @@ impl Fleet {
         self.ready
     }
 
+    /// Those on which tasks may be running.
+    pub(super) fn working_count(&self) -> usize {
+        self.ready + self.away
+    }
+
     pub(super) fn leaving_count(&self) -> usize {
         self.workers.len() - self.ready - self.coming.len()
     }
@@ -175,6 +195,7 @@ impl Fleet {
                 .for_each(|host| self.by_host.entry(host.clone()).or_default().push(worker.id));
             worker.rack().into_iter().for_each(|rack| self.by_rack.entry(rack.clone()).or_default().push(worker.id));
         }
+        self.away += usize::from(worker.is_away);
         self.version += 1;
         self.workers.insert(worker.id, worker);
     }
@@ -183,6 +204,7 @@ impl Fleet {
         let worker = self.workers.remove(&id)?;
         Self::unlist_room(&mut self.open, &mut self.idle, &worker);
         self.coming.remove(&id);
+        self.away -= usize::from(worker.is_away);
         self.ready -= usize::from(worker.phase == Phase::Ready);
         worker.possible_hosts().iter().for_each(|host| unlist(&mut self.by_host, host, id));
         worker.rack().into_iter().for_each(|rack| unlist(&mut self.by_rack, rack, id));

@@ -38,10 +38,18 @@ pub(super) struct Job {
     pub(super) setbacks: FxHashMap<u32, Setbacks>,
 }
 
-#[derive(Default)]
-pub(super) struct Setbacks {
-    failures: u32,
-    losses: u32,
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Setbacks {
+    pub(super) failures: u32,
+    pub(super) losses: u32,
+}
+
+impl Setbacks {
+    pub(crate) fn after(mut self, attempt: AttemptState) -> Self {
+        self.failures += u32::from(attempt == AttemptState::Failed);
+        self.losses += u32::from(attempt == AttemptState::Lost);
+        self
+    }
 }
 
 pub(super) struct Attempt {
@@ -87,7 +95,11 @@ impl Job {
 
     /// How many tasks it would start now, given room and no limits.
     pub(super) fn runnable(&self) -> u32 {
-        if self.held || self.stopping.is_some() { 0 } else { self.backlog.len().min(self.max_parallel - self.running) }
+        if self.held || self.stopping.is_some() {
+            0
+        } else {
+            self.backlog.len().min(self.max_parallel.saturating_sub(self.running))
+        }
     }
 
     /// Takes the end of an attempt, and returns the states of the attempt and of its task.

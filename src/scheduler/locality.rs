@@ -141,10 +141,18 @@ impl Backlog {
         worker: &Worker,
         nodes: &FxHashMap<Host, Rack>,
     ) -> Option<(u32, Option<Locality>)> {
+        let task = self.groups[id as usize].tasks.front()?.start;
+        self.remove(task).map(|group| (task, self.locality_of(group, worker, nodes)))
+    }
+
+    /// Returns the task's group, unless the task was not pending.
+    pub(super) fn remove(&mut self, task: u32) -> Option<u32> {
+        let id = self.group_of.get(task as usize).copied().unwrap_or(0);
         let group = &mut self.groups[id as usize];
-        let task = group.tasks.front_mut()?.next()?;
-        if group.tasks.front().is_some_and(Range::is_empty) {
-            group.tasks.pop_front();
+        let place = group.tasks.iter().position(|tasks| tasks.contains(&task))?;
+        let Range { start, end } = group.tasks.remove(place)?;
+        for rest in [task + 1..end, start..task].into_iter().filter(|rest| !rest.is_empty()) {
+            group.tasks.insert(place, rest);
         }
         if group.tasks.is_empty() {
             self.filled.remove(&id);
@@ -158,16 +166,19 @@ impl Backlog {
         if self.pending == 0 {
             self.waiting_since = None;
         }
+        Some(id)
+    }
+
+    pub(super) fn locality_of(&self, group: u32, worker: &Worker, nodes: &FxHashMap<Host, Rack>) -> Option<Locality> {
         let (host, rack) = worker.site.as_ref()?;
-        let locality = match &group.hosts {
-            _ if self.indifferent == Some(id) => None,
+        match &self.groups[group as usize].hosts {
+            _ if self.indifferent == Some(group) => None,
             hosts if hosts.contains(host) => Some(Locality::Host),
             hosts if self.racks.contains(rack) || hosts.iter().any(|host| nodes.get(host) == Some(rack)) => {
                 Some(Locality::Rack)
             }
             _ => Some(Locality::Any),
-        };
-        Some((task, locality))
+        }
     }
 
     /// Whether some pending task could ever run on the worker.

@@ -22,6 +22,7 @@ mod partition;
 mod placement;
 mod preemption;
 mod queues;
+mod recovery;
 mod reservation;
 #[cfg(any(test, feature = "bench"))]
 pub(crate) mod simulator;
@@ -37,7 +38,9 @@ use rustc_hash::FxHashMap;
 use self::admission::Admission;
 pub(crate) use self::admission::{Admitted, Refusal};
 pub(crate) use self::effects::{Effect, Ending, Verdict};
+pub(crate) use self::job::Setbacks;
 use self::partition::Partition;
+pub(crate) use self::recovery::{PastJob, PastTask};
 use crate::model::{AttemptId, Host, JobId, Rack, WorkerId};
 use crate::settings::Policy;
 
@@ -95,7 +98,7 @@ impl Scheduler {
         self.in_partitions(|partition, context| partition.grant_worker(worker, host, context));
     }
 
-    /// A granted worker can take tasks.
+    /// A worker that was granted, or away, can take tasks.
     pub(crate) fn worker_ready(&mut self, worker: WorkerId) {
         self.in_partitions(|partition, context| partition.join_worker(worker, context));
     }

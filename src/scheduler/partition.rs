@@ -165,7 +165,7 @@ impl Partition {
     }
 
     /// Relists a job, and ends it if it has nothing left to run or to wait for.
-    fn conclude(&mut self, id: JobId, context: &mut Context) {
+    pub(super) fn conclude(&mut self, id: JobId, context: &mut Context) {
         self.relist(id, context);
         self.needs_pass = true;
         if let Some(ending) = self.jobs.get(&id).and_then(Job::ending) {
@@ -208,7 +208,7 @@ impl Partition {
     }
 
     pub(super) fn lose_worker(&mut self, id: WorkerId, cause: &str, context: &mut Context) {
-        if self.fleet.get(id).is_some_and(|worker| matches!(worker.phase, Phase::Requested | Phase::Starting)) {
+        if self.fleet.get(id).is_some_and(|worker| worker.phase == Phase::Requested || worker.is_starting()) {
             self.sizing.note_failed_start(cause, context.now);
         }
         self.release_worker(id, context);
@@ -219,9 +219,9 @@ impl Partition {
         self.needs_pass |= self.fleet.remove(id).is_some();
     }
 
-    fn set_phase(&mut self, id: WorkerId, phase: Phase, now: Instant, change: impl FnOnce(&mut Worker)) {
+    pub(super) fn set_phase(&mut self, id: WorkerId, phase: Phase, now: Instant, change: impl FnOnce(&mut Worker)) {
         let Some(mut worker) = self.fleet.remove(id) else { return };
-        (worker.phase, worker.since) = (phase, now);
+        (worker.phase, worker.since, worker.is_away) = (phase, now, false);
         change(&mut worker);
         self.fleet.insert(worker);
         self.note_new_size();
@@ -256,8 +256,8 @@ impl Partition {
         self.note_new_size();
     }
 
-    fn note_new_size(&mut self) {
-        self.lanes.held = self.profile.size * self.fleet.ready_count() as u64;
+    pub(super) fn note_new_size(&mut self) {
+        self.lanes.held = self.profile.size * self.fleet.working_count() as u64;
         self.needs_pass = true;
     }
 }

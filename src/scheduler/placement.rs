@@ -53,16 +53,22 @@ impl Partition {
         let Some((task, locality)) = job.backlog.take(group, &self.fleet[worker], &context.nodes) else { return };
         context.attempts_launched += 1;
         let attempt = AttemptId(context.attempts_launched);
-        job.running += 1;
         (job.backoff, job.unplaced_since) = (Backoff::default(), context.now);
-        self.lanes.charge(job, 1, &context.policy.queues);
-        self.lanes.relist(id, job, &context.policy.queues);
-        self.fleet.update(worker, |worker| {
-            worker.free -= job.size;
-            worker.attempts.push(attempt);
-        });
-        self.attempts.insert(attempt, Attempt { job: id, task, worker, fate: None });
+        self.book(attempt, Attempt { job: id, task, worker, fate: None }, context);
         context.effects.push_back(Effect::Launch { attempt, job: id, task, worker, locality });
         self.drop_hold_of(id, context);
+    }
+
+    /// Charges an attempt, whose task is out of the backlog, to its job, queues and worker.
+    pub(super) fn book(&mut self, id: AttemptId, attempt: Attempt, context: &Context) {
+        let Some(job) = self.jobs.get_mut(&attempt.job) else { return };
+        job.running += 1;
+        self.lanes.charge(job, 1, &context.policy.queues);
+        self.lanes.relist(attempt.job, job, &context.policy.queues);
+        self.fleet.update(attempt.worker, |worker| {
+            worker.free -= job.size;
+            worker.attempts.push(id);
+        });
+        self.attempts.insert(id, attempt);
     }
 }

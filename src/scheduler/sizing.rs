@@ -133,18 +133,7 @@ impl Partition {
         context.workers_requested += 1;
         let (id, size) = (WorkerId(context.workers_requested), self.profile.size);
         context.effects.push_back(Effect::Request { worker: id, profile: self.profile.clone(), place: place.clone() });
-        let (phase, since) = (Phase::Requested, context.now);
-        self.fleet.insert(Worker {
-            id,
-            phase,
-            since,
-            wish: place,
-            site: None,
-            free: size,
-            attempts: Vec::new(),
-            on_hold: false,
-            is_draining: false,
-        });
+        self.fleet.insert(Worker::new(id, size, place, context.now));
         self.needs_pass = true;
     }
 
@@ -198,10 +187,8 @@ impl Partition {
     }
 
     pub(super) fn give_up_on_slow_starts(&mut self, context: &mut Context) {
-        let late = self
-            .fleet
-            .coming()
-            .filter(|worker| worker.phase == Phase::Starting && worker.since + START_TIMEOUT <= context.now);
+        let late =
+            self.fleet.coming().filter(|worker| worker.is_starting() && worker.since + START_TIMEOUT <= context.now);
         for id in Vec::from_iter(late.map(|worker| worker.id)) {
             self.lose_worker(id, "a worker did not report within 2 minutes of getting its container", context);
         }

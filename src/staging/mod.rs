@@ -2,24 +2,37 @@
 //!
 //! ```text
 //! bin/SHA256/mitten          the binary, for NodeManagers to fetch
-//! pools/NAME/master.json     where the master listens, and its token
+//! bin/SHA256/keep.json       until when it is needed
+//! pools/NAME/master.json     where the master listens, and its secrets
 //! pools/NAME/settings.json   the settings of the last reload, for the master's successor
+//! pools/NAME/journal/        the jobs, and the right to be the master
+//! pools/NAME/output/         jobs' output that is too large to stay in the journal
+//! pools/NAME/keep.json       until when a stopped pool's history is needed
 //! ```
 
+pub(crate) mod journal;
 mod store;
+mod sweep;
+
+use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use self::journal::{Claim, Contents, Folder};
 use self::store::Store;
 pub(crate) use self::store::{Location, StagingError, write_private};
 use crate::hadoop::resource_manager::RemoteFile;
-use crate::model::Secret;
+use crate::model::{Secret, Time};
 
 const MASTER: &str = "master.json";
 const SETTINGS: &str = "settings.json";
+const JOURNAL: &str = "journal";
+const OUTPUT: &str = "output";
+const KEEP: &str = "keep.json";
 /// Of every JSON file that Mitten stores.
 const FORMAT_VERSION: u32 = 1;
 
@@ -31,33 +44,115 @@ pub(crate) struct Address {
     pub(crate) application_id: Option<String>,
 }
 
+/// How a worker reaches one master of its pool.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Contact {
+    pub(crate) epoch: u32,
+    /// `host:port`.
+    pub(crate) master: String,
+    pub(crate) key: Secret,
+    /// The version of the messages that the master speaks.
+    pub(crate) protocol: u32,
+}
+
+/// The name of the [`Briefing`] among a container's YARN credentials.
+pub(crate) const BRIEFING_ALIAS: &str = "mitten.briefing";
+
+/// All that a new worker is told. It holds a secret, so it travels as a YARN credential or in a pipe.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Briefing {
+    pub(crate) contact: Contact,
+    /// Where a later master will publish its own.
+    pub(crate) staging: Location,
+    pub(crate) user: String,
+    pub(crate) pool: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Published {
+    #[serde(flatten)]
+    pub(crate) address: Address,
+    /// `None` from a master that keeps no journal.
+    pub(crate) workers: Option<Contact>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Keep {
+    until: Time,
+}
+
 #[derive(Serialize, Deserialize)]
 struct Saved<T> {
     application_id: String,
     settings: T,
 }
 
-pub(crate) struct Staging(Store);
+#[derive(Clone)]
+pub(crate) struct Staging(Arc<Store>);
 
 impl Staging {
     pub(crate) fn open(location: &Location, user: &str) -> Result<Self, StagingError> {
-        Store::open(location, user).map(Self)
+        Store::open(location, user).map(Arc::new).map(Self)
     }
 
-    pub(crate) async fn publish(&self, pool: &str, address: &Address) -> Result<(), StagingError> {
-        self.0.replace(&pool_file(pool, MASTER), encode(address)).await
+    pub(crate) async fn publish(&self, pool: &str, published: &Published) -> Result<(), StagingError> {
+        self.0.replace(&pool_file(pool, MASTER), encode(published)).await
     }
 
-    pub(crate) async fn address(&self, pool: &str) -> Result<Option<Address>, StagingError> {
+    pub(crate) async fn published(&self, pool: &str) -> Result<Option<Published>, StagingError> {
         self.read(&pool_file(pool, MASTER)).await
     }
 
-    /// Removes the pool's files, unless another master has published itself since.
+    pub(crate) async fn address(&self, pool: &str) -> Result<Option<Address>, StagingError> {
+        Ok(self.published(pool).await?.map(|published| published.address))
+    }
+
+    /// Marks the pool as stopped, unless another master has published itself since. Workers that
+    /// look for a master then end.
     pub(crate) async fn withdraw(&self, pool: &str, own: &Address) -> Result<(), StagingError> {
         if self.address(pool).await?.is_some_and(|published| published.url == own.url) {
-            self.0.remove_folder(&pool_file(pool, "")).await?;
+            self.0.remove(&pool_file(pool, MASTER)).await?;
+            self.0.remove(&pool_file(pool, SETTINGS)).await?;
         }
         Ok(())
+    }
+
+    /// Takes the pool over from whichever master had it.
+    pub(crate) async fn claim(&self, pool: &str) -> Result<Claim, StagingError> {
+        Claim::take(self.journal(pool)).await
+    }
+
+    /// For a reader who is no master.
+    pub(crate) async fn read_journal(&self, pool: &str) -> Result<Contents, StagingError> {
+        Contents::read(&self.journal(pool)).await
+    }
+
+    /// Whether the pool has a master, or had one that did not stop in order.
+    pub(crate) async fn is_claimed(&self, pool: &str) -> Result<bool, StagingError> {
+        self.journal(pool).is_claimed().await
+    }
+
+    fn journal(&self, pool: &str) -> Folder {
+        Folder { store: self.0.clone(), path: pool_file(pool, JOURNAL) }
+    }
+
+    pub(crate) async fn save_output(&self, pool: &str, file: &str, bytes: Bytes) -> Result<(), StagingError> {
+        self.0.replace(&output_file(pool, file), bytes).await
+    }
+
+    pub(crate) async fn read_output(&self, pool: &str, file: &str, part: Range<u64>) -> Result<Bytes, StagingError> {
+        let path = output_file(pool, file);
+        let bytes = self.0.read(&path, Some(part.clone())).await?;
+        let bytes = bytes.filter(|bytes| bytes.len() as u64 == part.end - part.start);
+        bytes.ok_or_else(|| self.0.error(&path, "it is missing, or cut short"))
+    }
+
+    pub(crate) async fn remove_output(&self, pool: &str, file: &str) -> Result<(), StagingError> {
+        self.0.remove(&output_file(pool, file)).await
+    }
+
+    pub(crate) async fn output_files(&self, pool: &str) -> Result<Vec<String>, StagingError> {
+        self.0.list(&pool_file(pool, OUTPUT)).await
     }
 
     pub(crate) async fn pool_names(&self) -> Result<Vec<String>, StagingError> {
@@ -102,12 +197,20 @@ impl Staging {
     }
 
     async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, StagingError> {
-        self.0.read(path).await?.map(|bytes| decode(&bytes).map_err(|problem| self.0.error(path, problem))).transpose()
+        self.0
+            .read(path, None)
+            .await?
+            .map(|bytes| decode(&bytes).map_err(|problem| self.0.error(path, problem)))
+            .transpose()
     }
 }
 
 fn pool_file(pool: &str, name: &str) -> String {
     format!("pools/{pool}/{name}")
+}
+
+fn output_file(pool: &str, file: &str) -> String {
+    pool_file(pool, &format!("{OUTPUT}/{file}"))
 }
 
 /// A JSON object with the format's version added.

@@ -1,23 +1,27 @@
 //! The few file operations that staging needs, on HDFS or on a shared mount.
 //!
-//! Every file is for its owner alone, and appears whole or not at all.
+//! Every file is for its owner alone and, unless a function says otherwise, appears whole or not at all.
 
 use std::fmt::Display;
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::ops::Range;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
 use url::Url;
 
+use crate::hadoop::hdfs::{NameNode, NativeAccess};
 use crate::hadoop::http::HttpError;
 use crate::hadoop::resource_manager::RemoteFile;
 use crate::hadoop::webhdfs::WebHdfs;
-use crate::model::Secret;
+
+/// Follows the name that a file is to have, while it is being written.
+pub(super) const DRAFT_MARK: &str = ".draft-";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Location {
@@ -25,6 +29,8 @@ pub(crate) struct Location {
     pub(crate) url: Url,
     /// Where its file system serves WebHDFS. Empty for `file://`.
     pub(crate) name_nodes: Vec<Url>,
+    #[serde(default)]
+    pub(crate) native: NativeAccess,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -33,48 +39,89 @@ pub(crate) enum StagingError {
     Unreachable(HttpError),
     #[error("{file}: {problem}")]
     File { file: String, problem: String },
+    #[error(
+        "the journal cannot be opened: {file}: {problem}. Restore that file; or move its folder away, and \
+         the pool starts with no jobs"
+    )]
+    Damaged { file: String, problem: String },
 }
 
 pub(super) struct Store {
-    url: Url,
+    location: Location,
+    user: String,
     /// The folder's path in its file system.
     root: PathBuf,
-    hdfs: Option<WebHdfs>,
+    pub(super) hdfs: Option<WebHdfs>,
 }
 
 impl Store {
     pub(super) fn open(location: &Location, user: &str) -> Result<Self, StagingError> {
-        let Location { url, name_nodes } = location;
+        let Location { url, name_nodes, .. } = location;
         let hdfs = (!name_nodes.is_empty())
             .then(|| WebHdfs::new(name_nodes.clone(), user))
             .transpose()
             .map_err(StagingError::Unreachable)?;
         let root = percent_encoding::percent_decode_str(url.path()).decode_utf8_lossy().into_owned().into();
-        Ok(Self { url: url.clone(), root, hdfs })
+        Ok(Self { location: location.clone(), user: user.into(), root, hdfs })
     }
 
-    pub(super) async fn read(&self, name: &str) -> Result<Option<Bytes>, StagingError> {
-        match &self.hdfs {
-            Some(hdfs) => self.remote(name, hdfs.read(&self.path(name)).await),
-            None => self.local(name, found(fs::read(self.path(name)).map(Bytes::from))),
+    /// A client of its own for the native protocols, if the file system has them.
+    pub(super) fn name_node(&self) -> Option<NameNode> {
+        let native = &self.location.native;
+        (!native.name_nodes.is_empty()).then(|| NameNode::new(native.clone(), &self.user))
+    }
+
+    /// All of a file, or a part that it must have.
+    pub(super) async fn read(&self, name: &str, part: Option<Range<u64>>) -> Result<Option<Bytes>, StagingError> {
+        let path = self.path(name);
+        let Some(hdfs) = &self.hdfs else {
+            let reading = move || match part {
+                None => fs::read(path),
+                Some(part) => {
+                    let mut bytes = vec![0; (part.end - part.start) as usize];
+                    File::open(path)?.read_exact_at(&mut bytes, part.start).map(|()| bytes)
+                }
+            };
+            return self.local(name, found(off_thread(reading).await.map(Bytes::from)));
+        };
+        self.remote(name, hdfs.read(&path, part).await)
+    }
+
+    /// For a file whose writer may have died. HDFS cannot tell its length once its DataNodes have
+    /// restarted, until it is closed. So a failure asks for that, and a later try can succeed.
+    pub(super) async fn read_left_open(&self, name: &str) -> Result<Option<Bytes>, StagingError> {
+        let outcome = self.read(name, None).await;
+        if let (Err(_), Some(mut name_node)) = (&outcome, self.name_node()) {
+            drop(name_node.recover_lease(&self.path(name)).await);
         }
+        outcome
     }
 
     pub(super) async fn replace(&self, name: &str, contents: Bytes) -> Result<(), StagingError> {
-        match &self.hdfs {
-            Some(hdfs) => self.upload(hdfs, name, contents, true).await,
-            None => self.local(name, write_private(Path::new(&self.path(name)), &contents)),
-        }
+        self.write_whole(name, contents, true).await
     }
 
     /// Writes a file unless it exists.
     pub(super) async fn add(&self, name: &str, contents: Bytes) -> Result<(), StagingError> {
+        self.write_whole(name, contents, false).await
+    }
+
+    /// Writes a file in place, so that a reader may see a part of it. False if it exists.
+    pub(super) async fn create(&self, name: &str, contents: Bytes) -> Result<bool, StagingError> {
+        let path = self.path(name);
         let Some(hdfs) = &self.hdfs else {
-            let path = PathBuf::from(self.path(name));
-            let added = draft_of(&path, &contents).and_then(|draft| Ok(draft.persist_noclobber(&path).map(drop)?));
-            return self.local(name, added.or_else(|error| if path.exists() { Ok(()) } else { Err(error) }));
+            return match off_thread(move || create_durably(Path::new(&path), &contents)).await {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+                outcome => self.local(name, outcome.map(|()| true)),
+            };
         };
-        self.upload(hdfs, name, contents, false).await
+        self.remote(name, hdfs.create_private(&path, contents).await)
+    }
+
+    /// Only on HDFS.
+    pub(super) async fn append(&self, name: &str, contents: Bytes) -> Result<(), StagingError> {
+        let hdfs = self.hdfs.as_ref().ok_or_else(|| self.error(name, "it is not on HDFS"))?;
+        self.remote(name, hdfs.append(&self.path(name), contents).await)
     }
 
     pub(super) async fn describe(&self, name: &str) -> Result<Option<RemoteFile>, StagingError> {
@@ -92,7 +139,7 @@ impl Store {
                 )?
             }
         };
-        Ok(size_and_time.map(|(size, modified_ms)| RemoteFile { url: self.url_of(name), size, modified_ms }))
+        Ok(size_and_time.map(|(size, modified_ms)| RemoteFile { url: self.url(name), size, modified_ms }))
     }
 
     pub(super) async fn list(&self, name: &str) -> Result<Vec<String>, StagingError> {
@@ -103,34 +150,64 @@ impl Store {
         Ok(self.remote(name, hdfs.list(&self.path(name)).await)?.into_iter().map(|entry| entry.path_suffix).collect())
     }
 
-    pub(super) async fn remove_folder(&self, name: &str) -> Result<(), StagingError> {
+    /// A file, or a folder with all that is in it. That there is none is no error.
+    pub(super) async fn remove(&self, name: &str) -> Result<(), StagingError> {
+        let path = PathBuf::from(self.path(name));
+        let removing = move || if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
         match &self.hdfs {
             Some(hdfs) => self.remote(name, hdfs.delete(&self.path(name)).await),
-            None => self.local(name, found(fs::remove_dir_all(self.path(name))).map(drop)),
+            None => self.local(name, found(off_thread(removing).await).map(drop)),
         }
     }
 
     pub(super) fn error(&self, name: &str, problem: impl Display) -> StagingError {
-        StagingError::File { file: self.url_of(name).into(), problem: problem.to_string() }
+        StagingError::File { file: self.url_of(name), problem: problem.to_string() }
     }
 
-    async fn upload(&self, hdfs: &WebHdfs, name: &str, contents: Bytes, replace: bool) -> Result<(), StagingError> {
-        let path = self.path(name);
-        let draft = format!("{path}.{}", Secret::generate().map_err(|error| self.error(name, error))?.expose());
-        self.remote(name, hdfs.create_private(&draft, contents).await)?;
-        if !self.remote(name, hdfs.rename(&draft, &path, replace).await)? {
-            self.remote(name, hdfs.delete(&draft).await)?;
+    async fn write_whole(&self, name: &str, contents: Bytes, replace: bool) -> Result<(), StagingError> {
+        let draft = format!("{name}{DRAFT_MARK}{:x}", getrandom::u64().map_err(|error| self.error(name, error))?);
+        let writing = async {
+            if !self.create(&draft, contents).await? {
+                return Err(self.error(name, "its upload broke off"));
+            }
+            self.rename(&draft, name, replace).await
+        };
+        let outcome = writing.await;
+        if !matches!(outcome, Ok(true)) {
+            drop(self.remove(&draft).await);
         }
-        Ok(())
+        outcome.map(drop)
     }
 
-    fn path(&self, name: &str) -> String {
+    /// In one step. Without `replace`, false means that the target exists.
+    async fn rename(&self, from: &str, name: &str, replace: bool) -> Result<bool, StagingError> {
+        let (from, to) = (self.path(from), self.path(name));
+        let Some(hdfs) = &self.hdfs else {
+            let renaming = move || {
+                let draft = TempPath::try_from_path(from)?;
+                match if replace { draft.persist(&to) } else { draft.persist_noclobber(&to) } {
+                    Err(failure) if failure.error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+                    outcome => {
+                        outcome.map_err(io::Error::from).and_then(|()| sync_folder_of(Path::new(&to))).map(|()| true)
+                    }
+                }
+            };
+            return self.local(name, off_thread(renaming).await);
+        };
+        self.remote(name, hdfs.rename(&from, &to, replace).await)
+    }
+
+    pub(super) fn path(&self, name: &str) -> String {
         self.root.join(name).to_string_lossy().into_owned()
     }
 
-    fn url_of(&self, name: &str) -> Url {
-        let mut url = self.url.clone();
-        url.set_path(&format!("{}/{name}", self.url.path().trim_end_matches('/')));
+    pub(super) fn url_of(&self, name: &str) -> String {
+        self.url(name).into()
+    }
+
+    fn url(&self, name: &str) -> Url {
+        let mut url = self.location.url.clone();
+        url.set_path(&format!("{}/{name}", url.path().trim_end_matches('/')));
         url
     }
 
@@ -141,22 +218,39 @@ impl Store {
         })
     }
 
-    fn local<T>(&self, name: &str, outcome: io::Result<T>) -> Result<T, StagingError> {
+    pub(super) fn local<T>(&self, name: &str, outcome: io::Result<T>) -> Result<T, StagingError> {
         outcome.map_err(|error| self.error(name, error))
     }
 }
 
-/// Replaces a local file in one step, making the folders above it as needed.
-pub(crate) fn write_private(path: &Path, contents: &[u8]) -> io::Result<()> {
-    Ok(draft_of(path, contents)?.persist(path).map(drop)?)
+/// A slow disk or a hung mount must not stop the process's one thread for tasks.
+pub(super) async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
 }
 
-fn draft_of(path: &Path, contents: &[u8]) -> io::Result<NamedTempFile> {
-    let folder = path.parent().unwrap_or(path);
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let mut draft = NamedTempFile::new_in(folder)?;
+/// Replaces a local file in one step, making the folders above it as needed.
+pub(crate) fn write_private(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let mut draft = NamedTempFile::new_in(make_folder_of(path)?)?;
     draft.write_all(contents)?;
-    Ok(draft)
+    Ok(draft.persist(path).map(drop)?)
+}
+
+fn create_durably(path: &Path, contents: &[u8]) -> io::Result<()> {
+    make_folder_of(path)?;
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+    file.write_all(contents)?;
+    file.sync_data().and_then(|()| sync_folder_of(path))
+}
+
+fn make_folder_of(path: &Path) -> io::Result<&Path> {
+    let folder = path.parent().unwrap_or(path);
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).map(|()| folder)
+}
+
+fn sync_folder_of(path: &Path) -> io::Result<()> {
+    File::open(path.parent().unwrap_or(path))?.sync_all()
 }
 
 fn found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {

@@ -6,15 +6,13 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_util::codec::{Framed, LengthDelimitedCodec};
+use tokio_util::codec::Framed;
 
-use super::{MAX_ORDER_BYTES, codec, receive, send};
+use super::{codec, receive, send};
 use crate::model::{Secret, WorkerId};
 
 /// The first byte of a worker's first frame. No HTTP request starts with it, so one port serves both.
 pub(crate) const FIRST_BYTE: u8 = 0;
-/// The name of the key among a container's YARN credentials.
-pub(crate) const KEY_ALIAS: &str = "mitten.worker-key";
 /// All that a stranger can make either side buffer.
 const MAX_HANDSHAKE_BYTES: usize = 256;
 
@@ -27,20 +25,18 @@ struct Hello {
     nonce: Nonce,
 }
 
-/// The worker's side.
+/// The worker's side. The master says nothing more until it has the proof, so no bytes are left over.
 pub(crate) async fn introduce<Io: AsyncRead + AsyncWrite + Unpin>(
     io: Io,
     worker: WorkerId,
     key: &Secret,
-) -> io::Result<Framed<Io, LengthDelimitedCodec>> {
+) -> io::Result<()> {
     let mut frames = Framed::new(io, codec(MAX_HANDSHAKE_BYTES));
     let hello = Hello { worker, nonce: nonce()? };
     send(&mut frames, &hello).await?;
     let (challenge, proof): (Nonce, Proof) = receive(&mut frames).await?;
     verify(mac(key, "master", &hello, &challenge)?, &proof)?;
-    send(&mut frames, &sign(mac(key, "worker", &hello, &challenge)?)).await?;
-    frames.codec_mut().set_max_frame_length(MAX_ORDER_BYTES);
-    Ok(frames)
+    send(&mut frames, &sign(mac(key, "worker", &hello, &challenge)?)).await
 }
 
 /// The master's side. A worker says nothing more until it gets an order, so no bytes are left over.

@@ -1,38 +1,55 @@
 //! Messages between the master and a worker. A worker passes the same ones on to its slots.
 //!
-//! A frame is a big-endian `u32` length and a postcard body. Both ends run the same binary.
+//! A frame is a big-endian `u32` length and a postcard body. A change to any message needs a new
+//! [`PROTOCOL`], since workers can outlive their master and meet one of another build.
 
 pub(crate) mod handshake;
 
 use std::io;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio_util::codec::LengthDelimitedCodec;
 
-use crate::model::{self, AttemptId};
+use crate::model::{self, AttemptId, JobId};
 
+pub(crate) const PROTOCOL: u32 = 1;
 /// The most output in one message.
 pub(crate) const CHUNK_BYTES: usize = 64 << 10;
 pub(crate) const MAX_REPORT_BYTES: usize = 2 * CHUNK_BYTES;
 /// Above the largest job that the API takes.
 pub(crate) const MAX_ORDER_BYTES: usize = 32 << 20;
+/// What a worker keeps of reports that the master has not saved yet.
+pub(crate) const WINDOW_BYTES: usize = 2 << 20;
 
-/// From the master. To dismiss a worker, it closes the connection.
+/// From the master.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Order {
     Launch(Launch),
     Kill(AttemptId),
-    /// It asks for a [`Report::Alive`]. A worker that then hears nothing for so long must end.
+    /// It asks for a [`Report::Alive`]. A worker that then hears of no master for so long must end.
     Ping(Duration),
+    /// So many more of this connection's reports are in the journal.
+    Saved(u64),
+    /// The worker is to kill its tasks and end.
+    Dismiss,
+}
+
+/// Which try at which task an attempt is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Started {
+    pub(crate) attempt: AttemptId,
+    pub(crate) job: JobId,
+    pub(crate) task: u32,
+    pub(crate) number: u32,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Launch {
-    pub(crate) attempt: AttemptId,
+    pub(crate) started: Started,
     pub(crate) argv: Vec<String>,
     pub(crate) env: Vec<(String, String)>,
     pub(crate) timeout: Option<Duration>,
@@ -41,11 +58,22 @@ pub(crate) struct Launch {
     pub(crate) worker_mb: u64,
 }
 
-/// From a worker. All of an attempt's output comes before its end.
+/// From a worker. All of an attempt's output comes before its end. A connection begins with the
+/// reports that no master has saved, which this one may have heard before, and then `Resumed`.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Report {
-    Output { attempt: AttemptId, stream: model::Stream, bytes: Bytes },
+    /// A launch that was ordered on an earlier connection.
+    Started(Started),
+    /// `offset` counts the attempt's bytes of both streams.
+    Output {
+        attempt: AttemptId,
+        stream: model::Stream,
+        offset: u64,
+        bytes: Bytes,
+    },
     Ended(Ended),
+    /// The attempts that have not ended.
+    Resumed(Vec<AttemptId>),
     Alive,
 }
 
@@ -57,6 +85,13 @@ pub(crate) struct Ended {
     pub(crate) peak_memory_mb: Option<u32>,
     /// Empty after a success.
     pub(crate) stderr_tail: String,
+}
+
+impl Ended {
+    /// Of an attempt of which nothing else is known.
+    pub(crate) fn without_trace(attempt: AttemptId, outcome: Outcome) -> Self {
+        Self { attempt, outcome, peak_memory_mb: None, stderr_tail: String::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,6 +116,11 @@ pub(crate) enum Outcome {
     WorkerUnfit(String),
 }
 
+/// Short enough for a worker to notice soon that its master is frozen.
+pub(crate) fn ping_interval(patience: Duration) -> Duration {
+    (patience / 4).min(Duration::from_secs(2))
+}
+
 pub(crate) fn codec(max_bytes: usize) -> LengthDelimitedCodec {
     LengthDelimitedCodec::builder().max_frame_length(max_bytes).new_codec()
 }
@@ -100,12 +140,18 @@ pub(crate) async fn send(
     frames.send(encode(message)?).await
 }
 
-/// The end of the stream is an `UnexpectedEof` error. It is safe to cancel.
 pub(crate) async fn receive<T: DeserializeOwned>(
-    frames: &mut (impl Stream<Item = io::Result<bytes::BytesMut>> + Unpin),
+    frames: &mut (impl Stream<Item = io::Result<BytesMut>> + Unpin),
 ) -> io::Result<T> {
+    decode(&receive_frame(frames).await?)
+}
+
+/// The end of the stream is an `UnexpectedEof` error. It is safe to cancel.
+pub(crate) async fn receive_frame(
+    frames: &mut (impl Stream<Item = io::Result<BytesMut>> + Unpin),
+) -> io::Result<BytesMut> {
     let closed = || io::Error::new(io::ErrorKind::UnexpectedEof, "the connection closed");
-    decode(&frames.next().await.ok_or_else(closed)??)
+    frames.next().await.ok_or_else(closed)?
 }
 
 #[cfg(test)]
@@ -117,7 +163,7 @@ mod tests {
     fn a_damaged_message_is_read_or_refused() {
         let (attempt, timeout) = (AttemptId(1), Some(Duration::MAX));
         let launch = Launch {
-            attempt,
+            started: Started { attempt, job: JobId(1), task: 0, number: 1 },
             argv: vec!["sh".into()],
             env: vec![("A".into(), "b".into())],
             timeout,

@@ -44,7 +44,7 @@ async fn stay_registered(allocator: &mut Allocator, registration: &RegisterReque
     loop {
         let outcome = match is_registered {
             true => allocator.allocate(&mut AllocateRequest::default()).await.map(drop),
-            false => allocator.register(registration).await,
+            false => allocator.register(registration).await.map(drop),
         };
         match outcome {
             Ok(()) => is_registered = true,

@@ -5,64 +5,62 @@ mod cleanup;
 mod folder;
 mod link;
 mod memory;
+mod outbox;
 pub(crate) mod slot;
 mod slots;
 mod task;
+mod uplink;
 
 use std::io;
-use std::pin::pin;
 use std::time::Duration;
 
-use tokio::net::TcpStream;
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout, timeout_at};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, MissedTickBehavior, interval};
 
 pub(crate) use self::application::attend;
+use self::outbox::Outbox;
 use self::slots::Slots;
-use crate::model::{Secret, WorkerId};
-use crate::wire::{self, Order, Report, handshake};
+use self::uplink::Uplink;
+use crate::model::WorkerId;
+use crate::staging::Briefing;
+use crate::wire::Order;
 
-const JOIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// After so long without a task, all slots but one are ended: YARN charges the container for each.
 const SPARE_SLOT_LIFETIME: Duration = Duration::from_secs(1);
 
-/// Serves a master until it closes the connection. Tasks run in folders below the current one.
-pub(crate) async fn run(master: &str, id: WorkerId, key: &Secret) -> io::Result<()> {
+/// Serves its pool until it is dismissed or cut off. Tasks run in folders below the current one.
+pub(crate) async fn run(id: WorkerId, briefing: &Briefing) -> io::Result<()> {
     // If a slot is killed, what it ran becomes ours to end.
     nix::sys::prctl::set_child_subreaper(true)?;
     let mut slots = Slots::start(std::env::current_dir()?.join("tasks"))?;
-    let outcome = serve(master, id, key, &mut slots).await;
+    let (outbox, (sender, orders)) = (watch::Sender::default(), mpsc::unbounded_channel());
+    let uplink = Uplink::new(id, briefing, &outbox, sender);
+    let outcome = tokio::select! {
+        biased;
+        outcome = uplink.run() => outcome,
+        () = work(&mut slots, orders, &outbox) => Ok(()),
+    };
     slots.close();
     outcome
 }
 
-async fn serve(master: &str, id: WorkerId, key: &Secret, slots: &mut Slots) -> io::Result<()> {
-    let joining = async {
-        let stream = TcpStream::connect(master).await?;
-        stream.set_nodelay(true)?;
-        handshake::introduce(stream, id, key).await
-    };
-    let mut master = timeout(JOIN_TIMEOUT, joining).await??;
-    // Each ping moves it on.
-    let mut silence = pin!(sleep(JOIN_TIMEOUT));
-    let cut_off = || io::Error::new(io::ErrorKind::TimedOut, "it was silent for mitten.worker.master-timeout");
+/// It goes on whether or not there is a master.
+async fn work(slots: &mut Slots, mut orders: mpsc::UnboundedReceiver<Order>, outbox: &watch::Sender<Outbox>) {
     // It ticks only while there is something to check, so an idle worker wakes only for pings.
     let mut ticks = interval(memory::CHECK_INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut last_busy = Instant::now();
+    let (mut last_busy, mut room) = (Instant::now(), outbox.subscribe());
     loop {
-        let was_busy = slots.is_busy();
+        let (was_busy, is_full) = (slots.is_busy(), room.borrow_and_update().is_full());
         let report = tokio::select! {
-            order = wire::receive(&mut master) => match order {
-                Ok(Order::Launch(launch)) => slots.launch(launch).await,
-                Ok(Order::Kill(attempt)) => slots.kill(attempt).await,
-                Ok(Order::Ping(patience)) => {
-                    silence.set(sleep(patience));
-                    Some(Report::Alive)
-                }
-                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
-                Err(error) => return Err(error),
+            order = orders.recv() => match order {
+                Some(Order::Launch(launch)) => slots.launch(launch).await,
+                Some(Order::Kill(attempt)) => slots.kill(attempt).await,
+                Some(_) => None,
+                None => return,
             },
-            report = slots.next_report() => report,
+            report = slots.next_report(is_full) => report,
+            _ = room.changed(), if is_full => None,
             _ = ticks.tick(), if was_busy || slots.has_spares() => {
                 if was_busy {
                     slots.check_memory();
@@ -71,7 +69,6 @@ async fn serve(master: &str, id: WorkerId, key: &Secret, slots: &mut Slots) -> i
                 }
                 slots.bury_unresponsive()
             }
-            () = &mut silence => return Err(cut_off()),
         };
         if was_busy {
             last_busy = Instant::now();
@@ -80,7 +77,7 @@ async fn serve(master: &str, id: WorkerId, key: &Secret, slots: &mut Slots) -> i
             ticks.reset();
         }
         if let Some(report) = report {
-            timeout_at(silence.deadline(), wire::send(&mut master, &report)).await.map_err(|_| cut_off())??;
+            outbox.send_modify(|outbox| outbox.add(report));
         }
     }
 }

@@ -34,7 +34,7 @@ pub(crate) fn run() -> io::Result<()> {
             link.send(&Report::Ended(ended)).map(|()| folder.advance())
         }
         // A kill can cross its attempt's end on the way.
-        Order::Kill(_) | Order::Ping(_) => Ok(()),
+        _ => Ok(()),
     });
     use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
     outcome.or_else(|error| {

@@ -114,7 +114,7 @@ impl Slots {
     }
 
     pub(super) async fn launch(&mut self, launch: Launch) -> Option<Report> {
-        let Launch { attempt: id, booked_mb, .. } = launch;
+        let (id, booked_mb) = (launch.started.attempt, launch.booked_mb);
         self.limit_mb = launch.worker_mb;
         match self.slots.iter().position(|slot| slot.attempt.is_none()).map_or_else(|| self.add(), Ok) {
             Ok(index) => {
@@ -147,14 +147,14 @@ impl Slots {
         wire::send(&mut self.slots[index].frames, &order).await.err().and_then(|_| self.bury(index))
     }
 
-    /// Safe to cancel.
-    pub(super) async fn next_report(&mut self) -> Option<Report> {
+    /// While the outbox `is_full`, only from attempts that are being killed, which have little left
+    /// to say. Safe to cancel.
+    pub(super) async fn next_report(&mut self, is_full: bool) -> Option<Report> {
+        let is_heard = |slot: &Slot| !is_full || slot.attempt.as_ref().is_some_and(|it| it.killed_at.is_some());
         let (index, mut report) = poll_fn(|context| {
-            let mut polls = self
-                .slots
-                .iter_mut()
-                .map(|slot| std::pin::pin!(wire::receive(&mut slot.frames)).poll_unpin(context))
-                .enumerate();
+            let slots = self.slots.iter_mut().enumerate().filter(|(_, slot)| is_heard(slot));
+            let mut polls =
+                slots.map(|(index, slot)| (index, std::pin::pin!(wire::receive(&mut slot.frames)).poll_unpin(context)));
             polls
                 .find(|(_, poll)| poll.is_ready())
                 .map_or(Poll::Pending, |(index, poll)| poll.map(|report| (index, report)))
@@ -162,9 +162,9 @@ impl Slots {
         .await;
         match &mut report {
             // To the back of the line, so that a flood of output holds nobody up.
-            Ok(Report::Output { .. } | Report::Alive) => self.slots[index..].rotate_left(1),
+            Ok(Report::Output { .. }) => self.slots[index..].rotate_left(1),
             Ok(Report::Ended(ended)) => self.slots[index].attempt.take()?.complete(ended),
-            Err(_) => return self.bury(index),
+            Ok(_) | Err(_) => return self.bury(index),
         }
         report.ok()
     }
@@ -195,5 +195,5 @@ impl Slots {
 }
 
 fn failed(attempt: AttemptId, outcome: Outcome) -> Report {
-    Report::Ended(Ended { attempt, outcome, peak_memory_mb: None, stderr_tail: String::new() })
+    Report::Ended(Ended::without_trace(attempt, outcome))
 }

@@ -26,7 +26,7 @@ const TAIL_BYTES: usize = 2048;
 /// An error means that the link has failed. Even then nothing of the attempt is left.
 pub(super) fn run(launch: &Launch, folder: &mut Folder, link: &mut Link, signals: &UnixStream) -> io::Result<Ended> {
     let path = folder.path();
-    let mut running = Running { attempt: launch.attempt, link, stderr_tail: Vec::new(), peak_memory_kb: None };
+    let mut running = Running { attempt: launch.started.attempt, link, stderr_tail: Vec::new(), peak_memory_kb: None };
     let outcome = match folder.prepare().and_then(|()| Ok([io::pipe()?, io::pipe()?])) {
         Ok(pipes) => running.start_and_watch(launch, &path, pipes, signals),
         Err(error) => Ok(Outcome::WorkerUnfit(format!("the worker could not set up {}: {error}", path.display()))),
@@ -39,7 +39,7 @@ pub(super) fn run(launch: &Launch, folder: &mut Folder, link: &mut Link, signals
     let stderr_tail =
         if outcome == Outcome::Exited(0) { "".into() } else { String::from_utf8_lossy(&running.stderr_tail) };
     let peak_memory_mb = running.peak_memory_kb.map(|kb| kb.div_ceil(1024) as u32);
-    Ok(Ended { attempt: launch.attempt, outcome, peak_memory_mb, stderr_tail: stderr_tail.into_owned() })
+    Ok(Ended { attempt: launch.started.attempt, outcome, peak_memory_mb, stderr_tail: stderr_tail.into_owned() })
 }
 
 struct Running<'a> {
@@ -158,7 +158,7 @@ impl Running<'_> {
                 self.stderr_tail.extend_from_slice(&bytes);
                 self.stderr_tail.drain(..self.stderr_tail.len().saturating_sub(TAIL_BYTES));
             }
-            self.link.send(&Report::Output { attempt: self.attempt, stream, bytes: bytes.into() })?;
+            self.link.send(&Report::Output { attempt: self.attempt, stream, offset: 0, bytes: bytes.into() })?;
         }
         Ok(())
     }

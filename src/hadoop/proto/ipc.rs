@@ -41,12 +41,24 @@ pub(crate) struct MethodHeader {
     pub(crate) version: u64,
 }
 
-/// It names no user: the server takes that from the token, and any other name is fatal.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct ConnectionContext {
+    /// `None` with a token: the server takes the user from that, and any other name is fatal.
+    #[prost(message, optional, tag = "2")]
+    pub(crate) user: Option<User>,
     #[prost(string, required, tag = "3")]
     pub(crate) protocol: String,
 }
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct User {
+    #[prost(string, required, tag = "1")]
+    pub(crate) name: String,
+}
+
+/// A message of which no field matters.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Ignored {}
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Sasl {

@@ -2,5 +2,6 @@
 //!
 //! A field is `required` here whenever Hadoop must see it even if it is zero.
 
+pub(crate) mod hdfs;
 pub(crate) mod ipc;
 pub(crate) mod yarn;

@@ -128,6 +128,15 @@ pub(crate) struct RegisterRequest {
 }
 
 #[derive(Clone, PartialEq, Message)]
+pub(crate) struct RegisterResponse {
+    /// The running containers of the application's earlier attempts.
+    #[prost(message, repeated, tag = "4")]
+    pub(crate) survivors: Vec<Container>,
+    #[prost(message, repeated, tag = "6")]
+    pub(crate) node_tokens: Vec<NodeToken>,
+}
+
+#[derive(Clone, PartialEq, Message)]
 pub(crate) struct AllocateRequest {
     #[prost(message, repeated, tag = "1")]
     pub(crate) asks: Vec<ResourceRequest>,
@@ -157,6 +166,9 @@ pub(crate) struct AllocateResponse {
     pub(crate) node_tokens: Vec<NodeToken>,
     #[prost(message, optional, tag = "12")]
     pub(crate) new_token: Option<Token>,
+    /// Containers of earlier attempts that the ResourceManager did not know of at registration.
+    #[prost(message, repeated, tag = "17")]
+    pub(crate) late_survivors: Vec<Container>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -219,10 +231,6 @@ pub(crate) struct FinishResponse {
     #[prost(bool, required, tag = "1")]
     pub(crate) unregistered: bool,
 }
-
-/// A message of which no field matters.
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Ignored {}
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Url {

@@ -12,7 +12,9 @@ use super::ledger::{Ledger, News};
 use crate::hadoop::allocator::Allocator;
 use crate::hadoop::node_manager;
 use crate::hadoop::proto::ipc::Token;
-use crate::hadoop::proto::yarn::{AllocateResponse, Container, LaunchContext, RegisterRequest};
+use crate::hadoop::proto::yarn::{
+    AllocateResponse, Container, LaunchContext, NodeToken, RegisterRequest, RegisterResponse,
+};
 use crate::hadoop::rpc::RpcError;
 use crate::model::{Host, WorkerId};
 use crate::process;
@@ -70,7 +72,12 @@ impl Heartbeat {
         loop {
             match self.allocator.register(&self.registration).await {
                 Err(error @ RpcError::Io(_)) if Instant::now() < deadline => self.pause_after(&error).await,
-                outcome => return outcome,
+                Err(error) => return Err(error),
+                Ok(RegisterResponse { survivors, node_tokens }) => {
+                    self.keep_tokens(&node_tokens);
+                    self.quietly(|ledger| ledger.survivors = survivors);
+                    return Ok(());
+                }
             }
         }
     }
@@ -156,12 +163,16 @@ impl Heartbeat {
 
     fn note(&mut self, response: &AllocateResponse) {
         self.is_cut_off = false;
-        self.node_tokens.extend(response.node_tokens.iter().map(|entry| (entry.node.to_string(), entry.token.clone())));
+        self.keep_tokens(&response.node_tokens);
         let count_changed =
             self.node_count.replace(response.node_count).is_some_and(|count| count != response.node_count);
         if count_changed || !response.updated_nodes.is_empty() {
             self.nodes_changed.notify_one();
         }
+    }
+
+    fn keep_tokens(&mut self, tokens: &[NodeToken]) {
+        self.node_tokens.extend(tokens.iter().map(|entry| (entry.node.to_string(), entry.token.clone())));
     }
 
     async fn start_worker(&self, worker: WorkerId, container: Container) {
@@ -173,7 +184,7 @@ impl Heartbeat {
                 host: Host::new(&container.node.host),
             })
             .await;
-        let command = vec![process::container_command(&format!("yarn-worker {} {}", wiring.master, worker.0))];
+        let command = vec![process::container_command(&format!("yarn-worker {}", worker.0))];
         let context = LaunchContext { command, ..self.context.clone() };
         let token = self.node_tokens.get(&node).cloned().unwrap_or_default();
         tokio::spawn(async move {

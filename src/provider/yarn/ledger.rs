@@ -11,7 +11,7 @@ use crate::hadoop::proto::yarn::{AllocateRequest, AllocateResponse, Container, C
 use crate::hadoop::proto::yarn::{NodeId, NodeReport, Preempted, Preemption, Priority, Resource, ResourceRequest};
 use crate::hadoop::resource_manager::Node;
 use crate::model::{Host, WorkerId};
-use crate::provider::{Event, Request};
+use crate::provider::{Event, Inherited, Request};
 use crate::settings::Profile;
 
 /// Before 3.5, a node's heartbeat is good for one container unless the ask names that node. On a
@@ -21,22 +21,25 @@ const SMALL_CLUSTER: usize = 16;
 #[derive(Default)]
 pub(super) struct Ledger {
     entries: BTreeMap<WorkerId, Entry>,
+    /// What earlier attempts have left running, until the master says which of it to keep.
+    pub(super) survivors: Vec<Container>,
     surplus: Vec<ContainerId>,
     nodes: Vec<Node>,
     penalties: Penalties,
 }
 
 struct Entry {
-    request: Request,
     state: State,
     released: bool,
 }
 
 enum State {
-    New,
+    New(Request),
     /// With the asks as they were sent, which cancelling must repeat.
-    Asked(Vec<ResourceRequest>),
+    Asked(Request, Vec<ResourceRequest>),
     Granted(ContainerId, NodeId),
+    /// An earlier master had it, but it is not among the survivors.
+    Missing,
 }
 
 /// One `allocate` call. The ledger changes only once the call has been answered.
@@ -56,7 +59,16 @@ pub(super) struct News {
 
 impl Ledger {
     pub(super) fn request(&mut self, request: Request) {
-        self.entries.insert(request.worker, Entry { request, state: State::New, released: false });
+        self.entries.insert(request.worker, Entry { state: State::New(request), released: false });
+    }
+
+    pub(super) fn adopt(&mut self, workers: Vec<Inherited>) {
+        let mut survivors = BTreeMap::from_iter(self.survivors.drain(..).map(|it| (it.id.to_string(), it)));
+        for Inherited { worker, container, .. } in workers {
+            let state = survivors.remove(&container).map_or(State::Missing, |it| State::Granted(it.id, it.node));
+            self.entries.insert(worker, Entry { released: matches!(state, State::Missing), state });
+        }
+        self.surplus.extend(survivors.into_values().map(|container| container.id));
     }
 
     /// Returns whether it knew the worker.
@@ -80,20 +92,21 @@ impl Ledger {
 
     pub(super) fn has_something_to_say(&self) -> bool {
         !self.surplus.is_empty()
-            || self.entries.values().any(|entry| entry.released || matches!(entry.state, State::New))
+            || self.entries.values().any(|entry| entry.released || matches!(entry.state, State::New(_)))
     }
 
     pub(super) fn awaits_a_grant(&self) -> bool {
-        self.entries.values().any(|entry| matches!(entry.state, State::Asked(_)))
+        self.entries.values().any(|entry| matches!(entry.state, State::Asked(..)))
     }
 
     /// A ResourceManager that has restarted has forgotten every ask, and the blacklist.
     pub(super) fn forget_asks(&mut self) {
         self.penalties.forget_listing();
-        self.entries
-            .values_mut()
-            .filter(|entry| matches!(entry.state, State::Asked(_)))
-            .for_each(|entry| entry.state = State::New);
+        for entry in self.entries.values_mut() {
+            if let State::Asked(request, _) = &entry.state {
+                entry.state = State::New(request.clone());
+            }
+        }
     }
 
     pub(super) fn next_batch(&self, now: Instant) -> Batch {
@@ -102,25 +115,23 @@ impl Ledger {
         batch.request.blacklist = self.penalties.change(now);
         // One bad ask fails the whole call, so a call asks for one profile's containers only.
         let mut kind = None;
-        for (worker, Entry { request, state, released }) in &self.entries {
-            let own_kind = &request.profile.name;
-            // YARN's own locality delay counts offers, and on a quiet cluster is over in
-            // milliseconds. So a preference is asked for as strict at first, and again as relaxed.
-            let strict = request.place.strict || (!request.place.hosts.is_empty() && now < request.relax_at);
-            let is_due = match state {
-                State::New => true,
-                State::Asked(asks) => !strict && asks.iter().any(|ask| !ask.relax_locality),
-                State::Granted(..) => false,
-            };
+        // YARN's own locality delay counts offers, and on a quiet cluster is over in
+        // milliseconds. So a preference is asked for as strict at first, and again as relaxed.
+        let is_strict =
+            |Request { place, relax_at, .. }: &Request| place.strict || (!place.hosts.is_empty() && now < *relax_at);
+        for (worker, Entry { state, released }) in &self.entries {
             match state {
-                _ if is_due && !released && *kind.get_or_insert(own_kind) == own_kind => {
-                    batch.request.asks.extend(self.asks(request, strict));
-                    batch.asking.push(*worker);
-                }
-                State::Asked(asks) if *released => {
+                State::Asked(_, asks) if *released => {
                     batch.request.asks.extend(asks.iter().map(|ask| ResourceRequest { count: 0, ..ask.clone() }))
                 }
                 State::Granted(container, _) if *released => batch.request.releases.push(container.clone()),
+                State::Asked(request, asks) if is_strict(request) || asks.iter().all(|ask| ask.relax_locality) => {}
+                State::New(request) | State::Asked(request, _)
+                    if !released && *kind.get_or_insert(&request.profile.name) == &request.profile.name =>
+                {
+                    batch.request.asks.extend(self.asks(request, is_strict(request)));
+                    batch.asking.push(*worker);
+                }
                 _ => {}
             }
             batch.ending.extend(released.then_some(*worker));
@@ -144,13 +155,21 @@ impl Ledger {
         for worker in &batch.asking {
             let asks =
                 batch.request.asks.iter().filter(|ask| ask.request_id == worker.0.cast_signed()).cloned().collect();
-            self.entries.entry(*worker).and_modify(|entry| entry.state = State::Asked(asks));
+            if let Some(Entry { state, .. }) = self.entries.get_mut(worker)
+                && let State::New(request) | State::Asked(request, _) = state
+            {
+                *state = State::Asked(request.clone(), asks);
+            }
         }
         for worker in &batch.ending {
-            news.events.extend(
-                self.entries.remove(worker).map(|_| Event::Gone { worker: *worker, cause: "it was released".into() }),
-            );
+            let cause = |entry: Entry| match entry.state {
+                State::Missing => "its container ended while the pool had no master".into(),
+                _ => "it was released".into(),
+            };
+            news.events.extend(self.entries.remove(worker).map(|it| Event::Gone { worker: *worker, cause: cause(it) }));
         }
+        // Their workers have been reported gone by now.
+        self.surplus.extend(response.late_survivors.iter().map(|container| container.id.clone()));
         for container in &response.granted {
             let worker = WorkerId(container.request_id.cast_unsigned());
             match self.entries.get_mut(&worker).filter(|entry| !matches!(entry.state, State::Granted(..))) {
@@ -290,6 +309,19 @@ mod tests {
         let (request, news) = beat(&mut ledger, vec![grant(2)]);
         assert_eq!(request.asks.iter().map(|ask| ask.count).collect::<Vec<_>>(), [0; 5]);
         assert_eq!((news.granted.len(), news.events.len()), (0, 1));
+        assert_eq!(beat(&mut ledger, vec![]).0.releases, [grant(2).id]);
+    }
+
+    #[test]
+    fn a_successor_keeps_the_survivors_that_it_knows_and_gives_back_the_rest() {
+        let mut ledger = Ledger { survivors: vec![grant(2), grant(3)], ..Ledger::default() };
+        let inherited =
+            |id| Inherited { worker: WorkerId(id), container: grant(id as i64).id.to_string(), host: Host::new("n") };
+        ledger.adopt(vec![inherited(2), inherited(4)]);
+        let (request, news) = beat(&mut ledger, vec![]);
+        assert_eq!(request.releases, [grant(3).id]);
+        assert!(matches!(news.events[..], [Event::Gone { worker: WorkerId(4), .. }]));
+        ledger.release(WorkerId(2));
         assert_eq!(beat(&mut ledger, vec![]).0.releases, [grant(2).id]);
     }
 

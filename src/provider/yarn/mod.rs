@@ -14,14 +14,14 @@ use tokio_util::sync::CancellationToken;
 
 use self::heartbeat::Heartbeat;
 use self::ledger::Ledger;
-use super::{Event, Provider, Request, Wiring, sites_of};
+use super::{Event, Inherited, Provider, Request, Wiring, sites_of};
 use crate::hadoop::allocator::Allocator;
 use crate::hadoop::credentials::Credentials;
 use crate::hadoop::proto::yarn::{LaunchContext, LocalResource, NamedResource, RegisterRequest, Url};
 use crate::hadoop::resource_manager::{RemoteFile, ResourceManager};
 use crate::hadoop::rpc::RpcError;
 use crate::model::{Host, WorkerId};
-use crate::wire::handshake;
+use crate::staging::BRIEFING_ALIAS;
 
 const REST_RETRY: Duration = Duration::from_secs(5);
 
@@ -62,6 +62,10 @@ impl Yarn {
 }
 
 impl Provider for Yarn {
+    fn adopt(&mut self, workers: Vec<Inherited>) {
+        self.ledger.send_modify(|ledger| ledger.adopt(workers));
+    }
+
     fn request(&mut self, request: Request) {
         self.ledger.send_modify(|ledger| ledger.request(request));
     }
@@ -85,7 +89,7 @@ impl Provider for Yarn {
     }
 }
 
-/// All but the command, which names the worker. The key travels as a credential, because anyone
+/// All but the command, which names the worker. The briefing travels as a credential, because anyone
 /// can read a container's command and environment from its NodeManager.
 fn launch_context(binary: &RemoteFile, wiring: &Wiring) -> LaunchContext {
     let url = Url {
@@ -97,7 +101,7 @@ fn launch_context(binary: &RemoteFile, wiring: &Wiring) -> LaunchContext {
     let (size, timestamp) = (binary.size.cast_signed(), binary.modified_ms.cast_signed());
     let resource =
         LocalResource { url, size, timestamp, kind: LocalResource::FILE, visibility: LocalResource::PRIVATE };
-    let secrets = [(handshake::KEY_ALIAS.into(), wiring.worker_key.expose().into())].into();
+    let secrets = [(BRIEFING_ALIAS.into(), wiring.briefing.expose().into())].into();
     let credentials = Credentials { tokens: Vec::new(), secrets }.encode();
     LaunchContext {
         resources: vec![NamedResource { name: "mitten".into(), resource }],

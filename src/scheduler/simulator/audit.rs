@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::{Event, World};
 use crate::model::{AttemptId, AttemptState, Host, JobId, JobSpec, Locality, Resources, State, WaitReason, WorkerId};
-use crate::scheduler::{Admitted, Effect, Ending};
+use crate::scheduler::{Admitted, Effect, Ending, Setbacks};
 use crate::settings::queues::QueueId;
 use crate::settings::{Policy, Profile};
 
@@ -13,29 +13,32 @@ use crate::settings::{Policy, Profile};
 pub(super) struct Audit {
     pub(super) jobs: BTreeMap<JobId, Job>,
     pub(super) workers: BTreeMap<WorkerId, Worker>,
-    attempts: BTreeMap<AttemptId, (JobId, u32, WorkerId)>,
+    pub(super) attempts: BTreeMap<AttemptId, (JobId, u32, WorkerId)>,
     /// How often each thing worth simulating has happened.
     pub(super) seen: BTreeMap<&'static str, u32>,
 }
 
 pub(super) struct Job {
-    user: String,
-    spec: JobSpec,
+    pub(super) user: String,
+    pub(super) spec: JobSpec,
+    pub(super) submitted_at: Instant,
+    /// The tasks that have had an attempt.
+    pub(super) tried: BTreeMap<u32, (State, Setbacks)>,
     pub(super) admitted: Admitted,
     pending: BTreeSet<u32>,
     running: u32,
     succeeded: u32,
     pub(super) is_stopping: bool,
     /// When it first sat beside room that it could use.
-    idle_beside_room: Option<Instant>,
+    pub(super) idle_beside_room: Option<Instant>,
 }
 
 pub(super) struct Worker {
     size: Resources,
     free: Resources,
-    host: Option<Host>,
-    is_ready: bool,
-    is_released: bool,
+    pub(super) host: Option<Host>,
+    pub(super) is_ready: bool,
+    pub(super) is_released: bool,
 }
 
 impl Job {
@@ -66,11 +69,13 @@ impl Audit {
         *self.seen.entry(what).or_default() += 1;
     }
 
-    pub(super) fn submitted(&mut self, id: JobId, user: &str, spec: JobSpec, admitted: Admitted) {
+    pub(super) fn submitted(&mut self, id: JobId, user: &str, spec: JobSpec, admitted: Admitted, now: Instant) {
         let pending = (0..spec.task_count()).collect();
         let job = Job {
             user: user.into(),
             spec,
+            submitted_at: now,
+            tried: BTreeMap::new(),
             admitted,
             pending,
             running: 0,
@@ -103,6 +108,14 @@ impl Audit {
                 let job = self.jobs.get_mut(&id).expect("a job outlives its attempts");
                 self.workers.entry(worker).and_modify(|worker| worker.free += job.admitted.size);
                 job.running -= 1;
+                let (tried, setbacks) = job.tried.get_mut(&task).unwrap();
+                (*tried, *setbacks) = (task_state, setbacks.after(state));
+                let (failures, losses) = (setbacks.failures, setbacks.losses);
+                assert_eq!(
+                    task_state == State::Failed,
+                    failures > job.spec.retries || losses >= 5,
+                    "retries were miscounted"
+                );
                 job.succeeded += u32::from(task_state == State::Succeeded);
                 job.is_stopping |= task_state == State::Failed && !job.spec.keep_going;
                 job.pending.extend((task_state == State::Pending).then_some(task));
@@ -160,6 +173,7 @@ impl Audit {
         assert_eq!(locality == Some(Locality::Host), job.hosts_of(task).contains(host));
         worker.free -= job.admitted.size;
         job.running += 1;
+        job.tried.entry(task).or_insert((State::Running, Setbacks::default())).0 = State::Running;
         assert!(job.running <= job.spec.max_parallel.unwrap_or(u32::MAX));
         if job.pending.is_empty() {
             job.idle_beside_room = None;

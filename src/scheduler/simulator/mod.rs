@@ -8,6 +8,8 @@ mod audit;
 #[cfg(feature = "bench")]
 pub(crate) mod bench;
 #[cfg(test)]
+mod crash;
+#[cfg(test)]
 mod random;
 
 use std::collections::BTreeMap;

@@ -1,4 +1,5 @@
-//! Random trees, jobs, moves, reloads and worker losses, audited after every step.
+//! Random trees, jobs, moves, reloads, broken connections, repeated messages, worker losses and
+//! master crashes, audited after every step.
 //!
 //! `MITTEN_SEEDS=FIRST..END` runs other seeds than the usual ones.
 
@@ -33,8 +34,18 @@ fn every_promise_holds_in_random_pools() {
         let outcome = std::panic::catch_unwind(|| simulate(seed));
         seen.extend(outcome.unwrap_or_else(|_| panic!("failed with MITTEN_SEEDS={seed}..{}", seed + 1)));
     }
-    let expected =
-        ["admission", "backoff", "equal share", "hold", "locality wait", "loss", "move", "preemption", "reload"];
+    let expected = [
+        "admission",
+        "adoption",
+        "backoff",
+        "equal share",
+        "hold",
+        "locality wait",
+        "loss",
+        "move",
+        "preemption",
+        "reload",
+    ];
     assert!(std::env::var("MITTEN_SEEDS").is_ok() || seen.keys().eq(&expected), "the runs only came to {seen:?}");
 }
 
@@ -71,6 +82,10 @@ impl Run {
         while self.world.now < limit && !is_done(self) {
             if let Some(event) = self.world.advance(limit) {
                 self.audit.event(&event);
+                if self.world.rng.f64() < 0.1 {
+                    let delay = Duration::from_millis(self.world.rng.u64(..1000));
+                    self.world.plan(delay, event);
+                }
             }
             self.settle();
         }
@@ -90,11 +105,11 @@ impl Run {
     }
 
     fn act(&mut self, new_id: JobId) {
-        let Self { world: World { scheduler, rng, .. }, audit, shape } = self;
+        let Self { world: World { scheduler, rng, now, .. }, audit, shape } = self;
         let tree = &scheduler.context.policy.queues;
         let queue = rng.choice(Vec::from_iter(tree.leaves())).map(|leaf| tree[leaf].path.clone());
         let (job, worker) = (rng.choice(audit.jobs.keys().copied()), rng.choice(audit.workers.keys().copied()));
-        match (rng.u32(..20), job, worker) {
+        match (rng.u32(..23), job, worker) {
             (0, Some(id), _) => {
                 scheduler.kill(id);
                 audit.jobs.get_mut(&id).unwrap().is_stopping = true;
@@ -109,6 +124,14 @@ impl Run {
             (3, _, Some(worker)) => scheduler.worker_lost(worker, "simulated"),
             (4, _, Some(worker)) => self.world.plan(Duration::ZERO, Event::Gone(worker)),
             (6, _, Some(worker)) => scheduler.give_back(worker, rng.bool()),
+            (7, ..) => self.world.crash(audit),
+            (8, _, Some(worker)) => {
+                scheduler.worker_away(worker);
+                if std::mem::take(&mut audit.workers.get_mut(&worker).unwrap().is_ready) {
+                    let absence = Duration::from_millis(rng.u64(..20_000));
+                    self.world.plan(absence, Event::Ready(worker));
+                }
+            }
             (5, ..) => {
                 let new_shape = if rng.bool() { *shape } else { rng.u64(..) };
                 if scheduler.reconfigure(policy(&settings(new_shape, rng))).is_ok() {
@@ -119,7 +142,7 @@ impl Run {
             _ => {
                 let (user, spec) = (["ann", "bob", "cy"][rng.usize(..3)], spec(random_job(queue, rng)));
                 if let Ok(admitted) = scheduler.submit(new_id, user, &spec) {
-                    audit.submitted(new_id, user, spec, admitted);
+                    audit.submitted(new_id, user, spec, admitted, *now);
                 }
             }
         }

@@ -1,0 +1,162 @@
+//! A file on HDFS that stays open for appending, over the native protocols. An append takes under a
+//! millisecond this way, and tens of them over WebHDFS, which serves for everything else.
+
+mod pipeline;
+
+use std::io;
+
+use prost::Message;
+use serde::{Deserialize, Serialize};
+
+use self::pipeline::{BadLink, Pipeline};
+use super::proto::hdfs::{
+    AbandonBlockRequest, AddBlockRequest, AddBlockResponse, CreateRequest, DefaultsResponse, Names, Permission,
+    StatusResponse, SyncRequest,
+};
+use super::proto::ipc::Ignored;
+use super::rpc::{Connection, Login, RpcError};
+
+const PROTOCOL: &str = "org.apache.hadoop.hdfs.protocol.ClientProtocol";
+/// Pipelines tried for one file, each without the nodes that failed the ones before.
+const MAX_PIPELINES: usize = 4;
+
+/// How a file system is reached without WebHDFS.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct NativeAccess {
+    /// The `host:port` of each NameNode's RPC service. With none, there is no such way.
+    pub(crate) name_nodes: Vec<String>,
+    /// Whether DataNodes are dialled by name, rather than by address.
+    pub(crate) by_host_name: bool,
+}
+
+/// Connects when it needs to, and finds the active one of an HA group.
+pub(crate) struct NameNode {
+    access: NativeAccess,
+    user: String,
+    /// The holder of this process's leases.
+    client: String,
+    connection: Option<Connection>,
+}
+
+/// It has one block, of a size that is fixed when it is created. After any error, drop it.
+pub(crate) struct OpenFile {
+    pipeline: Pipeline,
+    capacity: u64,
+}
+
+impl NameNode {
+    pub(crate) fn new(access: NativeAccess, user: &str) -> Self {
+        let client = format!("mitten-{:x}", getrandom::u64().unwrap_or_default());
+        Self { access, user: user.into(), client, connection: None }
+    }
+
+    /// A new file for its owner alone, which starts with `head`. `capacity` must be whole mebibytes.
+    pub(crate) async fn create(&mut self, path: &str, head: &[u8], capacity: u64) -> Result<OpenFile, RpcError> {
+        let DefaultsResponse { defaults } = self.call("getServerDefaults", &Ignored {}).await?;
+        if defaults.encrypts_transfers {
+            return Err(io::Error::other("its DataNodes demand encryption").into());
+        }
+        let (path, client) = (path.to_owned(), self.client.clone());
+        let request = CreateRequest {
+            path: path.clone(),
+            permission: Permission { mode: 0o600 },
+            client: client.clone(),
+            flags: CreateRequest::NEW_FILE | CreateRequest::REPLICATED,
+            create_parent: false,
+            replication: defaults.replication,
+            block_bytes: capacity,
+        };
+        let file = self.call::<StatusResponse>("create", &request).await?.status.unwrap_or_default().id;
+        let request = AddBlockRequest { path: path.clone(), client: client.clone(), excluded: Vec::new(), file };
+        let mut pipeline = self.add_block(request, capacity).await?;
+        pipeline.append(head).await?;
+        // A NameNode that has restarted serves an open block of no known length as empty, until its
+        // DataNodes report. With a length, readers wait for them.
+        let request = SyncRequest { path, client, last_block_bytes: head.len() as i64, file };
+        self.call::<Ignored>("fsync", &request).await?;
+        Ok(OpenFile { pipeline, capacity })
+    }
+
+    async fn add_block(&mut self, mut request: AddBlockRequest, capacity: u64) -> Result<Pipeline, RpcError> {
+        for tries_left in (0..MAX_PIPELINES).rev() {
+            let AddBlockResponse { block: mut located } = self.call("addBlock", &request).await?;
+            located.block.bytes = capacity;
+            match Pipeline::open(&located, &self.client, self.access.by_host_name).await {
+                Ok(pipeline) => return Ok(pipeline),
+                Err(BadLink(_, error)) if tries_left == 0 => return Err(error.into()),
+                Err(BadLink(place, _)) => request.excluded.extend(located.nodes.get(place).cloned()),
+            }
+            let AddBlockRequest { path, client, file, .. } = request.clone();
+            self.call::<Ignored>("abandonBlock", &AbandonBlockRequest { block: located.block, path, client, file })
+                .await?;
+        }
+        Err(io::Error::other("no DataNode takes the block").into())
+    }
+
+    pub(crate) async fn exists(&mut self, path: &str) -> Result<bool, RpcError> {
+        let reply: StatusResponse = self.call("getFileInfo", &Names { first: path.into(), second: None }).await?;
+        Ok(reply.status.is_some())
+    }
+
+    /// Keeps this process's open files its own. The NameNode closes them after 20 minutes without it.
+    pub(crate) async fn renew_lease(&mut self) -> Result<(), RpcError> {
+        self.call::<Ignored>("renewLease", &Names { first: self.client.clone(), second: None }).await.map(drop)
+    }
+
+    /// Starts to close a file that another process has left open. That takes a few seconds.
+    pub(crate) async fn recover_lease(&mut self, path: &str) -> Result<(), RpcError> {
+        let request = Names { first: path.into(), second: Some(self.client.clone()) };
+        self.call::<Ignored>("recoverLease", &request).await.map(drop)
+    }
+
+    /// Tries each NameNode once, and the first again in case it had only closed an idle connection.
+    /// It is safe to cancel, and then starts with the next NameNode the next time.
+    async fn call<Reply: Message + Default>(
+        &mut self,
+        method: &str,
+        request: &impl Message,
+    ) -> Result<Reply, RpcError> {
+        let mut outcome = Err(io::Error::other("no NameNode has an RPC address").into());
+        for _ in 0..self.access.name_nodes.len() + usize::from(self.connection.is_some()) {
+            let calling = async {
+                let mut connection = match self.connection.take() {
+                    Some(connection) => connection,
+                    None => {
+                        self.access.name_nodes.rotate_left(1);
+                        Connection::open(&self.access.name_nodes[0], PROTOCOL, Login::Simple(&self.user)).await?
+                    }
+                };
+                let reply = connection.call(method, request).await?;
+                self.connection = Some(connection);
+                Ok(reply)
+            };
+            outcome = calling.await;
+            match &outcome {
+                Err(RpcError::Io(_)) => {}
+                Err(RpcError::Remote { class, .. }) if class == "StandbyException" => {}
+                _ => break,
+            }
+        }
+        outcome
+    }
+}
+
+impl OpenFile {
+    pub(crate) fn has_room_for(&self, bytes: usize) -> bool {
+        self.pipeline.len() + bytes as u64 <= self.capacity
+    }
+
+    /// As Hadoop's `hflush`: every replica has the bytes, though perhaps not on its disk yet.
+    pub(crate) async fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.pipeline.append(bytes).await
+    }
+
+    pub(crate) async fn keep_alive(&mut self) -> io::Result<()> {
+        self.pipeline.keep_alive().await
+    }
+
+    /// Lets the DataNodes go without an error in their logs. The file stays open, until it is deleted.
+    pub(crate) async fn finish(self) {
+        drop(self.pipeline.finish().await);
+    }
+}

@@ -1,0 +1,72 @@
+//! What the journal holds. The history is changed by entries and by nothing else, so replaying them
+//! gives the same history again. A snapshot is the [`History`] itself.
+//!
+//! Both are MessagePack, with variants by name and fields by position. So in every type that they
+//! contain, a field may only be added last, with `#[serde(default)]`, and a variant never renamed.
+//! `itests/stored/` has a journal of each format that was released, which a test replays.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::history::{History, Worker};
+use super::output::Part;
+use super::record::JobRecord;
+use crate::model::{AttemptId, AttemptState, JobId, Locality, State, Stream, Time, WorkerId};
+use crate::scheduler::{Admitted, Ending};
+use crate::staging::journal::Contents;
+use crate::wire::{Ended, Started};
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Entry {
+    Submitted(JobId, Box<JobRecord>),
+    Changed(JobId, Admitted),
+    /// It is to end as soon as its attempts have.
+    Killed(JobId),
+    Launched(Started, WorkerId, Option<Locality>, Time),
+    Output(AttemptId, Stream, Bytes),
+    /// The rest of its output is dropped.
+    Truncated(AttemptId),
+    /// With the states of the attempt and of its task.
+    Ended(Ended, AttemptState, State, Time),
+    JobEnded(JobId, Ending, Time),
+    Archived(JobId, Part),
+    Forgotten(JobId),
+    Granted(WorkerId, Worker),
+    Gone(WorkerId),
+}
+
+impl Entry {
+    pub(super) fn write_to(&self, output: &mut Vec<u8>) {
+        // Nothing in an entry can fail to be written to memory.
+        drop(rmp_serde::encode::write(output, self));
+    }
+}
+
+impl History {
+    pub(super) fn to_snapshot(&self) -> Vec<u8> {
+        rmp_serde::to_vec(self).unwrap_or_default()
+    }
+
+    pub(super) fn replay<'a>(
+        snapshot: Option<&[u8]>,
+        batches: impl Iterator<Item = &'a [u8]>,
+    ) -> Result<Self, rmp_serde::decode::Error> {
+        let mut history: Self = snapshot.map_or_else(|| Ok(Self::default()), rmp_serde::from_slice)?;
+        history.rebuild_indexes();
+        for mut batch in batches {
+            while !batch.is_empty() {
+                history.apply(rmp_serde::from_read(&mut batch)?);
+            }
+        }
+        Ok(history)
+    }
+
+    pub(crate) fn of(contents: &Contents) -> Result<Self, Unreadable> {
+        Self::replay(contents.snapshot(), contents.batches()).map_err(Unreadable)
+    }
+}
+
+/// Its checksums are right, so it is no damage.
+#[derive(Debug, thiserror::Error)]
+#[error("the journal has an entry that this Mitten does not know ({0}): use the newer one that wrote it")]
+pub(crate) struct Unreadable(rmp_serde::decode::Error);

@@ -1,0 +1,130 @@
+//! The task that carries one connection's messages between a worker and the master.
+
+use std::io;
+use std::time::Duration;
+
+use futures_util::SinkExt;
+use tokio::io::AsyncRead;
+use tokio::net::TcpStream;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio_util::codec::{FramedRead, FramedWrite};
+
+use super::{Master, Message};
+use crate::model::{Secret, WorkerId};
+use crate::wire::{self, Order, Report, handshake};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// For a dismissed worker to hang up. Closing first could lose the order on its way.
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
+/// A launch and a kill for each of the most vcores that a worker can have. It is allocated as used.
+const MAX_QUEUED_ORDERS: usize = 4 * 4096;
+/// A worker is told what it may forget only once that is worth a message.
+const RECEIPT_BYTES: usize = wire::WINDOW_BYTES / 32;
+
+pub(super) enum WorkerEvent {
+    Joined(Link),
+    Report(Report),
+    /// The connection has broken, and the worker may be working on.
+    Left(String),
+    /// The worker has been silent for so long that it has ended its tasks.
+    Silent,
+}
+
+/// Dropping it closes the connection, and the worker dials again.
+pub(super) struct Link {
+    pub(super) orders: mpsc::Sender<Order>,
+    /// Takes how long either side may be silent.
+    pub(super) accepted: oneshot::Sender<Duration>,
+}
+
+/// By then a worker that is cut off has ended its tasks, so none runs twice at once.
+pub(super) fn given_up_after(patience: Duration) -> Duration {
+    patience + patience / 2
+}
+
+/// Returns when the connection ends.
+pub(super) async fn serve(mut stream: TcpStream, key: &Secret, inbox: &mpsc::Sender<Message>) {
+    let Ok(Ok(worker)) = timeout(HANDSHAKE_TIMEOUT, handshake::greet(&mut stream, key)).await else { return };
+    let ((orders, mut queue), (accepted, acceptance)) = (mpsc::channel(MAX_QUEUED_ORDERS), oneshot::channel());
+    drop(inbox.send(Message::Worker(worker, WorkerEvent::Joined(Link { orders, accepted }))).await);
+    let Ok(Ok(patience)) = timeout(HANDSHAKE_TIMEOUT, acceptance).await else { return };
+    let (mut reader, writer) = stream.split();
+    let (heard, (saved, mut receipts)) = (watch::Sender::new(0), mpsc::channel(1));
+    let writing = async {
+        let mut pings = interval(wire::ping_interval(patience));
+        pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut frames = FramedWrite::new(writer, wire::codec(wire::MAX_ORDER_BYTES));
+        let mut next = Some(Order::Ping(patience));
+        pings.reset();
+        while let Some(order) = next {
+            frames.feed(wire::encode(&order)?).await?;
+            if queue.is_empty() {
+                SinkExt::<bytes::Bytes>::flush(&mut frames).await?;
+            }
+            if matches!(order, Order::Dismiss) {
+                tokio::time::sleep(FAREWELL_TIMEOUT).await;
+            }
+            next = tokio::select! {
+                biased;
+                _ = pings.tick() => Some(Order::Ping(patience)),
+                Some(count) = receipts.recv() => Some(Order::Saved(count)),
+                order = queue.recv() => order,
+            };
+        }
+        io::Result::Ok(())
+    };
+    let event = tokio::select! {
+        biased;
+        outcome = writing => outcome.err().map(|error| WorkerEvent::Left(error.to_string())),
+        event = read(&mut reader, worker, patience, inbox, &heard) => event,
+        _ = acknowledge(inbox, &heard, saved) => None,
+    };
+    // The master tells this connection's end from that of an earlier one by its closed queue.
+    drop(queue);
+    if let Some(event) = event {
+        drop(inbox.send(Message::Worker(worker, event)).await);
+    }
+}
+
+/// `heard` counts the reports that have been passed on, whenever a receipt for them is due.
+async fn read(
+    reader: impl AsyncRead + Unpin,
+    worker: WorkerId,
+    patience: Duration,
+    inbox: &mpsc::Sender<Message>,
+    heard: &watch::Sender<u64>,
+) -> Option<WorkerEvent> {
+    let mut frames = FramedRead::new(reader, wire::codec(wire::MAX_REPORT_BYTES));
+    let (mut count, mut bytes) = (0, 0);
+    loop {
+        let frame = timeout(given_up_after(patience), wire::receive_frame(&mut frames)).await;
+        let Ok(frame) = frame else { return Some(WorkerEvent::Silent) };
+        match frame.inspect(|frame| bytes += frame.len()).and_then(|frame| wire::decode(&frame)) {
+            Ok(Report::Alive) => bytes += RECEIPT_BYTES / 16,
+            Ok(report) => inbox.send(Message::Worker(worker, WorkerEvent::Report(report))).await.ok()?,
+            Err(error) => return Some(WorkerEvent::Left(error.to_string())),
+        }
+        count += 1;
+        if bytes >= RECEIPT_BYTES {
+            bytes = 0;
+            heard.send_replace(count);
+        }
+    }
+}
+
+/// The master takes messages in order, so a receipt that it issues now covers all that was heard.
+async fn acknowledge(
+    inbox: &mpsc::Sender<Message>,
+    heard: &watch::Sender<u64>,
+    saved: mpsc::Sender<u64>,
+) -> Option<()> {
+    let (mut news, mut acknowledged) = (heard.subscribe(), 0);
+    loop {
+        let count = *news.wait_for(|count| *count > acknowledged).await.ok()?;
+        let (reply, receipt) = oneshot::channel();
+        inbox.send(Message::Call(Box::new(|master: &mut Master| master.awaiting_receipts.push(reply)))).await.ok()?;
+        receipt.await.ok()?.granted_at_last().await;
+        saved.send(count - std::mem::replace(&mut acknowledged, count)).await.ok()?;
+    }
+}

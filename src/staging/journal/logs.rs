@@ -1,0 +1,105 @@
+//! One epoch's run of logs. A log that fails is never repaired: the next one is begun.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::{Instant, timeout};
+
+use super::epoch::Claim;
+use super::format::{Batch, Kind, Name};
+use super::log::Log;
+use crate::hadoop::hdfs::NameNode;
+use crate::staging::StagingError;
+
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(1);
+const FIRST_NATIVE_RETRY: Duration = Duration::from_secs(5);
+const LAST_NATIVE_RETRY: Duration = Duration::from_secs(3600);
+
+pub(super) struct Logs {
+    claim: Arc<Claim>,
+    pub(super) open: Option<Log>,
+    files_begun: u32,
+    name_node: Option<NameNode>,
+    /// While WebHDFS stands in for the native way: when to try that again, and how long the wait was.
+    native_retry: Option<(Instant, Duration)>,
+    /// Since when there has been a log that nobody writes to, until it is compacted.
+    pub(super) untidy_since: Option<Instant>,
+}
+
+impl Logs {
+    pub(super) fn new(claim: Arc<Claim>, is_untidy: bool) -> Self {
+        let (name_node, untidy_since) = (claim.folder.store.name_node(), is_untidy.then(Instant::now));
+        Self { claim, open: None, files_begun: 0, name_node, native_retry: None, untidy_since }
+    }
+
+    pub(super) fn next_name(&mut self, kind: Kind) -> Name {
+        self.files_begun += 1;
+        Name { epoch: self.claim.epoch, number: self.files_begun, kind }
+    }
+
+    /// An empty batch only sees to it that a log is open.
+    pub(super) async fn append(&mut self, batch: &Batch) -> Result<(), StagingError> {
+        let bytes = if batch.body.is_empty() { Bytes::new() } else { batch.encode(Vec::new()) };
+        let mut log = match self.open.take() {
+            Some(log) if log.has_room_for(bytes.len()) => log,
+            _ => self.open_next(bytes.len()).await?,
+        };
+        let store = self.claim.folder.store.clone();
+        if !bytes.is_empty()
+            && let Err(error) = log.append(&store, bytes).await
+        {
+            self.abandon(&log.file, log.has_batches).await;
+            return Err(error);
+        }
+        self.open = Some(log);
+        Ok(())
+    }
+
+    async fn open_next(&mut self, batch_bytes: usize) -> Result<Log, StagingError> {
+        let (claim, mut native_error) = (self.claim.clone(), None);
+        let (store, mut file) = (&claim.folder.store, claim.folder.file(self.next_name(Kind::Log)));
+        if let Some(name_node) = &mut self.name_node {
+            match Log::open_natively(name_node, store, file.clone(), batch_bytes).await {
+                Ok(log) => {
+                    self.native_retry = None;
+                    return Ok(log);
+                }
+                Err(error) => native_error = Some(error),
+            }
+            self.abandon(&file, false).await;
+            file = claim.folder.file(self.next_name(Kind::Log));
+        }
+        let opened = Log::open(store, file.clone()).await;
+        match (&opened, native_error) {
+            (Err(_), _) => self.abandon(&file, false).await,
+            (Ok(_), Some(error)) => {
+                tracing::warn!("the journal is written over WebHDFS, which is slow: {error}");
+                let wait = self.native_retry.map_or(FIRST_NATIVE_RETRY, |(_, wait)| LAST_NATIVE_RETRY.min(wait * 2));
+                self.native_retry = Some((Instant::now() + wait, wait));
+            }
+            (Ok(_), None) => {}
+        }
+        opened
+    }
+
+    /// A file with nothing saved in it goes at once, so that a full disk does not gather them.
+    async fn abandon(&mut self, file: &str, has_batches: bool) {
+        if has_batches || self.claim.folder.store.remove(file).await.is_err() {
+            self.untidy_since.get_or_insert_with(Instant::now);
+        }
+    }
+
+    /// Drops the open log if it has failed, or if the native way is due another try.
+    pub(super) async fn keep_alive(&mut self) {
+        let Some(mut log) = self.open.take() else { return };
+        if let Some(name_node) = self.name_node.as_mut().filter(|_| log.is_native()) {
+            drop(timeout(RENEWAL_TIMEOUT, name_node.renew_lease()).await);
+        }
+        if log.keep_alive().await.is_ok() && self.native_retry.is_none_or(|(at, _)| Instant::now() < at) {
+            self.open = Some(log);
+        } else {
+            self.abandon(&log.file, log.has_batches).await;
+        }
+    }
+}

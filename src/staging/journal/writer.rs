@@ -1,0 +1,192 @@
+//! The task that writes the journal: one batch at a time, each of all that has come up meanwhile.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::OptionFuture;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::epoch::{Claim, LEASE};
+use super::format::{Batch, FILE_HEAD, Kind};
+use super::lease::{Lease, Setback};
+use super::log::Log;
+use super::logs::Logs;
+use super::{Contents, Queue, Status};
+
+/// How long entries that nobody waits for may gather. Workers keep what they report until it is saved.
+const LINGER: Duration = Duration::from_millis(50);
+/// How often an idle master looks for its claim, and keeps its log open.
+const UPKEEP: Duration = Duration::from_secs(10);
+/// A batch that is not saved by then puts the journal in trouble. It is still tried until it is.
+pub(super) const PATIENCE: Duration = Duration::from_secs(3);
+const MAX_RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// Logs are compacted once they are this large, and larger than the last snapshot.
+const COMPACTION_BYTES: u64 = 16 << 20;
+/// Or once they are this old. An open file would keep its DataNodes from being decommissioned.
+const COMPACTION_AGE: Duration = Duration::from_secs(3600);
+/// Or this soon after a log was left open, by a failure or an earlier master.
+const TIDYING_DELAY: Duration = Duration::from_secs(2);
+
+struct ShutOut;
+
+pub(super) struct Writer {
+    claim: Arc<Claim>,
+    logs: Logs,
+    lease: Lease,
+    queue: watch::Sender<Queue>,
+    status: watch::Sender<Status>,
+    /// The position past which, and the time at which, a snapshot is due.
+    compact_at: (u64, Instant),
+    compaction: Option<JoinHandle<()>>,
+}
+
+impl Writer {
+    pub(super) fn new(
+        claim: Arc<Claim>,
+        contents: &Contents,
+        queue: watch::Sender<Queue>,
+        status: watch::Sender<Status>,
+    ) -> Self {
+        let (logs, lease) = (Logs::new(claim.clone(), contents.has_logs), Lease::new(claim.clone()));
+        let compact_at = next_compaction(&contents.snapshot.clone().unwrap_or_default());
+        Self { claim, logs, lease, queue, status, compact_at, compaction: None }
+    }
+
+    pub(super) async fn run(mut self) {
+        if self.write_until_closed().await.is_err() {
+            self.status.send_modify(|status| status.is_shut_out = true);
+        }
+    }
+
+    async fn write_until_closed(&mut self) -> Result<(), ShutOut> {
+        let (mut news, mut upkeep_at) = (self.queue.subscribe(), Instant::now() + UPKEEP);
+        loop {
+            let (mut batch, mut snapshot, is_closing) = (Batch::default(), None, news.borrow().is_closing);
+            self.queue.send_if_modified(|queue| {
+                (batch, snapshot) = queue.take();
+                false
+            });
+            self.commit(&batch).await?;
+            if let Some(body) = snapshot {
+                self.compact(Batch { position: batch.end(), body }).await;
+                if is_closing {
+                    self.close().await;
+                    return Ok(());
+                }
+            }
+            if upkeep_at <= Instant::now() {
+                upkeep_at = Instant::now() + UPKEEP;
+                self.logs.keep_alive().await;
+            }
+            // The next log is opened before anyone waits for it.
+            if self.logs.open.is_none() {
+                continue;
+            }
+            self.ask_for_snapshot_if_due(batch.end());
+            let wake_at = if self.logs.untidy_since.is_some() { Instant::now() + TIDYING_DELAY } else { upkeep_at };
+            drop(timeout_at(wake_at, news.wait_for(|queue| queue.is_urgent || !queue.entries.is_empty())).await);
+            if !news.borrow().is_urgent {
+                drop(timeout(LINGER, news.wait_for(|queue| queue.is_urgent)).await);
+            }
+        }
+    }
+
+    fn ask_for_snapshot_if_due(&mut self, position: u64) {
+        let is_due = position > self.compact_at.0
+            || self.compact_at.1 <= Instant::now()
+            || self.logs.untidy_since.is_some_and(|since| since.elapsed() >= TIDYING_DELAY);
+        if is_due
+            && self.queue.borrow().snapshot.is_none()
+            && self.compaction.as_ref().is_none_or(JoinHandle::is_finished)
+        {
+            self.status.send_modify(|status| status.wants_snapshot = true);
+        }
+    }
+
+    /// Returns once the batch is saved, however long that takes.
+    async fn commit(&mut self, batch: &Batch) -> Result<(), ShutOut> {
+        let Self { logs, lease, status, .. } = self;
+        let (started, cause) = (Instant::now(), watch::Sender::new("it does not answer in time".to_owned()));
+        let mut saving = pin!(async {
+            let mut written_at = None;
+            loop {
+                match save(logs, lease, batch, &mut written_at).await {
+                    Ok(()) => return Ok(()),
+                    Err(Setback::ShutOut) => return Err(ShutOut),
+                    Err(Setback::Staging(error)) => drop(cause.send_replace(error.to_string())),
+                }
+                sleep((started.elapsed() / 10).min(MAX_RETRY_PAUSE)).await;
+            }
+        });
+        loop {
+            match timeout(PATIENCE, &mut saving).await {
+                Ok(outcome) => break outcome?,
+                Err(_) => status.send_modify(|status| {
+                    if status.trouble.replace(cause.borrow().clone()).is_none() {
+                        tracing::warn!("the journal cannot be written, so jobs are refused: {}", *cause.borrow());
+                    }
+                }),
+            }
+        }
+        status.send_modify(|status| {
+            status.saved = batch.end();
+            status.trouble.take().into_iter().for_each(|_| tracing::info!("the journal can be written again"));
+        });
+        Ok(())
+    }
+
+    /// Ends the open log, and writes the snapshot while the next one is in use.
+    async fn compact(&mut self, snapshot: Batch) {
+        OptionFuture::from(self.logs.open.take().map(Log::finish)).await;
+        OptionFuture::from(self.compaction.take()).await;
+        (self.compact_at, self.logs.untidy_since) = (next_compaction(&snapshot), None);
+        let (claim, name) = (self.claim.clone(), self.logs.next_name(Kind::Snapshot));
+        self.compaction = Some(tokio::spawn(async move {
+            let (folder, file) = (&claim.folder, snapshot.encode(FILE_HEAD.to_vec()));
+            drop(snapshot);
+            let compacting = async {
+                folder.store.replace(&folder.file(name), file).await?;
+                // A successor that has not seen the snapshot needs the older files.
+                if claim.stands().await? { folder.remove_before(name).await } else { Ok(()) }
+            };
+            if let Err(error) = compacting.await {
+                tracing::warn!("the journal was not compacted: {error}");
+            }
+        }));
+    }
+
+    /// Gives up the claim, which spares the next master its wait.
+    async fn close(&mut self) {
+        OptionFuture::from(self.compaction.take()).await;
+        drop(self.claim.folder.store.remove(&self.claim.file()).await);
+    }
+}
+
+fn next_compaction(snapshot: &Batch) -> (u64, Instant) {
+    (snapshot.end().max(snapshot.position.saturating_add(COMPACTION_BYTES)), Instant::now() + COMPACTION_AGE)
+}
+
+/// One try. A batch that has been written is not written again if only the claim could not be seen.
+async fn save(
+    logs: &mut Logs,
+    lease: &mut Lease,
+    batch: &Batch,
+    written_at: &mut Option<Instant>,
+) -> Result<(), Setback> {
+    let rpc_works = logs.open.as_ref().is_some_and(Log::is_native);
+    if logs.open.is_none() {
+        // A master that is shut out should begin no more files.
+        lease.extend_to(Instant::now(), rpc_works).await?;
+    }
+    if written_at.is_none() {
+        // A look beside the write takes no longer than the write, and mostly spares one after it.
+        let (written, looked) =
+            tokio::join!(logs.append(batch), lease.extend_to(Instant::now() + LEASE / 2, rpc_works));
+        *written_at = written.is_ok().then(Instant::now);
+        looked.and(written.map_err(Setback::Staging))?;
+    }
+    lease.extend_to(written_at.unwrap_or_else(Instant::now), rpc_works).await
+}

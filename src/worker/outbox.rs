@@ -1,0 +1,156 @@
+//! What a worker has to tell its master, kept until the master's journal has it. After a break, all
+//! that is kept is told again, in order, to the same master or to its successor.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::Bytes;
+
+use crate::model::AttemptId;
+use crate::wire::{self, Report, Started, WINDOW_BYTES};
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    kept: VecDeque<Kept>,
+    /// How many of them this connection is past.
+    passed: usize,
+    bytes: usize,
+    /// Each attempt that has not ended, with the bytes of its output so far.
+    running: BTreeMap<AttemptId, u64>,
+}
+
+struct Kept {
+    frame: Bytes,
+    audience: Audience,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Audience {
+    Every,
+    /// The present master gave the order itself.
+    Later,
+    Present,
+}
+
+impl Outbox {
+    /// A full one takes no output and no results, so tasks that write wait.
+    pub(super) fn is_full(&self) -> bool {
+        self.bytes >= WINDOW_BYTES
+    }
+
+    pub(super) fn has_unsent(&self) -> bool {
+        self.kept.range(self.passed..).any(|kept| kept.audience != Audience::Later)
+    }
+
+    /// False if the attempt runs already.
+    pub(super) fn note_start(&mut self, started: Started) -> bool {
+        let is_new = !self.running.contains_key(&started.attempt);
+        if is_new {
+            self.running.insert(started.attempt, 0);
+            self.keep(&Report::Started(started), Audience::Later);
+        }
+        is_new
+    }
+
+    pub(super) fn add(&mut self, mut report: Report) {
+        match &mut report {
+            Report::Output { attempt, offset, bytes, .. } => {
+                let total = self.running.entry(*attempt).or_default();
+                *offset = std::mem::replace(total, *total + bytes.len() as u64);
+                // Only an attempt that is being killed is still heard by now. The master sees the gap.
+                if self.bytes >= 4 * WINDOW_BYTES {
+                    return;
+                }
+            }
+            Report::Ended(ended) => drop(self.running.remove(&ended.attempt)),
+            Report::Started(_) | Report::Resumed(_) | Report::Alive => return self.keep(&report, Audience::Present),
+        }
+        self.keep(&report, Audience::Every);
+    }
+
+    /// Begins again for a new connection, which is to hear all that is kept and then what runs now.
+    pub(super) fn rewind(&mut self) {
+        self.kept.retain(|kept| kept.audience != Audience::Present);
+        self.kept.iter_mut().for_each(|kept| kept.audience = Audience::Every);
+        (self.passed, self.bytes) = (0, self.kept.iter().map(|kept| kept.frame.len()).sum());
+        self.add(Report::Resumed(self.running.keys().copied().collect()));
+    }
+
+    /// The frames that this connection has yet to carry.
+    pub(super) fn take_unsent(&mut self) -> Vec<Bytes> {
+        let unsent = self.kept.range(std::mem::replace(&mut self.passed, self.kept.len())..);
+        unsent.filter(|kept| kept.audience != Audience::Later).map(|kept| kept.frame.clone()).collect()
+    }
+
+    /// Lets go of so many more of the reports that this connection has carried.
+    pub(super) fn forget(&mut self, mut count: u64) {
+        while count > 0
+            && self.passed > 0
+            && let Some(kept) = self.kept.pop_front()
+        {
+            count -= u64::from(kept.audience != Audience::Later);
+            (self.passed, self.bytes) = (self.passed - 1, self.bytes - kept.frame.len());
+        }
+    }
+
+    fn keep(&mut self, report: &Report, audience: Audience) {
+        let frame = wire::encode(report).unwrap_or_default();
+        self.bytes += frame.len();
+        self.kept.push_back(Kept { frame, audience });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{JobId, Stream};
+    use crate::wire::{Ended, Outcome};
+
+    fn start(outbox: &mut Outbox, attempt: u64) -> bool {
+        outbox.note_start(Started { attempt: AttemptId(attempt), job: JobId(1), task: 0, number: 1 })
+    }
+
+    fn output(attempt: u64, bytes: usize) -> Report {
+        Report::Output { attempt: AttemptId(attempt), stream: Stream::Stdout, offset: 0, bytes: vec![0; bytes].into() }
+    }
+
+    fn end(attempt: u64) -> Report {
+        Report::Ended(Ended::without_trace(AttemptId(attempt), Outcome::Exited(0)))
+    }
+
+    fn sent(outbox: &mut Outbox) -> String {
+        let word = |frame: &Bytes| match wire::decode(frame).unwrap() {
+            Report::Started(started) => format!("start{}", started.attempt.0),
+            Report::Output { attempt, offset, .. } => format!("out{}@{offset}", attempt.0),
+            Report::Ended(ended) => format!("end{}", ended.attempt.0),
+            Report::Resumed(running) => format!("runs{:?}", Vec::from_iter(running.iter().map(|attempt| attempt.0))),
+            Report::Alive => "alive".into(),
+        };
+        Vec::from_iter(outbox.take_unsent().iter().map(word)).join(" ")
+    }
+
+    #[test]
+    fn the_next_master_hears_in_order_all_that_was_not_saved() {
+        let mut outbox = Outbox::default();
+        assert!(start(&mut outbox, 1));
+        [output(1, 3), Report::Alive, output(1, 4), end(1)].into_iter().for_each(|report| outbox.add(report));
+        assert!(start(&mut outbox, 2) && !start(&mut outbox, 2));
+        assert_eq!(sent(&mut outbox), "out1@0 alive out1@3 end1");
+        outbox.forget(1);
+        outbox.rewind();
+        assert_eq!(sent(&mut outbox), "out1@3 end1 start2 runs[2]");
+        outbox.forget(3);
+        outbox.rewind();
+        assert_eq!(sent(&mut outbox), "runs[2]");
+    }
+
+    #[test]
+    fn it_is_full_until_what_it_sent_is_saved() {
+        let mut outbox = Outbox::default();
+        outbox.add(output(1, WINDOW_BYTES));
+        outbox.forget(1);
+        assert!(outbox.is_full(), "nothing unsent is forgotten");
+        sent(&mut outbox);
+        outbox.forget(u64::MAX);
+        assert!(!outbox.is_full());
+    }
+}

@@ -1,0 +1,173 @@
+//! A worker's connection to its pool's master, whichever process that is by now.
+
+use std::cell::Cell;
+use std::io;
+use std::time::Duration;
+
+use futures_util::SinkExt;
+use tokio::net::TcpStream;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_util::codec::{FramedRead, FramedWrite};
+
+use super::outbox::Outbox;
+use crate::model::WorkerId;
+use crate::staging::{Briefing, Contact, Published, Staging};
+use crate::wire::{self, Order, Report, handshake};
+
+/// Until a master has said how long to wait for it.
+const FIRST_PATIENCE: Duration = Duration::from_secs(30);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(10);
+/// Every worker of a pool asks the NameNode at this rate while it has no master.
+const MIN_PAUSE: Duration = Duration::from_millis(200);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
+
+pub(super) struct Uplink<'a> {
+    id: WorkerId,
+    briefing: &'a Briefing,
+    outbox: &'a watch::Sender<Outbox>,
+    /// Launches and kills, for the slots. The master sends no more than it has booked room for.
+    orders: mpsc::UnboundedSender<Order>,
+    /// When the worker ends, unless it hears a ping first.
+    cut_off_at: watch::Sender<Instant>,
+    /// From when it is worth asking staging whether there is a later master.
+    doubt_at: watch::Sender<Instant>,
+    last_error: Cell<Option<io::Error>>,
+}
+
+impl<'a> Uplink<'a> {
+    pub(super) fn new(
+        id: WorkerId,
+        briefing: &'a Briefing,
+        outbox: &'a watch::Sender<Outbox>,
+        orders: mpsc::UnboundedSender<Order>,
+    ) -> Self {
+        let [cut_off_at, doubt_at] = [FIRST_PATIENCE, MAX_PAUSE].map(|wait| watch::Sender::new(Instant::now() + wait));
+        Self { id, briefing, outbox, orders, cut_off_at, doubt_at, last_error: Cell::default() }
+    }
+
+    /// Returns when the worker is dismissed, or its pool has stopped.
+    pub(super) async fn run(&self) -> io::Result<()> {
+        let mut contact = self.briefing.contact.clone();
+        loop {
+            let successor = tokio::select! {
+                biased;
+                () = self.serve(&contact) => None,
+                successor = self.await_successor(contact.epoch) => successor?,
+                () = passed(&self.cut_off_at) => {
+                    let cause = self.last_error.take().map_or_else(|| "it is silent".into(), |error| error.to_string());
+                    let message = format!("it had no master for mitten.worker.master-timeout ({}: {cause})", contact.master);
+                    return Err(io::Error::new(io::ErrorKind::TimedOut, message));
+                }
+            };
+            match successor {
+                Some(successor) if successor.protocol == wire::PROTOCOL => contact = successor,
+                _ => return Ok(()),
+            }
+        }
+    }
+
+    /// Dials one master again and again, until it dismisses the worker.
+    async fn serve(&self, contact: &Contact) {
+        while let Err(error) = self.converse(contact).await {
+            self.last_error.set(Some(error));
+            self.doubt_at.send_modify(|at| *at = Instant::now().min(*at));
+            sleep(self.pause()).await;
+        }
+    }
+
+    async fn converse(&self, contact: &Contact) -> io::Result<()> {
+        let joining = async {
+            let mut stream = TcpStream::connect(&contact.master).await?;
+            stream.set_nodelay(true)?;
+            handshake::introduce(&mut stream, self.id, &contact.key).await.map(|()| stream)
+        };
+        let mut stream = timeout(JOIN_TIMEOUT, joining).await??;
+        let (reader, writer) = stream.split();
+        let mut orders = FramedRead::new(reader, wire::codec(wire::MAX_ORDER_BYTES));
+        // The master speaks first, once it has accepted the worker.
+        let first = wire::receive(&mut orders).await?;
+        self.outbox.send_modify(Outbox::rewind);
+        let reading = async {
+            let mut order = first;
+            while self.obey(order) {
+                order = wire::receive(&mut orders).await?;
+            }
+            Ok(())
+        };
+        let writing = async {
+            let mut frames = FramedWrite::new(writer, wire::codec(wire::MAX_REPORT_BYTES));
+            let mut news = self.outbox.subscribe();
+            loop {
+                let mut unsent = Vec::new();
+                drop(news.wait_for(Outbox::has_unsent).await);
+                self.outbox.send_if_modified(|outbox| {
+                    unsent = outbox.take_unsent();
+                    false
+                });
+                frames.send_all(&mut futures_util::stream::iter(unsent.into_iter().map(Ok))).await?;
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = reading => outcome,
+            outcome = writing => outcome,
+        }
+    }
+
+    /// False on being dismissed.
+    fn obey(&self, order: Order) -> bool {
+        match order {
+            Order::Dismiss => return false,
+            Order::Ping(patience) => {
+                self.cut_off_at.send_replace(Instant::now() + patience);
+                self.doubt_at.send_replace(Instant::now() + 2 * wire::ping_interval(patience));
+                self.last_error.take();
+                self.outbox.send_modify(|outbox| outbox.add(Report::Alive));
+            }
+            Order::Saved(count) => self.outbox.send_modify(|outbox| outbox.forget(count)),
+            Order::Launch(launch) => {
+                self.outbox.send_if_modified(|outbox| {
+                    if outbox.note_start(launch.started) {
+                        drop(self.orders.send(Order::Launch(launch)));
+                    }
+                    false
+                });
+            }
+            Order::Kill(_) => drop(self.orders.send(order)),
+        }
+        true
+    }
+
+    /// The master of a later epoch, or `None` once the pool has stopped.
+    async fn await_successor(&self, epoch: u32) -> io::Result<Option<Contact>> {
+        let Briefing { staging, user, pool, .. } = self.briefing;
+        passed(&self.doubt_at).await;
+        let staging = Staging::open(staging, user).map_err(io::Error::other)?;
+        loop {
+            match staging.published(pool).await {
+                Ok(None) => return Ok(None),
+                Ok(Some(Published { workers: Some(contact), .. })) if contact.epoch > epoch => {
+                    return Ok(Some(contact));
+                }
+                Ok(_) | Err(_) => sleep(self.pause()).await,
+            }
+            passed(&self.doubt_at).await;
+        }
+    }
+
+    fn pause(&self) -> Duration {
+        (self.doubt_at.borrow().elapsed() / 10).clamp(MIN_PAUSE, MAX_PAUSE)
+    }
+}
+
+/// Waits for a moment that may be moved meanwhile.
+async fn passed(moment: &watch::Sender<Instant>) {
+    let mut moves = moment.subscribe();
+    loop {
+        let at = *moves.borrow_and_update();
+        if timeout_at(at, moves.changed()).await.is_err() {
+            return;
+        }
+    }
+}
