@@ -88,10 +88,12 @@ pub(crate) fn worker_kills(cluster: &Cluster, count: usize) -> Outcome {
     let traffic = Traffic::start(&pool);
     for _ in 0..count {
         traffic.await_jobs(5);
-        let container = processes_in(&text(&pool.await_workers(2)[0]["id"]));
-        let worker = container.into_iter().find(|pid| has_argument(*pid, "yarn-worker")).unwrap();
-        signal(worker, Signal::SIGKILL);
-        until("it is replaced", || pool.await_workers(2).iter().all(|it| !processes_in(&text(&it["id"])).is_empty()));
+        let container = text(&pool.await_workers(2)[0]["id"]);
+        signal(
+            processes_in(&container).into_iter().find(|pid| has_argument(*pid, "yarn-worker")).unwrap(),
+            Signal::SIGKILL,
+        );
+        until("it is replaced", || pool.await_workers(2).iter().all(|worker| worker["id"] != *container));
     }
     finish(cluster, &pool, traffic)
 }
