@@ -9,11 +9,12 @@
 mod support;
 
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use support::cluster::Cluster;
+use support::measure::{medians, row, seconds, time};
 use support::pool::{Pool, User};
 use support::{Http, eventually, faults, processes_in, signal, started_at, status_of, text, until};
 
@@ -227,28 +228,4 @@ fn memory(pool: &Pool) -> (f64, f64) {
     let worker = text(&pool.workers()[0]["id"]);
     until("the worker is idle, and down to one slot", || processes_in(&worker).len() == 2);
     (resident(pool.first_master()), processes_in(&worker).into_iter().map(resident).sum())
-}
-
-/// Runs the measures in turn, round after round, and returns the median of each.
-fn medians<const N: usize>(warm_up: usize, rounds: usize, measures: [&dyn Fn() -> f64; N]) -> [f64; N] {
-    let samples: Vec<_> = (0..warm_up + rounds).map(|_| measures.map(|measure| measure())).collect();
-    std::array::from_fn(|index| {
-        let mut own: Vec<_> = samples[warm_up..].iter().map(|round| round[index]).collect();
-        own.sort_by(f64::total_cmp);
-        own[rounds / 2]
-    })
-}
-
-fn time(command: &mut Command) -> f64 {
-    seconds(|| assert!(command.status().unwrap().success()))
-}
-
-fn seconds(work: impl FnOnce()) -> f64 {
-    let started = Instant::now();
-    work();
-    started.elapsed().as_secs_f64()
-}
-
-fn row(measure: &str, mitten: String, baseline: &str, result: &str, (target, is_met): (&str, bool)) {
-    println!("| {measure} | {mitten} | {baseline} | {result} | {target}: {} |", if is_met { "met" } else { "MISSED" });
 }

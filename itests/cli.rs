@@ -30,7 +30,7 @@ fn run_passes_on_the_output_and_the_exit_code() {
         (format!("-- {}", pool.path("not-a-program").display()), 126, "not-a-program\" cannot be run"),
         ("--timeout 50ms -- sleep 600".into(), 124, "timed out after 0.05 s"),
         ("--memory 1g -- true".into(), 125, "memory_mb: 1024 is more than"),
-        ("--speculative -- true".into(), 125, "unexpected argument"),
+        ("--no-such-flag -- true".into(), 125, "unexpected argument"),
     ] {
         let ran = pool.mitten(&format!("run {arguments}"));
         assert_eq!((ran.code, &*ran.stdout), (code, ""), "{ran:?}");

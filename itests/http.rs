@@ -89,7 +89,7 @@ fn a_bad_job_is_refused_with_the_field_named() {
         (json!({"command": "a\0b"}), "command: holds a NUL"),
         (json!({"command": ["echo", "x".repeat(200_000)]}), "command: holds a string of 128 KiB"),
         (json!({"comand": "x"}), "unknown field `comand`"),
-        (json!({"speculative": true}), "unknown field `speculative`"),
+        (json!({"speculate": true}), "unknown field `speculate`"),
         (json!({"tasks": 0}), "tasks: a job has 1 to 1000000"),
         (json!({"tasks": -1}), "tasks: invalid type"),
         (json!({"tasks": 1_u64 << 40}), "tasks: invalid value"),
@@ -111,7 +111,7 @@ fn a_bad_job_is_refused_with_the_field_named() {
         job.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
         assert_problem(&pool.send("POST", "/v1/jobs", job.to_string()), 422, expected);
     }
-    assert_problem(&pool.send("POST", "/v1/jobs", "{}"), 422, "missing field `command`");
+    assert_problem(&pool.send("POST", "/v1/jobs", "{}"), 422, "command: is empty or missing");
     assert_problem(&pool.send("POST", "/v1/jobs", r#"["true"]"#), 422, "must be a JSON object");
     assert_problem(&pool.send("POST", "/v1/jobs", r#"{"command": "true"} x"#), 400, "line 1 column 21");
     assert_problem(&pool.send("POST", "/v1/jobs", b"{\"command\": \"\xff\"}"), 400, "not UTF-8");

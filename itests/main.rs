@@ -4,12 +4,15 @@
 
 mod cli;
 mod config;
+mod files;
 mod hadoop_conf;
 mod http;
+mod mapreduce;
 mod pools;
 mod recovery;
 mod scheduling;
 // The benchmarks use more of it.
+mod stages;
 #[allow(dead_code)]
 mod support;
 mod tasks;

@@ -8,13 +8,15 @@ use reqwest::{Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 
 use crate::hadoop::http::root_cause;
-use crate::model::{Frame, JobChange, JobId, JobSpec, JobView, PoolView, Problem};
+use crate::model::{ATTEMPT_HEADER, Digest, Frame, JobChange, JobId, JobSpec, JobView, PoolView, Problem};
 use crate::settings::{Deployed, Sources};
 use crate::staging::Address;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// For a reply that does not wait for a job.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
+/// A job's input may be many files, each to be looked up.
+const PLANNING_TIMEOUT: Duration = Duration::from_secs(600);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 const LONG_POLL: Duration = Duration::from_secs(60);
 
@@ -73,7 +75,21 @@ impl Client {
 
     pub(crate) async fn submit(&self, spec: &JobSpec, idempotency_key: &str) -> Result<JobView, ClientError> {
         let request = self.request(Method::POST, "/v1/jobs").json(spec).header("Idempotency-Key", idempotency_key);
-        self.json(request, REPLY_TIMEOUT).await
+        self.json(request, PLANNING_TIMEOUT).await
+    }
+
+    pub(crate) async fn retry(&self, id: JobId, idempotency_key: &str) -> Result<JobView, ClientError> {
+        let request = self.request(Method::POST, &format!("/internal/jobs/{id}/retry"));
+        self.json(request.header("Idempotency-Key", idempotency_key), PLANNING_TIMEOUT).await
+    }
+
+    pub(crate) async fn has_file(&self, digest: &Digest) -> Result<bool, ClientError> {
+        let sent = self.request(Method::HEAD, &format!("/v1/files/{digest}")).timeout(REPLY_TIMEOUT).send().await;
+        Ok(sent.map_err(|error| self.unreachable(root_cause(&error)))?.status().is_success())
+    }
+
+    pub(crate) async fn put_file(&self, digest: &Digest, contents: reqwest::Body) -> Result<(), ClientError> {
+        self.send(self.request(Method::PUT, &format!("/v1/files/{digest}")).body(contents)).await.map(drop)
     }
 
     pub(crate) async fn job(&self, id: JobId) -> Result<JobView, ClientError> {
@@ -178,6 +194,11 @@ impl Client {
 }
 
 impl Download<'_> {
+    /// Of a task's log, unless the task has not started.
+    pub(crate) fn attempt(&self) -> Option<u32> {
+        self.response.headers().get(ATTEMPT_HEADER)?.to_str().ok()?.parse().ok()
+    }
+
     pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, ClientError> {
         self.response.chunk().await.map_err(|error| self.client.unreachable(root_cause(&error)))
     }

@@ -54,8 +54,17 @@ impl Cluster {
     }
 
     pub(crate) fn hdfs(&self, method: &str, path: &str, query: &str) -> Value {
-        let user = nix::unistd::User::from_uid(nix::unistd::getuid()).unwrap().unwrap().name;
-        self.ask(method, &format!("9870/webhdfs/v1{path}?user.name={user}&{query}"), &Value::Null)
+        self.ask(method, &webhdfs(path, query), &Value::Null)
+    }
+
+    pub(crate) fn put(&self, path: &str, query: &str, bytes: &[u8]) {
+        let target = self.hdfs("PUT", path, &format!("op=CREATE&noredirect=true&{query}"))["Location"].take();
+        assert_eq!(self.http.send("PUT", &text(&target), &[], bytes).unwrap().status, 201);
+    }
+
+    pub(crate) fn read(&self, path: &str) -> String {
+        let url = format!("http://{}:{}", self.master_host(), webhdfs(path, "op=OPEN"));
+        self.http.send("GET", &url, &[], b"").unwrap().body
     }
 
     pub(crate) fn list(&self, folder: &str) -> Vec<String> {
@@ -139,4 +148,9 @@ impl Cluster {
         let containers = nodes.flat_map(|folder| std::fs::read_dir(folder).into_iter().flatten().flatten());
         containers.filter_map(|container| std::fs::read_to_string(container.path().join(file)).ok()).collect()
     }
+}
+
+fn webhdfs(path: &str, query: &str) -> String {
+    let user = nix::unistd::User::from_uid(nix::unistd::getuid()).unwrap().unwrap().name;
+    format!("9870/webhdfs/v1{path}?user.name={user}&{query}")
 }

@@ -153,7 +153,7 @@ pub(crate) fn full_disk(cluster: &Cluster) -> Outcome {
 
 /// While `broken` runs, warm jobs go on. After `mended`, the pool can get containers again.
 pub(crate) fn cluster_outage(cluster: &Cluster, broken: impl FnOnce(&Pool), mended: impl FnOnce(&Pool)) -> Outcome {
-    let pool = steady_pool(cluster, "mitten.profile.other.memory-mb=256");
+    let pool = steady_pool(cluster, "mitten.profile.other.min-workers=0");
     let traffic = Traffic::start(&pool);
     broken(&pool);
     traffic.await_jobs(20);

@@ -11,7 +11,8 @@ use tempfile::TempDir;
 
 use super::cluster::Cluster;
 use super::{
-    Http, Reply, eventually, has_argument, is_alive, items, processes, processes_in, signal, text, until, xml,
+    Http, Reply, eventually, has_argument, is_alive, items, processes, processes_in, project_file, signal, text, until,
+    xml,
 };
 
 /// Whatever pool they have is stopped when they go.
@@ -94,6 +95,16 @@ impl User {
         let (scheduler, site): (Vec<_>, Vec<_>) = settings.split_whitespace().partition(|word| word.starts_with('~'));
         self.write("conf/capacity-scheduler.xml", xml(&scheduler.join(" ")));
         self.write("conf/mitten-site.xml", xml(&site.join(" ")));
+    }
+
+    /// The output of a script that must succeed, run in the user's folder.
+    #[track_caller]
+    pub(crate) fn shell(&self, script: &str) -> String {
+        Ran::from(Command::new("sh").args(["-ec", script]).current_dir(self.folder.path()).output().unwrap()).ok()
+    }
+
+    pub(crate) fn copy_examples(&self) {
+        self.shell(&format!("cp {}/* .", project_file("docs/examples").display()));
     }
 
     /// `mitten` with arguments that are split as a shell would.

@@ -1,6 +1,7 @@
 //! Pools on real YARN and HDFS, with the ResourceManager itself as the witness. All share one cluster.
 
 mod containers;
+mod data;
 mod faults;
 mod launch;
 mod nodes;

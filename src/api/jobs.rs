@@ -6,14 +6,15 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use tokio::sync::watch;
 
 use super::extract::{Body, Job, Params};
 use super::problem::ApiError;
 use crate::master::{Changes, Handle, JobFilter, Rejection, Submission};
-use crate::model::{self, FieldError, JobChange, JobId, JobList, JobSpec, JobView, TaskList};
+use crate::model::{self, FieldError, JobChange, JobId, JobList, JobSpec, JobView, StagePlan, TaskList};
+use crate::plan;
 
 const MAX_PAGE: usize = 1000;
 const MAX_WAIT: Duration = Duration::from_secs(24 * 3600);
@@ -60,13 +61,37 @@ pub(super) async fn submit(
     Params(params): Params<WaitParams>,
     headers: HeaderMap,
     Body(spec, request_bytes): Body<JobSpec>,
-) -> Result<impl IntoResponse, ApiError> {
-    let wait = params.duration()?;
+) -> Result<Response, ApiError> {
+    accept(&master, (spec.validated()?, None), request_bytes, &headers, params.duration()?).await
+}
+
+pub(super) async fn retry(
+    State(master): State<Handle>,
+    Job(id): Job,
+    headers: HeaderMap,
+) -> Result<Response, ApiError> {
+    let (spec, stages) = master.call(move |master| master.retry_of(id)).await??;
+    let request_bytes = serde_json::to_vec(&spec).map_or(0, |json| json.len());
+    accept(&master, (spec, stages), request_bytes, &headers, Duration::ZERO).await
+}
+
+/// Plans the job, unless it comes with its stages.
+async fn accept(
+    master: &Handle,
+    (spec, stages): (JobSpec, Option<Vec<StagePlan>>),
+    request_bytes: usize,
+    headers: &HeaderMap,
+    wait: Duration,
+) -> Result<Response, ApiError> {
     let key = headers.get("idempotency-key").map(|key| match key.to_str() {
         Ok(key) if (1..=MAX_KEY_BYTES).contains(&key.len()) => Ok(key.to_owned()),
         _ => Err(FieldError::new("Idempotency-Key", format!("must be 1 to {MAX_KEY_BYTES} ASCII characters"))),
     });
-    let submission = Submission { spec: spec.validated()?, request_bytes, idempotency_key: key.transpose()? };
+    let mut submission =
+        Submission { spec, stages: stages.unwrap_or_default(), request_bytes, idempotency_key: key.transpose()? };
+    if submission.stages.is_empty() {
+        submission = planned(master, submission).await?;
+    }
     let has_key = submission.idempotency_key.is_some();
     let ((id, changes), saved) = master.change(|master| master.submit(submission)).await?;
     if let Err(cause) = saved {
@@ -77,8 +102,31 @@ pub(super) async fn submit(
         let fate = if has_key { "send it again with the same key" } else { "it is being killed" };
         return Err(Rejection::Unavailable(format!("the job may have started, but {cause}; {fate}")).into());
     }
-    let job = view_once_ended(&master, id, changes, wait).await?;
-    Ok((StatusCode::CREATED, [(header::LOCATION, format!("/v1/jobs/{id}"))], job))
+    let job = view_once_ended(master, id, changes, wait).await?;
+    Ok((StatusCode::CREATED, [(header::LOCATION, format!("/v1/jobs/{id}"))], job).into_response())
+}
+
+async fn planned(master: &Handle, mut submission: Submission) -> Result<Submission, ApiError> {
+    let mut uploads = plan::Uploads::new();
+    if submission.spec.names_files() {
+        let is_repeated;
+        (submission, is_repeated, uploads) = master
+            .call(|master| {
+                let earlier = master.submitted(submission.idempotency_key.as_deref(), &submission.spec)?;
+                let known = submission
+                    .spec
+                    .digests()
+                    .filter_map(|digest| Some((digest.clone(), master.claim_upload(&digest)?)));
+                let uploads = known.collect();
+                Ok::<_, Rejection>((submission, earlier.is_some(), uploads))
+            })
+            .await??;
+        // The first submission has made its output folder by now, which would be held against this one.
+        if is_repeated {
+            return Ok(submission);
+        }
+    }
+    Ok(Submission { stages: plan::plan(&submission.spec, &master.identity.systems, &uploads).await?, ..submission })
 }
 
 pub(super) async fn show(

@@ -13,13 +13,13 @@ use tokio::sync::watch;
 use super::extract::{Job, Params};
 use super::problem::ApiError;
 use crate::master::{Changes, Handle, LogSelector, Rejection};
-use crate::model::{Frame, JobId, MAIN_STAGE, Stream};
+use crate::model::{ATTEMPT_HEADER, Frame, JobId, Stream, TaskId};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct LogParams {
     stage: Option<String>,
-    task: u32,
+    task: Option<u32>,
     attempt: Option<u32>,
     stream: Option<Stream>,
     offset: usize,
@@ -49,11 +49,9 @@ pub(super) async fn of_attempt(
     Params(params): Params<LogParams>,
 ) -> Result<impl IntoResponse, ApiError> {
     let reader = Reader::open(master, job).await?;
-    if let Some(stage) = params.stage.as_ref().filter(|stage| *stage != MAIN_STAGE) {
-        return Err(Rejection::NotFound(format!("job {job} has no stage {stage:?}, only {MAIN_STAGE}")).into());
-    }
-    let selector = LogSelector { task: params.task, attempt: params.attempt };
-    let window = reader.master.call(move |master| master.log_window(job, selector)).await??;
+    let selector = LogSelector { stage: params.stage, task: params.task, attempt: params.attempt };
+    let asked = selector.clone();
+    let window = reader.master.call(move |master| master.log_window(job, &asked)).await??;
     let log = AttemptLog {
         reader,
         selector,
@@ -63,7 +61,7 @@ pub(super) async fn of_attempt(
     };
     let chunks = try_unfold(log, async |mut log| io::Result::Ok(log.next().await?.map(|chunk| (chunk, log))));
     let headers = [(header::CONTENT_TYPE, "text/plain; charset=utf-8"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    Ok((headers, Body::from_stream(chunks)))
+    Ok((headers, window.attempt.map(|attempt| [(ATTEMPT_HEADER, attempt)]), Body::from_stream(chunks)))
 }
 
 /// Every [`Frame`] of a job, and last the ended job itself.
@@ -79,7 +77,7 @@ pub(super) async fn of_job(State(master): State<Handle>, Job(job): Job) -> Resul
             return Ok(Some((chunk, Some(reader))));
         }
         let view = reader.master.call(move |master| master.job(job)).await.flatten().map_err(io::Error::other)?;
-        let last = Frame { stream: None, task: 0, attempt: 0, bytes: serde_json::to_vec(&view)?.into() };
+        let last = Frame { stream: None, task: TaskId(0), attempt: 0, bytes: serde_json::to_vec(&view)?.into() };
         io::Result::Ok(Some((Bytes::from(last.encode()), None)))
     });
     Ok(Body::from_stream(chunks))
@@ -107,9 +105,9 @@ impl AttemptLog {
         loop {
             let Reader { master, job, changes, position } = &mut self.reader;
             changes.mark_unchanged();
-            let (job, selector) = (*job, self.selector);
+            let (job, selector) = (*job, self.selector.clone());
             let window = master
-                .call(move |master| master.log_window(job, selector))
+                .call(move |master| master.log_window(job, &selector))
                 .await
                 .flatten()
                 .map_err(io::Error::other)?;
@@ -127,8 +125,7 @@ impl AttemptLog {
             let read = frames.len();
             let mut text = Vec::new();
             while let Some(frame) = Frame::decode(&mut frames) {
-                if (frame.task, Some(frame.attempt), frame.stream) == (selector.task, window.attempt, Some(self.stream))
-                {
+                if (frame.task, Some(frame.attempt), frame.stream) == (window.task, window.attempt, Some(self.stream)) {
                     text.extend_from_slice(frame.bytes.get(self.skip..).unwrap_or_default());
                     self.skip = self.skip.saturating_sub(frame.bytes.len());
                 }

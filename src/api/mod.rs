@@ -1,6 +1,7 @@
 //! The HTTP API. Routes under `/v1` are the contract; those under `/internal` serve only the CLI.
 
 mod extract;
+mod files;
 mod jobs;
 mod logs;
 mod pool;
@@ -13,7 +14,7 @@ use axum::Router;
 use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
 use axum::middleware::map_request_with_state;
-use axum::routing::{get, post};
+use axum::routing::{get, head, post};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use self::problem::ApiError;
@@ -30,10 +31,12 @@ fn router(master: Handle) -> Router {
         .route("/v1/jobs/{id}", get(jobs::show).patch(jobs::change).delete(jobs::kill))
         .route("/v1/jobs/{id}/tasks", get(jobs::tasks))
         .route("/v1/jobs/{id}/logs", get(logs::of_attempt))
+        .route("/v1/files/{sha256}", head(files::exists).put(files::store))
         .route("/v1/pool", get(pool::show))
         .route("/v1/queues", get(pool::queues))
         .route("/v1/workers", get(pool::workers))
         .route("/internal/jobs/{id}/output", get(logs::of_job))
+        .route("/internal/jobs/{id}/retry", post(jobs::retry))
         .route("/internal/settings", get(pool::sources).put(pool::reload))
         .route("/internal/keep", post(pool::keep))
         .route("/internal/stop", post(pool::stop))

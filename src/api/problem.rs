@@ -6,6 +6,7 @@ use axum::response::{IntoResponse, Response};
 
 use crate::master::Rejection;
 use crate::model::{FieldError, JsonError, Problem};
+use crate::plan::PlanError;
 use crate::scheduler::Refusal;
 
 pub(super) struct ApiError {
@@ -39,6 +40,15 @@ impl From<Rejection> for ApiError {
 impl From<FieldError> for ApiError {
     fn from(error: FieldError) -> Self {
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, error)
+    }
+}
+
+impl From<PlanError> for ApiError {
+    fn from(error: PlanError) -> Self {
+        match error {
+            PlanError::Invalid(error) => error.into(),
+            PlanError::Unreachable(cause) => Rejection::Unavailable(format!("the job was not taken: {cause}")).into(),
+        }
     }
 }
 

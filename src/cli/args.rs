@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
-use crate::model::{Host, JobId, JobSpec, ProviderKind, State, Stream, Tasks};
+use crate::model::{Host, JobId, JobSpec, MapReduce, ProviderKind, State, Stream, Tasks};
 
 /// Runs job after job in warm YARN containers.
 #[derive(Parser)]
@@ -61,11 +61,20 @@ pub(super) enum Command {
         #[arg(last = true, value_name = "CMD")]
         command: Vec<String>,
     },
+    /// Run a MapReduce job of streaming programs, and exit with its code
+    Mapreduce {
+        #[command(flatten)]
+        steps: MapReduceFlags,
+        #[command(flatten)]
+        flags: JobFlags,
+    },
+    /// Submit a new job of the tasks that did not succeed, and print its id
+    Retry { job: JobId },
     /// List jobs, newest first
     Jobs(JobFilter),
     /// Show a job
     Status { job: JobId },
-    /// Print the output of one of a job's tasks
+    /// Print the output of one of a job's tasks, of its failed ones, or of all
     Logs(LogFlags),
     /// Wait for a job, and exit with its code
     Wait { job: JobId },
@@ -181,6 +190,24 @@ pub(super) struct JobFlags {
     /// Set a variable for the tasks
     #[arg(long, value_name = "K=V", value_parser = pair)]
     env: Vec<(String, String)>,
+    /// Put a file in each task's folder: one of this machine, or an hdfs:// URL
+    #[arg(long = "file", value_name = "PATH[#NAME]")]
+    pub(super) files: Vec<String>,
+    /// The same for a tar, tar.gz or zip, which is unpacked
+    #[arg(long = "archive", value_name = "PATH[#NAME]")]
+    pub(super) archives: Vec<String>,
+    /// One task for each file on the cluster that matches, with its bytes on stdin
+    #[arg(long, value_name = "GLOB", conflicts_with = "tasks")]
+    input: Option<String>,
+    /// One task for each line of a file on this machine, with the line as its last argument
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["tasks", "input"])]
+    pub(super) each_line: Option<PathBuf>,
+    /// A new folder on the cluster, for what the tasks write under MITTEN_OUTPUT
+    #[arg(long, value_name = "DIR")]
+    output: Option<String>,
+    /// Start a second attempt beside a task that is far slower than the others
+    #[arg(long)]
+    speculative: bool,
     /// Try a failed task again, up to N times
     #[arg(long, value_name = "N")]
     retries: Option<u32>,
@@ -196,6 +223,32 @@ pub(super) struct JobFlags {
     /// With the same key, the same job is submitted only once
     #[arg(long, value_name = "KEY")]
     pub(super) idempotency_key: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct MapReduceFlags {
+    /// A shell command that turns lines of input into lines of a key, a tab and a value
+    #[arg(long, value_name = "CMD", requires_all = ["input", "output"], conflicts_with_all = ["tasks", "each_line"])]
+    mapper: String,
+    /// One that sums up a map's lines, which it gets with each key's together
+    #[arg(long, value_name = "CMD")]
+    combiner: Option<String>,
+    /// One that gets all lines of its keys, sorted by key [default: they are the output]
+    #[arg(long, value_name = "CMD")]
+    reducer: Option<String>,
+    /// How many reducers, and so output files; with 0, each map's lines are output unsorted [default: 1]
+    #[arg(long, value_name = "N")]
+    reducers: Option<u32>,
+    /// The input of one map: megabytes, or a size such as 1g [default: a block]
+    #[arg(long, value_name = "MB", value_parser = megabytes)]
+    split_size: Option<u32>,
+}
+
+impl From<MapReduceFlags> for JobSpec {
+    fn from(MapReduceFlags { mapper, combiner, reducer, reducers, split_size }: MapReduceFlags) -> Self {
+        let steps = MapReduce { mapper, combiner, reducer, reducers, split_mb: split_size };
+        Self { mapreduce: Some(steps.into()), ..Self::default() }
+    }
 }
 
 #[derive(Args)]
@@ -223,10 +276,19 @@ pub(super) struct LogFlags {
     /// Go on printing until the attempt ends
     #[arg(short, long)]
     pub(super) follow: bool,
-    /// The task's index [default: 0]
+    /// Every task that has failed, with its stderr
+    #[arg(long, conflicts_with_all = ["follow", "task", "attempt", "all"])]
+    pub(super) failed: bool,
+    /// Every task that has started, with its stderr
+    #[arg(long, conflicts_with_all = ["follow", "task", "attempt"])]
+    pub(super) all: bool,
+    /// The stage's name [default: the first]
+    #[arg(long, value_name = "NAME")]
+    pub(super) stage: Option<String>,
+    /// The task's index [default: the first]
     #[arg(long, value_name = "N")]
     pub(super) task: Option<u32>,
-    /// The attempt's number, from 1 [default: the last]
+    /// The attempt's number, from 1 [default: the one that succeeded, or else the last]
     #[arg(long, value_name = "N")]
     pub(super) attempt: Option<u32>,
     /// [default: stdout]
@@ -250,7 +312,10 @@ impl JobFlags {
             hosts: if self.hosts.is_empty() { job.hosts } else { hosts.collect() },
             strict: self.strict || job.strict,
             env: job.env.into_iter().chain(self.env.clone()).collect(),
-            retries: self.retries.unwrap_or(job.retries),
+            retries: self.retries.or(job.retries),
+            speculative: self.speculative || job.speculative,
+            input: self.input.clone().or(job.input),
+            output: self.output.clone().or(job.output),
             timeout_s: self.timeout.map(|timeout| timeout.as_secs_f64()).or(job.timeout_s),
             keep_going: self.keep_going || job.keep_going,
             max_parallel: self.max_parallel.or(job.max_parallel),

@@ -10,7 +10,7 @@ use crate::hadoop::credentials::Credentials;
 use crate::launch::Home;
 use crate::model::WorkerId;
 use crate::staging::BRIEFING_ALIAS;
-use crate::{daemon, process, worker};
+use crate::{daemon, process, runner, worker};
 
 pub(super) fn run() -> Result<()> {
     // Started through /proc, the process would be called "exe".
@@ -19,6 +19,7 @@ pub(super) fn run() -> Result<()> {
         std::env::args_os().skip(2).map(|argument| argument.to_string_lossy().into_owned()).collect();
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
         ["slot"] => Ok(worker::slot::run()?),
+        ["runner", errand, folder] => Ok(runner::main(errand, folder.as_ref())?),
         ["local-worker", id] => block_on(work(id, io::read_to_string(io::stdin())?.as_bytes())),
         ["yarn-worker", id] => block_on(work(id, briefing(&Credentials::of_container()?)?)),
         ["rest-worker", id, schedulers] => {

@@ -1,48 +1,19 @@
 //! The commands on jobs, other than `run`.
 
-use std::io::{self, Read, Write};
-use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use serde_json::json;
 
-use super::args::{JobFilter, JobFlags, LogFlags};
+use super::args::JobFilter;
 use super::connect::Context;
 use super::follow::Line;
-use super::print;
+use super::{print, progress};
 use crate::client::Client;
-use crate::model::{
-    Command, EXIT_MITTEN, JobChange, JobId, JobList, JobSpec, JobView, State, TaskList, Time, from_json,
-};
+use crate::model::{Command, EXIT_MITTEN, JobChange, JobId, JobList, JobView, MAIN_STAGE, Progress, State, Time};
 
-const TRUNCATED: &str = "some of the job's output was dropped: an attempt keeps 256 MiB, a job 1 GiB, a pool 4 GiB";
-
-pub(super) async fn submit(
-    context: &Context,
-    flags: JobFlags,
-    file: Option<PathBuf>,
-    command: Vec<String>,
-) -> Result<()> {
-    let job = match file {
-        Some(path) => read_job(&path).with_context(|| path.display().to_string())?,
-        None => JobSpec { command: Command::Words(command), ..JobSpec::default() },
-    };
-    let spec = flags.apply(job).validated()?;
-    let (_, job) = context.submit(&spec, flags.idempotency_key.as_deref()).await?;
-    print::either(context.json, &job, |job| job.id.to_string())
-}
-
-fn read_job(path: &PathBuf) -> Result<JobSpec> {
-    let mut bytes = Vec::new();
-    match path.as_os_str() == "-" {
-        true => io::stdin().read_to_end(&mut bytes)?,
-        false => std::fs::File::open(path)
-            .context("cannot read this job file (a command goes after --)")?
-            .read_to_end(&mut bytes)?,
-    };
-    Ok(from_json(&bytes)?)
-}
+pub(super) const TRUNCATED: &str =
+    "some of the job's output was dropped: an attempt keeps 256 MiB, a job 1 GiB, a pool 4 GiB";
 
 pub(super) async fn list(context: &Context, filter: JobFilter) -> Result<()> {
     let line = context.line().await?;
@@ -65,7 +36,9 @@ pub(super) async fn list(context: &Context, filter: JobFilter) -> Result<()> {
     }
     line.note_if_stale(&all.jobs);
     let row = |job: &JobView| {
-        let title = job.name.clone().unwrap_or_else(|| command_line(job).chars().take(60).collect());
+        let stages = || Vec::from_iter(job.stages.iter().map(|stage| &*stage.name)).join(", ");
+        let text = || Some(command_line(job)).filter(|line| !line.is_empty()).unwrap_or_else(stages);
+        let title = job.name.clone().unwrap_or_else(|| text().chars().take(60).collect());
         let tasks = format!("{}/{}", job.progress.succeeded, job.progress.total);
         [
             job.id.to_string(),
@@ -98,7 +71,13 @@ pub(super) async fn wait(context: &Context, id: JobId) -> Result<i32> {
         line.ensure_it_can_end(id).await?;
         Ok(client.wait(id).await?)
     };
-    let job = line.ask(waiting).await?;
+    let job = line.ask(async |client| Ok(client.job(id).await?)).await?;
+    let bar = progress::of_job(&job);
+    let job = tokio::select! {
+        job = line.ask(waiting) => job?,
+        never = progress::follow(&bar, &line, &job) => never,
+    };
+    bar.finish_and_clear();
     if context.json {
         print::either(true, &job, details)?;
     }
@@ -127,45 +106,12 @@ pub(super) async fn change(context: &Context, id: JobId, change: JobChange) -> R
     print::either(context.json, &job, |job| format!("job {id} is in {} with priority {}", job.queue, job.priority))
 }
 
-pub(super) async fn logs(context: &Context, flags: LogFlags) -> Result<()> {
-    let (line, id, task) = (context.line().await?, flags.job, flags.task.unwrap_or(0));
-    let (mut attempt, mut written) = (flags.attempt, 0);
-    let copying = async |client: &Client| {
-        // After a break it goes on in the same attempt, even if the task has had a later one since.
-        if attempt.is_none() {
-            let query = [("cursor", Some(task.to_string())), ("limit", Some("1".into()))];
-            let list: TaskList = client.get(&format!("/v1/jobs/{id}/tasks"), &query).await?;
-            attempt = list.tasks.first().and_then(|task| task.attempts.last()).map(|last| last.number);
-        }
-        let query = [
-            ("task", Some(task.to_string())),
-            ("attempt", attempt.map(|attempt| attempt.to_string())),
-            ("stream", flags.stream.map(|stream| stream.to_string())),
-            ("offset", Some(written.to_string())),
-            ("follow", Some((flags.follow && line.ensure_it_can_end(id).await.is_ok()).to_string())),
-        ];
-        let mut download = client.logs(id, &query).await?;
-        while let Some(chunk) = download.chunk().await? {
-            io::stdout().write_all(&chunk)?;
-            io::stdout().flush()?;
-            (attempt, written) = (attempt.or(Some(1)), written + chunk.len());
-        }
-        Ok(())
-    };
-    line.ask(copying).await?;
-    let job = line.client().job(id).await.ok();
-    line.note_if_stale(&job);
-    if job.is_some_and(|job| job.output_truncated) {
-        print::note(TRUNCATED);
-    }
-    Ok(())
-}
-
 /// Tells on stderr of anything but a plain success, and returns the code to exit with.
 pub(super) fn report_end(job: &JobView, quietly: bool) -> i32 {
     if job.output_truncated && !quietly {
         print::note(TRUNCATED);
     }
+    counters(job).filter(|_| !quietly).for_each(|counter| print::note(&print::plain(&counter)));
     if job.state != State::Succeeded && !quietly {
         print::note(&sentence(job));
     }
@@ -194,11 +140,13 @@ fn sentence(job: &JobView) -> String {
         (State::Killed, ..) => format!("job {id} was killed"),
         (State::Failed, _, failure) => {
             let failure = failure.clone().unwrap_or_default();
-            let place = failure
-                .task
-                .zip(failure.host)
-                .map(|(task, host)| format!("task {task} on {host} "))
-                .unwrap_or_default();
+            let stage = failure.stage.filter(|stage| stage != MAIN_STAGE);
+            let place = match (failure.task.zip(failure.host), stage) {
+                (Some((task, host)), Some(stage)) => format!("task {task} of {stage} on {host} "),
+                (Some((task, host)), None) => format!("task {task} on {host} "),
+                (None, Some(stage)) => format!("the stage {stage} "),
+                (None, None) => "it ".into(),
+            };
             let others =
                 if progress.failed > 1 { format!(" ({} tasks failed)", progress.failed) } else { String::new() };
             format!("job {id} failed: {place}{}{others}", failure.reason)
@@ -207,17 +155,13 @@ fn sentence(job: &JobView) -> String {
 }
 
 fn details(job: &JobView) -> String {
-    let (progress, locality) = (job.progress, job.locality);
-    let counts = [State::Pending, State::Running, State::Succeeded, State::Failed, State::Killed]
-        .map(|state| (*{ progress }.count_of(state), state));
-    let counts: Vec<_> =
-        counts.iter().filter(|(count, _)| *count > 0).map(|(count, state)| format!("{count} {state}")).collect();
+    let locality = job.locality;
     let placed = locality.host + locality.rack + locality.any > 0;
     let took = job.started_at.zip(job.ended_at).and_then(|(start, end)| end.0.duration_since(start.0).ok());
     let fields = [
         ("id", Some(job.id.to_string())),
         ("name", job.name.clone()),
-        ("command", Some(command_line(job))),
+        ("command", Some(command_line(job)).filter(|line| !line.is_empty())),
         ("state", Some(job.state.to_string())),
         ("exit code", job.exit_code.map(|code| code.to_string())),
         ("waiting", job.waiting.as_ref().map(|waiting| waiting.detail.clone())),
@@ -226,7 +170,7 @@ fn details(job: &JobView) -> String {
         ("queue", Some(job.queue.clone())),
         ("priority", Some(job.priority.to_string())),
         ("tags", Some(job.tags.join(", ")).filter(|tags| !tags.is_empty())),
-        ("tasks", Some(counts.join(", "))),
+        ("tasks", Some(counts(job.progress))),
         ("each task", Some(format!("{} in the profile {}", job.size, job.profile))),
         ("locality", placed.then(|| format!("{} host, {} rack, {} any", locality.host, locality.rack, locality.any))),
         ("output", job.output_truncated.then(|| TRUNCATED.into())),
@@ -241,7 +185,26 @@ fn details(job: &JobView) -> String {
         .iter()
         .flat_map(|failure| failure.stderr_tail.lines())
         .map(|line| ("stderr", Some(line.to_owned())));
-    print::fields(fields.into_iter().chain(tail))
+    let stages = job
+        .stages
+        .iter()
+        .map(|stage| ("stage", Some(format!("{}: {} ({})", stage.name, stage.state, counts(stage.progress)))));
+    print::fields(
+        fields.into_iter().chain(stages).chain(counters(job).map(|counter| ("counter", Some(counter)))).chain(tail),
+    )
+}
+
+fn counts(mut progress: Progress) -> String {
+    let states = [State::Pending, State::Running, State::Succeeded, State::Failed, State::Killed];
+    let counts = states.map(|state| (*progress.count_of(state), state)).into_iter().filter(|(count, _)| *count > 0);
+    let counts = Vec::from_iter(counts.map(|(count, state)| format!("{count} {state}")));
+    if counts.is_empty() { "no tasks".into() } else { counts.join(", ") }
+}
+
+fn counters(job: &JobView) -> impl Iterator<Item = String> {
+    job.counters
+        .iter()
+        .flat_map(|(group, all)| all.iter().map(move |(name, total)| format!("{group}, {name}: {total}")))
 }
 
 fn command_line(job: &JobView) -> String {

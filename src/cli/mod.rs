@@ -3,14 +3,18 @@
 mod args;
 mod config;
 mod connect;
+mod files;
 mod follow;
 mod internal;
 mod jobs;
+mod logs;
 mod pool;
 mod print;
+mod progress;
 mod relay;
 mod run;
 mod start;
+mod submit;
 
 use std::io;
 use std::process::ExitCode;
@@ -20,7 +24,7 @@ use clap::Parser;
 
 use self::args::{Cli, Command, ConfigCommand, PoolCommand};
 use self::connect::Context;
-use crate::model::{EXIT_MITTEN, JobChange};
+use crate::model::{self, EXIT_MITTEN, JobChange, JobSpec};
 use crate::process::INTERNAL;
 
 /// What a shell reports for a program that wrote to a closed pipe.
@@ -57,14 +61,23 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 async fn dispatch(cli: Cli) -> Result<i32> {
     let context = Context::new(cli.global)?;
     let done = match cli.command {
-        Command::Run { flags, command } => return run::run(&context, flags, command).await,
+        Command::Run { flags, command } => {
+            return run::run(
+                &context,
+                &flags,
+                JobSpec { command: model::Command::Words(command), ..JobSpec::default() },
+            )
+            .await;
+        }
+        Command::Mapreduce { steps, flags } => return run::run(&context, &flags, steps.into()).await,
+        Command::Retry { job } => submit::retry(&context, job).await,
         Command::Wait { job } => return jobs::wait(&context, job).await,
         Command::Config(ConfigCommand::Check) => return config::check(&context),
         Command::Config(ConfigCommand::Get { key }) => config::get(&context, &key),
-        Command::Submit { flags, file, command } => jobs::submit(&context, flags, file, command).await,
+        Command::Submit { flags, file, command } => submit::submit(&context, &flags, file, command).await,
         Command::Jobs(filter) => jobs::list(&context, filter).await,
         Command::Status { job } => jobs::status(&context, job).await,
-        Command::Logs(flags) => jobs::logs(&context, flags).await,
+        Command::Logs(flags) => logs::logs(&context, flags).await,
         Command::Kill { job } => jobs::kill(&context, job).await,
         Command::Why { job } => jobs::why(&context, job).await,
         Command::Priority { job, priority } => {

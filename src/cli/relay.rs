@@ -1,28 +1,42 @@
 //! Copying a job's output to this process's own, once, however often the stream has to start again.
 
 use std::collections::{BTreeMap, HashMap};
+use std::io::{self, Write};
 
 use anyhow::Result;
 use bytes::Buf;
+use indicatif::ProgressBar;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::client::Client;
-use crate::model::{Frame, JobId, JobView, Stream};
+use crate::model::{Frame, JobId, JobView, Stream, TaskId};
 
 /// A longer line is passed on in pieces.
 const MAX_LINE_BYTES: usize = 1 << 20;
 
+/// A task, and an attempt's number.
+type Writer = (TaskId, u32);
+
 pub(super) struct Relay {
     stdout: Lines,
     stderr: Lines,
-    /// By task and attempt: the bytes that have been passed on, and those that the present stream has
+    /// The bytes that have been passed on, and those that the present stream has
     /// had. A new master may have the attempts' frames in another order, but each attempt's in the same.
-    counts: HashMap<(u32, u32), (u32, u32)>,
+    counts: HashMap<Writer, (u32, u32)>,
+    /// In a speculative job, each running attempt's frames, since another attempt may yet make it needless.
+    held: Option<HashMap<Writer, Vec<Frame>>>,
+    bar: ProgressBar,
 }
 
 impl Relay {
-    pub(super) fn new(is_array: bool) -> Self {
-        Self { stdout: Lines::new(is_array), stderr: Lines::new(is_array), counts: HashMap::new() }
+    pub(super) fn new(is_array: bool, is_speculative: bool, bar: ProgressBar) -> Self {
+        Self {
+            stdout: Lines::new(is_array),
+            stderr: Lines::new(is_array),
+            counts: HashMap::new(),
+            held: is_speculative.then(HashMap::new),
+            bar,
+        }
     }
 
     /// Returns the ended job.
@@ -37,8 +51,20 @@ impl Relay {
                     None => last = Some(frame.bytes),
                 }
             }
-            self.stdout.write_to(tokio::io::stdout(), last.is_some()).await?;
-            self.stderr.write_to(tokio::io::stderr(), last.is_some()).await?;
+            let [stdout, stderr] = [&mut self.stdout, &mut self.stderr].map(|lines| lines.take(last.is_some()));
+            if self.bar.is_hidden() {
+                write(tokio::io::stdout(), &stdout).await?;
+                write(tokio::io::stderr(), &stderr).await?;
+            } else {
+                last.iter().for_each(|_| self.bar.finish_and_clear());
+                let both = || {
+                    io::stdout()
+                        .write_all(&stdout)
+                        .and_then(|()| io::stdout().flush())
+                        .and_then(|()| io::stderr().write_all(&stderr))
+                };
+                self.bar.suspend(both)?;
+            }
             if let Some(job) = last {
                 return Ok(serde_json::from_slice(&job)?);
             }
@@ -46,21 +72,40 @@ impl Relay {
     }
 
     fn add(&mut self, mut frame: Frame) {
-        let (passed, had) = self.counts.entry((frame.task, frame.attempt)).or_default();
+        let (writer, is_end) = ((frame.task, frame.attempt), frame.bytes.is_empty());
+        let (passed, had) = self.counts.entry(writer).or_default();
         let known = ((*passed - *had) as usize).min(frame.bytes.len());
         *had = had.saturating_add(frame.bytes.len() as u32);
         *passed = (*passed).max(*had);
         frame.bytes.advance(known);
+        match &mut self.held {
+            None => self.pass_on(frame),
+            Some(held) if is_end => {
+                let frames = held.remove(&writer).filter(|_| frame.stream == Some(Stream::Stdout));
+                frames.into_iter().flatten().for_each(|frame| self.pass_on(frame));
+            }
+            Some(held) => held.entry(writer).or_default().push(frame),
+        }
+    }
+
+    fn pass_on(&mut self, frame: Frame) {
         if frame.stream == Some(Stream::Stdout) { self.stdout.add(frame) } else { self.stderr.add(frame) }
     }
+}
+
+async fn write(mut output: impl AsyncWrite + Unpin, bytes: &[u8]) -> io::Result<()> {
+    if !bytes.is_empty() {
+        output.write_all(bytes).await?;
+        output.flush().await?;
+    }
+    Ok(())
 }
 
 /// One stream of a job. The tasks of an array are merged line by line, never within a line.
 struct Lines {
     merges: bool,
     ready: Vec<u8>,
-    /// By task and attempt.
-    unfinished: BTreeMap<(u32, u32), Vec<u8>>,
+    unfinished: BTreeMap<Writer, Vec<u8>>,
 }
 
 impl Lines {
@@ -92,15 +137,6 @@ impl Lines {
         }
         std::mem::take(&mut self.ready)
     }
-
-    async fn write_to(&mut self, mut output: impl AsyncWrite + Unpin, at_end: bool) -> std::io::Result<()> {
-        let ready = self.take(at_end);
-        if !ready.is_empty() {
-            output.write_all(&ready).await?;
-            output.flush().await?;
-        }
-        Ok(())
-    }
 }
 
 #[cfg(test)]
@@ -110,7 +146,7 @@ mod tests {
     fn merged(merges: bool, pieces: &[(u32, &'static str)]) -> [String; 2] {
         let mut lines = Lines::new(merges);
         for (task, text) in pieces {
-            lines.add(Frame { stream: Some(Stream::Stdout), task: *task, attempt: 1, bytes: (*text).into() });
+            lines.add(Frame { stream: Some(Stream::Stdout), task: TaskId(*task), attempt: 1, bytes: (*text).into() });
         }
         [false, true].map(|at_end| String::from_utf8(lines.take(at_end)).unwrap())
     }

@@ -2,34 +2,52 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context as _, Result, bail};
+use futures_util::FutureExt;
+use futures_util::future::FusedFuture;
+use indicatif::ProgressBar;
 
 use super::args::JobFlags;
 use super::connect::Context;
 use super::follow::Line;
 use super::relay::Relay;
-use super::{jobs, print};
-use crate::model::{Command, JobId, JobSpec, JobView, State};
+use super::{jobs, print, progress};
+use crate::model::{JobId, JobSpec, JobView, State};
 use crate::process;
 
 /// How long a job may sit pending before the user is told why.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// After a signal, for a submission to be answered so that its job can be killed. An upload is cut short.
+const SUBMISSION_GRACE: Duration = Duration::from_secs(3);
 
-pub(super) async fn run(context: &Context, flags: JobFlags, command: Vec<String>) -> Result<i32> {
-    let spec = flags.apply(JobSpec { command: Command::Words(command), ..JobSpec::default() }).validated()?;
+pub(super) async fn run(context: &Context, flags: &JobFlags, job: JobSpec) -> Result<i32> {
+    let draft = context.draft(flags, job)?;
     // Caught from before the submission, so that no signal can leave the job behind.
-    let signalled = process::asked_to_end()?;
-    let (line, JobView { id, .. }) = context.submit(&spec, flags.idempotency_key.as_deref()).await?;
+    let mut signalled = std::pin::pin!(process::asked_to_end()?.fuse());
+    let mut submitting = std::pin::pin!(context.submit(&draft));
+    let (line, job) = tokio::select! {
+        submitted = &mut submitting => submitted?,
+        () = &mut signalled => {
+            tokio::time::timeout(SUBMISSION_GRACE, submitting).await.context("stopped before the job was taken")??
+        }
+    };
+    let (id, bar) = (job.id, progress::of_job(&job));
+    let signalled = async {
+        if !signalled.is_terminated() {
+            signalled.await
+        }
+    };
     let kill = async || line.ask(async |client| Ok(client.kill(id).await?)).await;
 
-    let mut relay = Relay::new(spec.task_count() > 1);
+    let mut relay = Relay::new(job.has_many_tasks(), draft.spec.speculative, bar.clone());
     let mut relaying = std::pin::pin!(line.ask(async |client| {
         line.ensure_it_can_end(id).await?;
         relay.copy(client, id).await
     }));
     let outcome = tokio::select! {
         outcome = &mut relaying => outcome,
-        outcome = explain_waiting(&line, id) => outcome,
+        never = explain_waiting(&line, id, &bar) => never,
+        never = progress::follow(&bar, &line, &job) => never,
         () = signalled => {
             let asked_again = process::asked_to_end()?;
             let job = tokio::select! {
@@ -40,6 +58,7 @@ pub(super) async fn run(context: &Context, flags: JobFlags, command: Vec<String>
             tokio::time::timeout(Duration::from_secs(1), relaying).await.unwrap_or(Ok(job))
         }
     };
+    bar.finish_and_clear();
     if outcome.as_ref().is_err_and(|error| error.is::<std::io::Error>()) {
         // Nobody reads the output any more, which would end a local command too.
         kill().await?;
@@ -52,7 +71,7 @@ pub(super) async fn run(context: &Context, flags: JobFlags, command: Vec<String>
 }
 
 /// Says why the job has not started, whenever the reason changes. It never ends.
-async fn explain_waiting(line: &Line<'_>, id: JobId) -> Result<JobView> {
+async fn explain_waiting(line: &Line<'_>, id: JobId, bar: &ProgressBar) -> Result<JobView> {
     let mut said = None;
     loop {
         tokio::time::sleep(PATIENCE).await;
@@ -60,7 +79,7 @@ async fn explain_waiting(line: &Line<'_>, id: JobId) -> Result<JobView> {
         match job.waiting {
             _ if job.state != State::Pending => std::future::pending().await,
             Some(waiting) if said.replace(waiting.reason) != Some(waiting.reason) => {
-                print::note(&format!("job {id} has not started: {}", print::plain(&waiting.detail)));
+                bar.suspend(|| print::note(&format!("job {id} has not started: {}", print::plain(&waiting.detail))));
             }
             _ => {}
         }

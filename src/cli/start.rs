@@ -5,12 +5,10 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::connect::Context;
-use super::follow::Line;
 use super::print;
-use crate::client::ClientError;
 use crate::hadoop::conf::{Configuration, Finding};
 use crate::launch::{self, Blueprint, Found, Launcher, Lookup, Site};
-use crate::model::{JobSpec, JobView, PoolState, ProviderKind, Secret};
+use crate::model::{PoolState, ProviderKind, Secret};
 use crate::settings::{Deployed, Settings, Sources, is_pool_key};
 
 /// How to start a pool that is not running.
@@ -26,40 +24,6 @@ impl Start {
 }
 
 impl Context {
-    /// With no pool and no cluster, first starts a local pool that ends by itself.
-    pub(super) async fn submit(&self, spec: &JobSpec, idempotency_key: Option<&str>) -> Result<(Line<'_>, JobView)> {
-        // With a key of its own, a submission whose answer was lost can be made again.
-        let key = idempotency_key
-            .map_or_else(|| Secret::generate().map(|key| key.expose().into()), |key| Ok(key.to_owned()))?;
-        let found = match self.lookup_patiently().await? {
-            Lookup::Missing { site, .. } if site.is_local() => None,
-            lookup => Some(self.require(lookup).await?),
-        };
-        let mut line = None;
-        if let Some(found) = found {
-            match found.client.submit(spec, &key).await {
-                Ok(job) => return Ok((Line::to(found, self), job)),
-                // The pool's idle time-out may end at this very moment: cron's period often equals it.
-                Err(error) if error.is_unavailable() && self.would_start_at(found.site.clone()) => {
-                    ensure!(found.client.pool().await.ok().is_none_or(|view| view.is_making_way()), error);
-                }
-                Err(ClientError::Unreachable { .. } | ClientError::NotNow(_)) => line = Some(Line::to(found, self)),
-                Err(error) => return Err(error.into()),
-            }
-        }
-        let line = match line {
-            Some(line) => line,
-            None => Line::to(self.start(&Start::FOR_ONE_JOB).await?, self).restarting(),
-        };
-        let job = line.ask(async |client| Ok(client.submit(spec, &key).await?)).await?;
-        Ok((line, job))
-    }
-
-    /// Whether a site is that of the local pool that a submission starts by itself.
-    fn would_start_at(&self, site: Option<Site>) -> bool {
-        site.is_some_and(|site| site.is_local() && self.pools.configured_site().is_ok_and(|own| own == site))
-    }
-
     /// Starts the pool unless it is running.
     pub(super) async fn start(&self, how: &Start) -> Result<Found> {
         let pool = &self.pool;

@@ -106,6 +106,7 @@ impl Daemon {
             provider: kind,
             url: address.url.clone(),
             application_id: address.application_id.clone(),
+            systems: site.file_systems(),
             owner: site.user,
             token,
             worker_key: contact.key.clone(),

@@ -34,6 +34,7 @@ pub(crate) async fn serve_history(site: &Site, pool: &str) -> Result<Option<Addr
         provider,
         url: url.clone(),
         application_id: None,
+        systems: site.file_systems(),
         owner: site.user.clone(),
         token: token.clone(),
         worker_key: Secret::generate()?,

@@ -1,20 +1,24 @@
 //! What Hadoop's HTTP services share: the user's name, standbys, redirects and the form of errors.
 
 use std::error::Error;
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::header::{ACCEPT, CONTENT_TYPE, LOCATION};
-use reqwest::{Client, Method, StatusCode, redirect};
+use reqwest::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
+use reqwest::{Client, Method, Response, StatusCode, redirect};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::time::timeout;
+use tokio_util::io::ReaderStream;
 use url::Url;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(60);
-const UPLOAD_TIMEOUT: Duration = Duration::from_secs(600);
+/// And a second more for each megabyte.
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_REDIRECTS: usize = 3;
 /// A NameNode goes on naming a dead DataNode for ten minutes, so it is asked for others, this often.
 const MAX_DETOURS: usize = 12;
@@ -31,6 +35,8 @@ pub(crate) enum HttpError {
     Refused { service: &'static str, status: StatusCode, exception: String, message: String },
     #[error("the answer from {address} is not a {service}'s: {problem}")]
     Malformed { service: &'static str, address: String, problem: serde_json::Error },
+    #[error("cannot read the file to upload: {0}")]
+    Source(std::io::Error),
     #[error("cannot set up HTTP: {0}")]
     Setup(reqwest::Error),
 }
@@ -57,15 +63,23 @@ pub(super) struct Request<'a> {
     path: &'a [&'a str],
     query: &'a [(&'a str, &'a str)],
     json: Option<&'a Value>,
-    upload: Option<Bytes>,
+    upload: Option<Upload<'a>>,
     /// Whether a DataNode gives the answer, to which the NameNode redirects.
     is_transfer: bool,
+    is_streamed: bool,
+}
+
+pub(super) enum Upload<'a> {
+    Bytes(Bytes),
+    File(&'a Path),
 }
 
 pub(super) struct Reply {
     service: &'static str,
     address: String,
     pub(super) body: Bytes,
+    /// In place of the body, for a request that is streamed.
+    pub(super) stream: Option<Response>,
 }
 
 /// Why one daemon gave no result.
@@ -98,7 +112,7 @@ impl Service {
         path: &'a [&'a str],
         query: &'a [(&'a str, &'a str)],
     ) -> Request<'a> {
-        Request { service: self, method, path, query, json: None, upload: None, is_transfer: false }
+        Request { service: self, method, path, query, json: None, upload: None, is_transfer: false, is_streamed: false }
     }
 }
 
@@ -108,12 +122,17 @@ impl<'a> Request<'a> {
     }
 
     /// Bytes for the DataNode that the NameNode redirects to.
-    pub(super) fn upload(self, bytes: Bytes) -> Self {
-        Self { upload: Some(bytes), ..self.download() }
+    pub(super) fn upload(self, upload: Upload<'a>) -> Self {
+        Self { upload: Some(upload), ..self.download() }
     }
 
     pub(super) fn download(self) -> Self {
         Self { is_transfer: true, ..self }
+    }
+
+    /// The reader must see to a time-out of its own, once the answer has begun.
+    pub(super) fn stream(self) -> Self {
+        Self { is_streamed: true, ..self.download() }
     }
 
     pub(super) async fn send(self) -> Result<Reply, HttpError> {
@@ -168,23 +187,36 @@ impl<'a> Request<'a> {
             let request = self.service.client.request(self.method.clone(), url.clone());
             let request = request.header(ACCEPT, "application/json, text/plain").header("X-XSRF-Header", "mitten");
             let request = match (&self.upload, self.json) {
-                (Some(bytes), _) if hop > 0 => {
-                    request.header(CONTENT_TYPE, "application/octet-stream").body(bytes.clone()).timeout(UPLOAD_TIMEOUT)
+                (Some(upload), _) if hop > 0 => {
+                    let (body, bytes) = upload.body().await.map_err(|error| Miss::Final(HttpError::Source(error)))?;
+                    let request =
+                        request.header(CONTENT_TYPE, "application/octet-stream").header(CONTENT_LENGTH, bytes);
+                    request.body(body).timeout(UPLOAD_TIMEOUT + Duration::from_secs(bytes >> 20))
                 }
+                _ if hop > 0 && self.is_streamed => request,
                 _ if hop > 0 && self.is_transfer => request.timeout(DOWNLOAD_TIMEOUT),
                 (_, Some(json)) => request.json(json).timeout(ANSWER_TIMEOUT),
                 _ => request.timeout(ANSWER_TIMEOUT),
             };
-            let response = request.send().await.map_err(failed)?;
+            let response = match self.is_streamed {
+                true => timeout(DOWNLOAD_TIMEOUT, request.send())
+                    .await
+                    .map_err(|_| Miss::TryNext("no answer in time".into()))?,
+                false => request.send().await,
+            };
+            let response = response.map_err(failed)?;
             let status = response.status();
             if status.is_redirection() {
                 let target = response.headers().get(LOCATION).and_then(|target| url.join(target.to_str().ok()?).ok());
                 url = target.ok_or_else(|| Miss::TryNext("a standby, which knows of no active one".into()))?;
                 continue;
             }
+            if status.is_success() && self.is_streamed {
+                return Ok(Reply { service, address, body: Bytes::new(), stream: Some(response) });
+            }
             let body = response.bytes().await.map_err(failed)?;
             return match status {
-                _ if status.is_success() => Ok(Reply { service, address, body }),
+                _ if status.is_success() => Ok(Reply { service, address, body, stream: None }),
                 StatusCode::UNAUTHORIZED => Err(Miss::Final(HttpError::Login { service, address })),
                 _ => Err(refusal(service, status, &body)),
             };
@@ -193,9 +225,23 @@ impl<'a> Request<'a> {
     }
 }
 
+impl Upload<'_> {
+    /// With its length.
+    async fn body(&self) -> std::io::Result<(reqwest::Body, u64)> {
+        match self {
+            Self::Bytes(bytes) => Ok((bytes.clone().into(), bytes.len() as u64)),
+            Self::File(path) => {
+                let file = tokio::fs::File::open(path).await?;
+                let bytes = file.metadata().await?.len();
+                Ok((reqwest::Body::wrap_stream(ReaderStream::with_capacity(file, 256 << 10)), bytes))
+            }
+        }
+    }
+}
+
 impl Reply {
     pub(super) fn json<T: DeserializeOwned>(self) -> Result<T, HttpError> {
-        let Self { service, address, body } = self;
+        let Self { service, address, body, .. } = self;
         serde_json::from_slice(&body).map_err(|problem| HttpError::Malformed { service, address, problem })
     }
 

@@ -4,6 +4,7 @@ pub(crate) mod allocator;
 pub(crate) mod cluster;
 pub(crate) mod conf;
 pub(crate) mod credentials;
+pub(crate) mod fs;
 pub(crate) mod hdfs;
 pub(crate) mod http;
 pub(crate) mod node_manager;

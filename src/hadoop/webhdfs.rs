@@ -1,13 +1,14 @@
 //! Files on HDFS, over its REST API.
 
 use std::ops::Range;
+use std::path::Path;
 
 use bytes::Bytes;
 use reqwest::Method;
 use serde::Deserialize;
 use url::Url;
 
-use super::http::{HttpError, Reply, Service};
+use super::http::{HttpError, Reply, Service, Upload};
 
 pub(crate) struct WebHdfs(Service);
 
@@ -16,7 +17,10 @@ pub(crate) struct WebHdfs(Service);
 pub(crate) struct FileStatus {
     /// The name, in a listing.
     pub(crate) path_suffix: String,
+    #[serde(rename = "type", deserialize_with = "is_directory")]
+    pub(crate) is_folder: bool,
     pub(crate) length: u64,
+    pub(crate) block_size: u64,
     /// Milliseconds since 1970.
     pub(crate) modification_time: u64,
 }
@@ -34,8 +38,22 @@ struct Listing {
 }
 
 #[derive(Deserialize)]
-struct Done {
-    boolean: bool,
+pub(crate) struct Block {
+    pub(crate) offset: u64,
+    pub(crate) length: u64,
+    pub(crate) hosts: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Blocks {
+    block_locations: BlockList,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct BlockList {
+    block_location: Vec<Block>,
 }
 
 impl WebHdfs {
@@ -54,13 +72,43 @@ impl WebHdfs {
         reply.map_or(Ok(Vec::new()), |reply| Ok(reply.json::<Listing>()?.file_statuses.file_status))
     }
 
+    /// In order.
+    pub(crate) async fn blocks(&self, path: &str) -> Result<Vec<Block>, HttpError> {
+        let reply = self.call(Method::GET, path, &[("op", "GETFILEBLOCKLOCATIONS")]).await?;
+        Ok(reply.json::<Blocks>()?.block_locations.block_location)
+    }
+
     /// All of a file, or a part. Of a file that is open for writing, what has been flushed.
     pub(crate) async fn read(&self, path: &str, part: Option<Range<u64>>) -> Result<Option<Bytes>, HttpError> {
+        Ok(found(self.fetch(path, part, false).await)?.map(|reply| reply.body))
+    }
+
+    pub(crate) async fn open(&self, path: &str, part: Range<u64>) -> Result<reqwest::Response, HttpError> {
+        let reply = self.fetch(path, Some(part), true).await?;
+        reply.stream.ok_or_else(|| HttpError::Source(std::io::ErrorKind::UnexpectedEof.into()))
+    }
+
+    async fn fetch(&self, path: &str, part: Option<Range<u64>>, is_streamed: bool) -> Result<Reply, HttpError> {
         let bounds = part.iter().flat_map(|part| [("offset", part.start), ("length", part.end - part.start)]);
-        let bounds = Vec::from_iter(bounds.map(|(name, number)| (name, number.to_string())));
+        let (bounds, path) = (Vec::from_iter(bounds.map(|(name, number)| (name, number.to_string()))), segments(path));
         let query = Vec::from_iter(bounds.iter().map(|(name, text)| (*name, &**text)).chain([("op", "OPEN")]));
-        let reply = self.0.request(Method::GET, &segments(path), &query).download().send().await;
-        Ok(found(reply)?.map(|reply| reply.body))
+        let request = self.0.request(Method::GET, &path, &query);
+        if is_streamed { request.stream() } else { request.download() }.send().await
+    }
+
+    /// Copies a local file over any that is there. `mode` is in octal.
+    pub(crate) async fn put(&self, path: &str, source: &Path, mode: &str) -> Result<(), HttpError> {
+        let query = [("op", "CREATE"), ("overwrite", "true"), ("permission", mode)];
+        self.0.request(Method::PUT, &segments(path), &query).upload(Upload::File(source)).send().await.map(drop)
+    }
+
+    pub(crate) async fn touch(&self, path: &str) -> Result<(), HttpError> {
+        let query = [("op", "CREATE"), ("overwrite", "true")];
+        self.0.request(Method::PUT, &segments(path), &query).upload(Upload::Bytes(Bytes::new())).send().await.map(drop)
+    }
+
+    pub(crate) async fn make_folder(&self, path: &str) -> Result<(), HttpError> {
+        self.call(Method::PUT, path, &[("op", "MKDIRS")]).await.map(drop)
     }
 
     /// Writes a file that only its owner can read, and any missing folders above it. False if it
@@ -69,22 +117,29 @@ impl WebHdfs {
         const TAKEN: [&str; 2] = ["FileAlreadyExistsException", "AlreadyBeingCreatedException"];
         let query =
             [("op", "CREATE"), ("permission", "600"), ("overwrite", "false"), ("createflag", "create,sync_block")];
-        match self.0.request(Method::PUT, &segments(path), &query).upload(contents).send().await {
+        match self.0.request(Method::PUT, &segments(path), &query).upload(Upload::Bytes(contents)).send().await {
             Err(HttpError::Refused { exception, .. }) if TAKEN.contains(&&*exception) => Ok(false),
             outcome => outcome.map(|_| true),
         }
     }
 
     pub(crate) async fn append(&self, path: &str, contents: Bytes) -> Result<(), HttpError> {
-        self.0.request(Method::POST, &segments(path), &[("op", "APPEND")]).upload(contents).send().await.map(drop)
+        self.0
+            .request(Method::POST, &segments(path), &[("op", "APPEND")])
+            .upload(Upload::Bytes(contents))
+            .send()
+            .await
+            .map(drop)
     }
 
     /// In one step. Without `replace`, false means that the target exists.
     pub(crate) async fn rename(&self, from: &str, to: &str, replace: bool) -> Result<bool, HttpError> {
-        let query = [("op", "RENAME"), ("destination", to), ("renameoptions", "OVERWRITE")];
-        match replace {
-            true => self.call(Method::PUT, from, &query).await.map(|_| true),
-            false => Ok(self.call(Method::PUT, from, &query[..2]).await?.json::<Done>()?.boolean),
+        // With no option at all, a target that is a folder would be moved into.
+        let query =
+            [("op", "RENAME"), ("destination", to), ("renameoptions", if replace { "OVERWRITE" } else { "NONE" })];
+        match self.call(Method::PUT, from, &query).await {
+            Err(HttpError::Refused { exception, .. }) if exception == "FileAlreadyExistsException" => Ok(false),
+            outcome => outcome.map(|_| true),
         }
     }
 
@@ -95,6 +150,10 @@ impl WebHdfs {
     async fn call(&self, method: Method, path: &str, query: &[(&str, &str)]) -> Result<Reply, HttpError> {
         self.0.request(method, &segments(path), query).send().await
     }
+}
+
+fn is_directory<'de, D: serde::Deserializer<'de>>(kind: D) -> Result<bool, D::Error> {
+    Ok(String::deserialize(kind)? == "DIRECTORY")
 }
 
 fn segments(path: &str) -> Vec<&str> {

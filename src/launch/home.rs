@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! bookmarks/NAME.json   where a pool was last seen, to save asking staging
+//! digests/              the hashes of large files that jobs have taken, to save reading them again
 //! locks/                who is starting, or is this machine's master of, each pool
 //! logs/NAME.log         the log of such a master, and in NAME.log.1 of the one before
 //! run/NAME/             a local pool's workers and their tasks, while they run
@@ -62,6 +63,20 @@ impl Home {
         if self.bookmark(pool).is_some_and(|bookmark| bookmark.address.url == of.url) {
             drop(fs::remove_file(self.bookmark_path(pool)));
         }
+    }
+
+    pub(crate) fn digest_note(&self, file: &str) -> Option<String> {
+        fs::read_to_string(self.0.join("digests").join(file)).ok()
+    }
+
+    /// A note is only a short cut, so it is no matter if it cannot be saved, or when all are dropped at their bound.
+    pub(crate) fn save_digest_note(&self, file: &str, note: &str) {
+        const MAX_NOTES: usize = 1000;
+        let folder = self.0.join("digests");
+        if fs::read_dir(&folder).is_ok_and(|notes| notes.count() >= MAX_NOTES) {
+            drop(fs::remove_dir_all(&folder));
+        }
+        drop(staging::write_private(&folder.join(file), note.as_bytes()));
     }
 
     /// A file to lock. It is not locked yet.

@@ -7,10 +7,13 @@ use url::Url;
 use super::Home;
 use crate::hadoop::cluster::{self, ResourceManagerAddress};
 use crate::hadoop::conf::{Configuration, Finding};
+use crate::hadoop::fs::{FileSystems, Mount};
 use crate::hadoop::resource_manager::ResourceManager;
 use crate::model::ProviderKind;
 use crate::settings;
 use crate::staging::{Location, Staging};
+
+const HDFS_SCHEMES: [&str; 3] = ["hdfs", "webhdfs", "swebhdfs"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Site {
@@ -21,6 +24,9 @@ pub(crate) struct Site {
     pub(crate) staging: Location,
     /// Whether `mitten.staging.dir` chose the folder.
     has_own_staging: bool,
+    /// `fs.defaultFS`, if it is an HDFS.
+    #[serde(default)]
+    pub(crate) file_system: Option<Mount>,
 }
 
 impl Site {
@@ -58,7 +64,10 @@ impl Site {
             url = base.join(url.path())?;
         }
         let name_nodes = if url.scheme() == "file" { Vec::new() } else { cluster::name_nodes(conf, &url)? };
+        let hdfs = default_file_system(conf).ok().filter(|url| HDFS_SCHEMES.contains(&url.scheme()) && url.has_host());
+        let file_system = hdfs.map(|url| cluster::name_nodes(conf, &url).map(|name_nodes| Mount { url, name_nodes }));
         Ok(Self {
+            file_system: file_system.transpose()?,
             user,
             resource_managers,
             staging: Location { native: cluster::native_access(conf, &url)?, url, name_nodes },
@@ -80,6 +89,12 @@ impl Site {
         self.resource_managers.iter().map(|address| address.scheduler.clone()).collect()
     }
 
+    pub(crate) fn file_systems(&self) -> FileSystems {
+        let Location { url, name_nodes, .. } = self.staging.clone();
+        let staging = (!name_nodes.is_empty()).then_some(Mount { url, name_nodes });
+        FileSystems { user: self.user.clone(), default: self.file_system.clone(), staging }
+    }
+
     pub(crate) fn open_staging(&self) -> Result<Staging> {
         Ok(Staging::open(&self.staging, &self.user)?)
     }
@@ -98,7 +113,7 @@ fn default_file_system(conf: &Configuration) -> Result<Url> {
 
 fn home_on_cluster(conf: &Configuration, user: &str) -> Result<Url> {
     let mut url = default_file_system(conf)?;
-    if !["hdfs", "webhdfs", "swebhdfs"].contains(&url.scheme()) {
+    if !HDFS_SCHEMES.contains(&url.scheme()) {
         bail!(
             "Mitten cannot stage on {url}: set mitten.staging.dir to an hdfs://, webhdfs:// or shared file:// folder"
         );

@@ -1,4 +1,4 @@
-//! Moving output from memory to files in staging, and removing the files of forgotten jobs.
+//! Moving output from memory to files in staging, and removing files that the history no longer has.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -9,8 +9,8 @@ use tokio::time::sleep;
 use super::history::History;
 use super::output::Part;
 use crate::model::JobId;
-use crate::staging::Staging;
 use crate::staging::journal::Receipt;
+use crate::staging::{Holding, Staging};
 
 const MAX_UPLOADS: usize = 4;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -56,24 +56,32 @@ impl Archive {
     }
 
     /// Once the journal has it that they are not needed. What this fails at is left to the next master.
-    pub(super) fn remove(&self, files: Vec<String>, receipt: Receipt) {
+    pub(super) fn remove(&self, holding: Holding, files: Vec<String>, receipt: Receipt) {
         let (staging, pool) = (self.staging.clone(), self.pool.clone());
         tokio::spawn(async move {
             receipt.granted_at_last().await;
             for file in files {
-                drop(staging.remove_output(&pool, &file).await);
+                drop(staging.remove(&pool, holding, &file).await);
             }
         });
     }
 
     /// Removes the files that earlier masters wrote, and that the history does not know.
     pub(super) fn remove_strays(&self, history: &History, epoch: u32, receipt: Receipt) {
-        let known = BTreeSet::from_iter(history.jobs.iter().flat_map(|(id, record)| record.output_files(*id)));
+        let output = history.jobs.iter().flat_map(|(id, record)| record.output_files(*id));
+        let known = BTreeSet::from_iter(output.chain(history.uploads.values().map(|upload| upload.file.clone())));
         let archive = Self::new(self.staging.clone(), self.pool.clone());
         tokio::spawn(async move {
-            let mut files = archive.staging.output_files(&archive.pool).await.unwrap_or_default();
-            files.retain(|file| !known.contains(file) && Part::epoch_of(file).is_some_and(|writer| writer < epoch));
-            archive.remove(files, receipt);
+            for holding in [Holding::Output, Holding::Uploads] {
+                let mut files = archive.staging.files(&archive.pool, holding).await.unwrap_or_default();
+                files.retain(|file| !known.contains(file) && epoch_of(file).is_some_and(|writer| writer < epoch));
+                archive.remove(holding, files, receipt.clone());
+            }
         });
     }
+}
+
+/// Which master wrote a file, or began to. That is the third part of its name.
+fn epoch_of(file: &str) -> Option<u32> {
+    file.split(['-', '.']).nth(2)?.parse().ok()
 }

@@ -10,18 +10,27 @@ use serde::{Deserialize, Serialize};
 
 use super::history::{History, Worker};
 use super::output::Part;
-use super::record::JobRecord;
-use crate::model::{AttemptId, AttemptState, JobId, Locality, State, Stream, Time, WorkerId};
-use crate::scheduler::{Admitted, Ending};
+use super::record::{JobRecord, StagePhase};
+use super::uploads::Upload;
+use crate::model::{AttemptId, AttemptState, Digest, JobId, Locality, Split, State, Stream, TaskId, Time, WorkerId};
+use crate::scheduler::Ending;
 use crate::staging::journal::Contents;
 use crate::wire::{Ended, Started};
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Entry {
     Submitted(JobId, Box<JobRecord>),
-    Changed(JobId, Admitted),
+    /// Its queue and priority.
+    Changed(JobId, String, i32),
     /// It is to end as soon as its attempts have.
     Killed(JobId),
+    /// The input of a stage, once the stages before it have made that.
+    Planned(JobId, usize, Vec<Split>),
+    Stage(JobId, usize, StagePhase),
+    /// Why a stage has failed through no task's fault.
+    Blamed(JobId, usize, String),
+    /// Maps whose output is lost.
+    Revoked(JobId, Vec<TaskId>),
     Launched(Started, WorkerId, Option<Locality>, Time),
     Output(AttemptId, Stream, Bytes),
     /// The rest of its output is dropped.
@@ -33,6 +42,8 @@ pub(super) enum Entry {
     Forgotten(JobId),
     Granted(WorkerId, Worker),
     Gone(WorkerId),
+    Stored(Digest, Upload),
+    Discarded(Digest),
 }
 
 impl Entry {

@@ -32,7 +32,7 @@ pub(crate) enum Phase {
 pub(crate) struct Handle {
     inbox: mpsc::Sender<Message>,
     phase: watch::Sender<Phase>,
-    staging: Staging,
+    pub(super) staging: Staging,
     pub(crate) identity: Arc<Identity>,
 }
 

@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::Entry;
 use super::output::{MAX_ATTEMPT_BYTES, Totals};
-use super::record::{ATTEMPT_WEIGHT, JobRecord};
-use crate::model::{AttemptId, Frame, Host, JobId, Resources, Stream, WorkerId};
-use crate::wire::{Ended, Launch, Started};
+use super::record::JobRecord;
+use super::uploads::Upload;
+use crate::model::{AttemptId, AttemptState, Digest, Frame, Host, JobId, Resources, State, Stream, WorkerId};
+use crate::wire::{Ended, Started};
 
 const MAX_ENDED_JOBS: usize = 10_000;
 const MAX_ENDED_WEIGHT: usize = 192 << 20;
@@ -26,6 +27,7 @@ pub(crate) struct History {
     pub(super) last_job: Option<JobId>,
     pub(super) running: BTreeMap<AttemptId, Running>,
     pub(super) workers: BTreeMap<WorkerId, Worker>,
+    pub(super) uploads: BTreeMap<Digest, Upload>,
     #[serde(skip)]
     by_key: FxHashMap<String, JobId>,
     #[serde(skip)]
@@ -80,27 +82,37 @@ impl History {
     /// An entry about a job, attempt or worker that it does not have changes nothing.
     pub(super) fn apply(&mut self, entry: Entry) -> Option<()> {
         match entry {
-            Entry::Submitted(id, record) if !self.jobs.contains_key(&id) => {
-                self.last_job = self.last_job.max(Some(id));
+            Entry::Submitted(id, record) if !self.jobs.contains_key(&id) && !record.stages.is_empty() => {
+                self.last_job = self.last_job.max(Some(JobId(id.0.checked_add(record.stages.len() as u64 - 1)?)));
+                for digest in record.spec.digests() {
+                    self.uploads.entry(digest).and_modify(|upload| upload.awaited_until = None);
+                }
                 self.index(id, record);
             }
             Entry::Submitted(..) => {}
-            Entry::Changed(id, admitted) => self.jobs.get_mut(&id)?.admitted = admitted,
+            Entry::Changed(id, queue, priority) => {
+                for stage in &mut self.jobs.get_mut(&id)?.stages {
+                    (stage.admitted.queue, stage.admitted.priority) = (queue.clone(), priority);
+                }
+            }
             Entry::Killed(id) => self.jobs.get_mut(&id)?.is_killed = true,
+            Entry::Planned(id, stage, splits) => self.grow(id, |record| record.set_splits(stage, splits))??,
+            Entry::Stage(id, stage, phase) => self.jobs.get_mut(&id)?.set_phase(stage, phase)?,
+            Entry::Blamed(id, stage, reason) => self.jobs.get_mut(&id)?.blame(stage, reason)?,
+            Entry::Revoked(id, tasks) => tasks.into_iter().try_for_each(|task| self.jobs.get_mut(&id)?.revoke(task))?,
             Entry::Launched(started, worker, locality, at) => {
-                let record = self.jobs.get_mut(&started.job).filter(|record| record.may_start(started))?;
-                record.start_attempt(started.task, (worker, &self.workers.get(&worker)?.container), locality, at);
-                self.unfinished_weight += ATTEMPT_WEIGHT;
+                self.jobs.get(&started.job).filter(|record| record.may_start(started))?;
+                let container = self.workers.get(&worker)?.container.clone();
+                self.grow(started.job, |record| {
+                    record.start_attempt(started.task, (worker, &container), locality, at)
+                })?;
                 self.running.insert(started.attempt, Running { started, worker, output_bytes: Some(0), result: None });
             }
             Entry::Output(attempt, stream, bytes) => {
-                let Running { started, output_bytes, .. } = self.running.get_mut(&attempt)?;
-                *output_bytes.as_mut()? += bytes.len() as u64;
-                let frame = Frame { stream: Some(stream), task: started.task, attempt: started.number, bytes };
-                let record = self.jobs.get_mut(&started.job)?;
-                self.output.remove(started.job, &record.output);
-                record.add_output(&frame);
-                self.output.add(started.job, &record.output);
+                let running = self.running.get_mut(&attempt)?;
+                *running.output_bytes.as_mut()? += bytes.len() as u64;
+                let started = running.started;
+                self.add_frame(started, stream, bytes)?;
             }
             Entry::Truncated(attempt) => {
                 let running = self.running.get_mut(&attempt)?;
@@ -108,15 +120,19 @@ impl History {
                 self.jobs.get_mut(&running.started.job)?.output_truncated = true;
             }
             Entry::Ended(result, state, task_state, at) => {
-                let Started { job, task, .. } = self.running.remove(&result.attempt)?.started;
-                self.jobs.get_mut(&job)?.end_attempt(task, result, (state, task_state), at);
+                let started = self.running.remove(&result.attempt)?.started;
+                if self.jobs.get(&started.job)?.spec.stage(started.task.stage()).speculative {
+                    let is_needless = (state, task_state) == (AttemptState::Killed, State::Succeeded);
+                    self.add_frame(started, if is_needless { Stream::Stderr } else { Stream::Stdout }, Bytes::new());
+                }
+                self.grow(started.job, |record| record.end_attempt(started, result, (state, task_state), at))?;
             }
             Entry::JobEnded(id, ending, at) => {
                 let record = self.jobs.get_mut(&id).filter(|record| !record.state.has_ended())?;
                 record.end(ending, at);
                 self.ended.push_back(id);
-                self.unfinished_weight -= record.weight();
-                self.ended_weight += record.weight();
+                self.unfinished_weight -= record.weight;
+                self.ended_weight += record.weight;
             }
             Entry::Archived(id, part) => {
                 let output = &mut self.jobs.get_mut(&id)?.output;
@@ -127,13 +143,31 @@ impl History {
             Entry::Forgotten(id) => {
                 self.ended.remove(self.ended.iter().position(|ended| *ended == id)?);
                 let record = self.jobs.remove(&id)?;
-                self.ended_weight = self.ended_weight.saturating_sub(record.weight());
+                self.ended_weight = self.ended_weight.saturating_sub(record.weight);
                 self.output.remove(id, &record.output);
                 self.by_key.remove(&record.idempotency_key?);
             }
             Entry::Granted(id, worker) => drop(self.workers.insert(id, worker)),
             Entry::Gone(id) => drop(self.workers.remove(&id)),
+            Entry::Stored(digest, upload) => drop(self.uploads.insert(digest, upload)),
+            Entry::Discarded(digest) => drop(self.uploads.remove(&digest)),
         }
+        Some(())
+    }
+
+    /// For a change that may add to an unfinished job's weight.
+    fn grow<T>(&mut self, id: JobId, change: impl FnOnce(&mut JobRecord) -> T) -> Option<T> {
+        let record = self.jobs.get_mut(&id).filter(|record| !record.state.has_ended())?;
+        let (before, outcome) = (record.weight, change(record));
+        self.unfinished_weight += record.weight - before;
+        Some(outcome)
+    }
+
+    fn add_frame(&mut self, Started { job, task, number, .. }: Started, stream: Stream, bytes: Bytes) -> Option<()> {
+        let record = self.jobs.get_mut(&job)?;
+        self.output.remove(job, &record.output);
+        record.add_output(&Frame { stream: Some(stream), task, attempt: number, bytes });
+        self.output.add(job, &record.output);
         Some(())
     }
 
@@ -144,31 +178,10 @@ impl History {
 
     fn index(&mut self, id: JobId, record: Box<JobRecord>) {
         self.by_key.extend(record.idempotency_key.clone().map(|key| (key, id)));
-        *if record.state.has_ended() { &mut self.ended_weight } else { &mut self.unfinished_weight } += record.weight();
+        *if record.state.has_ended() { &mut self.ended_weight } else { &mut self.unfinished_weight } += record.weight;
         self.output.add(id, &record.output);
         record.announce();
         self.jobs.insert(id, record);
-    }
-
-    /// What a running attempt's worker is to be told.
-    pub(super) fn launch_of(&self, attempt: AttemptId) -> Option<Launch> {
-        let Running { started, worker, .. } = *self.running.get(&attempt)?;
-        let (record, container) = (self.jobs.get(&started.job)?, &self.workers.get(&worker)?.container);
-        let own = [
-            ("MITTEN_JOB_ID", started.job.to_string()),
-            ("MITTEN_TASK_INDEX", started.task.to_string()),
-            ("MITTEN_ATTEMPT", started.number.to_string()),
-            ("MITTEN_HOST", container.host.to_string()),
-            ("MITTEN_WORKER_ID", container.id.clone()),
-        ];
-        Some(Launch {
-            started,
-            argv: record.spec.argv(started.task),
-            env: record.spec.env(started.task).chain(own.map(|(name, value)| (name.to_owned(), value))).collect(),
-            timeout: record.spec.timeout(),
-            booked_mb: record.admitted.size.memory_mb,
-            worker_mb: record.admitted.worker_size.memory_mb,
-        })
     }
 
     /// What to record of a worker's report of output, which may have been heard before or be past a limit.

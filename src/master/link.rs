@@ -45,7 +45,8 @@ pub(super) fn given_up_after(patience: Duration) -> Duration {
 
 /// Returns when the connection ends.
 pub(super) async fn serve(mut stream: TcpStream, key: &Secret, inbox: &mpsc::Sender<Message>) {
-    let Ok(Ok(worker)) = timeout(HANDSHAKE_TIMEOUT, handshake::greet(&mut stream, key)).await else { return };
+    let greeting = timeout(HANDSHAKE_TIMEOUT, handshake::greet(&mut stream, |_| Some(key.clone())));
+    let Ok(Ok(worker)) = greeting.await.map(|name| name.map(WorkerId)) else { return };
     let ((orders, mut queue), (accepted, acceptance)) = (mpsc::channel(MAX_QUEUED_ORDERS), oneshot::channel());
     drop(inbox.send(Message::Worker(worker, WorkerEvent::Joined(Link { orders, accepted }))).await);
     let Ok(Ok(patience)) = timeout(HANDSHAKE_TIMEOUT, acceptance).await else { return };

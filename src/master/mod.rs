@@ -1,39 +1,49 @@
 //! The one task that owns the scheduler. It routes events in and effects out, and decides nothing.
 
 mod archive;
+mod chores;
 mod connections;
 mod entry;
 mod handle;
 mod history;
+mod launch;
 mod link;
 mod output;
 mod record;
 mod recovery;
 mod requests;
+mod shuffle;
+mod stages;
+mod uploads;
+mod views;
 mod workers;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::{mpsc, oneshot, watch};
 
 use self::archive::Archive;
+use self::chores::Chores;
 use self::connections::Connections;
 use self::entry::Entry;
 pub(crate) use self::handle::{Handle, Phase};
 pub(crate) use self::history::History;
 use self::link::WorkerEvent;
 use self::output::Part;
-pub(crate) use self::record::{Changes, LogSelector, LogWindow};
+pub(crate) use self::record::Changes;
 pub(crate) use self::recovery::Recovered;
 use self::recovery::Takeover;
 pub(crate) use self::requests::{JobFilter, Rejection, Submission};
-use crate::model::{AttemptId, JobId, ProviderKind, Secret, State, Time, WorkerId};
+pub(crate) use self::views::{LogSelector, LogWindow};
+use crate::hadoop::fs::FileSystems;
+use crate::model::{JobId, ProviderKind, Secret, State, TaskId, Time, WorkerId};
 use crate::provider::{self, Provider};
 use crate::scheduler::{Effect, Scheduler};
 use crate::settings::{Settings, Sources};
-use crate::staging::Staging;
 use crate::staging::journal::{Journal, Receipt, Unsaved};
+use crate::staging::{Holding, Staging};
 use crate::wire::{Ended, Order, Outcome, Started};
 
 /// Senders wait when the inbox is full, which slows a flooding task rather than the master.
@@ -44,6 +54,8 @@ const FIRST_JOB_GRACE: Duration = Duration::from_secs(30);
 const TICK: Duration = Duration::from_secs(1);
 /// A master that is this late for a tick has been frozen, and may have been replaced meanwhile.
 const STALL: Duration = Duration::from_millis(500);
+/// The look for unused uploads goes through all jobs, so it is made this seldom, unless jobs are kept for less.
+const DISCARD_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What never changes about a running master.
 pub(crate) struct Identity {
@@ -54,6 +66,7 @@ pub(crate) struct Identity {
     pub(crate) owner: String,
     pub(crate) token: Secret,
     pub(crate) worker_key: Secret,
+    pub(crate) systems: FileSystems,
 }
 
 pub(crate) struct Setup {
@@ -87,6 +100,9 @@ pub(crate) struct Master {
     journal: Option<Journal>,
     staging: Staging,
     archive: Archive,
+    chores: Chores,
+    /// For each job, the workers that have the output of its maps.
+    keepers: BTreeMap<JobId, BTreeSet<WorkerId>>,
     /// For workers, who are made to wait while output is archived more slowly than it comes.
     awaiting_receipts: Vec<oneshot::Sender<Receipt>>,
     connections: Connections,
@@ -97,6 +113,8 @@ pub(crate) struct Master {
     /// When it last had an unfinished job.
     last_busy: Instant,
     tick_at: Instant,
+    /// When to look for uploads that no job needs.
+    discard_at: Instant,
 }
 
 /// Starts the master's task, which runs until the process ends.
@@ -123,6 +141,9 @@ pub(crate) fn spawn(setup: Setup) -> Handle {
         until_idle: setup.until_idle,
         last_busy: Instant::now() + FIRST_JOB_GRACE,
         tick_at: Instant::now() + TICK,
+        discard_at: Instant::now(),
+        chores: Chores::default(),
+        keepers: BTreeMap::new(),
     };
     if master.journal.is_some() {
         master.take_over();
@@ -142,11 +163,12 @@ impl Master {
             if deadline != timer.deadline() || timer.is_elapsed() {
                 timer.as_mut().reset(deadline);
             }
-            let (mut event, mut uploaded) = (None, None);
+            let (mut event, mut uploaded, mut chore) = (None, None, None);
             tokio::select! {
                 biased;
                 Some(news) = provider.recv() => event = Some(news),
                 Some(part) = self.archive.next_uploaded() => uploaded = Some(part),
+                Some(done) = self.chores.next_done() => chore = Some(done),
                 count = inbox.recv_many(&mut messages, INBOX_SIZE) => if count == 0 { return },
                 () = &mut timer => {}
             }
@@ -154,6 +176,11 @@ impl Master {
             self.scheduler.set_time(Instant::now());
             event.into_iter().for_each(|event| self.on_provider(event));
             uploaded.into_iter().for_each(|(job, part)| self.on_uploaded(job, part));
+            if let Some((stage, sequel)) = chore {
+                sequel(&mut self);
+                self.history.stage_named(stage).into_iter().for_each(|(job, _)| self.advance(job));
+                self.carry_out();
+            }
             for message in messages.drain(..) {
                 match message {
                     Message::Call(call) => {
@@ -165,9 +192,17 @@ impl Master {
                 }
             }
             if self.tick_at <= Instant::now() {
-                self.tick_at = Instant::now() + TICK;
-                self.give_up_on_absent_workers();
+                self.tick();
             }
+        }
+    }
+
+    fn tick(&mut self) {
+        self.tick_at = Instant::now() + TICK;
+        self.give_up_on_absent_workers();
+        if self.discard_at <= Instant::now() && *self.phase.borrow() < Phase::Drained {
+            self.discard_at = Instant::now() + DISCARD_INTERVAL.min(self.settings.history_retention);
+            self.discard_unused_uploads();
         }
     }
 
@@ -197,7 +232,13 @@ impl Master {
         if self.history.jobs.contains_key(&job) {
             self.commit(Entry::Archived(job, part));
         } else {
-            self.flush().into_iter().for_each(|receipt| self.archive.remove(vec![part.file(job)], receipt));
+            self.remove_when_saved(Holding::Output, vec![part.file(job)]);
+        }
+    }
+
+    fn remove_when_saved(&self, holding: Holding, files: Vec<String>) {
+        if let Some(receipt) = (!files.is_empty()).then(|| self.flush()).flatten() {
+            self.archive.remove(holding, files, receipt);
         }
     }
 
@@ -224,9 +265,7 @@ impl Master {
         while let Some(job) = self.history.next_to_forget(self.settings.history_retention) {
             let files = Vec::from_iter(self.history.jobs.get(&job).into_iter().flat_map(|it| it.output_files(job)));
             self.commit(Entry::Forgotten(job));
-            if let Some(receipt) = (!files.is_empty()).then(|| self.flush()).flatten() {
-                self.archive.remove(files, receipt);
-            }
+            self.remove_when_saved(Holding::Output, files);
         }
         let Some(journal) = &self.journal else { return };
         self.archive.start_uploads(&self.history, journal.epoch());
@@ -245,24 +284,31 @@ impl Master {
     fn apply(&mut self, effect: Effect) {
         match effect {
             Effect::Launch { attempt, job, task, worker, locality } => {
-                let number = self.history.jobs.get(&job).map_or(0, |record| record.next_attempt_of(task));
+                let Some((job, stage)) = self.history.stage_named(job) else { return };
+                let task = TaskId::new(stage, task);
+                let number = self.history.jobs[&job].next_attempt_of(task);
                 self.commit(Entry::Launched(Started { attempt, job, task, number }, worker, locality, Time::now()));
                 self.launch(worker, attempt);
             }
             Effect::Kill { attempt, worker } => self.order(worker, Order::Kill(attempt)),
             Effect::AttemptEnded { attempt, state, task_state } => {
-                let result = self.history.running.get_mut(&attempt).and_then(|running| running.result.take());
+                let Some(running) = self.history.running.get_mut(&attempt) else { return };
                 let given_up = || Ended::without_trace(attempt, Outcome::Lost("its worker was given up".into()));
-                self.commit(Entry::Ended(result.unwrap_or_else(given_up), state, task_state, Time::now()));
-                // A successor adopts a task's next attempt only if it knows that this one has ended.
+                let (job, result) = (running.started.job, running.result.take().unwrap_or_else(given_up));
+                let unreachable = if let Outcome::SourceLost { address, .. } = &result.outcome {
+                    Some(address.clone())
+                } else {
+                    None
+                };
+                self.commit(Entry::Ended(result, state, task_state, Time::now()));
                 if task_state == State::Pending {
+                    // A successor adopts the task's next attempt only if it knows that this one has ended.
                     self.flush();
+                    self.redo_lost_maps(job, unreachable.as_deref());
+                    self.advance(job);
                 }
             }
-            Effect::JobEnded { job, ending } => {
-                self.commit(Entry::JobEnded(job, ending, Time::now()));
-                self.last_busy = Instant::now();
-            }
+            Effect::JobEnded { job: stage, ending } => self.on_tasks_ended(stage, ending),
             Effect::Request { worker, profile, place } => {
                 let relax_at = Instant::now() + self.settings.policy.locality_wait;
                 self.provider.request(provider::Request { worker, profile, place, relax_at });
@@ -272,12 +318,9 @@ impl Master {
                 self.flush();
                 self.connections.dismiss(worker);
                 self.provider.release(worker);
+                self.note_loss_of_maps(worker);
             }
         }
-    }
-
-    fn launch(&mut self, worker: WorkerId, attempt: AttemptId) {
-        self.history.launch_of(attempt).into_iter().for_each(|launch| self.order(worker, Order::Launch(launch)));
     }
 
     fn order(&mut self, worker: WorkerId, order: Order) {

@@ -56,11 +56,6 @@ impl Part {
     pub(super) fn file(&self, job: JobId) -> String {
         format!("{job}-{}-{}", self.range.start, self.epoch)
     }
-
-    /// Which master wrote a file, or began to.
-    pub(super) fn epoch_of(file: &str) -> Option<u32> {
-        file.split(['-', '.']).nth(2)?.parse().ok()
-    }
 }
 
 impl Output {

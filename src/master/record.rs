@@ -1,24 +1,22 @@
-//! All that is known about one job, and how it is shown.
+//! All that is known about one job. It is stored as it is: see `entry` before changing any of it.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::history::Container;
 use super::output::Output;
-use crate::model::{AttemptId, AttemptState, AttemptView, EXIT_KILLED, EXIT_MITTEN, EXIT_TIMED_OUT, Failure, Frame};
-use crate::model::{JobId, JobSpec, JobView, Locality, LocalityCounts, MAIN_STAGE, Progress, State, TaskView, Time};
-use crate::model::{Waiting, WorkerId};
-use crate::scheduler::{Admitted, Ending, PastJob, PastTask, Setbacks};
-use crate::wire::{Ended, Outcome, Started};
+use crate::model::{AttemptId, AttemptState, EXIT_KILLED, EXIT_MITTEN, Failure, Frame, JobId, JobSpec, Locality};
+use crate::model::{LocalityCounts, Progress, Secret, Split, StagePlan, State, TaskId, Time, WorkerId};
+use crate::scheduler::{Admitted, Ending};
+use crate::wire::{Counter, Ended, Outcome, Started};
 
 /// What an attempt adds to its job's weight. A map's nodes are half empty.
-pub(super) const ATTEMPT_WEIGHT: usize = size_of::<AttemptRecord>() + 2 * size_of::<TaskRecord>();
+const ATTEMPT_WEIGHT: usize = size_of::<AttemptRecord>() + 2 * size_of::<TaskRecord>();
 /// Beside its text: its record, its map of variables, and its place in the scheduler's indexes.
 const LISTED_TASK_WEIGHT: usize = 512;
 
@@ -29,84 +27,117 @@ pub(crate) struct Changes {
     pub(crate) ended: bool,
 }
 
-/// Whose output is wanted. With no attempt, the task's last.
-#[derive(Clone, Copy)]
-pub(crate) struct LogSelector {
-    pub(crate) task: u32,
-    pub(crate) attempt: Option<u32>,
-}
-
-/// Where in the job's output an attempt's frames are, among other attempts'.
-pub(crate) struct LogWindow {
-    /// `None` while the task has not started.
-    pub(crate) attempt: Option<u32>,
-    pub(crate) range: Range<u64>,
-    pub(crate) is_complete: bool,
-}
-
-/// It is stored as it is: see `entry` before changing it.
 #[derive(Serialize, Deserialize)]
 pub(super) struct JobRecord {
     pub(super) spec: JobSpec,
     pub(super) user: String,
-    pub(super) admitted: Admitted,
     pub(super) idempotency_key: Option<String>,
-    request_bytes: usize,
+    /// For a job with reducers.
+    pub(super) shuffle_key: Option<Secret>,
+    /// Roughly the memory that it takes, without its output.
+    pub(super) weight: usize,
     pub(super) state: State,
     /// Whether that has been asked for.
     pub(super) is_killed: bool,
-    /// The first task to fail for good decides both.
-    failure: Option<(i32, Failure)>,
-    progress: Progress,
-    locality: LocalityCounts,
+    /// The first thing to fail for good decides both.
+    pub(super) failure: Option<(i32, Failure)>,
+    /// There is at least one.
+    pub(super) stages: Vec<StageRecord>,
+    pub(super) locality: LocalityCounts,
     /// Only those that have had an attempt.
-    tasks: BTreeMap<u32, TaskRecord>,
-    attempts: usize,
+    pub(super) tasks: BTreeMap<TaskId, TaskRecord>,
     /// Those in which it has had an attempt.
-    containers: BTreeMap<WorkerId, Arc<Container>>,
+    pub(super) containers: BTreeMap<WorkerId, Arc<Container>>,
     pub(super) output: Output,
     pub(super) output_truncated: bool,
-    submitted_at: Time,
-    started_at: Option<Time>,
-    ended_at: Option<Time>,
+    pub(super) submitted_at: Time,
+    pub(super) started_at: Option<Time>,
+    pub(super) ended_at: Option<Time>,
     #[serde(skip)]
     pub(super) changes: watch::Sender<Changes>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct TaskRecord {
-    state: State,
-    attempts: Vec<AttemptRecord>,
+pub(super) struct StageRecord {
+    pub(super) plan: StagePlan,
+    pub(super) admitted: Admitted,
+    pub(super) phase: StagePhase,
+    pub(super) progress: Progress,
+    /// Whether its output folder may lack the files of tasks that have succeeded.
+    pub(super) is_spoilt: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum StagePhase {
+    Waiting,
+    /// The scheduler has it.
+    Running,
+    /// Its tasks have ended so, and its output folder is being put in order.
+    Committing(Ending),
+    Ended(Ending),
 }
 
 #[derive(Serialize, Deserialize)]
-struct AttemptRecord {
-    worker: WorkerId,
-    locality: Option<Locality>,
-    state: AttemptState,
-    outcome: Option<Outcome>,
-    peak_memory_mb: Option<u32>,
-    output: Range<u64>,
-    started_at: Time,
-    ended_at: Option<Time>,
+pub(super) struct TaskRecord {
+    pub(super) state: State,
+    pub(super) attempts: Vec<AttemptRecord>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct AttemptRecord {
+    pub(super) worker: WorkerId,
+    pub(super) locality: Option<Locality>,
+    pub(super) state: AttemptState,
+    pub(super) outcome: Option<Outcome>,
+    pub(super) peak_memory_mb: Option<u32>,
+    pub(super) output: Range<u64>,
+    pub(super) started_at: Time,
+    pub(super) ended_at: Option<Time>,
+    pub(super) product: Option<Box<Product>>,
+}
+
+/// What an attempt of a MapReduce job has left.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Product {
+    pub(super) counters: Vec<Counter>,
+    /// Where a map's output is served, and by which name.
+    pub(super) kept: Option<(String, AttemptId)>,
+}
+
+impl StagePhase {
+    /// Of its tasks, once they have all ended.
+    pub(super) fn ending(self) -> Option<Ending> {
+        if let Self::Committing(ending) | Self::Ended(ending) = self { Some(ending) } else { None }
+    }
+}
+
+impl TaskRecord {
+    /// With its number.
+    pub(super) fn winner(&self) -> Option<(u32, &AttemptRecord)> {
+        (1..).zip(&self.attempts).find(|(_, attempt)| attempt.state == AttemptState::Succeeded)
+    }
 }
 
 impl JobRecord {
-    pub(super) fn new(spec: JobSpec, user: String, admitted: Admitted, request_bytes: usize) -> Self {
-        let total = spec.task_count();
+    pub(super) fn new(spec: JobSpec, user: String, stages: Vec<(StagePlan, Admitted)>, request_bytes: usize) -> Self {
+        let listed = spec.stages.iter().chain([&spec]).map(|stage| stage.listed_tasks().len()).sum::<usize>();
+        let planned = stages.iter().map(|(plan, _)| size_of::<StageRecord>() + weight_of(&plan.splits)).sum::<usize>();
+        let stage = |(plan, admitted): (StagePlan, _)| {
+            let progress = Progress::of_pending(plan.task_count());
+            StageRecord { plan, admitted, phase: StagePhase::Waiting, progress, is_spoilt: false }
+        };
         Self {
+            weight: size_of::<Self>() + request_bytes + listed * LISTED_TASK_WEIGHT + planned,
             spec,
             user,
-            admitted,
             idempotency_key: None,
-            request_bytes,
+            shuffle_key: None,
             state: State::Pending,
             is_killed: false,
             failure: None,
-            progress: Progress { total, pending: total, ..Progress::default() },
+            stages: stages.into_iter().map(stage).collect(),
             locality: LocalityCounts::default(),
             tasks: BTreeMap::new(),
-            attempts: 0,
             containers: BTreeMap::new(),
             output: Output::default(),
             output_truncated: false,
@@ -117,41 +148,51 @@ impl JobRecord {
         }
     }
 
-    /// Roughly the memory that it takes, without its output.
-    pub(super) fn weight(&self) -> usize {
-        let listed = self.spec.listed_tasks().len() * LISTED_TASK_WEIGHT;
-        size_of::<Self>() + self.request_bytes + listed + self.attempts * ATTEMPT_WEIGHT
-    }
-
     /// `None` while it is unfinished.
     pub(super) fn kept_until(&self, retention: Duration) -> Option<SystemTime> {
         Some(self.ended_at?.0 + retention)
     }
 
+    /// A task that was still pending when its stage ended counts as killed.
+    pub(super) fn task(&self, id: TaskId) -> (State, &[AttemptRecord]) {
+        let (state, attempts) =
+            self.tasks.get(&id).map_or((State::Pending, &[][..]), |task| (task.state, &task.attempts));
+        let is_over = self.stages.get(id.stage()).is_none_or(|stage| stage.phase.ending().is_some());
+        (if state == State::Pending && is_over { State::Killed } else { state }, attempts)
+    }
+
+    pub(super) fn tasks_of(&self, stage: usize) -> impl Iterator<Item = (TaskId, &TaskRecord)> {
+        self.tasks.range(TaskId::all_of(stage)).map(|(id, task)| (*id, task))
+    }
+
     /// Counted from 1.
-    pub(super) fn next_attempt_of(&self, task: u32) -> u32 {
+    pub(super) fn next_attempt_of(&self, task: TaskId) -> u32 {
         self.task(task).1.len() as u32 + 1
     }
 
-    /// Whether it is the attempt that its task waits for.
+    /// Whether it is the next attempt of a task that has no result yet.
     pub(super) fn may_start(&self, Started { task, number, .. }: Started) -> bool {
-        task < self.progress.total && self.task(task).0 == State::Pending && number == self.next_attempt_of(task)
+        self.stages
+            .get(task.stage())
+            .is_some_and(|stage| stage.phase == StagePhase::Running && stage.plan.has_task(task.index()))
+            && !self.task(task).0.has_ended()
+            && number == self.next_attempt_of(task)
     }
 
     pub(super) fn start_attempt(
         &mut self,
-        task: u32,
+        task: TaskId,
         (worker, container): (WorkerId, &Arc<Container>),
         locality: Option<Locality>,
         started_at: Time,
     ) {
-        (self.state, self.attempts) = (State::Running, self.attempts + 1);
+        (self.state, self.weight) = (State::Running, self.weight + ATTEMPT_WEIGHT);
         self.started_at.get_or_insert(started_at);
         self.locality.add(locality);
         self.containers.entry(worker).or_insert_with(|| container.clone());
         let attempts = &mut self.set_task_state(task, State::Running).attempts;
         attempts.reserve_exact(1);
-        let (state, outcome, peak_memory_mb, ended_at) = (AttemptState::Running, None, None, None);
+        let (state, outcome, peak_memory_mb, ended_at, product) = (AttemptState::Running, None, None, None, None);
         attempts.push(AttemptRecord {
             worker,
             locality,
@@ -161,15 +202,14 @@ impl JobRecord {
             output: 0..0,
             started_at,
             ended_at,
+            product,
         });
     }
 
     pub(super) fn add_output(&mut self, frame: &Frame) {
         let start = self.output.len();
         self.output.append(&frame.encode());
-        if let Some(AttemptRecord { output, .. }) =
-            self.tasks.get_mut(&frame.task).and_then(|it| it.attempts.last_mut())
-        {
+        if let Some(AttemptRecord { output, .. }) = attempt_in(&mut self.tasks, frame.task, frame.attempt) {
             *output = if output.is_empty() { start } else { output.start }..self.output.len();
         }
         self.announce();
@@ -181,40 +221,84 @@ impl JobRecord {
 
     pub(super) fn end_attempt(
         &mut self,
-        task: u32,
+        started: Started,
         result: Ended,
         (state, task_state): (AttemptState, State),
         at: Time,
     ) {
-        self.set_task_state(task, task_state);
-        let Some(attempt) = self.tasks.get_mut(&task).and_then(|task| task.attempts.last_mut()) else { return };
-        (attempt.state, attempt.ended_at) = (state, Some(at));
-        (attempt.outcome, attempt.peak_memory_mb) = (Some(result.outcome), result.peak_memory_mb);
+        let Ended { outcome, peak_memory_mb, stderr_tail, counters, kept_at, .. } = result;
+        self.set_task_state(started.task, task_state);
+        let Some(attempt) = attempt_in(&mut self.tasks, started.task, started.number) else { return };
+        (attempt.state, attempt.ended_at, attempt.outcome, attempt.peak_memory_mb) =
+            (state, Some(at), Some(outcome), peak_memory_mb);
+        if state == AttemptState::Succeeded && (kept_at.is_some() || !counters.is_empty()) {
+            let names = counters.iter().map(|counter| size_of::<Counter>() + counter.group.len() + counter.name.len());
+            self.weight += size_of::<Product>() + names.sum::<usize>();
+            attempt.product =
+                Some(Box::new(Product { counters, kept: kept_at.map(|address| (address, started.attempt)) }));
+        }
         if task_state == State::Failed && self.failure.is_none() {
-            let mut reason = attempt.reason(self.spec.timeout_s).unwrap_or_default();
+            let mut reason = attempt.reason(self.spec.stage(started.task.stage())).unwrap_or_default();
             if state == AttemptState::Lost {
                 reason = format!("was lost too many times; the last time, {reason}");
             }
             let host = self.containers.get(&attempt.worker).map(|container| container.host.clone());
-            let (stage, task, stderr_tail) = (Some(MAIN_STAGE.into()), Some(task), result.stderr_tail);
-            let exit_code = attempt.exit_code().unwrap_or(EXIT_MITTEN);
-            self.failure = Some((exit_code, Failure { reason, stage, task, host, stderr_tail }));
+            let (stage, task) = (Some(self.stages[started.task.stage()].plan.name.clone()), Some(started.task.index()));
+            self.failure =
+                Some((attempt.exit_code().unwrap_or(EXIT_MITTEN), Failure { reason, stage, task, host, stderr_tail }));
         }
         self.announce();
     }
 
+    /// Takes back the result of a map whose output is gone, and has its stage run again.
+    pub(super) fn revoke(&mut self, task: TaskId) -> Option<()> {
+        let (number, _) = self.tasks.get(&task)?.winner()?;
+        let attempt = attempt_in(&mut self.tasks, task, number)?;
+        let lost = Outcome::Lost("it succeeded, but its output was lost before every reducer had it".into());
+        (attempt.state, attempt.outcome, attempt.product) = (AttemptState::Lost, Some(lost), None);
+        self.set_task_state(task, State::Pending);
+        self.set_phase(task.stage(), StagePhase::Waiting)
+    }
+
+    pub(super) fn set_splits(&mut self, stage: usize, splits: Vec<Split>) -> Option<()> {
+        let stage = self.stages.get_mut(stage).filter(|stage| stage.plan.tasks.is_none())?;
+        self.weight += weight_of(&splits);
+        (stage.plan.tasks, stage.progress) = (Some(splits.len() as u32), Progress::of_pending(splits.len() as u32));
+        stage.plan.splits = splits;
+        Some(())
+    }
+
+    pub(super) fn set_phase(&mut self, stage: usize, phase: StagePhase) -> Option<()> {
+        let stage = self.stages.get_mut(stage)?;
+        stage.phase = phase;
+        if phase.ending().is_some() {
+            stage.progress.killed += std::mem::take(&mut stage.progress.pending);
+        }
+        self.announce();
+        Some(())
+    }
+
+    /// For a failure that is no task's.
+    pub(super) fn blame(&mut self, stage: usize, reason: String) -> Option<()> {
+        let stage = self.stages.get_mut(stage)?;
+        stage.is_spoilt = true;
+        let failure = Failure { reason, stage: Some(stage.plan.name.clone()), ..Failure::default() };
+        self.failure.get_or_insert((EXIT_MITTEN, failure));
+        Some(())
+    }
+
     pub(super) fn end(&mut self, ending: Ending, at: Time) {
-        self.state = match ending {
-            Ending::Succeeded => State::Succeeded,
-            Ending::Failed => State::Failed,
-            Ending::Killed | Ending::Expired => State::Killed,
-        };
-        if ending == Ending::Expired {
-            let reason = format!("it outlived the application lifetime of {}", self.admitted.queue);
+        for stage in 0..self.stages.len() {
+            if !matches!(self.stages[stage].phase, StagePhase::Ended(_)) {
+                self.stages[stage].is_spoilt = self.stages[stage].plan.output.is_some();
+                self.set_phase(stage, StagePhase::Ended(ending));
+            }
+        }
+        if let Some(stage) = self.stages.first().filter(|_| ending == Ending::Expired) {
+            let reason = format!("it outlived the application lifetime of {}", stage.admitted.queue);
             self.failure = Some((EXIT_KILLED, Failure { reason, ..Failure::default() }));
         }
-        self.progress.killed += std::mem::take(&mut self.progress.pending);
-        self.ended_at = Some(at);
+        (self.state, self.ended_at) = (ending.into(), Some(at));
         self.announce();
     }
 
@@ -223,147 +307,20 @@ impl JobRecord {
         self.changes.send_replace(Changes { output_bytes: self.output.len(), ended: self.state.has_ended() });
     }
 
-    /// What a new scheduler must know. `running` finds a task's attempt, and its worker.
-    pub(super) fn past(&self, running: impl Fn(u32) -> Option<(AttemptId, WorkerId)>) -> PastJob<'_> {
-        let past = |(index, task): (&u32, &TaskRecord)| PastTask {
-            index: *index,
-            state: task.state,
-            setbacks: task.attempts.iter().map(|attempt| attempt.state).fold(Setbacks::default(), Setbacks::after),
-            running: (task.state == State::Running).then(|| running(*index)).flatten(),
-        };
-        PastJob {
-            user: &self.user,
-            spec: &self.spec,
-            admitted: &self.admitted,
-            age: self.submitted_at.0.elapsed().unwrap_or_default(),
-            is_killed: self.is_killed,
-            tasks: self.tasks.iter().map(past).collect(),
-        }
-    }
-
-    fn set_task_state(&mut self, task: u32, state: State) -> &mut TaskRecord {
+    /// The task's stage must exist.
+    fn set_task_state(&mut self, task: TaskId, state: State) -> &mut TaskRecord {
         let record = self.tasks.entry(task).or_insert(TaskRecord { state: State::Pending, attempts: Vec::new() });
-        *self.progress.count_of(std::mem::replace(&mut record.state, state)) -= 1;
-        *self.progress.count_of(state) += 1;
+        let progress = &mut self.stages[task.stage()].progress;
+        *progress.count_of(std::mem::replace(&mut record.state, state)) -= 1;
+        *progress.count_of(state) += 1;
         record
-    }
-
-    pub(super) fn view(&self, id: JobId, waiting: Option<Waiting>) -> JobView {
-        let Self { spec, admitted, .. } = self;
-        JobView {
-            id,
-            name: spec.name.clone(),
-            user: self.user.clone(),
-            state: self.state,
-            exit_code: match self.state {
-                State::Pending | State::Running => None,
-                State::Succeeded => Some(0),
-                State::Failed => self.failure.as_ref().map(|(exit_code, _)| *exit_code),
-                State::Killed => Some(EXIT_KILLED),
-            },
-            queue: admitted.queue.clone(),
-            priority: admitted.priority,
-            tags: spec.tags.clone(),
-            command: spec.command.clone(),
-            profile: admitted.profile.clone(),
-            size: admitted.size,
-            env: spec.env.keys().cloned().collect(),
-            progress: self.progress,
-            locality: self.locality,
-            failure: self.failure.as_ref().map(|(_, failure)| failure.clone()),
-            waiting,
-            output_truncated: self.output_truncated,
-            submitted_at: self.submitted_at,
-            started_at: self.started_at,
-            ended_at: self.ended_at,
-        }
-    }
-
-    pub(super) fn task_view(&self, index: u32) -> TaskView {
-        let (state, attempts) = self.task(index);
-        let view = |(number, attempt): (u32, &AttemptRecord)| {
-            Some(AttemptView {
-                number,
-                worker: self.containers.get(&attempt.worker)?.id.clone(),
-                host: self.containers.get(&attempt.worker)?.host.clone(),
-                locality: attempt.locality,
-                state: attempt.state,
-                exit_code: attempt.exit_code(),
-                reason: attempt.reason(self.spec.timeout_s),
-                peak_memory_mb: attempt.peak_memory_mb,
-                started_at: attempt.started_at,
-                ended_at: attempt.ended_at,
-            })
-        };
-        let exit_code = attempts.last().filter(|_| state.has_ended()).and_then(AttemptRecord::exit_code);
-        TaskView {
-            stage: MAIN_STAGE.into(),
-            index,
-            state,
-            exit_code,
-            attempts: (1..).zip(attempts).filter_map(view).collect(),
-        }
-    }
-
-    /// The error says what does not exist.
-    pub(super) fn log_window(&self, LogSelector { task, attempt }: LogSelector) -> Result<LogWindow, String> {
-        if task >= self.progress.total {
-            return Err(format!("task {task}: its tasks are numbered 0 to {}", self.progress.total - 1));
-        }
-        let (state, attempts) = self.task(task);
-        let number = attempt.unwrap_or(attempts.len() as u32);
-        match attempts.get((number as usize).wrapping_sub(1)) {
-            Some(found) => Ok(LogWindow {
-                attempt: Some(number),
-                range: found.output.clone(),
-                is_complete: found.ended_at.is_some(),
-            }),
-            None if attempt.is_none() => Ok(LogWindow { attempt: None, range: 0..0, is_complete: state.has_ended() }),
-            None => {
-                Err(format!("attempt {number} of task {task}: that task has had {}, numbered from 1", attempts.len()))
-            }
-        }
-    }
-
-    /// A task that was still pending when its job ended counts as killed.
-    fn task(&self, index: u32) -> (State, &[AttemptRecord]) {
-        let (state, attempts) =
-            self.tasks.get(&index).map_or((State::Pending, &[][..]), |task| (task.state, &task.attempts));
-        (if state == State::Pending && self.state.has_ended() { State::Killed } else { state }, attempts)
     }
 }
 
-impl AttemptRecord {
-    fn exit_code(&self) -> Option<i32> {
-        match self.outcome.as_ref()? {
-            Outcome::Exited(exit_code) | Outcome::NotStarted { exit_code, .. } => Some(*exit_code),
-            Outcome::Signalled(signal) => Some(signal.saturating_add(128)),
-            Outcome::TimedOut => Some(EXIT_TIMED_OUT),
-            Outcome::Stopped | Outcome::OutOfMemory { .. } => Some(EXIT_KILLED),
-            Outcome::Lost(_) | Outcome::WorkerUnfit(_) => None,
-        }
-    }
+fn attempt_in(tasks: &mut BTreeMap<TaskId, TaskRecord>, task: TaskId, number: u32) -> Option<&mut AttemptRecord> {
+    tasks.get_mut(&task)?.attempts.get_mut((number as usize).checked_sub(1)?)
+}
 
-    fn reason(&self, timeout_s: Option<f64>) -> Option<String> {
-        Some(match self.outcome.as_ref()? {
-            Outcome::Exited(0) => return None,
-            Outcome::Exited(exit_code) => format!("exited with code {exit_code}"),
-            Outcome::Signalled(signal) => {
-                format!("was ended by {}", Signal::try_from(*signal).map_or("a signal", Signal::as_str))
-            }
-            Outcome::TimedOut => format!("timed out after {} s", timeout_s.unwrap_or_default()),
-            Outcome::NotStarted { cause, .. } => format!("could not start: {cause}"),
-            Outcome::Stopped if self.state == AttemptState::Preempted => {
-                "was preempted for a queue under its guarantee".into()
-            }
-            Outcome::Stopped => "was killed with its job".into(),
-            Outcome::OutOfMemory { used_mb, booked_mb } => {
-                format!(
-                    "used {used_mb} MB against a booking of {booked_mb} MB, and was killed as its worker \
-                     ran out of memory"
-                )
-            }
-            Outcome::Lost(cause) | Outcome::WorkerUnfit(cause) => cause.clone(),
-        })
-    }
+fn weight_of(splits: &[Split]) -> usize {
+    splits.iter().map(|split| LISTED_TASK_WEIGHT + split.location.len()).sum()
 }

@@ -1,12 +1,13 @@
 //! From a journal to a master that carries on, or to a pool that is closed without one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::Master;
 use super::entry::Entry;
 use super::history::History;
 use super::link::given_up_after;
+use super::record::{JobRecord, StagePhase};
 use crate::model::{AttemptState, FieldError, JobId, State, Time, WorkerId};
 use crate::provider::Inherited;
 use crate::scheduler::{Ending, Scheduler};
@@ -64,16 +65,21 @@ impl Recovered {
         for (id, worker) in &history.workers {
             scheduler.restore_worker(*id, &worker.profile, worker.size, &worker.container.host);
         }
-        let running =
-            history.running.values().map(|it| ((it.started.job, it.started.task), (it.started.attempt, it.worker)));
-        let running = BTreeMap::from_iter(running);
         for state in [State::Running, State::Pending] {
-            for (job, record) in history.jobs.iter_mut().filter(|(_, record)| record.state == state) {
-                let past = record.past(|task| running.get(&(*job, task)).copied());
-                let admitted = scheduler.restore_job(*job, past).map_err(|error| Unfit { job: *job, error })?;
-                // Each master finds it from its own settings, so it needs no entry.
-                record.admitted.worker_size = admitted.worker_size;
+            let jobs = history.jobs.iter_mut().filter(|(_, record)| record.state == state);
+            let mut running = Vec::new();
+            for (job, record) in jobs {
+                let mut admitted = Vec::from_iter(record.stages.iter().map(|stage| stage.admitted.clone()));
+                let age = record.submitted_at.0.elapsed().unwrap_or_default();
+                let readmitted = scheduler.readmit(*job, &record.user, &mut admitted, age, state == State::Running);
+                readmitted.map_err(|error| Unfit { job: *job, error })?;
+                for (index, (stage, admitted)) in record.stages.iter_mut().zip(admitted).enumerate() {
+                    // Each master finds the workers' size from its own settings, so that needs no entry.
+                    stage.admitted = admitted;
+                    running.extend((stage.phase == StagePhase::Running).then_some((*job, index)));
+                }
             }
+            running.into_iter().for_each(|(job, stage)| history.schedule_stage(job, stage, &mut scheduler));
         }
         Ok(Self { history, scheduler })
     }
@@ -129,6 +135,15 @@ impl Master {
             tracing::info!("resuming {} jobs, with {} workers", self.history.unfinished(), inherited.len());
         }
         self.provider.adopt(inherited);
+        self.carry_out();
+        let unfinished = self.history.jobs.iter().filter(|(_, record)| !record.state.has_ended());
+        let keepers = |record: &JobRecord| {
+            Vec::from_iter(record.shuffle_key.iter().flat_map(|_| record.containers.keys().copied()))
+        };
+        for (job, workers) in Vec::from_iter(unfinished.map(|(job, record)| (*job, keepers(record)))) {
+            workers.into_iter().for_each(|worker| self.note_keeping(job, worker));
+            self.advance(job);
+        }
         if let Some(journal) = &self.journal {
             self.archive.remove_strays(&self.history, journal.epoch(), journal.flush());
         }

@@ -12,8 +12,8 @@ use super::record::JobRecord;
 use super::recovery::CloseError;
 use super::{Changes, LogSelector, LogWindow, Master, Phase};
 use crate::model::{
-    FieldError, JobChange, JobId, JobList, JobSpec, JobView, PoolState, PoolView, QueueView, State, TaskList,
-    WorkerView,
+    FieldError, JobChange, JobId, JobList, JobSpec, JobView, PoolState, PoolView, QueueView, Role, Secret, StagePlan,
+    State, TaskId, TaskList, WorkerView,
 };
 use crate::scheduler::Refusal;
 use crate::settings::{Deployed, Settings, Sources};
@@ -34,6 +34,8 @@ pub(crate) enum Rejection {
 pub(crate) struct Submission {
     /// Validated.
     pub(crate) spec: JobSpec,
+    /// None for a job that is known to have been submitted before.
+    pub(crate) stages: Vec<StagePlan>,
     pub(crate) request_bytes: usize,
     pub(crate) idempotency_key: Option<String>,
 }
@@ -48,18 +50,25 @@ pub(crate) struct JobFilter {
 }
 
 impl Master {
+    /// The job that was submitted with this key before, if any.
+    pub(crate) fn submitted(&self, key: Option<&str>, spec: &JobSpec) -> Result<Option<JobId>, Rejection> {
+        match key.and_then(|key| self.history.with_key(key)) {
+            Some(id) if self.record(id)?.spec != *spec => {
+                let problem = format!("it belongs to {id}, which is a different job");
+                Err(Refusal::from(FieldError::new("Idempotency-Key", problem)).into())
+            }
+            earlier => Ok(earlier),
+        }
+    }
+
     /// Returns the job's id and a way to follow it, so that its end cannot be missed.
     pub(crate) fn submit(&mut self, submission: Submission) -> Result<(JobId, watch::Receiver<Changes>), Rejection> {
-        let Submission { spec, request_bytes, idempotency_key } = submission;
-        if let Some(id) = idempotency_key.as_ref().and_then(|key| self.history.with_key(key)) {
-            if self.record(id)?.spec != spec {
-                return Err(Refusal::from(FieldError::new(
-                    "Idempotency-Key",
-                    format!("it belongs to {id}, which is a different job"),
-                ))
-                .into());
-            }
+        let Submission { spec, stages, request_bytes, idempotency_key } = submission;
+        if let Some(id) = self.submitted(idempotency_key.as_deref(), &spec)? {
             return Ok((id, self.follow(id)?));
+        }
+        if stages.is_empty() {
+            return Err(Rejection::Unavailable("the job with that key has just been forgotten".into()));
         }
         if *self.phase.borrow() != Phase::Running {
             return Err(Rejection::Stopping);
@@ -74,13 +83,42 @@ impl Master {
             ))
             .into());
         }
+        stages.iter().filter_map(|stage| stage.output.as_ref()).try_for_each(|folder| self.check_unclaimed(folder))?;
+        let shuffle_key = stages.iter().any(|stage| stage.role == Role::Reduce).then(Secret::generate).transpose();
+        let shuffle_key = shuffle_key.map_err(|error| Rejection::Unavailable(error.to_string()))?;
         let (id, user) = (self.next_job, self.identity.owner.clone());
-        let admitted = self.scheduler.submit(id, &user, &spec)?;
-        self.next_job.0 += 1;
-        let mut record = JobRecord::new(spec, user, admitted, request_bytes);
-        record.idempotency_key = idempotency_key;
-        self.commit(Entry::Submitted(id, record.into()));
+        let admitted =
+            self.scheduler.admit(id, &user, &spec, &Vec::from_iter((0..stages.len()).map(|it| spec.stage(it))))?;
+        self.next_job.0 += stages.len() as u64;
+        let record = JobRecord::new(spec, user, stages.into_iter().zip(admitted).collect(), request_bytes);
+        self.commit(Entry::Submitted(id, JobRecord { idempotency_key, shuffle_key, ..record }.into()));
+        self.advance(id);
         Ok((id, self.follow(id)?))
+    }
+
+    /// A folder is made only when its stage starts.
+    fn check_unclaimed(&self, folder: &str) -> Result<(), Refusal> {
+        let mut unfinished = self.history.jobs.iter().filter(|(_, record)| !record.state.has_ended());
+        match unfinished
+            .find(|(_, record)| record.stages.iter().any(|stage| stage.plan.output.as_deref() == Some(folder)))
+        {
+            Some((id, _)) => {
+                Err(FieldError::new("output", format!("{folder} is that of the unfinished job {id}")).into())
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// What to submit in order to do what a job did not, and its stages unless they must be planned anew.
+    pub(crate) fn retry_of(&self, id: JobId) -> Result<(JobSpec, Option<Vec<StagePlan>>), Rejection> {
+        let record = self.record(id)?;
+        if !matches!(record.state, State::Failed | State::Killed) {
+            return Err(Refusal::Conflict(format!("job {id} is {}, so there is nothing to retry", record.state)).into());
+        }
+        let admitted = &record.stages[0].admitted;
+        let spec =
+            JobSpec { queue: Some(admitted.queue.clone()), priority: Some(admitted.priority), ..record.spec.clone() };
+        Ok((spec, record.plans_for_retry()))
     }
 
     /// The job is not forgotten while the receiver lives.
@@ -89,7 +127,7 @@ impl Master {
     }
 
     pub(crate) fn job(&self, id: JobId) -> Result<JobView, Rejection> {
-        Ok(self.record(id)?.view(id, self.scheduler.waiting(id)))
+        self.record(id).map(|record| record.view(id, self.waiting(id, record)))
     }
 
     /// Newest first, starting at `cursor`.
@@ -99,23 +137,22 @@ impl Master {
             filter.state.is_none_or(|state| state == record.state)
                 && filter.user.as_ref().is_none_or(|user| *user == record.user)
                 && filter.tag.as_ref().is_none_or(|tag| record.spec.tags.contains(tag))
-                && queue.as_ref().is_none_or(|queue| format!(".{}.", record.admitted.queue).contains(queue))
+                && queue.as_ref().is_none_or(|queue| format!(".{}.", record.stages[0].admitted.queue).contains(queue))
         };
         let mut found =
             self.history.jobs.range(..=cursor.unwrap_or(self.next_job)).rev().filter(|(_, record)| matches(record));
-        let jobs =
-            found.by_ref().take(limit).map(|(id, record)| record.view(*id, self.scheduler.waiting(*id))).collect();
+        let jobs = found.by_ref().take(limit).map(|(id, record)| record.view(*id, self.waiting(*id, record))).collect();
         JobList { jobs, next: found.next().map(|(id, _)| id.to_string()) }
     }
 
     pub(crate) fn tasks(&self, id: JobId, cursor: u32, limit: usize) -> Result<TaskList, Rejection> {
         let record = self.record(id)?;
-        let mut indexes = cursor..record.spec.task_count();
+        let mut indexes = record.task_ids_from(TaskId(cursor));
         let tasks = indexes.by_ref().take(limit).map(|index| record.task_view(index)).collect();
-        Ok(TaskList { tasks, next: indexes.next().map(|index| index.to_string()) })
+        Ok(TaskList { tasks, next: indexes.next().map(|next| next.0.to_string()) })
     }
 
-    pub(crate) fn log_window(&self, id: JobId, selector: LogSelector) -> Result<LogWindow, Rejection> {
+    pub(crate) fn log_window(&self, id: JobId, selector: &LogSelector) -> Result<LogWindow, Rejection> {
         self.record(id)?
             .log_window(selector)
             .map_err(|missing| Rejection::NotFound(format!("job {id} has no {missing}")))
@@ -127,15 +164,15 @@ impl Master {
 
     pub(crate) fn change(&mut self, id: JobId, change: &JobChange) -> Result<(), Rejection> {
         self.record(id)?;
-        let admitted = self.scheduler.change(id, change)?;
-        self.commit(Entry::Changed(id, admitted));
+        let (queue, priority) = self.scheduler.change(id, change)?;
+        self.commit(Entry::Changed(id, queue, priority));
         Ok(())
     }
 
     pub(crate) fn kill(&mut self, id: JobId) -> Result<watch::Receiver<Changes>, Rejection> {
         if !self.record(id)?.state.has_ended() {
             self.commit(Entry::Killed(id));
-            self.scheduler.kill(id);
+            self.advance(id);
         }
         self.follow(id)
     }

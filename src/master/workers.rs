@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::entry::Entry;
 use super::history::{Container, Worker};
 use super::link::{Link, WorkerEvent, given_up_after};
+use super::stages::stage_id;
 use super::{Master, Phase};
 use crate::model::{Time, WorkerId};
 use crate::provider::Event;
@@ -83,7 +84,13 @@ impl Master {
                 entries.into_iter().flatten().flatten().for_each(|entry| self.commit(entry));
             }
             Report::Ended(ended) => self.end_attempt(worker, ended),
-            Report::Resumed(running) => {
+            Report::Resumed(running, kept_for) => {
+                for job in kept_for {
+                    match self.history.jobs.get(&job).is_some_and(|record| !record.state.has_ended()) {
+                        true => self.note_keeping(job, worker),
+                        false => self.order(worker, Order::Discard(job)),
+                    }
+                }
                 for attempt in self.history.attempts_on(worker) {
                     // The order was lost with the connection, or with the master that gave it.
                     match (running.contains(&attempt), self.scheduler.is_stopping(attempt)) {
@@ -109,18 +116,20 @@ impl Master {
         let Started { attempt, job, task, .. } = started;
         if self.history.jobs.get(&job).is_some_and(|record| record.may_start(started))
             && !self.history.running.contains_key(&attempt)
-            && let Some(locality) = self.scheduler.adopt(attempt, job, task, worker)
+            && let Some(locality) = self.scheduler.adopt(attempt, stage_id(job, task.stage()), task.index(), worker)
         {
             self.commit(Entry::Launched(started, worker, locality, Time::now()));
         }
     }
 
-    fn end_attempt(&mut self, worker: WorkerId, ended: Ended) {
+    pub(super) fn end_attempt(&mut self, worker: WorkerId, ended: Ended) {
         let (attempt, is_unfit) = (ended.attempt, matches!(ended.outcome, Outcome::WorkerUnfit(_)));
         let Some(running) = self.history.running.get_mut(&attempt).filter(|it| it.worker == worker) else { return };
         let verdict = match ended.outcome {
             Outcome::Exited(0) => Verdict::Succeeded,
-            Outcome::Stopped | Outcome::Lost(_) | Outcome::WorkerUnfit(_) => Verdict::Interrupted,
+            Outcome::Stopped | Outcome::Lost(_) | Outcome::WorkerUnfit(_) | Outcome::SourceLost { .. } => {
+                Verdict::Interrupted
+            }
             _ => Verdict::Failed,
         };
         running.result = Some(ended);

@@ -10,7 +10,7 @@ use super::spec::MAX_TASKS;
 use super::{Command, FieldError, Tasks};
 
 /// A listed task takes many times more memory than its JSON.
-const MAX_LISTED_TASKS: usize = 200_000;
+pub(crate) const MAX_LISTED_TASKS: usize = 200_000;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum JsonError {

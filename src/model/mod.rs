@@ -3,17 +3,21 @@
 mod ids;
 mod json;
 mod output;
+mod plan;
 mod resources;
 mod spec;
+mod stages;
 mod states;
 mod time;
 mod views;
 
 pub(crate) use ids::{AttemptId, Host, JobId, Rack, Secret, WorkerId};
-pub(crate) use json::{JsonError, from_json};
-pub(crate) use output::Frame;
+pub(crate) use json::{JsonError, MAX_LISTED_TASKS, from_json};
+pub(crate) use output::{ATTEMPT_HEADER, Frame};
+pub(crate) use plan::{Digest, PlannedFile, Role, Split, StagePlan, TaskId};
 pub(crate) use resources::{Place, Resources};
-pub(crate) use spec::{Command, FieldError, JobChange, JobSpec, Tasks};
+pub(crate) use spec::{Command, FieldError, JobChange, JobSpec, TaskSpec, Tasks};
+pub(crate) use stages::{FileSpec, MapReduce};
 pub(crate) use states::*;
 pub(crate) use time::Time;
 pub(crate) use views::*;

@@ -2,17 +2,22 @@
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::Stream;
+use super::{Stream, TaskId};
 
 const HEADER_BYTES: usize = 13;
+
+/// On a reply with one attempt's output, the header that has its number. It is only for the CLI.
+pub(crate) const ATTEMPT_HEADER: &str = "mitten-internal-attempt";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Frame {
     /// `None` on the last frame that a client gets, which holds the ended job as JSON.
     pub(crate) stream: Option<Stream>,
-    pub(crate) task: u32,
+    pub(crate) task: TaskId,
     /// The attempt's number within its task.
     pub(crate) attempt: u32,
+    /// Empty only in a speculative stage, where such a frame ends each attempt: on stderr if another attempt
+    /// made it needless, else on stdout.
     pub(crate) bytes: Bytes,
 }
 
@@ -20,7 +25,7 @@ impl Frame {
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut encoded = Vec::with_capacity(HEADER_BYTES + self.bytes.len());
         encoded.put_u8(self.stream.map_or(0, |stream| stream as u8 + 1));
-        [self.task, self.attempt, self.bytes.len() as u32].into_iter().for_each(|number| encoded.put_u32(number));
+        [self.task.0, self.attempt, self.bytes.len() as u32].into_iter().for_each(|number| encoded.put_u32(number));
         encoded.put_slice(&self.bytes);
         encoded
     }
@@ -29,7 +34,7 @@ impl Frame {
     pub(crate) fn decode(input: &mut (impl Buf + AsRef<[u8]>)) -> Option<Self> {
         let mut header = input.as_ref().get(..HEADER_BYTES)?;
         let stream = [None, Some(Stream::Stdout), Some(Stream::Stderr)].get(usize::from(header.get_u8())).copied()?;
-        let (task, attempt, length) = (header.get_u32(), header.get_u32(), header.get_u32() as usize);
+        let (task, attempt, length) = (TaskId(header.get_u32()), header.get_u32(), header.get_u32() as usize);
         (input.remaining() >= HEADER_BYTES + length).then(|| {
             input.advance(HEADER_BYTES);
             Self { stream, task, attempt, bytes: input.copy_to_bytes(length) }

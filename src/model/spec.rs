@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Host, Rack};
+use super::{FileSpec, Host, MapReduce, Rack};
 
 pub(super) const MAX_TASKS: u32 = 1_000_000;
 const MAX_RETRIES: u32 = 100;
@@ -33,8 +33,9 @@ impl FieldError {
 
 /// The body of `POST /v1/jobs`. The journal holds it too, so a new field goes last, with a default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "an object")]
 pub(crate) struct JobSpec {
+    #[serde(default)]
     pub(crate) command: Command,
     #[serde(default)]
     pub(crate) tasks: Tasks,
@@ -54,12 +55,23 @@ pub(crate) struct JobSpec {
     pub(crate) strict: bool,
     #[serde(default)]
     pub(crate) env: BTreeMap<String, String>,
-    #[serde(default)]
-    pub(crate) retries: u32,
+    pub(crate) retries: Option<u32>,
     pub(crate) timeout_s: Option<f64>,
     #[serde(default)]
     pub(crate) keep_going: bool,
     pub(crate) max_parallel: Option<u32>,
+    #[serde(default)]
+    pub(crate) speculative: bool,
+    #[serde(default)]
+    pub(crate) files: Vec<FileSpec>,
+    pub(crate) input: Option<String>,
+    pub(crate) output: Option<String>,
+    pub(crate) mapreduce: Option<Box<MapReduce>>,
+    /// A stage is described as a job is.
+    #[serde(default)]
+    pub(crate) stages: Vec<JobSpec>,
+    #[serde(default)]
+    pub(crate) after: Vec<String>,
 }
 
 /// The body of `PATCH /v1/jobs/{id}`.
@@ -96,20 +108,32 @@ pub(crate) struct TaskSpec {
 }
 
 impl JobSpec {
-    /// Tidies the tags and refuses what no pool could run.
-    pub(crate) fn validated(mut self) -> Result<Self, FieldError> {
-        let blank = match &self.command {
-            Command::Shell(script) => script.trim().is_empty(),
-            Command::Words(words) => words.first().is_none_or(String::is_empty),
-        };
-        require(!blank, "command", "is empty")?;
-        match &self.command {
-            Command::Shell(script) => check_word("command", script)?,
-            Command::Words(words) => words.iter().try_for_each(|word| check_word("command", word))?,
+    /// Tidies it, completes its stages, and refuses what no pool could run.
+    pub(crate) fn validated(self) -> Result<Self, FieldError> {
+        require(self.after.is_empty(), "after", "is for a stage, not for a job")?;
+        self.checked()
+    }
+
+    pub(super) fn checked(mut self) -> Result<Self, FieldError> {
+        self.check_files()?;
+        match &self.mapreduce {
+            _ if !self.stages.is_empty() => self.check_stages()?,
+            Some(steps) => self.check_mapreduce(steps)?,
+            None => self.command.check()?,
         }
+        for (field, location) in [("input", &self.input), ("output", &self.output)] {
+            location
+                .iter()
+                .try_for_each(|text| require(!text.is_empty(), field, "is empty").and(check_word(field, text)))?;
+        }
+        require(
+            self.input.is_none() || self.tasks == Tasks::default(),
+            "tasks",
+            "does not go with `input`, which makes them",
+        )?;
         let count = self.task_count();
         require((1..=MAX_TASKS).contains(&count), "tasks", format_args!("a job has 1 to {MAX_TASKS}, not {count}"))?;
-        require(self.retries <= MAX_RETRIES, "retries", format_args!("must be at most {MAX_RETRIES}"))?;
+        require(self.retries <= Some(MAX_RETRIES), "retries", format_args!("must be at most {MAX_RETRIES}"))?;
         require(self.memory_mb != Some(0), "memory_mb", "must be at least 1")?;
         require(self.vcores != Some(0), "vcores", "must be at least 1")?;
         require(self.max_parallel != Some(0), "max_parallel", "must be at least 1")?;
@@ -127,6 +151,8 @@ impl JobSpec {
         }
         let names_a_place = !self.hosts.is_empty()
             || !self.racks.is_empty()
+            || self.input.is_some()
+            || !self.stages.is_empty()
             || self.listed_tasks().iter().any(|task| !task.hosts.is_empty());
         require(names_a_place || !self.strict, "strict", "needs `hosts` or `racks`")?;
         self.name.iter().try_for_each(|name| check_label("name", name))?;
@@ -170,11 +196,22 @@ impl JobSpec {
     }
 }
 
-fn require(holds: bool, field: &str, problem: impl fmt::Display) -> Result<(), FieldError> {
+impl Command {
+    fn check(&self) -> Result<(), FieldError> {
+        let (is_blank, words) = match self {
+            Self::Shell(script) => (script.trim().is_empty(), std::slice::from_ref(script)),
+            Self::Words(words) => (words.first().is_none_or(String::is_empty), &words[..]),
+        };
+        require(!is_blank, "command", "is empty or missing")?;
+        words.iter().try_for_each(|word| check_word("command", word))
+    }
+}
+
+pub(super) fn require(holds: bool, field: &str, problem: impl fmt::Display) -> Result<(), FieldError> {
     if holds { Ok(()) } else { Err(FieldError::new(field, problem.to_string())) }
 }
 
-fn check_word(field: &str, word: &str) -> Result<(), FieldError> {
+pub(super) fn check_word(field: &str, word: &str) -> Result<(), FieldError> {
     require(!word.contains('\0'), field, "holds a NUL character")?;
     require(word.len() <= MAX_WORD_BYTES, field, "holds a string of 128 KiB or more, which Linux cannot pass on")
 }
@@ -194,7 +231,7 @@ fn check_hosts(field: &str, hosts: &[Host]) -> Result<(), FieldError> {
     })
 }
 
-fn check_label(field: &str, label: &str) -> Result<(), FieldError> {
+pub(super) fn check_label(field: &str, label: &str) -> Result<(), FieldError> {
     require(label.len() <= MAX_LABEL_BYTES, field, format_args!("is limited to {MAX_LABEL_BYTES} bytes"))
 }
 

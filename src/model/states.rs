@@ -71,7 +71,7 @@ impl fmt::Display for QueueState {
 
 named!(PoolState { Running, Stopping });
 
-named!(WaitReason { Admission, Capacity, QueueLimit, UserLimit, Locality, Backoff, WorkersStarting });
+named!(WaitReason { Admission, Capacity, QueueLimit, UserLimit, Locality, Backoff, Dependency, WorkersStarting });
 
 named!(
     /// Where a pool's containers come from.

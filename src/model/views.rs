@@ -1,5 +1,7 @@
 //! The API's replies.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{AttemptState, Command, Host, JobId, Locality, PoolState, ProviderKind, QueueState, Rack, Resources};
@@ -30,13 +32,34 @@ pub(crate) struct JobView {
     pub(crate) failure: Option<Failure>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) waiting: Option<Waiting>,
+    /// Unless its only one is the main one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) stages: Vec<StageView>,
+    /// By group and name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) counters: BTreeMap<String, BTreeMap<String, i64>>,
     pub(crate) output_truncated: bool,
     pub(crate) submitted_at: Time,
     pub(crate) started_at: Option<Time>,
     pub(crate) ended_at: Option<Time>,
 }
 
-/// A job's tasks, counted by state.
+impl JobView {
+    /// Or may come to have.
+    pub(crate) fn has_many_tasks(&self) -> bool {
+        self.progress.total > 1 || !self.stages.is_empty()
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct StageView {
+    pub(crate) name: String,
+    pub(crate) after: Vec<String>,
+    pub(crate) state: State,
+    pub(crate) progress: Progress,
+}
+
+/// A job's or a stage's tasks, counted by state.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Progress {
     pub(crate) total: u32,
@@ -48,6 +71,21 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
+    pub(crate) fn of_pending(total: u32) -> Self {
+        Self { total, pending: total, ..Self::default() }
+    }
+
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            total: self.total + other.total,
+            pending: self.pending + other.pending,
+            running: self.running + other.running,
+            succeeded: self.succeeded + other.succeeded,
+            failed: self.failed + other.failed,
+            killed: self.killed + other.killed,
+        }
+    }
+
     pub(crate) fn count_of(&mut self, state: State) -> &mut u32 {
         match state {
             State::Pending => &mut self.pending,

@@ -38,3 +38,13 @@ pub(crate) enum Ending {
     /// It outlived its queue's lifetime.
     Expired,
 }
+
+impl From<Ending> for State {
+    fn from(ending: Ending) -> Self {
+        match ending {
+            Ending::Succeeded => Self::Succeeded,
+            Ending::Failed => Self::Failed,
+            Ending::Killed | Ending::Expired => Self::Killed,
+        }
+    }
+}

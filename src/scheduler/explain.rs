@@ -50,10 +50,10 @@ impl Scheduler {
                 jobs_in_backoff: Vec::new(),
             })
             .collect();
-        for (id, job) in self.partitions.iter().flat_map(|partition| &partition.jobs) {
+        for job in self.partitions.iter().flat_map(|partition| partition.jobs.values()) {
             for queue in policy.queues.lineage(job.leaf) {
                 views[queue].pending_tasks += u64::from(job.backlog.len());
-                views[queue].jobs_in_backoff.extend(job.backoff.until.map(|_| *id));
+                views[queue].jobs_in_backoff.extend(job.backoff.until.map(|_| job.owner));
             }
         }
         views.iter_mut().for_each(|view| view.jobs_in_backoff.sort());
@@ -69,7 +69,7 @@ impl Scheduler {
             Phase::Starting if !worker.attempts.is_empty() => WorkerState::Busy,
             Phase::Requested | Phase::Starting => WorkerState::Starting,
             Phase::Ready if worker.is_draining => WorkerState::Stopping,
-            Phase::Ready if worker.attempts.is_empty() => WorkerState::Idle,
+            Phase::Ready if worker.is_unused() => WorkerState::Idle,
             Phase::Ready => WorkerState::Busy,
             Phase::Leaving => WorkerState::Stopping,
         };

@@ -34,6 +34,10 @@ pub(super) struct Worker {
     pub(super) is_draining: bool,
     /// It is not really starting, but has been ready before and is out of touch. It may be running tasks.
     pub(super) is_away: bool,
+    /// For how many jobs it keeps output.
+    pub(super) keeps: u32,
+    /// Marks of the files that it is likely to have cached, newest last.
+    pub(super) files: Vec<u64>,
 }
 
 /// Free vcores, free memory and id. The fullest worker comes first, which packs work together.
@@ -62,7 +66,20 @@ impl Worker {
     pub(super) fn new(id: WorkerId, size: Resources, wish: Place, now: Instant) -> Self {
         let (phase, attempts) = (Phase::Requested, Vec::new());
         let (on_hold, is_draining, is_away) = (false, false, false);
-        Self { id, phase, since: now, wish, site: None, free: size, attempts, on_hold, is_draining, is_away }
+        Self {
+            id,
+            phase,
+            since: now,
+            wish,
+            site: None,
+            free: size,
+            attempts,
+            on_hold,
+            is_draining,
+            is_away,
+            keeps: 0,
+            files: Vec::new(),
+        }
     }
 
     /// Whether it has a container, and has yet to report for the first time.
@@ -99,8 +116,12 @@ impl Worker {
             && self.free.memory_mb > 0
     }
 
+    pub(super) fn is_unused(&self) -> bool {
+        self.attempts.is_empty() && self.keeps == 0
+    }
+
     fn is_idle(&self) -> bool {
-        self.phase == Phase::Ready && self.attempts.is_empty()
+        self.phase == Phase::Ready && self.is_unused()
     }
 }
 

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::backoff::Backoff;
 use super::locality::Backlog;
 use super::queues::Listing;
+use super::speculation::Speculation;
 use super::{Ending, Verdict};
 use crate::model::{AttemptState, JobId, JobSpec, Resources, State, WorkerId};
 use crate::settings::queues::QueueId;
@@ -16,6 +17,8 @@ use crate::settings::queues::QueueId;
 const FATAL_LOSS: u32 = 5;
 
 pub(super) struct Job {
+    /// The job of which it is a stage.
+    pub(super) owner: JobId,
     pub(super) user: Arc<str>,
     pub(super) leaf: QueueId,
     pub(super) priority: i32,
@@ -25,6 +28,7 @@ pub(super) struct Job {
     pub(super) running: u32,
     /// By `max-parallel-apps`.
     pub(super) held: bool,
+    pub(super) is_paused: bool,
     /// Set once the job is to end without running the rest of its tasks.
     pub(super) stopping: Option<Ending>,
     pub(super) backoff: Backoff,
@@ -36,6 +40,9 @@ pub(super) struct Job {
     pub(super) keep_going: bool,
     pub(super) a_task_failed: bool,
     pub(super) setbacks: FxHashMap<u32, Setbacks>,
+    /// A mark of its largest file.
+    pub(super) files: Option<u64>,
+    pub(super) speculation: Option<Box<Speculation>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -56,13 +63,14 @@ pub(super) struct Attempt {
     pub(super) job: JobId,
     pub(super) task: u32,
     pub(super) worker: WorkerId,
+    pub(super) started: Instant,
     /// Once its worker has been told to stop it: `Killed` or `Preempted`.
     pub(super) fate: Option<AttemptState>,
 }
 
 impl Job {
     pub(super) fn new(
-        user: Arc<str>,
+        (owner, user): (JobId, Arc<str>),
         leaf: QueueId,
         priority: i32,
         size: Resources,
@@ -70,6 +78,7 @@ impl Job {
         now: Instant,
     ) -> Self {
         Self {
+            owner,
             user,
             leaf,
             priority,
@@ -77,15 +86,18 @@ impl Job {
             backlog: Backlog::new(spec),
             running: 0,
             held: false,
+            is_paused: false,
             stopping: None,
             backoff: Backoff::default(),
             unplaced_since: now,
             listing: None,
             max_parallel: spec.max_parallel.unwrap_or(u32::MAX),
-            retries: spec.retries,
+            retries: spec.retries.unwrap_or(0),
             keep_going: spec.keep_going,
             a_task_failed: false,
             setbacks: FxHashMap::default(),
+            files: None,
+            speculation: spec.speculative.then(Box::default),
         }
     }
 
@@ -95,7 +107,7 @@ impl Job {
 
     /// How many tasks it would start now, given room and no limits.
     pub(super) fn runnable(&self) -> u32 {
-        if self.held || self.stopping.is_some() {
+        if self.held || self.is_paused || self.stopping.is_some() {
             0
         } else {
             self.backlog.len().min(self.max_parallel.saturating_sub(self.running))
@@ -105,6 +117,11 @@ impl Job {
     /// Takes the end of an attempt, and returns the states of the attempt and of its task.
     pub(super) fn settle(&mut self, attempt: &Attempt, verdict: Verdict) -> (AttemptState, State) {
         self.running -= 1;
+        let race =
+            self.speculation.as_mut().map(|speculation| speculation.leave(attempt.task, verdict)).unwrap_or_default();
+        if race.is_won {
+            return (AttemptState::Killed, State::Succeeded);
+        }
         let (state, exhausted) = match (verdict, attempt.fate) {
             (Verdict::Succeeded, _) => return (AttemptState::Succeeded, State::Succeeded),
             (Verdict::Interrupted, Some(fate)) => (fate, false),
@@ -119,7 +136,9 @@ impl Job {
                 (AttemptState::Failed, setbacks.failures > self.retries)
             }
         };
-        if exhausted {
+        if race.running > 0 {
+            (state, State::Running)
+        } else if exhausted {
             self.a_task_failed = true;
             (state, State::Failed)
         } else if self.stopping.is_some() {

@@ -131,7 +131,7 @@ impl Backlog {
     }
 
     pub(super) fn put_back(&mut self, task: u32) {
-        self.push(self.group_of.get(task as usize).copied().unwrap_or(0), task..task + 1);
+        self.push(self.group_of(task), task..task + 1);
     }
 
     /// Removes a group's next task, and says how well `worker` suits it.
@@ -142,12 +142,12 @@ impl Backlog {
         nodes: &FxHashMap<Host, Rack>,
     ) -> Option<(u32, Option<Locality>)> {
         let task = self.groups[id as usize].tasks.front()?.start;
-        self.remove(task).map(|group| (task, self.locality_of(group, worker, nodes)))
+        self.remove(task).map(|()| (task, self.locality_of(task, worker, nodes)))
     }
 
-    /// Returns the task's group, unless the task was not pending.
-    pub(super) fn remove(&mut self, task: u32) -> Option<u32> {
-        let id = self.group_of.get(task as usize).copied().unwrap_or(0);
+    /// `None` if the task was not pending.
+    pub(super) fn remove(&mut self, task: u32) -> Option<()> {
+        let id = self.group_of(task);
         let group = &mut self.groups[id as usize];
         let place = group.tasks.iter().position(|tasks| tasks.contains(&task))?;
         let Range { start, end } = group.tasks.remove(place)?;
@@ -166,11 +166,26 @@ impl Backlog {
         if self.pending == 0 {
             self.waiting_since = None;
         }
-        Some(id)
+        Some(())
     }
 
-    pub(super) fn locality_of(&self, group: u32, worker: &Worker, nodes: &FxHashMap<Host, Rack>) -> Option<Locality> {
-        let (host, rack) = worker.site.as_ref()?;
+    fn group_of(&self, task: u32) -> u32 {
+        self.group_of.get(task as usize).copied().unwrap_or(0)
+    }
+
+    /// Whether the tasks of a group have no preference.
+    pub(super) fn is_indifferent(&self, group: u32) -> bool {
+        self.indifferent == Some(group)
+    }
+
+    pub(super) fn may_run(&self, task: u32, worker: &Worker) -> bool {
+        let hosts = &self.groups[self.group_of(task) as usize].hosts;
+        !self.insists(hosts)
+            || worker.site.as_ref().is_some_and(|(host, rack)| hosts.contains(host) || self.racks.contains(rack))
+    }
+
+    pub(super) fn locality_of(&self, task: u32, worker: &Worker, nodes: &FxHashMap<Host, Rack>) -> Option<Locality> {
+        let ((host, rack), group) = (worker.site.as_ref()?, self.group_of(task));
         match &self.groups[group as usize].hosts {
             _ if self.indifferent == Some(group) => None,
             hosts if hosts.contains(host) => Some(Locality::Host),

@@ -3,10 +3,13 @@
 //! The scheduler is pure: it has no IO, clock, lock or task. Its owner works in batches:
 //!
 //! 1. [`Scheduler::set_time`];
-//! 2. any number of events, such as [`Scheduler::submit`] or [`Scheduler::attempt_ended`];
+//! 2. any number of events, such as [`Scheduler::admit`] or [`Scheduler::attempt_ended`];
 //! 3. [`Scheduler::schedule`], which places what can be placed;
 //! 4. [`Scheduler::poll_effect`] until it gives `None`;
 //! 5. a wait for the next event, or for [`Scheduler::next_deadline`].
+//!
+//! A job is admitted once, and its stages are then started as they become ready. To everything but
+//! `admission`, a running stage is a job of its own, with an id of its own: the first has the job's.
 //!
 //! An event about a job, worker or attempt that the scheduler does not know is ignored.
 
@@ -27,20 +30,22 @@ mod reservation;
 #[cfg(any(test, feature = "bench"))]
 pub(crate) mod simulator;
 mod sizing;
+mod speculation;
 #[cfg(test)]
 mod tests;
+mod tickets;
 
 use std::collections::VecDeque;
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
-use self::admission::Admission;
 pub(crate) use self::admission::{Admitted, Refusal};
 pub(crate) use self::effects::{Effect, Ending, Verdict};
 pub(crate) use self::job::Setbacks;
 use self::partition::Partition;
-pub(crate) use self::recovery::{PastJob, PastTask};
+pub(crate) use self::recovery::{PastTask, Stage};
+use self::tickets::Admission;
 use crate::model::{AttemptId, Host, JobId, Rack, WorkerId};
 use crate::settings::Policy;
 
@@ -58,8 +63,8 @@ struct Context {
     /// The hosts on which a worker could be started.
     nodes: FxHashMap<Host, Rack>,
     effects: VecDeque<Effect>,
-    /// Jobs that have ended but still have their place in [`Admission`].
-    ended: Vec<JobId>,
+    /// Stages that have ended but still have their place in [`Admission`], each after its job.
+    ended: Vec<(JobId, JobId)>,
     workers_requested: u64,
     attempts_launched: u64,
 }
@@ -84,9 +89,27 @@ impl Scheduler {
         self.context.now = now;
     }
 
-    /// Ends a job once its running attempts have stopped.
+    /// Ends a stage once its running attempts have stopped.
     pub(crate) fn kill(&mut self, job: JobId) {
         self.in_partitions(|partition, context| partition.stop_job(job, Ending::Killed, context));
+    }
+
+    /// While it is paused, a stage starts no tasks.
+    pub(crate) fn pause(&mut self, stage: JobId, is_paused: bool) {
+        self.in_partitions(|partition, context| {
+            partition.jobs.entry(stage).and_modify(|job| job.is_paused = is_paused);
+            partition.conclude(stage, context);
+        });
+    }
+
+    /// Counts one job more, or one fewer, for which a worker keeps output. While there is any, it is not idle.
+    pub(crate) fn note_keeping(&mut self, worker: WorkerId, change: i32) {
+        self.in_partitions(|partition, context| {
+            partition.fleet.update(worker, |worker| {
+                (worker.keeps, worker.since) = (worker.keeps.saturating_add_signed(change), context.now);
+            });
+            partition.needs_pass = true;
+        });
     }
 
     pub(crate) fn attempt_ended(&mut self, attempt: AttemptId, verdict: Verdict) {
@@ -148,8 +171,10 @@ impl Scheduler {
 
     /// Acts on the batch's events, and on the deadlines that have passed.
     pub(crate) fn schedule(&mut self) {
-        while let Some(job) = self.admission.pop_expired(self.context.now) {
-            self.in_partitions(|partition, context| partition.stop_job(job, Ending::Expired, context));
+        while let Some(stages) = self.admission.pop_expired(self.context.now) {
+            for stage in stages {
+                self.in_partitions(|partition, context| partition.stop_job(stage, Ending::Expired, context));
+            }
         }
         self.in_partitions(Partition::schedule);
     }
@@ -174,8 +199,8 @@ impl Scheduler {
             event(partition, &mut self.context);
         }
         if !self.context.ended.is_empty() {
-            for job in self.context.ended.drain(..) {
-                self.admission.forget(job, &self.context.policy.queues);
+            for (job, stage) in self.context.ended.drain(..) {
+                self.admission.end_stage(job, stage, &self.context.policy.queues);
             }
             self.admit_held_jobs();
         }

@@ -29,6 +29,8 @@ pub(super) struct Partition {
     pub(super) holds: BTreeMap<WorkerId, Hold>,
     /// Jobs in backoff, by when it ends.
     pub(super) resting: BTreeSet<(Instant, JobId)>,
+    /// Jobs that may have stragglers to look for.
+    speculative: BTreeSet<JobId>,
     pub(super) sizing: Sizing,
     /// Grows whenever room is freed or added.
     pub(super) room_epoch: u64,
@@ -49,6 +51,7 @@ impl Partition {
             lanes: Lanes::new(tree, profile.maximum_size()),
             holds: BTreeMap::new(),
             resting: BTreeSet::new(),
+            speculative: BTreeSet::new(),
             sizing: Sizing::new(now),
             room_epoch: 0,
             needs_pass: true,
@@ -61,7 +64,8 @@ impl Partition {
         let now = context.now;
         self.end_expired_backoffs(context);
         self.needs_pass |= self.pass_at.take_if(|at| *at <= now).is_some();
-        if self.review_at.take_if(|at| *at <= now).is_some() {
+        let is_review = self.review_at.take_if(|at| *at <= now).is_some();
+        if is_review {
             self.review_holds(context);
             self.reserve_for_starving_jobs(context);
             self.preempt_for_starving_queues(context);
@@ -76,7 +80,11 @@ impl Partition {
                 self.resize(context);
             }
         }
-        if self.review_at.is_none() && (self.fleet.coming().len() > 0 || self.has_waiting_jobs()) {
+        if is_review && !self.speculative.is_empty() {
+            self.race_stragglers(context);
+        }
+        let has_work = self.fleet.coming().len() > 0 || self.has_waiting_jobs() || !self.speculative.is_empty();
+        if self.review_at.is_none() && has_work {
             self.review_at = Some(now + REVIEW_INTERVAL);
         }
     }
@@ -99,6 +107,7 @@ impl Partition {
     }
 
     pub(super) fn add_job(&mut self, id: JobId, job: Job, context: &Context) {
+        self.speculative.extend(job.speculation.as_ref().map(|_| id));
         self.jobs.insert(id, job);
         self.relist(id, context);
         self.needs_pass = true;
@@ -157,6 +166,8 @@ impl Partition {
         context.effects.push_back(Effect::AttemptEnded { attempt: id, state, task_state });
         if task_state == State::Failed && !job.keep_going {
             self.stop_job(attempt.job, Ending::Failed, context);
+        } else if state == AttemptState::Succeeded {
+            self.note_success(&attempt, context);
         }
         self.conclude(attempt.job, context);
         if self.fleet.get(attempt.worker).is_some_and(|worker| worker.is_draining && worker.attempts.is_empty()) {
@@ -169,8 +180,8 @@ impl Partition {
         self.relist(id, context);
         self.needs_pass = true;
         if let Some(ending) = self.jobs.get(&id).and_then(Job::ending) {
-            self.jobs.remove(&id);
-            context.ended.push(id);
+            self.speculative.remove(&id);
+            context.ended.extend(self.jobs.remove(&id).map(|job| (job.owner, id)));
             context.effects.push_back(Effect::JobEnded { job: id, ending });
         }
     }

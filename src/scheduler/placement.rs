@@ -6,8 +6,12 @@ use super::locality::{Choice, Surroundings};
 use super::partition::Partition;
 use super::queues::Limit;
 use super::{Context, Effect};
-use crate::model::{AttemptId, JobId, WorkerId};
+use crate::model::{AttemptId, JobId, Locality, WorkerId};
 use crate::settings::queues::QueueId;
+
+/// When a task looks for a worker that has its files already.
+const WORKERS_CONSIDERED: usize = 256;
+const FILES_REMEMBERED: usize = 32;
 
 impl Partition {
     pub(super) fn place(&mut self, context: &mut Context) {
@@ -38,7 +42,13 @@ impl Partition {
                     if !met_user_limit {
                         self.lanes.resume_at(leaf, rank);
                     }
-                    return self.launch(id, group, worker, context);
+                    let warm = job.files.filter(|_| job.backlog.is_indifferent(group)).and_then(|files| {
+                        self.fleet
+                            .offering(job.size)
+                            .take(WORKERS_CONSIDERED)
+                            .find(|other| other.files.contains(&files))
+                    });
+                    return self.launch(id, group, warm.map_or(worker, |warm| warm.id), context);
                 }
                 Choice::Wait(until) => self.pass_at = Some(self.pass_at.map_or(until, |other| other.min(until))),
                 Choice::Miss => self.note_miss(id, context),
@@ -51,12 +61,22 @@ impl Partition {
         self.end_backoff(id, context);
         let Some(job) = self.jobs.get_mut(&id) else { return };
         let Some((task, locality)) = job.backlog.take(group, &self.fleet[worker], &context.nodes) else { return };
+        (job.backoff, job.unplaced_since) = (Backoff::default(), context.now);
+        self.start_attempt((id, task), worker, locality, context);
+        self.drop_hold_of(id, context);
+    }
+
+    pub(super) fn start_attempt(
+        &mut self,
+        (job, task): (JobId, u32),
+        worker: WorkerId,
+        locality: Option<Locality>,
+        context: &mut Context,
+    ) {
         context.attempts_launched += 1;
         let attempt = AttemptId(context.attempts_launched);
-        (job.backoff, job.unplaced_since) = (Backoff::default(), context.now);
-        self.book(attempt, Attempt { job: id, task, worker, fate: None }, context);
-        context.effects.push_back(Effect::Launch { attempt, job: id, task, worker, locality });
-        self.drop_hold_of(id, context);
+        self.book(attempt, Attempt { job, task, worker, started: context.now, fate: None }, context);
+        context.effects.push_back(Effect::Launch { attempt, job, task, worker, locality });
     }
 
     /// Charges an attempt, whose task is out of the backlog, to its job, queues and worker.
@@ -68,6 +88,11 @@ impl Partition {
         self.fleet.update(attempt.worker, |worker| {
             worker.free -= job.size;
             worker.attempts.push(id);
+            if let Some(files) = job.files {
+                worker.files.retain(|other| *other != files);
+                worker.files.drain(..worker.files.len().saturating_sub(FILES_REMEMBERED));
+                worker.files.push(files);
+            }
         });
         self.attempts.insert(id, attempt);
     }

@@ -1,30 +1,46 @@
 //! Taking over what an earlier master had, and bearing with workers that are out of touch.
 
-use std::time::Duration;
-
 use super::fleet::{Phase, Worker};
 use super::job::{Attempt, Job, Setbacks};
 use super::partition::Partition;
+use super::speculation::Race;
 use super::{Admitted, Context, Effect, Ending, Scheduler, Verdict};
-use crate::model::{AttemptId, AttemptState, FieldError, Host, JobId, JobSpec, Locality, Resources, State, WorkerId};
+use crate::model::{AttemptId, AttemptState, Host, JobId, JobSpec, Locality, Resources, State, WorkerId};
 use crate::settings::Profile;
 
-/// An unfinished job.
-pub(crate) struct PastJob<'a> {
-    pub(crate) user: &'a str,
+/// A stage that is to run, perhaps not from its beginning.
+pub(crate) struct Stage<'a> {
+    pub(crate) id: JobId,
     pub(crate) spec: &'a JobSpec,
     pub(crate) admitted: &'a Admitted,
-    pub(crate) age: Duration,
+    /// A mark of its largest file. Its tasks prefer workers that have had the same.
+    pub(crate) files: Option<u64>,
+    /// If only some of its tasks are to run, their indexes in order.
+    pub(crate) only: Option<&'a [u32]>,
     pub(crate) is_killed: bool,
-    /// Those that have had an attempt, in order.
-    pub(crate) tasks: Vec<PastTask>,
+    /// The tasks that have had an attempt, in order.
+    pub(crate) past: Vec<PastTask>,
 }
 
 pub(crate) struct PastTask {
     pub(crate) index: u32,
     pub(crate) state: State,
     pub(crate) setbacks: Setbacks,
-    pub(crate) running: Option<(AttemptId, WorkerId)>,
+    pub(crate) running: Vec<(AttemptId, WorkerId)>,
+}
+
+impl Stage<'_> {
+    pub(super) fn stopping(&self) -> Option<Ending> {
+        let has = |state| self.past.iter().any(|task| task.state == state);
+        if has(State::Failed) && !self.spec.keep_going {
+            Some(Ending::Failed)
+        } else if self.is_killed {
+            Some(Ending::Killed)
+        } else {
+            // Nothing else kills a task for good.
+            has(State::Killed).then_some(Ending::Expired)
+        }
+    }
 }
 
 impl Scheduler {
@@ -44,27 +60,6 @@ impl Scheduler {
         true
     }
 
-    /// After the workers, and jobs that have started before the others. No limit keeps a job out a
-    /// second time; the error is for settings under which it could not run at all.
-    pub(crate) fn restore_job(&mut self, id: JobId, past: PastJob<'_>) -> Result<Admitted, FieldError> {
-        let (index, admitted) = self.readmit(id, &past)?;
-        let has = |state| past.tasks.iter().any(|task| task.state == state);
-        let stopping = if has(State::Failed) && !past.spec.keep_going {
-            Some(Ending::Failed)
-        } else if past.is_killed {
-            Some(Ending::Killed)
-        } else {
-            // Nothing else kills a task for good.
-            has(State::Killed).then_some(Ending::Expired)
-        };
-        self.partitions[index].restore_tasks(id, past.tasks, &mut self.context);
-        self.in_partitions(|partition, context| match stopping {
-            Some(ending) => partition.stop_job(id, ending, context),
-            None => partition.conclude(id, context),
-        });
-        Ok(admitted)
-    }
-
     /// Takes on an attempt that a worker runs by an earlier order. `None` if its task is not waiting
     /// to run, or there is no room for it.
     pub(crate) fn adopt(
@@ -78,9 +73,9 @@ impl Scheduler {
         let place = partition.fleet.get(worker).filter(|place| place.phase == Phase::Starting)?;
         let may_run = |job: &&mut Job| job.stopping.is_none() && job.running < job.max_parallel;
         let record = partition.jobs.get_mut(&job).filter(may_run).filter(|job| job.size.fits_in(place.free))?;
-        let group = record.backlog.remove(task)?;
-        let locality = record.backlog.locality_of(group, place, &self.context.nodes);
-        partition.book(attempt, Attempt { job, task, worker, fate: None }, &self.context);
+        record.backlog.remove(task)?;
+        let locality = record.backlog.locality_of(task, place, &self.context.nodes);
+        partition.book(attempt, Attempt { job, task, worker, started: self.context.now, fate: None }, &self.context);
         partition.needs_pass = true;
         Some(locality)
     }
@@ -107,8 +102,13 @@ impl Scheduler {
 }
 
 impl Partition {
-    fn restore_tasks(&mut self, id: JobId, tasks: Vec<PastTask>, context: &mut Context) {
-        for PastTask { index: task, state, setbacks, running } in tasks {
+    pub(super) fn restore_tasks(&mut self, Stage { id, spec, only, past, .. }: Stage<'_>, context: &mut Context) {
+        if let Some((only, job)) = only.zip(self.jobs.get_mut(&id)) {
+            (0..spec.task_count())
+                .filter(|task| only.binary_search(task).is_err())
+                .for_each(|task| _ = job.backlog.remove(task));
+        }
+        for PastTask { index: task, state, setbacks, running } in past {
             let Some(job) = self.jobs.get_mut(&id) else { return };
             job.a_task_failed |= state == State::Failed;
             if !state.has_ended() && setbacks != Setbacks::default() {
@@ -117,16 +117,29 @@ impl Partition {
             if state != State::Pending {
                 job.backlog.remove(task);
             }
-            let Some((attempt, worker)) = running else { continue };
-            if self.fleet.get(worker).is_some() {
-                self.book(attempt, Attempt { job: id, task, worker, fate: None }, context);
-            } else {
-                // Its worker was given up on purpose.
-                job.running += 1;
-                let ended = Attempt { job: id, task, worker, fate: Some(AttemptState::Preempted) };
-                let (state, task_state) = job.settle(&ended, Verdict::Interrupted);
-                context.effects.push_back(Effect::AttemptEnded { attempt, state, task_state });
+            let race = Race { running: running.len() as u32, is_won: state == State::Succeeded };
+            if let Some(speculation) = job.speculation.as_mut().filter(|_| race.running > u32::from(!race.is_won)) {
+                speculation.races.insert(task, race);
             }
+            for (attempt, worker) in running {
+                let booking = Attempt { job: id, task, worker, started: context.now, fate: None };
+                self.restore_attempt(attempt, booking, race.is_won, context);
+            }
+        }
+    }
+
+    fn restore_attempt(&mut self, id: AttemptId, attempt: Attempt, has_lost: bool, context: &mut Context) {
+        if self.fleet.get(attempt.worker).is_some() {
+            self.book(id, attempt, context);
+            if has_lost {
+                self.stop_attempt(id, AttemptState::Killed, context);
+            }
+        } else if let Some(job) = self.jobs.get_mut(&attempt.job) {
+            // Its worker was given up on purpose.
+            job.running += 1;
+            let attempt = Attempt { fate: Some(AttemptState::Preempted), ..attempt };
+            let (state, task_state) = job.settle(&attempt, Verdict::Interrupted);
+            context.effects.push_back(Effect::AttemptEnded { attempt: id, state, task_state });
         }
     }
 }

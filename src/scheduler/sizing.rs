@@ -175,8 +175,8 @@ impl Partition {
         else {
             return;
         };
-        let idle =
-            if wanted.attempts.is_empty() { Some(wanted) } else { self.fleet.idle().next().filter(|_| substitute) };
+        let other = self.fleet.idle().next().filter(|_| substitute && !wanted.is_unused());
+        let idle = other.or(Some(wanted).filter(|wanted| wanted.attempts.is_empty()));
         match idle.map(|worker| worker.id) {
             Some(idle) => self.release_worker(idle, context),
             None => {

@@ -26,6 +26,8 @@ pub(crate) struct Settings {
     pub(crate) history_retention: Duration,
     /// How long a worker and its master may hear nothing of each other. It is never zero.
     pub(crate) master_timeout: Duration,
+    /// The bound on each worker's cache of files.
+    pub(crate) cache_bytes: u64,
     pub(crate) follow_job_priority: bool,
     pub(crate) startup: Startup,
 }
@@ -97,6 +99,7 @@ impl Settings {
         let settings = Self {
             history_retention: reader.or("mitten.history.retention", Duration::from_secs(7 * 24 * 3600)),
             master_timeout: master_timeout(&mut reader),
+            cache_bytes: u64::from(reader.within("mitten.worker.cache-mb", 10_240, 1, u32::MAX)) << 20,
             follow_job_priority: reader.or("mitten.yarn.follow-job-priority", false),
             policy,
             startup,

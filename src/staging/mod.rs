@@ -7,6 +7,7 @@
 //! pools/NAME/settings.json   the settings of the last reload, for the master's successor
 //! pools/NAME/journal/        the jobs, and the right to be the master
 //! pools/NAME/output/         jobs' output that is too large to stay in the journal
+//! pools/NAME/files/          files that were uploaded for jobs
 //! pools/NAME/keep.json       until when a stopped pool's history is needed
 //! ```
 
@@ -15,6 +16,7 @@ mod store;
 mod sweep;
 
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -31,7 +33,6 @@ use crate::model::{Secret, Time};
 const MASTER: &str = "master.json";
 const SETTINGS: &str = "settings.json";
 const JOURNAL: &str = "journal";
-const OUTPUT: &str = "output";
 const KEEP: &str = "keep.json";
 /// Of every JSON file that Mitten stores.
 const FORMAT_VERSION: u32 = 1;
@@ -87,6 +88,13 @@ struct Saved<T> {
     settings: T,
 }
 
+/// A pool's folders of files that its journal refers to.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Holding {
+    Output,
+    Uploads,
+}
+
 #[derive(Clone)]
 pub(crate) struct Staging(Arc<Store>);
 
@@ -137,22 +145,30 @@ impl Staging {
     }
 
     pub(crate) async fn save_output(&self, pool: &str, file: &str, bytes: Bytes) -> Result<(), StagingError> {
-        self.0.replace(&output_file(pool, file), bytes).await
+        self.0.replace(&Holding::Output.file(pool, file), bytes).await
     }
 
     pub(crate) async fn read_output(&self, pool: &str, file: &str, part: Range<u64>) -> Result<Bytes, StagingError> {
-        let path = output_file(pool, file);
+        let path = Holding::Output.file(pool, file);
         let bytes = self.0.read(&path, Some(part.clone())).await?;
         let bytes = bytes.filter(|bytes| bytes.len() as u64 == part.end - part.start);
         bytes.ok_or_else(|| self.0.error(&path, "it is missing, or cut short"))
     }
 
-    pub(crate) async fn remove_output(&self, pool: &str, file: &str) -> Result<(), StagingError> {
-        self.0.remove(&output_file(pool, file)).await
+    pub(crate) async fn save_upload(&self, pool: &str, name: &str, file: &Path) -> Result<(), StagingError> {
+        self.0.copy_in(&Holding::Uploads.file(pool, name), file).await
     }
 
-    pub(crate) async fn output_files(&self, pool: &str) -> Result<Vec<String>, StagingError> {
-        self.0.list(&pool_file(pool, OUTPUT)).await
+    pub(crate) fn location_of_upload(&self, pool: &str, name: &str) -> String {
+        self.0.location_of(&Holding::Uploads.file(pool, name))
+    }
+
+    pub(crate) async fn remove(&self, pool: &str, holding: Holding, file: &str) -> Result<(), StagingError> {
+        self.0.remove(&holding.file(pool, file)).await
+    }
+
+    pub(crate) async fn files(&self, pool: &str, holding: Holding) -> Result<Vec<String>, StagingError> {
+        self.0.list(&holding.file(pool, "")).await
     }
 
     pub(crate) async fn pool_names(&self) -> Result<Vec<String>, StagingError> {
@@ -209,8 +225,10 @@ fn pool_file(pool: &str, name: &str) -> String {
     format!("pools/{pool}/{name}")
 }
 
-fn output_file(pool: &str, file: &str) -> String {
-    pool_file(pool, &format!("{OUTPUT}/{file}"))
+impl Holding {
+    fn file(self, pool: &str, file: &str) -> String {
+        pool_file(pool, &format!("{}/{file}", if self == Self::Output { "output" } else { "files" }))
+    }
 }
 
 /// A JSON object with the format's version added.

@@ -46,6 +46,11 @@ pub(crate) enum StagingError {
     Damaged { file: String, problem: String },
 }
 
+enum Source<'a> {
+    Bytes(Bytes),
+    File(&'a Path),
+}
+
 pub(super) struct Store {
     location: Location,
     user: String,
@@ -98,19 +103,23 @@ impl Store {
     }
 
     pub(super) async fn replace(&self, name: &str, contents: Bytes) -> Result<(), StagingError> {
-        self.write_whole(name, contents, true).await
+        self.write_whole(name, Source::Bytes(contents), true).await
+    }
+
+    pub(super) async fn copy_in(&self, name: &str, file: &Path) -> Result<(), StagingError> {
+        self.write_whole(name, Source::File(file), false).await
     }
 
     /// Writes a file unless it exists.
     pub(super) async fn add(&self, name: &str, contents: Bytes) -> Result<(), StagingError> {
-        self.write_whole(name, contents, false).await
+        self.write_whole(name, Source::Bytes(contents), false).await
     }
 
     /// Writes a file in place, so that a reader may see a part of it. False if it exists.
     pub(super) async fn create(&self, name: &str, contents: Bytes) -> Result<bool, StagingError> {
         let path = self.path(name);
         let Some(hdfs) = &self.hdfs else {
-            return match off_thread(move || create_durably(Path::new(&path), &contents)).await {
+            return match off_thread(move || create_durably(Path::new(&path), &*contents)).await {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
                 outcome => self.local(name, outcome.map(|()| true)),
             };
@@ -164,11 +173,23 @@ impl Store {
         StagingError::File { file: self.url_of(name), problem: problem.to_string() }
     }
 
-    async fn write_whole(&self, name: &str, contents: Bytes, replace: bool) -> Result<(), StagingError> {
+    async fn write_whole(&self, name: &str, source: Source<'_>, replace: bool) -> Result<(), StagingError> {
         let draft = format!("{name}{DRAFT_MARK}{:x}", getrandom::u64().map_err(|error| self.error(name, error))?);
         let writing = async {
-            if !self.create(&draft, contents).await? {
-                return Err(self.error(name, "its upload broke off"));
+            match (source, &self.hdfs) {
+                (Source::Bytes(contents), _) => {
+                    self.create(&draft, contents)
+                        .await?
+                        .then_some(())
+                        .ok_or_else(|| self.error(name, "its upload broke off"))?;
+                }
+                (Source::File(file), Some(hdfs)) => {
+                    self.remote(name, hdfs.put(&self.path(&draft), file, "600").await)?
+                }
+                (Source::File(file), None) => {
+                    let (file, path) = (file.to_owned(), self.path(&draft));
+                    self.local(name, off_thread(move || create_durably(Path::new(&path), File::open(file)?)).await)?;
+                }
             }
             self.rename(&draft, name, replace).await
         };
@@ -199,6 +220,11 @@ impl Store {
 
     pub(super) fn path(&self, name: &str) -> String {
         self.root.join(name).to_string_lossy().into_owned()
+    }
+
+    /// As a task is told it.
+    pub(super) fn location_of(&self, name: &str) -> String {
+        format!("{}{}", &self.location.url[..url::Position::BeforePath], self.path(name))
     }
 
     pub(super) fn url_of(&self, name: &str) -> String {
@@ -237,10 +263,10 @@ pub(crate) fn write_private(path: &Path, contents: &[u8]) -> io::Result<()> {
     Ok(draft.persist(path).map(drop)?)
 }
 
-fn create_durably(path: &Path, contents: &[u8]) -> io::Result<()> {
+fn create_durably(path: &Path, mut contents: impl io::Read) -> io::Result<()> {
     make_folder_of(path)?;
     let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
-    file.write_all(contents)?;
+    io::copy(&mut contents, &mut file)?;
     file.sync_data().and_then(|()| sync_folder_of(path))
 }
 

@@ -6,6 +6,8 @@
 pub(crate) mod handshake;
 
 use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -14,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio_util::codec::LengthDelimitedCodec;
 
-use crate::model::{self, AttemptId, JobId};
+use crate::model::{self, AttemptId, JobId, Secret, TaskId};
 
 pub(crate) const PROTOCOL: u32 = 1;
 /// The most output in one message.
@@ -34,6 +36,8 @@ pub(crate) enum Order {
     Ping(Duration),
     /// So many more of this connection's reports are in the journal.
     Saved(u64),
+    /// The job has ended, so the output of its maps can go.
+    Discard(JobId),
     /// The worker is to kill its tasks and end.
     Dismiss,
 }
@@ -43,7 +47,7 @@ pub(crate) enum Order {
 pub(crate) struct Started {
     pub(crate) attempt: AttemptId,
     pub(crate) job: JobId,
-    pub(crate) task: u32,
+    pub(crate) task: TaskId,
     pub(crate) number: u32,
 }
 
@@ -56,6 +60,26 @@ pub(crate) struct Launch {
     pub(crate) booked_mb: u64,
     /// The limit of the whole container.
     pub(crate) worker_mb: u64,
+    /// The name in the task's folder and the key in the cache of each of its files.
+    pub(crate) files: Vec<(String, String)>,
+    /// For the `runner`, which fetches those files and, if `argv` is empty, does the task itself.
+    pub(crate) brief: Bytes,
+    /// For a map whose output the worker is to serve: the key that the job's reducers have.
+    pub(crate) shuffle_key: Option<Secret>,
+}
+
+/// What the `runner` leaves for its slot.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Account {
+    pub(crate) outcome: Option<Outcome>,
+    pub(crate) counters: Vec<Counter>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Counter {
+    pub(crate) group: String,
+    pub(crate) name: String,
+    pub(crate) amount: i64,
 }
 
 /// From a worker. All of an attempt's output comes before its end. A connection begins with the
@@ -72,8 +96,8 @@ pub(crate) enum Report {
         bytes: Bytes,
     },
     Ended(Ended),
-    /// The attempts that have not ended.
-    Resumed(Vec<AttemptId>),
+    /// The attempts that have not ended, and the jobs for which it keeps maps' output.
+    Resumed(Vec<AttemptId>, Vec<JobId>),
     Alive,
 }
 
@@ -85,12 +109,15 @@ pub(crate) struct Ended {
     pub(crate) peak_memory_mb: Option<u32>,
     /// Empty after a success.
     pub(crate) stderr_tail: String,
+    pub(crate) counters: Vec<Counter>,
+    /// The `host:port` at which a map's output is served.
+    pub(crate) kept_at: Option<String>,
 }
 
 impl Ended {
     /// Of an attempt of which nothing else is known.
     pub(crate) fn without_trace(attempt: AttemptId, outcome: Outcome) -> Self {
-        Self { attempt, outcome, peak_memory_mb: None, stderr_tail: String::new() }
+        Self { attempt, outcome, peak_memory_mb: None, stderr_tail: String::new(), counters: Vec::new(), kept_at: None }
     }
 }
 
@@ -114,6 +141,30 @@ pub(crate) enum Outcome {
     Lost(String),
     /// The worker could not set it up, and is likely to fail the next one too.
     WorkerUnfit(String),
+    /// Its files or its input could not be had, or its output could not be stored.
+    Unable(String),
+    /// A reducer could not get the maps' output from the worker at this `host:port`.
+    SourceLost {
+        address: String,
+        cause: String,
+    },
+}
+
+impl Outcome {
+    pub(crate) fn not_started(program: &str, error: &io::Error) -> Self {
+        let name: String = program.chars().take(500).collect();
+        let (exit_code, cause) = match error.kind() {
+            io::ErrorKind::NotFound => (127, format!("the program {name:?} was not found")),
+            _ => (126, format!("the program {name:?} cannot be run: {error}")),
+        };
+        Self::NotStarted { exit_code, cause }
+    }
+}
+
+impl From<ExitStatus> for Outcome {
+    fn from(status: ExitStatus) -> Self {
+        status.code().map_or_else(|| Self::Signalled(status.signal().unwrap_or(0)), Self::Exited)
+    }
 }
 
 /// Short enough for a worker to notice soon that its master is frozen.
@@ -163,18 +214,20 @@ mod tests {
     fn a_damaged_message_is_read_or_refused() {
         let (attempt, timeout) = (AttemptId(1), Some(Duration::MAX));
         let launch = Launch {
-            started: Started { attempt, job: JobId(1), task: 0, number: 1 },
+            started: Started { attempt, job: JobId(1), task: TaskId(0), number: 1 },
             argv: vec!["sh".into()],
             env: vec![("A".into(), "b".into())],
             timeout,
             booked_mb: 1,
             worker_mb: 2,
+            files: vec![("name".into(), "key".into())],
+            brief: "brief".into(),
+            shuffle_key: None,
         };
         assert_mixed(
             damaged(&encode(&Order::Launch(launch)).unwrap(), 5000).map(|frame| decode::<Order>(&frame).is_ok()),
         );
-        let ended =
-            Ended { attempt, outcome: Outcome::Lost("why".into()), peak_memory_mb: Some(3), stderr_tail: "é".into() };
+        let ended = Ended { stderr_tail: "é".into(), ..Ended::without_trace(attempt, Outcome::Lost("why".into())) };
         assert_mixed(
             damaged(&encode(&Report::Ended(ended)).unwrap(), 5000).map(|frame| decode::<Report>(&frame).is_ok()),
         );

@@ -1,10 +1,7 @@
-//! Leaving nothing behind: no process and no file. The caller must be a subreaper.
+//! Leaving no process behind. The caller must be a subreaper.
 
-use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::ExitStatus;
 
 use nix::sys::signal::{Signal, kill};
@@ -61,23 +58,4 @@ fn children() -> impl Iterator<Item = Pid> {
         let parent = stat.rsplit(|byte| *byte == b')').next()?.split(|byte| *byte == b' ').nth(2)?;
         (parent == own.as_bytes()).then(|| Pid::from_raw(pid))
     })
-}
-
-/// Also if a task has taken away its own rights in it. Links are never followed.
-pub(super) fn remove_folder(path: &Path) {
-    let removed = fs::remove_dir(path).or_else(|_| fs::remove_dir_all(path)).or_else(|_| {
-        unlock(path);
-        fs::remove_dir_all(path).or_else(|_| fs::remove_file(path))
-    });
-    if let Some(error) = removed.err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
-        eprintln!("cannot remove {}: {error}", path.display());
-    }
-}
-
-fn unlock(path: &Path) {
-    if path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir())
-        && fs::set_permissions(path, Permissions::from_mode(0o700)).is_ok()
-    {
-        fs::read_dir(path).into_iter().flatten().flatten().for_each(|entry| unlock(&entry.path()));
-    }
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::cleanup::remove_folder;
+use crate::shelf::remove;
 
 const MODE: u32 = 0o700;
 
@@ -42,7 +42,7 @@ impl Folder {
         self.is_pristine = path.symlink_metadata().is_ok_and(|folder| folder.mode() == libc::S_IFDIR | MODE)
             && fs::read_dir(&path).is_ok_and(|mut entries| entries.next().is_none());
         if !self.is_pristine {
-            remove_folder(&path);
+            remove(&path);
         }
     }
 
@@ -56,6 +56,6 @@ impl Folder {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        remove_folder(&self.parent);
+        remove(&self.parent);
     }
 }

@@ -3,6 +3,7 @@
 mod application;
 mod cleanup;
 mod folder;
+mod keeper;
 mod link;
 mod memory;
 mod outbox;
@@ -18,12 +19,14 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 pub(crate) use self::application::attend;
+use self::keeper::Keeper;
 use self::outbox::Outbox;
 use self::slots::Slots;
 use self::uplink::Uplink;
 use crate::model::WorkerId;
+use crate::shelf;
 use crate::staging::Briefing;
-use crate::wire::Order;
+use crate::wire::{Ended, Order, Report};
 
 /// After so long without a task, all slots but one are ended: YARN charges the container for each.
 const SPARE_SLOT_LIFETIME: Duration = Duration::from_secs(1);
@@ -32,20 +35,27 @@ const SPARE_SLOT_LIFETIME: Duration = Duration::from_secs(1);
 pub(crate) async fn run(id: WorkerId, briefing: &Briefing) -> io::Result<()> {
     // If a slot is killed, what it ran becomes ours to end.
     nix::sys::prctl::set_child_subreaper(true)?;
-    let mut slots = Slots::start(std::env::current_dir()?.join("tasks"))?;
+    let folder = std::env::current_dir()?;
+    let (mut slots, keeper) = (Slots::start(folder.join("tasks"))?, Keeper::new(folder.clone()));
     let (outbox, (sender, orders)) = (watch::Sender::default(), mpsc::unbounded_channel());
-    let uplink = Uplink::new(id, briefing, &outbox, sender);
+    let uplink = Uplink::new(id, briefing, &outbox, &keeper, sender);
     let outcome = tokio::select! {
         biased;
         outcome = uplink.run() => outcome,
-        () = work(&mut slots, orders, &outbox) => Ok(()),
+        () = work(&mut slots, orders, &outbox, &keeper) => Ok(()),
     };
     slots.close();
+    shelf::remove_all(&folder);
     outcome
 }
 
 /// It goes on whether or not there is a master.
-async fn work(slots: &mut Slots, mut orders: mpsc::UnboundedReceiver<Order>, outbox: &watch::Sender<Outbox>) {
+async fn work(
+    slots: &mut Slots,
+    mut orders: mpsc::UnboundedReceiver<Order>,
+    outbox: &watch::Sender<Outbox>,
+    keeper: &Keeper,
+) {
     // It ticks only while there is something to check, so an idle worker wakes only for pings.
     let mut ticks = interval(memory::CHECK_INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -76,7 +86,10 @@ async fn work(slots: &mut Slots, mut orders: mpsc::UnboundedReceiver<Order>, out
             // A tick that fell due while nothing ran would only get in this task's way.
             ticks.reset();
         }
-        if let Some(report) = report {
+        if let Some(mut report) = report {
+            if let Report::Ended(Ended { kept_at: kept_at @ Some(_), .. }) = &mut report {
+                *kept_at = keeper.address();
+            }
             outbox.send_modify(|outbox| outbox.add(report));
         }
     }

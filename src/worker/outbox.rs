@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 
-use crate::model::AttemptId;
+use crate::model::{AttemptId, JobId};
 use crate::wire::{self, Report, Started, WINDOW_BYTES};
 
 #[derive(Default)]
@@ -62,17 +62,17 @@ impl Outbox {
                 }
             }
             Report::Ended(ended) => drop(self.running.remove(&ended.attempt)),
-            Report::Started(_) | Report::Resumed(_) | Report::Alive => return self.keep(&report, Audience::Present),
+            Report::Started(_) | Report::Resumed(..) | Report::Alive => return self.keep(&report, Audience::Present),
         }
         self.keep(&report, Audience::Every);
     }
 
     /// Begins again for a new connection, which is to hear all that is kept and then what runs now.
-    pub(super) fn rewind(&mut self) {
+    pub(super) fn rewind(&mut self, kept_for: Vec<JobId>) {
         self.kept.retain(|kept| kept.audience != Audience::Present);
         self.kept.iter_mut().for_each(|kept| kept.audience = Audience::Every);
         (self.passed, self.bytes) = (0, self.kept.iter().map(|kept| kept.frame.len()).sum());
-        self.add(Report::Resumed(self.running.keys().copied().collect()));
+        self.add(Report::Resumed(self.running.keys().copied().collect(), kept_for));
     }
 
     /// The frames that this connection has yet to carry.
@@ -102,11 +102,11 @@ impl Outbox {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{JobId, Stream};
+    use crate::model::{Stream, TaskId};
     use crate::wire::{Ended, Outcome};
 
     fn start(outbox: &mut Outbox, attempt: u64) -> bool {
-        outbox.note_start(Started { attempt: AttemptId(attempt), job: JobId(1), task: 0, number: 1 })
+        outbox.note_start(Started { attempt: AttemptId(attempt), job: JobId(1), task: TaskId(0), number: 1 })
     }
 
     fn output(attempt: u64, bytes: usize) -> Report {
@@ -122,7 +122,7 @@ mod tests {
             Report::Started(started) => format!("start{}", started.attempt.0),
             Report::Output { attempt, offset, .. } => format!("out{}@{offset}", attempt.0),
             Report::Ended(ended) => format!("end{}", ended.attempt.0),
-            Report::Resumed(running) => format!("runs{:?}", Vec::from_iter(running.iter().map(|attempt| attempt.0))),
+            Report::Resumed(running, _) => format!("runs{:?}", Vec::from_iter(running.iter().map(|attempt| attempt.0))),
             Report::Alive => "alive".into(),
         };
         Vec::from_iter(outbox.take_unsent().iter().map(word)).join(" ")
@@ -136,10 +136,10 @@ mod tests {
         assert!(start(&mut outbox, 2) && !start(&mut outbox, 2));
         assert_eq!(sent(&mut outbox), "out1@0 alive out1@3 end1");
         outbox.forget(1);
-        outbox.rewind();
+        outbox.rewind(Vec::new());
         assert_eq!(sent(&mut outbox), "out1@3 end1 start2 runs[2]");
         outbox.forget(3);
-        outbox.rewind();
+        outbox.rewind(Vec::new());
         assert_eq!(sent(&mut outbox), "runs[2]");
     }
 

@@ -13,6 +13,7 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use super::folder::Folder;
 use super::link::Link;
 use super::task;
+use crate::shelf;
 use crate::wire::{Order, Report};
 
 /// Serves the worker on standard input until it goes away. Tasks run below the current folder.
@@ -27,15 +28,21 @@ pub(crate) fn run() -> io::Result<()> {
     for signal in [SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT] {
         signal_hook::low_level::pipe::register(signal, waker.try_clone()?)?;
     }
-    let (mut link, mut folder) = (Link::on_stdin()?, Folder::new(&std::env::current_dir()?));
+    let (tasks, worker) = (std::env::current_dir()?, nix::unistd::getppid());
+    let (mut link, mut folder, worker_folder) =
+        (Link::on_stdin()?, Folder::new(&tasks), tasks.parent().unwrap_or(&tasks));
     let outcome: io::Result<()> = std::iter::repeat(()).try_for_each(|()| match link.receive()? {
         Order::Launch(launch) => {
-            let ended = task::run(&launch, &mut folder, &mut link, &signals)?;
+            let ended = task::run(&launch, (worker_folder, &mut folder), &mut link, &signals)?;
             link.send(&Report::Ended(ended)).map(|()| folder.advance())
         }
         // A kill can cross its attempt's end on the way.
         _ => Ok(()),
     });
+    // A NodeManager cannot remove the read-only cache of a worker that it has killed.
+    if nix::unistd::getppid() != worker {
+        shelf::remove_all(worker_folder);
+    }
     use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
     outcome.or_else(|error| {
         if matches!(error.kind(), UnexpectedEof | BrokenPipe | ConnectionReset) { Ok(()) } else { Err(error) }

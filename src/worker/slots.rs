@@ -19,8 +19,8 @@ use super::memory::{self, Usage};
 use super::task::GRACE;
 use crate::hadoop::credentials;
 use crate::model::AttemptId;
-use crate::process;
 use crate::wire::{self, Ended, Launch, Order, Outcome, Report};
+use crate::{process, shelf};
 
 /// As many as are needed at once. The master books the room, so no task is refused here.
 pub(super) struct Slots {
@@ -177,7 +177,7 @@ impl Slots {
             .and_then(|()| process.wait())
             .map_or_else(|error| error.to_string(), |status| status.to_string());
         cleanup::kill_descendants(&Vec::from_iter(self.slots.iter().map(Slot::pid)));
-        cleanup::remove_folder(&Folder::parent_for(process.id(), &self.folder));
+        shelf::remove(&Folder::parent_for(process.id(), &self.folder));
         Some(failed(attempt?.id, Outcome::Lost(format!("the process that watched it ended ({status})"))))
     }
 
@@ -190,7 +190,7 @@ impl Slots {
     pub(super) fn close(mut self) {
         self.keep(0);
         cleanup::kill_descendants(&[]);
-        cleanup::remove_folder(&self.folder);
+        shelf::remove(&self.folder);
     }
 }
 

@@ -1,10 +1,12 @@
 //! One attempt, from making its folder to removing it.
 
-use std::io::{self, PipeReader, PipeWriter, Read};
+use std::fs::File;
+use std::io::{self, PipeReader, PipeWriter, Read, Seek};
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::Path;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
@@ -16,81 +18,125 @@ use nix::unistd::Pid;
 use super::cleanup::{self, Reaped};
 use super::folder::Folder;
 use super::link::Link;
-use crate::model::{AttemptId, Stream};
-use crate::wire::{CHUNK_BYTES, Ended, Launch, Order, Outcome, Report};
+use crate::model::Stream;
+use crate::process;
+use crate::shelf::CacheEntry;
+use crate::wire::{self, Account, CHUNK_BYTES, Counter, Ended, Launch, Order, Outcome, Report};
 
 /// From SIGTERM to SIGKILL.
 pub(super) const GRACE: Duration = Duration::from_secs(2);
 const TAIL_BYTES: usize = 2048;
 
 /// An error means that the link has failed. Even then nothing of the attempt is left.
-pub(super) fn run(launch: &Launch, folder: &mut Folder, link: &mut Link, signals: &UnixStream) -> io::Result<Ended> {
-    let path = folder.path();
-    let mut running = Running { attempt: launch.started.attempt, link, stderr_tail: Vec::new(), peak_memory_kb: None };
-    let outcome = match folder.prepare().and_then(|()| Ok([io::pipe()?, io::pipe()?])) {
-        Ok(pipes) => running.start_and_watch(launch, &path, pipes, signals),
-        Err(error) => Ok(Outcome::WorkerUnfit(format!("the worker could not set up {}: {error}", path.display()))),
+pub(super) fn run(
+    launch: &Launch,
+    (worker_folder, folder): (&Path, &mut Folder),
+    link: &mut Link,
+    signals: &UnixStream,
+) -> io::Result<Ended> {
+    let (path, stderr_tail, counters) = (folder.path(), Vec::new(), Vec::new());
+    let mut running =
+        Running { launch, worker_folder, path, link, signals, stderr_tail, counters, peak_memory_kb: None };
+    let outcome = match running.all_steps(folder) {
+        Ok(outcome) => Ok(outcome),
+        Err(Failure::SetUp(error)) => {
+            Ok(Outcome::WorkerUnfit(format!("the worker could not set up {}: {error}", running.path.display())))
+        }
+        Err(Failure::Link(error)) => {
+            cleanup::kill_descendants(&[]);
+            Err(error)
+        }
     };
-    if outcome.is_err() {
-        cleanup::kill_descendants(&[]);
-    }
     folder.clear();
     let outcome = outcome?;
-    let stderr_tail =
-        if outcome == Outcome::Exited(0) { "".into() } else { String::from_utf8_lossy(&running.stderr_tail) };
-    let peak_memory_mb = running.peak_memory_kb.map(|kb| kb.div_ceil(1024) as u32);
-    Ok(Ended { attempt: launch.started.attempt, outcome, peak_memory_mb, stderr_tail: stderr_tail.into_owned() })
+    let stderr_tail = if outcome == Outcome::Exited(0) { &[][..] } else { &running.stderr_tail };
+    Ok(Ended {
+        attempt: launch.started.attempt,
+        outcome,
+        peak_memory_mb: running.peak_memory_kb.map(|kb| kb.div_ceil(1024) as u32),
+        stderr_tail: String::from_utf8_lossy(stderr_tail).into_owned(),
+        counters: running.counters,
+        // The worker knows where.
+        kept_at: launch.shuffle_key.as_ref().map(|_| String::new()),
+    })
+}
+
+enum Failure {
+    SetUp(io::Error),
+    Link(io::Error),
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::SetUp(error)
+    }
 }
 
 struct Running<'a> {
-    attempt: AttemptId,
+    launch: &'a Launch,
+    worker_folder: &'a Path,
+    path: PathBuf,
     link: &'a mut Link,
+    signals: &'a UnixStream,
     stderr_tail: Vec<u8>,
+    counters: Vec<Counter>,
     /// Of its largest process.
     peak_memory_kb: Option<u64>,
 }
 
 impl Running<'_> {
-    fn start_and_watch(
-        &mut self,
-        launch: &Launch,
-        folder: &Path,
-        pipes: [(PipeReader, PipeWriter); 2],
-        signals: &UnixStream,
-    ) -> io::Result<Outcome> {
-        let [(stdout, stdout_writer), (stderr, stderr_writer)] = pipes;
-        let program = launch.argv.first().map_or("", String::as_str);
-        // The command keeps the pipes' writing ends open, so they never report an end of file, and
-        // the task's exit is one wake-up rather than three.
-        let mut command = Command::new(program);
-        command.args(launch.argv.iter().skip(1)).envs(["HOME", "TMPDIR", "PWD"].map(|name| (name, folder)));
-        command.envs(launch.env.iter().map(|(name, value)| (name, value))).current_dir(folder).process_group(0);
-        match command.stdin(Stdio::null()).stdout(stdout_writer).stderr(stderr_writer).spawn() {
-            Ok(child) => {
-                self.watch(Pid::from_raw(child.id().cast_signed()), launch.timeout, [&stdout, &stderr], signals)
+    fn all_steps(&mut self, folder: &Folder) -> Result<Outcome, Failure> {
+        let Launch { argv, files, timeout, .. } = self.launch;
+        folder.prepare()?;
+        let entries = Vec::from_iter(files.iter().map(|(_, key)| CacheEntry::of(self.worker_folder, key)));
+        let _pins: Vec<File> = entries.iter().map(CacheEntry::pin).collect::<io::Result<_>>()?;
+        if !entries.iter().all(CacheEntry::is_ready) {
+            match self.run_helper("fetch", None)? {
+                Outcome::Exited(0) => self.peak_memory_kb = None,
+                other => return Ok(other),
             }
-            Err(error) => {
-                let name: String = program.chars().take(500).collect();
-                Ok(match error.kind() {
-                    io::ErrorKind::NotFound => {
-                        Outcome::NotStarted { exit_code: 127, cause: format!("the program {name:?} was not found") }
-                    }
-                    _ => Outcome::NotStarted {
-                        exit_code: 126,
-                        cause: format!("the program {name:?} cannot be run: {error}"),
-                    },
-                })
+        }
+        entries.iter().zip(files).try_for_each(|(entry, (name, _))| entry.link_as(&self.path.join(name)))?;
+        match argv.split_first() {
+            Some((program, arguments)) => {
+                self.run(Command::new(program).args(arguments).stdin(Stdio::null()), *timeout)
             }
+            None => self.run_helper("run", *timeout),
         }
     }
 
-    fn watch(
-        &mut self,
-        pid: Pid,
-        timeout: Option<Duration>,
-        pipes: [&PipeReader; 2],
-        mut signals: &UnixStream,
-    ) -> io::Result<Outcome> {
+    fn run_helper(&mut self, errand: &str, timeout: Option<Duration>) -> Result<Outcome, Failure> {
+        let mut brief = tempfile::tempfile_in(&self.path)?;
+        brief.write_all_at(&self.launch.brief, 0)?;
+        let mut command = process::this_program("runner");
+        let outcome = self.run(command.arg(errand).arg(self.worker_folder).stdin(brief.try_clone()?), timeout)?;
+        if outcome != Outcome::Exited(0) {
+            return Ok(outcome);
+        }
+        let mut account = Vec::new();
+        brief.rewind().and_then(|()| brief.read_to_end(&mut account))?;
+        let account: Account = wire::decode(&account)?;
+        self.counters = account.counters;
+        Ok(account.outcome.unwrap_or(outcome))
+    }
+
+    fn run(&mut self, command: &mut Command, timeout: Option<Duration>) -> Result<Outcome, Failure> {
+        let [(stdout, stdout_writer), (stderr, stderr_writer)]: [(PipeReader, PipeWriter); 2] =
+            [io::pipe()?, io::pipe()?];
+        // The command keeps the pipes' writing ends open, so they never report an end of file, and
+        // the task's exit is one wake-up rather than three.
+        command.envs(["HOME", "TMPDIR", "PWD"].map(|name| (name, &self.path))).current_dir(&self.path);
+        command.envs(self.launch.env.iter().map(|(name, value)| (name, value))).process_group(0);
+        match command.stdout(stdout_writer).stderr(stderr_writer).spawn() {
+            Ok(child) => {
+                self.watch(Pid::from_raw(child.id().cast_signed()), timeout, [&stdout, &stderr]).map_err(Failure::Link)
+            }
+            Err(error) => Ok(Outcome::not_started(&command.get_program().to_string_lossy(), &error)),
+        }
+    }
+
+    fn watch(&mut self, pid: Pid, timeout: Option<Duration>, pipes: [&PipeReader; 2]) -> io::Result<Outcome> {
+        let (mut signals, own) = (self.signals, self.launch.started.attempt);
         let mut deadline = timeout.map(|timeout| Instant::now() + timeout);
         // Why it is being stopped, once it is.
         let mut stopping = None;
@@ -104,7 +150,7 @@ impl Running<'_> {
                     break status;
                 }
             }
-            let killed = ordered && matches!(self.link.receive()?, Order::Kill(attempt) if attempt == self.attempt);
+            let killed = ordered && matches!(self.link.receive()?, Order::Kill(attempt) if attempt == own);
             let overdue = deadline.is_some_and(|deadline| deadline <= Instant::now());
             if stopping.is_none() && (killed || overdue) {
                 (stopping, deadline) =
@@ -122,9 +168,7 @@ impl Running<'_> {
                 ready => self.forward(pipes, ready)?,
             }
         }
-        Ok(stopping.unwrap_or_else(|| {
-            status.code().map_or_else(|| Outcome::Signalled(status.signal().unwrap_or(0)), Outcome::Exited)
-        }))
+        Ok(stopping.unwrap_or_else(|| status.into()))
     }
 
     /// Collects the children that have ended. Once `main` has, the rest are killed.
@@ -158,7 +202,12 @@ impl Running<'_> {
                 self.stderr_tail.extend_from_slice(&bytes);
                 self.stderr_tail.drain(..self.stderr_tail.len().saturating_sub(TAIL_BYTES));
             }
-            self.link.send(&Report::Output { attempt: self.attempt, stream, offset: 0, bytes: bytes.into() })?;
+            self.link.send(&Report::Output {
+                attempt: self.launch.started.attempt,
+                stream,
+                offset: 0,
+                bytes: bytes.into(),
+            })?;
         }
         Ok(())
     }

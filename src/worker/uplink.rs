@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::io;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use futures_util::SinkExt;
@@ -10,10 +11,11 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::codec::{FramedRead, FramedWrite};
 
+use super::keeper::Keeper;
 use super::outbox::Outbox;
 use crate::model::WorkerId;
 use crate::staging::{Briefing, Contact, Published, Staging};
-use crate::wire::{self, Order, Report, handshake};
+use crate::wire::{self, Ended, Launch, Order, Outcome, Report, Started, handshake};
 
 /// Until a master has said how long to wait for it.
 const FIRST_PATIENCE: Duration = Duration::from_secs(30);
@@ -26,6 +28,7 @@ pub(super) struct Uplink<'a> {
     id: WorkerId,
     briefing: &'a Briefing,
     outbox: &'a watch::Sender<Outbox>,
+    keeper: &'a Keeper,
     /// Launches and kills, for the slots. The master sends no more than it has booked room for.
     orders: mpsc::UnboundedSender<Order>,
     /// When the worker ends, unless it hears a ping first.
@@ -40,10 +43,11 @@ impl<'a> Uplink<'a> {
         id: WorkerId,
         briefing: &'a Briefing,
         outbox: &'a watch::Sender<Outbox>,
+        keeper: &'a Keeper,
         orders: mpsc::UnboundedSender<Order>,
     ) -> Self {
         let [cut_off_at, doubt_at] = [FIRST_PATIENCE, MAX_PAUSE].map(|wait| watch::Sender::new(Instant::now() + wait));
-        Self { id, briefing, outbox, orders, cut_off_at, doubt_at, last_error: Cell::default() }
+        Self { id, briefing, outbox, keeper, orders, cut_off_at, doubt_at, last_error: Cell::default() }
     }
 
     /// Returns when the worker is dismissed, or its pool has stopped.
@@ -80,17 +84,18 @@ impl<'a> Uplink<'a> {
         let joining = async {
             let mut stream = TcpStream::connect(&contact.master).await?;
             stream.set_nodelay(true)?;
-            handshake::introduce(&mut stream, self.id, &contact.key).await.map(|()| stream)
+            handshake::introduce(&mut stream, self.id.0, &contact.key).await.map(|()| stream)
         };
         let mut stream = timeout(JOIN_TIMEOUT, joining).await??;
+        let own_ip = stream.local_addr()?.ip();
         let (reader, writer) = stream.split();
         let mut orders = FramedRead::new(reader, wire::codec(wire::MAX_ORDER_BYTES));
         // The master speaks first, once it has accepted the worker.
         let first = wire::receive(&mut orders).await?;
-        self.outbox.send_modify(Outbox::rewind);
+        self.outbox.send_modify(|outbox| outbox.rewind(self.keeper.jobs()));
         let reading = async {
             let mut order = first;
-            while self.obey(order) {
+            while self.obey(order, own_ip) {
                 order = wire::receive(&mut orders).await?;
             }
             Ok(())
@@ -116,7 +121,7 @@ impl<'a> Uplink<'a> {
     }
 
     /// False on being dismissed.
-    fn obey(&self, order: Order) -> bool {
+    fn obey(&self, order: Order, own_ip: IpAddr) -> bool {
         match order {
             Order::Dismiss => return false,
             Order::Ping(patience) => {
@@ -126,17 +131,27 @@ impl<'a> Uplink<'a> {
                 self.outbox.send_modify(|outbox| outbox.add(Report::Alive));
             }
             Order::Saved(count) => self.outbox.send_modify(|outbox| outbox.forget(count)),
-            Order::Launch(launch) => {
-                self.outbox.send_if_modified(|outbox| {
-                    if outbox.note_start(launch.started) {
-                        drop(self.orders.send(Order::Launch(launch)));
-                    }
-                    false
-                });
-            }
+            Order::Launch(launch) => self.launch(launch, own_ip),
+            Order::Discard(job) => self.keeper.discard(job),
             Order::Kill(_) => drop(self.orders.send(order)),
         }
         true
+    }
+
+    fn launch(&self, launch: Launch, own_ip: IpAddr) {
+        let Started { attempt, job, .. } = launch.started;
+        self.outbox.send_if_modified(|outbox| {
+            if !outbox.note_start(launch.started) {
+                return false;
+            }
+            let Some(Err(error)) = launch.shuffle_key.clone().map(|key| self.keeper.keep(job, key, own_ip)) else {
+                drop(self.orders.send(Order::Launch(launch)));
+                return false;
+            };
+            let unfit = Outcome::WorkerUnfit(format!("the worker could not listen for reducers: {error}"));
+            outbox.add(Report::Ended(Ended::without_trace(attempt, unfit)));
+            true
+        });
     }
 
     /// The master of a later epoch, or `None` once the pool has stopped.

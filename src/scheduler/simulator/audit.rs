@@ -113,7 +113,7 @@ impl Audit {
                 let (failures, losses) = (setbacks.failures, setbacks.losses);
                 assert_eq!(
                     task_state == State::Failed,
-                    failures > job.spec.retries || losses >= 5,
+                    failures > job.spec.retries.unwrap_or(0) || losses >= 5,
                     "retries were miscounted"
                 );
                 job.succeeded += u32::from(task_state == State::Succeeded);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::audit::Audit;
 use super::{Event, World};
 use crate::model::State;
-use crate::scheduler::{PastJob, PastTask, Scheduler};
+use crate::scheduler::{PastTask, Scheduler, Stage};
 
 impl World {
     /// Some of the running attempts are missing from the journal, and are adopted from their workers.
@@ -30,13 +30,16 @@ impl World {
                 let running = audit.attempts.iter().find(|(_, (job, task, _))| (job, task) == (id, index));
                 let saved = running.filter(|(attempt, _)| !unsaved.contains(attempt));
                 let state = if running == saved { *state } else { State::Pending };
-                let running = saved.map(|(attempt, (.., worker))| (*attempt, *worker));
+                let running = Vec::from_iter(saved.map(|(attempt, (.., worker))| (*attempt, *worker)));
                 PastTask { index: *index, state, setbacks: *setbacks, running }
             };
-            let (tasks, age) = (job.tried.iter().map(past).collect(), self.now - job.submitted_at);
-            let (user, spec, admitted, is_killed) = (&*job.user, &job.spec, &job.admitted, job.is_stopping);
-            let past = PastJob { user, spec, admitted, age, is_killed, tasks };
-            assert_eq!(&scheduler.restore_job(*id, past).unwrap(), admitted);
+            let (past, age) = (job.tried.iter().map(past).collect(), self.now - job.submitted_at);
+            scheduler
+                .readmit(*id, &job.user, std::slice::from_mut(&mut job.admitted), age, !job.tried.is_empty())
+                .unwrap();
+            let (spec, admitted, is_killed) = (&job.spec, &job.admitted, job.is_stopping);
+            scheduler.start_stage(*id, Stage { id: *id, spec, admitted, files: None, only: None, is_killed, past });
+            scheduler.close(*id);
             job.idle_beside_room = None;
         }
         for attempt in unsaved {

@@ -17,9 +17,9 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::{Effect, Scheduler, Verdict};
+use super::{Admitted, Effect, Refusal, Scheduler, Stage, Verdict};
 use crate::hadoop::conf::{Configuration, Origin};
-use crate::model::{AttemptId, Host, JobSpec, ProviderKind, Rack, WorkerId};
+use crate::model::{AttemptId, Host, JobId, JobSpec, ProviderKind, Rack, WorkerId};
 use crate::settings::queues::PREFIX;
 use crate::settings::{Policy, Settings};
 
@@ -48,6 +48,19 @@ pub(super) fn spec(mut job: serde_json::Value) -> JobSpec {
 /// Hosts `n0`, `n1` and so on, in racks `/r0`, `/r1` of `per_rack` each.
 pub(super) fn nodes(count: usize, per_rack: usize) -> Vec<(Host, Rack)> {
     (0..count).map(|node| (Host::new(&format!("n{node}")), Rack::new(&format!("r{}", node / per_rack)))).collect()
+}
+
+impl Scheduler {
+    /// A job of one stage.
+    pub(super) fn submit(&mut self, id: JobId, user: &str, spec: &JobSpec) -> Result<Admitted, Refusal> {
+        let admitted = self.admit(id, user, spec, &[spec])?.remove(0);
+        self.start_stage(
+            id,
+            Stage { id, spec, admitted: &admitted, files: None, only: None, is_killed: false, past: Vec::new() },
+        );
+        self.close(id);
+        Ok(admitted)
+    }
 }
 
 /// What the pretend cluster tells the scheduler.

@@ -116,8 +116,9 @@ impl Run {
             }
             (1 | 2, Some(id), _) => {
                 let change = JobChange { queue, priority: rng.bool().then(|| rng.i32(-2..5)) };
-                if let Ok(admitted) = scheduler.change(id, &change) {
-                    audit.jobs.get_mut(&id).unwrap().admitted = admitted;
+                if let Ok(granted) = scheduler.change(id, &change) {
+                    let admitted = &mut audit.jobs.get_mut(&id).unwrap().admitted;
+                    (admitted.queue, admitted.priority) = granted;
                     audit.note("move");
                 }
             }

@@ -121,7 +121,7 @@ fn a_move_keeps_the_priority_and_must_fit_the_target() {
     assert!(matches!(rig.change(job, json!({"queue": "a", "priority": 3})), Err(Refusal::Conflict(_))));
     rig.finish(job);
     let moved = rig.change(job, json!({"queue": "a"})).unwrap();
-    assert_eq!((&*moved.queue, moved.priority), ("root.a", 9));
+    assert_eq!(moved, ("root.a".into(), 9));
     let behind = rig.submit(json!({"queue": "a"}));
     assert_eq!(rig.reason(behind), Some(WaitReason::QueueLimit));
 }

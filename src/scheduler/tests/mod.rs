@@ -7,6 +7,7 @@ mod jobs;
 mod locality;
 mod queues;
 mod sizing;
+mod speculation;
 mod starvation;
 
 use std::collections::BTreeMap;
@@ -134,7 +135,7 @@ impl Rig {
         self.try_submit(user, json!({"queue": queue, "tasks": 10_000})).unwrap().0
     }
 
-    fn change(&mut self, id: JobId, change: Value) -> Result<Admitted, Refusal> {
+    fn change(&mut self, id: JobId, change: Value) -> Result<(String, i32), Refusal> {
         let admitted = self.scheduler.change(id, &serde_json::from_value::<JobChange>(change).unwrap())?;
         self.settle();
         Ok(admitted)

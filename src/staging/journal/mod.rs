@@ -65,6 +65,7 @@ struct Status {
 }
 
 /// For all that had been appended when it was issued.
+#[derive(Clone)]
 pub(crate) struct Receipt {
     position: u64,
     status: watch::Receiver<Status>,

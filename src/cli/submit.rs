@@ -1,0 +1,129 @@
+//! From flags and files to a job that a pool has taken.
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result, ensure};
+
+use super::args::JobFlags;
+use super::connect::Context;
+use super::files::{self, Upload};
+use super::follow::Line;
+use super::print;
+use super::start::Start;
+use crate::client::{Client, ClientError};
+use crate::launch::{Lookup, Site};
+use crate::model::{Command, JobId, JobSpec, JobView, Secret, Tasks, from_json};
+
+/// A job that is ready to be sent.
+pub(super) struct Draft {
+    pub(super) spec: JobSpec,
+    uploads: Vec<Upload>,
+    key: String,
+}
+
+pub(super) async fn submit(
+    context: &Context,
+    flags: &JobFlags,
+    file: Option<PathBuf>,
+    command: Vec<String>,
+) -> Result<()> {
+    let read = |path: &PathBuf| {
+        let bytes = files::read(path).context("cannot read this job file (a command goes after --)")?;
+        anyhow::Ok(from_json(&bytes)?)
+    };
+    let job = match &file {
+        Some(path) => read(path).with_context(|| path.display().to_string())?,
+        None => JobSpec { command: Command::Words(command), ..JobSpec::default() },
+    };
+    let (_, job) = context.submit(&context.draft(flags, job)?).await?;
+    print::either(context.json, &job, |job| job.id.to_string())
+}
+
+pub(super) async fn retry(context: &Context, id: JobId) -> Result<()> {
+    let line = match context.lookup_patiently().await? {
+        Lookup::Missing { site, .. } if site.is_local() => context.start(&Start::FOR_ONE_JOB).await?,
+        lookup => context.require(lookup).await?,
+    };
+    let key = new_key()?;
+    let job = Line::to(line, context).ask(async |client| Ok(client.retry(id, &key).await?)).await?;
+    print::either(context.json, &job, |job| job.id.to_string())
+}
+
+/// With a key of its own, a submission whose answer was lost can be made again.
+fn new_key() -> Result<String> {
+    Ok(Secret::generate()?.expose().into())
+}
+
+impl Draft {
+    async fn send(&self, client: &Client) -> Result<JobView> {
+        for upload in &self.uploads {
+            upload.send(client).await?;
+        }
+        Ok(client.submit(&self.spec, &self.key).await?)
+    }
+}
+
+impl Context {
+    pub(super) fn draft(&self, flags: &JobFlags, job: JobSpec) -> Result<Draft> {
+        let (mut spec, mut uploads) = (flags.apply(job), Vec::new());
+        if let Some(path) = &flags.each_line {
+            spec.tasks = Tasks::Each(files::tasks_by_line(path).with_context(|| path.display().to_string())?);
+        }
+        for (arguments, unpack) in [(&flags.files, false), (&flags.archives, true)] {
+            for argument in arguments {
+                let (file, upload) = files::attach(argument, unpack, &self.pools.home)?;
+                spec.files.push(file);
+                uploads.extend(upload);
+            }
+        }
+        self.anchor_locations(&mut spec)?;
+        Ok(Draft { spec: spec.validated()?, uploads, key: flags.idempotency_key.clone().map_or_else(new_key, Ok)? })
+    }
+
+    /// With no HDFS, a relative path is one from the current folder.
+    fn anchor_locations(&self, spec: &mut JobSpec) -> Result<()> {
+        let is_relative =
+            |location: &&mut String| !location.is_empty() && !location.starts_with('/') && !location.contains("://");
+        for location in [&mut spec.input, &mut spec.output].into_iter().flatten().filter(is_relative) {
+            if self.pools.configured_site()?.file_system.is_none() {
+                let mut path = std::env::current_dir()?;
+                for part in location.split('/') {
+                    if part == ".." { _ = path.pop() } else { path.push(part) }
+                }
+                *location = path.to_string_lossy().into_owned();
+            }
+        }
+        spec.stages.iter_mut().try_for_each(|stage| self.anchor_locations(stage))
+    }
+
+    /// With no pool and no cluster, first starts a local pool that ends by itself.
+    pub(super) async fn submit(&self, draft: &Draft) -> Result<(Line<'_>, JobView)> {
+        let send = async |line: &Line<'_>| line.ask(async |client| draft.send(client).await).await;
+        let found = match self.lookup_patiently().await? {
+            Lookup::Missing { site, .. } if site.is_local() => None,
+            lookup => Some(self.require(lookup).await?),
+        };
+        if let Some(found) = found {
+            let is_ours_to_start = |site: &Option<Site>| site.as_ref().is_some_and(|site| self.would_start_at(site));
+            let outcome = draft.send(&found.client).await;
+            match outcome.as_ref().map_err(|error| error.downcast_ref::<ClientError>()) {
+                // The pool's idle time-out may end at this very moment: cron's period often equals it.
+                Err(Some(error)) if error.is_unavailable() && is_ours_to_start(&found.site) => {
+                    ensure!(found.client.pool().await.ok().is_none_or(|view| view.is_making_way()), "{error}");
+                }
+                Err(Some(ClientError::Unreachable { .. } | ClientError::NotNow(_))) => {
+                    let line = Line::to(found, self);
+                    return send(&line).await.map(|job| (line, job));
+                }
+                _ => return Ok((Line::to(found, self), outcome?)),
+            }
+        }
+        let line = Line::to(self.start(&Start::FOR_ONE_JOB).await?, self).restarting();
+        send(&line).await.map(|job| (line, job))
+    }
+
+    /// Whether a site is that of the local pool that a submission starts by itself.
+    fn would_start_at(&self, site: &Site) -> bool {
+        site.is_local() && self.pools.configured_site().is_ok_and(|own| own == *site)
+    }
+}

@@ -1,0 +1,202 @@
+//! What the tasks of a MapReduce job do, by Hadoop Streaming's conventions.
+//!
+//! A map sorts its mapper's lines by reducer and key into *runs*, and leaves them on its worker. A
+//! reducer's task fetches its runs from every such worker, and merges them.
+
+mod lines;
+mod merge;
+mod reporter;
+mod shuffle;
+mod sort;
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use flate2::read::MultiGzDecoder;
+use serde::{Deserialize, Serialize};
+
+use self::lines::Lines;
+use self::merge::Runs;
+use self::reporter::Counts;
+use self::sort::Buffer;
+use crate::model::{AttemptId, JobId, MapReduce, Role, Secret, Split};
+use crate::runner::program::{self, Setback};
+use crate::runner::storage::Storage;
+use crate::shelf;
+use crate::wire::{self, Counter};
+
+/// Of a task's booking, for sorting. The rest is for the user's programs.
+const SORT_SHARE: u64 = 3;
+const MAX_SORT_BYTES: u64 = 1 << 30;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Task {
+    pub(crate) steps: MapReduce,
+    pub(crate) role: Role,
+    pub(crate) job: JobId,
+    pub(crate) attempt: AttemptId,
+    pub(crate) index: u32,
+    pub(crate) memory_mb: u64,
+    /// What the job's workers know each other by.
+    pub(crate) key: Secret,
+    /// For a reducer: each worker's `host:port`, and the maps whose output it has.
+    pub(crate) sources: Vec<(String, Vec<AttemptId>)>,
+}
+
+/// One attempt at work.
+struct Context<'a> {
+    task: &'a Task,
+    storage: &'a Storage,
+    output: &'a Path,
+    counts: Counts,
+}
+
+impl Task {
+    /// The job's output files go in `output`.
+    pub(crate) fn run(
+        &self,
+        storage: &Storage,
+        splits: &[Split],
+        (worker_folder, output): (&Path, &Path),
+        counters: &mut Vec<Counter>,
+    ) -> Result<(), Setback> {
+        let context = Context { task: self, storage, output, counts: Counts::default() };
+        let reducers = self.steps.reducer_count();
+        match self.role {
+            _ if reducers == 0 => {
+                (self.index..).zip(splits).try_for_each(|(index, split)| context.map_only(split, index))?
+            }
+            Role::Map => {
+                let [file, index] = shelf::kept_files(worker_folder, self.job, self.attempt);
+                fs::create_dir_all(shelf::kept_folder(worker_folder, self.job))?;
+                let runs = context.map(splits, File::create_new(file)?)?;
+                fs::write(index, wire::encode(&runs.by_reducer)?)?;
+            }
+            Role::Reduce => {
+                let mut runs = Runs::new(tempfile::tempfile_in(".")?, 1);
+                storage.runtime.block_on(shuffle::fetch(self, &mut runs))?;
+                context.reduce(&mut runs, 0, self.index)?;
+            }
+            Role::Uber | Role::Command => {
+                let mut runs = context.map(splits, tempfile::tempfile_in(".")?)?;
+                (0..reducers).try_for_each(|reducer| context.reduce(&mut runs, reducer as usize, reducer))?;
+            }
+        }
+        *counters = context.counts.into_counters();
+        Ok(())
+    }
+}
+
+impl Context<'_> {
+    fn map_only(&self, split: &Split, index: u32) -> Result<(), Setback> {
+        let mut part = self.part_file(index)?;
+        self.run_mapper(split, index, |lines| Ok(part.write_all(lines)?))?;
+        Ok(part.flush()?)
+    }
+
+    fn map(&self, splits: &[Split], file: File) -> Result<Runs, Setback> {
+        let Task { steps, memory_mb, index, .. } = self.task;
+        let (reducers, buffers) = (steps.reducer_count(), 1 + u64::from(steps.combiner.is_some()));
+        let bytes = (((memory_mb << 20) / SORT_SHARE).min(MAX_SORT_BYTES) / buffers) as usize;
+        let (mut mapped, mut combined) = (Buffer::new(bytes, reducers), Buffer::new(bytes, reducers));
+        let mut runs = Runs::new(file, reducers as usize);
+        let mut spill = |mapped: &mut Buffer| match &steps.combiner {
+            // Its output is sorted again, so it may come in any order, and with any keys.
+            Some(combiner) if !mapped.is_empty() => {
+                let take = |lines: &[u8]| combined.add_lines(lines, |full| Ok(full.spill(&mut runs)?));
+                self.pipe(self.command(combiner, true, *index), |stdin| mapped.drain_to(stdin), take)
+            }
+            _ => Ok(mapped.spill(&mut runs)?),
+        };
+        for (index, split) in (*index..).zip(splits) {
+            self.run_mapper(split, index, |lines| mapped.add_lines(lines, &mut spill))?;
+        }
+        spill(&mut mapped)?;
+        combined.spill(&mut runs)?;
+        Ok(runs)
+    }
+
+    fn run_mapper(
+        &self,
+        split: &Split,
+        index: u32,
+        take: impl FnMut(&[u8]) -> Result<(), Setback> + Send,
+    ) -> Result<(), Setback> {
+        let mut command = self.command(&self.task.steps.mapper, true, index);
+        command
+            .envs(["MITTEN_INPUT", "mapreduce_map_input_file", "map_input_file"].map(|name| (name, &split.location)));
+        let feed = |stdin: &mut dyn Write| {
+            let bytes = self.storage.reader(split, split.range.end + lines::LIKELY_OVERRUN);
+            let (bytes, range): (Box<dyn Read>, _) = match split.location.ends_with(".gz") && split.file_bytes > 0 {
+                true => (Box::new(MultiGzDecoder::new(bytes)), 0..u64::MAX),
+                false => (Box::new(bytes), split.range.clone()),
+            };
+            let mut lines = Lines::of_split(bytes, range);
+            let unreadable = |error| io::Error::other(format!("{}: {error}", split.location));
+            while let Some(lines) = lines.next().map_err(unreadable)? {
+                stdin.write_all(lines)?;
+            }
+            Ok(())
+        };
+        self.pipe(command, feed, take)
+    }
+
+    /// `share` is the reducer's place in `runs`.
+    fn reduce(&self, runs: &mut Runs, share: usize, index: u32) -> Result<(), Setback> {
+        let mut part = self.part_file(index)?;
+        match &self.task.steps.reducer {
+            Some(reducer) => {
+                let command = self.command(reducer, false, index);
+                self.pipe(command, |stdin| runs.merge(share, stdin), |lines| Ok(part.write_all(lines)?))?;
+            }
+            None => runs.merge(share, &mut part)?,
+        }
+        Ok(part.flush()?)
+    }
+
+    fn part_file(&self, index: u32) -> io::Result<BufWriter<File>> {
+        File::create(self.output.join(format!("part-{index:05}"))).map(BufWriter::new)
+    }
+
+    fn command(&self, script: &str, is_map: bool, index: u32) -> Command {
+        let mut command = Command::new("/bin/sh");
+        // Hadoop finds a shipped program by its bare name.
+        let path = format!("{}:.", std::env::var("PATH").unwrap_or_else(|_| "/usr/bin:/bin".into()));
+        command.args(["-c", script]).env("PATH", path).envs([
+            ("mapreduce_job_id", self.task.job.to_string()),
+            ("mapreduce_job_reduces", self.task.steps.reducer_count().to_string()),
+            ("mapreduce_task_ismap", is_map.to_string()),
+            ("mapreduce_task_partition", index.to_string()),
+        ]);
+        command
+    }
+
+    /// Runs a program between `feed` and `take`, which gets whole lines.
+    fn pipe(
+        &self,
+        mut command: Command,
+        feed: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+        mut take: impl FnMut(&[u8]) -> Result<(), Setback> + Send,
+    ) -> Result<(), Setback> {
+        let mut child = program::start(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+        let (stdout, stderr) =
+            child.stdout.take().zip(child.stderr.take()).ok_or(io::Error::other("it has no pipes"))?;
+        let counts = &self.counts;
+        std::thread::scope(|scope| {
+            scope.spawn(|| counts.sift(stderr));
+            let taking = scope.spawn(move || {
+                let mut lines = Lines::of_stream(stdout);
+                while let Some(lines) = lines.next()? {
+                    take(lines)?;
+                }
+                Ok(())
+            });
+            let outcome = program::finish(&mut child, feed);
+            // If its output could not be taken, that is why the program has failed.
+            taking.join().unwrap_or_else(|_| Err(Setback::from(io::Error::other("its output could not be read"))))?;
+            outcome
+        })
+    }
+}

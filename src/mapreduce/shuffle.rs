@@ -1,0 +1,63 @@
+//! A reducer's side of the shuffle. `worker::keeper` has the protocol.
+
+use std::io::{self, Seek, Write};
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::Task;
+use super::merge::Runs;
+use crate::model::AttemptId;
+use crate::runner::program::Setback;
+use crate::wire::{Outcome, handshake};
+
+/// For each step. A worker that is silent for so long has its maps run again.
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Copies all of the task's runs into `runs`, as its first reducer's.
+pub(super) async fn fetch(task: &Task, runs: &mut Runs) -> Result<(), Setback> {
+    // Each reducer starts at another worker.
+    let first = task.index as usize % task.sources.len().max(1);
+    for (address, attempts) in task.sources[first..].iter().chain(&task.sources[..first]) {
+        let lost =
+            |error: io::Error| Setback(Outcome::SourceLost { address: address.clone(), cause: error.to_string() });
+        let mut stream = in_time(connect(task, address)).await.map_err(lost)?;
+        for attempt in attempts {
+            for length in in_time(ask(&mut stream, *attempt, task.index)).await.map_err(lost)? {
+                let (start, mut buffer) = (runs.file.stream_position()?, vec![0; length.min(256 << 10) as usize]);
+                let mut left = length;
+                while left > 0 {
+                    let piece = &mut buffer[..left.min(256 << 10) as usize];
+                    left -= in_time(stream.read_exact(piece)).await.map_err(lost)? as u64;
+                    runs.file.write_all(piece)?;
+                }
+                runs.by_reducer[0].push(start..start + length);
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn connect(task: &Task, address: &str) -> io::Result<BufReader<TcpStream>> {
+    let mut stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    handshake::introduce(&mut stream, task.job.0, &task.key).await?;
+    let mut stream = BufReader::new(stream);
+    stream.read_u8().await.map(|_| stream)
+}
+
+/// Returns the lengths of the runs that follow.
+async fn ask(stream: &mut BufReader<TcpStream>, attempt: AttemptId, reducer: u32) -> io::Result<Vec<u64>> {
+    stream.write_all(&[&attempt.0.to_be_bytes()[..], &reducer.to_be_bytes()].concat()).await?;
+    let mut lengths = Vec::new();
+    for _ in 0..stream.read_u32().await? {
+        lengths.push(stream.read_u64().await?);
+    }
+    Ok(lengths)
+}
+
+async fn in_time<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    timeout(TIMEOUT, step).await?
+}

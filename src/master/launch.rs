@@ -1,0 +1,80 @@
+//! Telling a worker all that it needs to run an attempt.
+
+use bytes::Bytes;
+
+use super::Master;
+use super::history::Running;
+use super::record::JobRecord;
+use crate::model::{AttemptId, Role, WorkerId};
+use crate::runner::{Brief, Work};
+use crate::wire::{self, Ended, Launch, Order, Outcome, Started};
+use crate::{mapreduce, plan};
+
+impl Master {
+    pub(super) fn launch(&mut self, worker: WorkerId, attempt: AttemptId) {
+        let Some(launch) = self.launch_of(attempt) else {
+            let lost = Outcome::Lost("the output of a map was lost before it started".into());
+            return self.end_attempt(worker, Ended::without_trace(attempt, lost));
+        };
+        if launch.shuffle_key.is_some() {
+            self.note_keeping(launch.started.job, worker);
+        }
+        self.order(worker, Order::Launch(launch));
+    }
+
+    fn launch_of(&self, attempt: AttemptId) -> Option<Launch> {
+        let Running { started, worker, .. } = *self.history.running.get(&attempt)?;
+        let (record, index) = (self.history.jobs.get(&started.job)?, started.task.index());
+        let (spec, stage) = (record.spec.stage(started.task.stage()), record.stages.get(started.task.stage())?);
+        let container = record.containers.get(&worker)?;
+        let own = [
+            ("MITTEN_JOB_ID", started.job.to_string()),
+            ("MITTEN_STAGE", stage.plan.name.clone()),
+            ("MITTEN_TASK_INDEX", index.to_string()),
+            ("MITTEN_ATTEMPT", started.number.to_string()),
+            ("MITTEN_HOST", container.host.to_string()),
+            ("MITTEN_WORKER_ID", container.id.clone()),
+        ];
+        let is_plain = spec.input.is_none() && spec.output.is_none();
+        Some(Launch {
+            started,
+            argv: if is_plain { spec.argv(index) } else { Vec::new() },
+            env: spec.env(index).chain(own.map(|(name, value)| (name.to_owned(), value))).collect(),
+            timeout: spec.timeout(),
+            booked_mb: stage.admitted.size.memory_mb,
+            worker_mb: stage.admitted.worker_size.memory_mb,
+            files: stage.plan.files.iter().map(|file| (file.name.clone(), file.key.clone())).collect(),
+            brief: if is_plain && spec.files.is_empty() {
+                Bytes::new()
+            } else {
+                wire::encode(&self.brief(record, started)?).ok()?
+            },
+            shuffle_key: record.shuffle_key.clone().filter(|_| stage.plan.role == Role::Map),
+        })
+    }
+
+    fn brief(&self, record: &JobRecord, Started { attempt, job, task, number }: Started) -> Option<Brief> {
+        let (spec, stage, index) = (record.spec.stage(task.stage()), record.stages.get(task.stage())?, task.index());
+        let work = match &spec.mapreduce {
+            None => Work::Command(spec.argv(index)),
+            Some(steps) => Work::MapReduce(mapreduce::Task {
+                steps: (**steps).clone(),
+                role: stage.plan.role,
+                job,
+                attempt,
+                index,
+                memory_mb: stage.admitted.size.memory_mb,
+                key: record.shuffle_key.clone().unwrap_or_else(|| String::new().into()),
+                sources: if stage.plan.role == Role::Reduce { record.sources()? } else { Vec::new() },
+            }),
+        };
+        Some(Brief {
+            systems: self.identity.systems.clone(),
+            files: stage.plan.files.clone(),
+            cache_bytes: self.settings.cache_bytes,
+            splits: stage.plan.splits_of(index).to_vec(),
+            upload_to: stage.plan.output.as_ref().map(|folder| plan::output::of_attempt(folder, job, index, number)),
+            work,
+        })
+    }
+}

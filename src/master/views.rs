@@ -1,0 +1,203 @@
+//! How a job's record is shown.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use nix::sys::signal::Signal;
+
+use super::record::{AttemptRecord, JobRecord, StagePhase, StageRecord};
+use crate::model::{AttemptState, AttemptView, EXIT_KILLED, EXIT_MITTEN, EXIT_TIMED_OUT, JobId, JobSpec, JobView};
+use crate::model::{MAIN_STAGE, Progress, StageView, State, TaskId, TaskView, Waiting};
+use crate::wire::Outcome;
+
+/// Whose output is wanted. By default the first stage's first task, and the attempt that won or else the last.
+#[derive(Clone)]
+pub(crate) struct LogSelector {
+    pub(crate) stage: Option<String>,
+    pub(crate) task: Option<u32>,
+    pub(crate) attempt: Option<u32>,
+}
+
+/// Where in the job's output an attempt's frames are, among other attempts'.
+pub(crate) struct LogWindow {
+    pub(crate) task: TaskId,
+    /// `None` while the task has not started.
+    pub(crate) attempt: Option<u32>,
+    pub(crate) range: Range<u64>,
+    pub(crate) is_complete: bool,
+}
+
+impl JobRecord {
+    pub(super) fn view(&self, id: JobId, waiting: Option<Waiting>) -> JobView {
+        let (spec, admitted) = (&self.spec, &self.stages[0].admitted);
+        let has_stages = self.stages.iter().any(|stage| stage.plan.name != MAIN_STAGE);
+        JobView {
+            id,
+            name: spec.name.clone(),
+            user: self.user.clone(),
+            state: self.state,
+            exit_code: match self.state {
+                State::Pending | State::Running => None,
+                State::Succeeded => Some(0),
+                State::Failed => self.failure.as_ref().map(|(exit_code, _)| *exit_code),
+                State::Killed => Some(EXIT_KILLED),
+            },
+            queue: admitted.queue.clone(),
+            priority: admitted.priority,
+            tags: spec.tags.clone(),
+            command: spec.mapreduce.as_ref().map_or_else(|| spec.command.clone(), |steps| steps.as_pipeline()),
+            profile: admitted.profile.clone(),
+            size: admitted.size,
+            env: spec.env.keys().cloned().collect(),
+            progress: self.stages.iter().map(|stage| stage.progress).fold(Progress::default(), Progress::plus),
+            locality: self.locality,
+            failure: self.failure.as_ref().map(|(_, failure)| failure.clone()),
+            waiting,
+            stages: self.stages.iter().filter(|_| has_stages).map(|stage| self.stage_view(stage)).collect(),
+            counters: self.counters(),
+            output_truncated: self.output_truncated,
+            submitted_at: self.submitted_at,
+            started_at: self.started_at,
+            ended_at: self.ended_at,
+        }
+    }
+
+    fn stage_view(&self, StageRecord { plan, phase, progress, .. }: &StageRecord) -> StageView {
+        let state = match phase {
+            StagePhase::Ended(ending) => (*ending).into(),
+            _ if progress.pending == progress.total => State::Pending,
+            _ => State::Running,
+        };
+        let after = plan.after.iter().filter_map(|other| Some(self.stages.get(*other)?.plan.name.clone())).collect();
+        StageView { name: plan.name.clone(), after, state, progress: *progress }
+    }
+
+    /// Those of the attempts that have won.
+    fn counters(&self) -> BTreeMap<String, BTreeMap<String, i64>> {
+        let mut totals: BTreeMap<_, BTreeMap<_, i64>> = BTreeMap::new();
+        let tasks = self.spec.mapreduce.iter().flat_map(|_| self.tasks.values());
+        for counter in tasks.filter_map(|task| task.winner()?.1.product.as_ref()).flat_map(|product| &product.counters)
+        {
+            let total = totals.entry(counter.group.clone()).or_default().entry(counter.name.clone()).or_default();
+            *total = total.saturating_add(counter.amount);
+        }
+        totals
+    }
+
+    /// Stage by stage.
+    pub(super) fn task_ids_from(&self, first: TaskId) -> impl Iterator<Item = TaskId> {
+        self.stages.iter().enumerate().skip(first.stage()).flat_map(move |(stage, StageRecord { plan, .. })| {
+            let first = if stage == first.stage() { first.index() } else { 0 };
+            plan.indexes_from(first).map(move |index| TaskId::new(stage, index))
+        })
+    }
+
+    /// `id` must be one of its tasks.
+    pub(super) fn task_view(&self, id: TaskId) -> TaskView {
+        let (state, attempts) = self.task(id);
+        let view = |(number, attempt): (u32, &AttemptRecord)| {
+            let container = self.containers.get(&attempt.worker)?;
+            Some(AttemptView {
+                number,
+                worker: container.id.clone(),
+                host: container.host.clone(),
+                locality: attempt.locality,
+                state: attempt.state,
+                exit_code: attempt.exit_code(),
+                reason: attempt.reason(self.spec.stage(id.stage())),
+                peak_memory_mb: attempt.peak_memory_mb,
+                started_at: attempt.started_at,
+                ended_at: attempt.ended_at,
+            })
+        };
+        let exit_code = self.deciding_attempt(id).filter(|_| state.has_ended()).and_then(|(_, it)| it.exit_code());
+        let (stage, attempts) =
+            (self.stages[id.stage()].plan.name.clone(), (1..).zip(attempts).filter_map(view).collect());
+        TaskView { stage, index: id.index(), state, exit_code, attempts }
+    }
+
+    fn deciding_attempt(&self, id: TaskId) -> Option<(u32, &AttemptRecord)> {
+        self.tasks.get(&id).and_then(|task| task.winner().or((1..).zip(&task.attempts).last()))
+    }
+
+    /// The error says what does not exist.
+    pub(super) fn log_window(&self, LogSelector { stage, task, attempt }: &LogSelector) -> Result<LogWindow, String> {
+        let names = || self.stages.iter().map(|stage| &*stage.plan.name);
+        let stage = match stage {
+            None => self.task_ids_from(TaskId(0)).next().map_or(0, TaskId::stage),
+            Some(wanted) => names()
+                .position(|name| name == wanted)
+                .ok_or_else(|| format!("stage {wanted:?}, only {}", Vec::from_iter(names()).join(", ")))?,
+        };
+        let plan = &self.stages[stage].plan;
+        let index = task.or_else(|| plan.indexes_from(0).next()).unwrap_or(0);
+        match (&plan.only, plan.tasks) {
+            _ if plan.has_task(index) => {}
+            (_, None) if index == 0 => {}
+            (Some(_), _) => return Err(format!("task {index}: it is a retry of other tasks")),
+            (None, Some(count)) => {
+                return Err(format!("task {index}: its tasks are numbered 0 to {}", count.saturating_sub(1)));
+            }
+            (None, None) => return Err(format!("task {index} yet: the stage's input is still being made")),
+        }
+        let task = TaskId::new(stage, index);
+        let (state, attempts) = self.task(task);
+        let missing =
+            |number| format!("attempt {number} of task {index}: that task has had {}, numbered from 1", attempts.len());
+        let found = match *attempt {
+            Some(number) => {
+                Some((number, attempts.get((number as usize).wrapping_sub(1)).ok_or_else(|| missing(number))?))
+            }
+            None => self.deciding_attempt(task),
+        };
+        Ok(LogWindow {
+            task,
+            attempt: found.map(|(number, _)| number),
+            range: found.map_or(0..0, |(_, attempt)| attempt.output.clone()),
+            is_complete: found.map_or(state.has_ended(), |(_, attempt)| attempt.ended_at.is_some()),
+        })
+    }
+}
+
+impl AttemptRecord {
+    pub(super) fn exit_code(&self) -> Option<i32> {
+        match self.outcome.as_ref()? {
+            Outcome::Exited(exit_code) | Outcome::NotStarted { exit_code, .. } => Some(*exit_code),
+            Outcome::Signalled(signal) => Some(signal.saturating_add(128)),
+            Outcome::TimedOut => Some(EXIT_TIMED_OUT),
+            Outcome::Stopped | Outcome::OutOfMemory { .. } => Some(EXIT_KILLED),
+            Outcome::Unable(_) => Some(EXIT_MITTEN),
+            Outcome::Lost(_) | Outcome::WorkerUnfit(_) | Outcome::SourceLost { .. } => None,
+        }
+    }
+
+    pub(super) fn reason(&self, stage: &JobSpec) -> Option<String> {
+        Some(match self.outcome.as_ref()? {
+            Outcome::Exited(0) => return None,
+            Outcome::Exited(exit_code) => format!("exited with code {exit_code}"),
+            Outcome::Signalled(signal) => {
+                format!("was ended by {}", Signal::try_from(*signal).map_or("a signal", Signal::as_str))
+            }
+            Outcome::TimedOut => format!("timed out after {} s", stage.timeout_s.unwrap_or_default()),
+            Outcome::NotStarted { cause, .. } => format!("could not start: {cause}"),
+            Outcome::Stopped if self.state == AttemptState::Preempted => {
+                "was preempted for a queue under its guarantee".into()
+            }
+            Outcome::Stopped if stage.speculative => {
+                "was stopped, with its job or since another attempt had won".into()
+            }
+            Outcome::Unable(cause) => format!("could not be done: {cause}"),
+            Outcome::SourceLost { address, cause } => {
+                format!("could not fetch the maps' output from {address}: {cause}")
+            }
+            Outcome::Stopped => "was killed with its job".into(),
+            Outcome::OutOfMemory { used_mb, booked_mb } => {
+                format!(
+                    "used {used_mb} MB against a booking of {booked_mb} MB, and was killed as its worker \
+                     ran out of memory"
+                )
+            }
+            Outcome::Lost(cause) | Outcome::WorkerUnfit(cause) => cause.clone(),
+        })
+    }
+}

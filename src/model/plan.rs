@@ -1,0 +1,124 @@
+//! A job as it is run: its stages, with every file and input looked up. The journal holds all of this.
+
+use std::fmt;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::Host;
+
+const INDEX_BITS: u32 = 20;
+
+/// A task among those of all of a job's stages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct TaskId(pub(crate) u32);
+
+impl TaskId {
+    pub(crate) fn new(stage: usize, index: u32) -> Self {
+        Self((stage as u32) << INDEX_BITS | index)
+    }
+
+    pub(crate) fn stage(self) -> usize {
+        (self.0 >> INDEX_BITS) as usize
+    }
+
+    pub(crate) fn index(self) -> u32 {
+        self.0 % (1 << INDEX_BITS)
+    }
+
+    pub(crate) fn all_of(stage: usize) -> Range<Self> {
+        Self::new(stage, 0)..Self::new(stage + 1, 0)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct StagePlan {
+    pub(crate) name: String,
+    /// The stages that must succeed first.
+    pub(crate) after: Vec<usize>,
+    pub(crate) role: Role,
+    pub(crate) files: Vec<PlannedFile>,
+    /// `None` until its input can be looked up, which is when the stages before it have made that.
+    pub(crate) tasks: Option<u32>,
+    /// One for each task that has an input, or all for the one task of [`Role::Uber`].
+    pub(crate) splits: Vec<Split>,
+    pub(crate) output: Option<String>,
+    /// In a retry, the tasks that are to run, in order. They keep their indexes.
+    pub(crate) only: Option<Vec<u32>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Role {
+    #[default]
+    Command,
+    /// Its output stays on its worker for the reducers, if the job has any.
+    Map,
+    Reduce,
+    /// A small MapReduce job's maps and reducers, one after the other.
+    Uber,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct PlannedFile {
+    pub(crate) name: String,
+    pub(crate) unpack: bool,
+    pub(crate) location: String,
+    pub(crate) bytes: u64,
+    /// In a worker's cache. It changes whenever the contents may have.
+    pub(crate) key: String,
+}
+
+/// A part of a file.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Split {
+    pub(crate) location: String,
+    pub(crate) range: Range<u64>,
+    pub(crate) file_bytes: u64,
+    pub(crate) hosts: Vec<Host>,
+}
+
+impl StagePlan {
+    /// The indexes of the tasks that are to run, from `first` on.
+    pub(crate) fn indexes_from(&self, first: u32) -> impl Iterator<Item = u32> {
+        let listed = self.only.iter().flat_map(move |only| &only[only.partition_point(|index| *index < first)..]);
+        listed.copied().chain(first..self.tasks.filter(|_| self.only.is_none()).unwrap_or(0))
+    }
+
+    pub(crate) fn has_task(&self, index: u32) -> bool {
+        self.indexes_from(index).next() == Some(index)
+    }
+
+    pub(crate) fn task_count(&self) -> u32 {
+        self.only.as_ref().map_or(self.tasks.unwrap_or(0), |only| only.len() as u32)
+    }
+
+    pub(crate) fn splits_of(&self, index: u32) -> &[Split] {
+        match self.role {
+            Role::Uber => &self.splits,
+            _ => self.splits.get(index as usize..=index as usize).unwrap_or_default(),
+        }
+    }
+}
+
+/// The SHA-256 of a file's contents, in lower-case hexadecimal.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Digest(String);
+
+impl Digest {
+    /// Before one in a file's `source`.
+    pub(crate) const SCHEME: &str = "sha256:";
+
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        (text.len() == 64 && text.bytes().all(|digit| digit.is_ascii_hexdigit())).then(|| Self(text.to_lowercase()))
+    }
+
+    pub(crate) fn of(hasher: sha2::Sha256) -> Self {
+        Self(hex::encode(sha2::Digest::finalize(hasher)))
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

@@ -1,0 +1,201 @@
+//! The parts of a job's description that make it more than one command: stages, files and MapReduce.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::spec::{MAX_TASKS, check_label, check_word, require};
+use super::{Command, Digest, FieldError, JobSpec, Tasks};
+
+const MAX_STAGES: usize = 1000;
+const MAX_FILES: usize = 256;
+const MAX_REDUCERS: u32 = 10_000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with `source`, and perhaps `name` and `unpack`")]
+pub(crate) struct FileSpec {
+    pub(crate) source: String,
+    /// In the task's folder. Validation fills it in.
+    #[serde(default)]
+    pub(crate) name: String,
+    #[serde(default)]
+    pub(crate) unpack: bool,
+}
+
+/// The commands go to `sh -c`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with `mapper`")]
+pub(crate) struct MapReduce {
+    pub(crate) mapper: String,
+    pub(crate) combiner: Option<String>,
+    /// With none, the sorted lines are the output.
+    pub(crate) reducer: Option<String>,
+    pub(crate) reducers: Option<u32>,
+    /// By default, each file's block size.
+    pub(crate) split_mb: Option<u32>,
+}
+
+impl FileSpec {
+    /// Unless it is on the cluster.
+    pub(crate) fn digest(&self) -> Option<Digest> {
+        Digest::parse(self.source.strip_prefix(Digest::SCHEME)?)
+    }
+}
+
+impl MapReduce {
+    /// What it comes to on one machine.
+    pub(crate) fn as_pipeline(&self) -> Command {
+        let sort = (self.reducer_count() > 0).then_some("sort");
+        let steps = [Some(&*self.mapper), sort, self.reducer.as_deref()];
+        Command::Shell(Vec::from_iter(steps.into_iter().flatten()).join(" | "))
+    }
+
+    pub(crate) fn reducer_count(&self) -> u32 {
+        self.reducers.unwrap_or(1)
+    }
+}
+
+impl JobSpec {
+    /// A stage's own description, with all that it inherits. A job with no `stages` describes its own.
+    pub(crate) fn stage(&self, stage: usize) -> &JobSpec {
+        self.stages.get(stage).unwrap_or(self)
+    }
+
+    /// Whether planning it has anything to look up.
+    pub(crate) fn names_files(&self) -> bool {
+        self.stages.iter().chain([self]).any(|it| !it.files.is_empty() || it.input.is_some() || it.output.is_some())
+    }
+
+    pub(crate) fn digests(&self) -> impl Iterator<Item = Digest> {
+        self.stages.iter().chain([self]).flat_map(|spec| &spec.files).filter_map(FileSpec::digest)
+    }
+
+    pub(super) fn check_files(&mut self) -> Result<(), FieldError> {
+        require(self.files.len() <= MAX_FILES, "files", format_args!("a job has at most {MAX_FILES}"))?;
+        let mut names = BTreeSet::new();
+        for (index, file) in self.files.iter_mut().enumerate() {
+            let (source, name) = (format!("files[{index}].source"), format!("files[{index}].name"));
+            let is_on_cluster = ["hdfs://", "webhdfs://", "swebhdfs://"].iter().any(|it| file.source.starts_with(it));
+            let forms = "must be sha256: and 64 hexadecimal digits, or an hdfs:// or webhdfs:// URL";
+            require(is_on_cluster || file.digest().is_some(), &source, forms)?;
+            check_word(&source, &file.source)?;
+            if file.name.is_empty() && is_on_cluster {
+                file.name = file.source.rsplit('/').next().unwrap_or_default().into();
+            }
+            let is_plain = !["", ".", ".."].contains(&&*file.name) && !file.name.contains(['/', '\0']);
+            require(is_plain && file.name.len() < 256, &name, "must be the name of a file, with no slash")?;
+            require(names.insert(file.name.clone()), &name, format_args!("two files are called {:?}", file.name))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_mapreduce(&self, steps: &MapReduce) -> Result<(), FieldError> {
+        require(self.command == Command::default(), "command", "does not go with `mapreduce`")?;
+        require(self.input.is_some() && self.output.is_some(), "mapreduce", "needs `input` and `output`")?;
+        let commands = [
+            ("mapper", Some(&steps.mapper)),
+            ("combiner", steps.combiner.as_ref()),
+            ("reducer", steps.reducer.as_ref()),
+        ];
+        for (name, command) in commands.into_iter().filter_map(|(name, command)| Some((name, command?))) {
+            require(!command.trim().is_empty(), name, "is empty")?;
+            require(name == "mapper" || steps.reducer_count() > 0, name, "would never run, with 0 reducers")?;
+            check_word(name, command)?;
+        }
+        require(steps.split_mb != Some(0), "split_mb", "must be at least 1")?;
+        require(steps.reducer_count() <= MAX_REDUCERS, "reducers", format_args!("must be at most {MAX_REDUCERS}"))
+    }
+
+    /// Gives each stage the job's fields that it does not set itself. Doing it twice changes nothing.
+    pub(super) fn check_stages(&mut self) -> Result<(), FieldError> {
+        require(self.stages.len() <= MAX_STAGES, "stages", format_args!("a job has at most {MAX_STAGES}"))?;
+        let own = [
+            ("command", self.command != Command::default()),
+            ("tasks", self.tasks != Tasks::default()),
+            ("input", self.input.is_some()),
+            ("output", self.output.is_some()),
+            ("mapreduce", self.mapreduce.is_some()),
+        ];
+        own.into_iter()
+            .try_for_each(|(field, is_set)| require(!is_set, field, "does not go with `stages`: give it to a stage"))?;
+        for (index, stage) in std::mem::take(&mut self.stages).into_iter().enumerate() {
+            let within = |error: FieldError| FieldError::new(format!("stages[{index}].{}", error.field), error.problem);
+            let stage = self.complete(stage).map_err(within)?;
+            self.stages.push(stage);
+        }
+        let tasks: u64 = self.stages.iter().map(|stage| u64::from(stage.task_count())).sum();
+        require(tasks <= MAX_TASKS.into(), "stages", format_args!("a job has at most {MAX_TASKS} tasks in all"))?;
+        self.dependencies().map(drop)
+    }
+
+    fn complete(&self, mut stage: JobSpec) -> Result<JobSpec, FieldError> {
+        let of_the_job = [
+            ("queue", stage.queue.is_some()),
+            ("priority", stage.priority.is_some()),
+            ("tags", !stage.tags.is_empty()),
+            ("stages", !stage.stages.is_empty()),
+            ("mapreduce", stage.mapreduce.is_some()),
+        ];
+        of_the_job
+            .into_iter()
+            .try_for_each(|(field, is_set)| require(!is_set, field, "is for a job, not for a stage"))?;
+        let name = stage.name.as_deref().unwrap_or_default();
+        require(!name.is_empty(), "name", "is missing")?;
+        require(
+            self.stages.iter().all(|other| other.name != stage.name),
+            "name",
+            format_args!("two stages are called {name:?}"),
+        )?;
+        stage.after.iter().try_for_each(|name| check_label("after", name))?;
+        stage.check_files()?;
+        let inherited = self.files.iter().filter(|file| stage.files.iter().all(|own| own.name != file.name));
+        let files = Vec::from_iter(stage.files.iter().chain(inherited).cloned());
+        let has_places = !stage.hosts.is_empty() || !stage.racks.is_empty();
+        let places = if has_places { &stage } else { self };
+        let (hosts, racks, strict) = (places.hosts.clone(), places.racks.clone(), stage.strict || places.strict);
+        let stage = JobSpec {
+            profile: stage.profile.or_else(|| self.profile.clone()),
+            memory_mb: stage.memory_mb.or(self.memory_mb),
+            vcores: stage.vcores.or(self.vcores),
+            env: self.env.clone().into_iter().chain(stage.env).collect(),
+            retries: stage.retries.or(self.retries),
+            timeout_s: stage.timeout_s.or(self.timeout_s),
+            keep_going: stage.keep_going || self.keep_going,
+            max_parallel: stage.max_parallel.or(self.max_parallel),
+            speculative: stage.speculative || self.speculative,
+            files,
+            hosts,
+            racks,
+            strict,
+            ..stage
+        };
+        stage.checked()
+    }
+
+    /// For each stage, those that it comes after.
+    pub(crate) fn dependencies(&self) -> Result<Vec<Vec<usize>>, FieldError> {
+        let name = |stage: usize| self.stages[stage].name.as_deref().unwrap_or_default();
+        let all = 0..self.stages.len();
+        let resolve = |stage: usize| {
+            let find = |wanted: &String| {
+                let unknown =
+                    || FieldError::new(format!("stages[{stage}].after"), format!("there is no stage {wanted:?}"));
+                all.clone().find(|other| name(*other) == wanted).ok_or_else(unknown)
+            };
+            BTreeSet::from_iter(&self.stages[stage].after).into_iter().map(find).collect()
+        };
+        let after: Vec<Vec<usize>> = all.clone().map(resolve).collect::<Result<_, _>>()?;
+        let mut blocked = BTreeSet::from_iter(all.clone());
+        let obstacle =
+            |stage: usize, blocked: &BTreeSet<usize>| after[stage].iter().copied().find(|it| blocked.contains(it));
+        while let Some(free) = blocked.iter().copied().find(|stage| obstacle(*stage, &blocked).is_none()) {
+            blocked.remove(&free);
+        }
+        // Whatever is left leads into a cycle, within as many steps as there are stages.
+        let walk = |first| std::iter::successors(first, |stage| obstacle(*stage, &blocked));
+        let Some(start) = walk(blocked.first().copied()).nth(blocked.len()) else { return Ok(after) };
+        let cycle = walk(Some(start)).skip(1).take_while(|stage| *stage != start);
+        let names = Vec::from_iter([start].into_iter().chain(cycle).chain([start]).map(name));
+        Err(FieldError::new("stages", format!("there is a cycle: {}", names.join(" after "))))
+    }
+}

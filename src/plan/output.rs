@@ -1,0 +1,77 @@
+//! A stage's output folder. Each attempt uploads to a folder of its own under `_temporary`, and when the
+//! stage ends, the winners' files are moved up. Every step can be repeated after a crash.
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use crate::hadoop::fs::{FileSystem, FileSystems, FsError};
+use crate::model::JobId;
+
+const TEMPORARY: &str = "_temporary";
+const MOVES_AT_ONCE: usize = 8;
+
+/// Returns the folder's location in full.
+pub(super) async fn check_unused(systems: &FileSystems, folder: &str) -> Result<String, FsError> {
+    let (system, path) = systems.open(folder)?;
+    match system.status(&path).await? {
+        Some(_) => {
+            Err(FsError::Refused(format!("{} exists already: remove it, or name another", system.location(&path))))
+        }
+        None => Ok(system.location(&path)),
+    }
+}
+
+/// Fails before any task has run if the folder cannot be written.
+pub(crate) async fn prepare(systems: &FileSystems, folder: &str) -> Result<(), FsError> {
+    let (system, path) = systems.open(folder)?;
+    system.make_folder(&format!("{path}/{TEMPORARY}")).await
+}
+
+pub(crate) fn of_attempt(folder: &str, job: JobId, index: u32, number: u32) -> String {
+    format!("{folder}/{TEMPORARY}/{job}-{index}-{number}")
+}
+
+/// Moves up the files of the `winners`, each a task's index and an attempt's number. A folder that
+/// `is_complete` gets `_SUCCESS`; any other is removed if it is empty.
+pub(crate) async fn commit(
+    systems: &FileSystems,
+    folder: &str,
+    job: JobId,
+    winners: &[(u32, u32)],
+    is_complete: bool,
+) -> Result<(), FsError> {
+    let (system, path) = systems.open(folder)?;
+    let moves = Vec::from_iter(
+        winners.iter().map(|(index, number)| move_up(&system, of_attempt(&path, job, *index, *number), &path)),
+    );
+    let moved = stream::iter(moves).buffer_unordered(MOVES_AT_ONCE).try_collect::<()>().await;
+    if let Err(FsError::Unreachable(_)) = moved {
+        return moved;
+    }
+    system.remove(&format!("{path}/{TEMPORARY}")).await?;
+    moved?;
+    if is_complete {
+        system.touch(&format!("{path}/_SUCCESS")).await?;
+    } else if system.list(&path).await?.is_empty() {
+        system.remove(&path).await?;
+    }
+    Ok(())
+}
+
+/// Tasks may share folders, but not files.
+async fn move_up(system: &FileSystem, from: String, to: &str) -> Result<(), FsError> {
+    let mut folders = vec![String::new()];
+    while let Some(folder) = folders.pop() {
+        for entry in system.list(&format!("{from}{folder}")).await? {
+            let name = format!("{folder}/{}", entry.path_suffix);
+            if entry.is_folder {
+                system.make_folder(&format!("{to}{name}")).await?;
+                folders.push(name);
+            } else if name != "/_SUCCESS" && !system.rename(&format!("{from}{name}"), &format!("{to}{name}")).await? {
+                let (name, advice) =
+                    (&name[1..], "give each task's files names of their own, say with MITTEN_TASK_INDEX");
+                return Err(FsError::Refused(format!("two tasks wrote {name}: {advice}")));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! The helper that a slot runs for a task that needs more than its command: to fetch its files first, or
+//! in the command's place, to feed it input and upload its output.
+//!
+//! As a process in the task's group, it is stopped, timed and measured like any part of the task. Its
+//! standard input is a file that holds a [`Brief`], which it replaces with an [`Account`].
+
+mod cache;
+pub(crate) mod program;
+pub(crate) mod storage;
+mod unpack;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde::{Deserialize, Serialize};
+
+use self::program::Setback;
+use self::storage::Storage;
+use crate::hadoop::fs::FileSystems;
+use crate::mapreduce;
+use crate::model::{PlannedFile, Split};
+use crate::wire::{self, Account, Outcome};
+
+/// In the task's folder.
+const OUTPUT_FOLDER: &str = ".mitten-output";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Brief {
+    pub(crate) systems: FileSystems,
+    pub(crate) files: Vec<PlannedFile>,
+    pub(crate) cache_bytes: u64,
+    pub(crate) splits: Vec<Split>,
+    pub(crate) upload_to: Option<String>,
+    pub(crate) work: Work,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Work {
+    Command(Vec<String>),
+    MapReduce(mapreduce::Task),
+}
+
+/// `errand` is `fetch` or `run`.
+pub(crate) fn main(errand: &str, worker_folder: &Path) -> io::Result<()> {
+    let (mut file, mut bytes) = (File::from(io::stdin().as_fd().try_clone_to_owned()?), Vec::new());
+    file.read_to_end(&mut bytes)?;
+    let brief: Brief = wire::decode(&bytes)?;
+    let (storage, mut account) = (Storage::new(brief.systems.clone())?, Account::default());
+    let outcome = match errand {
+        "fetch" => cache::fill(&storage, &brief, worker_folder).map_err(Setback::from),
+        _ => run(&storage, &brief, worker_folder, &mut account),
+    };
+    account.outcome = Some(outcome.map_or_else(|Setback(outcome)| outcome, |()| Outcome::Exited(0)));
+    file.set_len(0)?;
+    file.write_all_at(&wire::encode(&account)?, 0)
+}
+
+fn run(storage: &Storage, brief: &Brief, worker_folder: &Path, account: &mut Account) -> Result<(), Setback> {
+    // The command has its grace after SIGTERM only if this process lives as long.
+    signal_hook::flag::register(
+        signal_hook::consts::SIGTERM,
+        std::sync::Arc::<std::sync::atomic::AtomicBool>::default(),
+    )?;
+    let output: PathBuf = std::env::current_dir()?.join(OUTPUT_FOLDER);
+    if brief.upload_to.is_some() {
+        std::fs::create_dir(&output)?;
+    }
+    let variables = Vec::from_iter(brief.upload_to.as_ref().map(|_| ("MITTEN_OUTPUT", &output)));
+    match &brief.work {
+        Work::Command(argv) => {
+            let mut command = Command::new(argv.first().map_or("", String::as_str));
+            command.args(argv.iter().skip(1)).envs(variables);
+            command.envs(brief.splits.first().map(|split| ("MITTEN_INPUT", &split.location)));
+            program::run(&mut command, |stdin| {
+                let copy = |split: &Split| io::copy(&mut storage.reader(split, split.range.end), stdin).map(drop);
+                brief.splits.iter().try_for_each(copy)
+            })?;
+        }
+        Work::MapReduce(task) => task.run(storage, &brief.splits, (worker_folder, &output), &mut account.counters)?,
+    }
+    Ok(brief.upload_to.iter().try_for_each(|folder| storage.upload(&output, folder))?)
+}

@@ -1,0 +1,121 @@
+//! The cluster's files for code that blocks, bearing with a DataNode that dies or a NameNode that restarts.
+
+use std::io::{self, Read};
+use std::path::Path;
+use std::pin::Pin;
+use std::time::{Duration, Instant};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::runtime::Runtime;
+use tokio::time::{sleep, timeout};
+
+use crate::hadoop::fs::{FileSystems, FsError};
+use crate::hadoop::resource_manager::poll_pause;
+use crate::model::Split;
+
+/// For a file system that is out of reach, or a stream that is silent.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// Streams in a row that may break off before they give a byte.
+const MAX_BREAKS: u32 = 8;
+/// Asked for at a time beyond where a reader expects to stop.
+const OVERRUN_BYTES: u64 = 64 << 10;
+const UPLOADS_AT_ONCE: usize = 4;
+
+pub(crate) struct Storage {
+    pub(crate) runtime: Runtime,
+    systems: FileSystems,
+}
+
+/// From the start of a split to the end of its file, as long as that was when the job was planned.
+pub(crate) struct Reader<'a> {
+    storage: &'a Storage,
+    split: &'a Split,
+    position: u64,
+    /// Where the open stream ends, or the next is to.
+    end: u64,
+    stream: Option<Pin<Box<dyn AsyncRead>>>,
+}
+
+impl Storage {
+    pub(super) fn new(systems: FileSystems) -> io::Result<Self> {
+        Ok(Self { runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?, systems })
+    }
+
+    /// `expected_end` only saves fetching what will not be read.
+    pub(crate) fn reader<'a>(&'a self, split: &'a Split, expected_end: u64) -> Reader<'a> {
+        Reader { storage: self, split, position: split.range.start, end: expected_end, stream: None }
+    }
+
+    /// All files in a local folder, at any depth. Links are followed.
+    pub(super) fn upload(&self, folder: &Path, location: &str) -> io::Result<()> {
+        let (system, root) = self.systems.open(location).map_err(io::Error::other)?;
+        let (mut files, mut unvisited) = (Vec::new(), vec![(folder.to_owned(), root)]);
+        while let Some((local, path)) = unvisited.pop() {
+            let unfit = |problem| io::Error::other(format!("its output {} {problem}", local.display()));
+            match local.metadata() {
+                Ok(file) if file.is_file() => files.push((local, path)),
+                Ok(file) if file.is_dir() => {
+                    for name in local.read_dir()?.map(|entry| entry.map(|entry| entry.file_name())) {
+                        let name = name?.into_string().map_err(|_| unfit("has a file whose name is not UTF-8"))?;
+                        unvisited.push((local.join(&name), format!("{path}/{name}")));
+                    }
+                }
+                _ => return Err(unfit("is neither a file nor a folder")),
+            }
+        }
+        let uploads = stream::iter(&files).map(|(local, path)| patiently(async || system.put(local, path).await));
+        let outcome = self.runtime.block_on(uploads.buffer_unordered(UPLOADS_AT_ONCE).try_collect());
+        outcome.map_err(|error| io::Error::other(format!("its output could not be stored: {error}")))
+    }
+}
+
+impl Reader<'_> {
+    async fn read_some(&mut self, buffer: &mut [u8]) -> Result<usize, FsError> {
+        let Split { location, file_bytes, .. } = self.split;
+        let mut cause = String::new();
+        for _ in 0..MAX_BREAKS {
+            if self.position >= self.end {
+                (self.stream, self.end) = (None, self.position + OVERRUN_BYTES);
+            }
+            let stream = match &mut self.stream {
+                Some(stream) => stream,
+                none => {
+                    let ((system, path), part) =
+                        (self.storage.systems.open(location)?, self.position..self.end.min(*file_bytes));
+                    none.insert(patiently(async || system.read(&path, part.clone()).await).await?)
+                }
+            };
+            cause = match timeout(PATIENCE, stream.read(buffer)).await.map_err(io::Error::from).flatten() {
+                Ok(0) => format!("it ends at byte {}, but had {file_bytes}", self.position),
+                Ok(length) => {
+                    self.position += length as u64;
+                    return Ok(length);
+                }
+                Err(error) => error.to_string(),
+            };
+            self.stream = None;
+        }
+        Err(FsError::Refused(format!("{location}: {cause}")))
+    }
+}
+
+impl Read for Reader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if buffer.is_empty() || self.position >= self.split.file_bytes {
+            return Ok(0);
+        }
+        let outcome = self.storage.runtime.block_on(self.read_some(buffer));
+        outcome.map_err(|error| io::Error::other(format!("a file could not be read: {error}")))
+    }
+}
+
+async fn patiently<T>(attempt: impl AsyncFn() -> Result<T, FsError>) -> Result<T, FsError> {
+    let started = Instant::now();
+    loop {
+        match attempt().await {
+            Err(FsError::Unreachable(_)) if started.elapsed() < PATIENCE => sleep(poll_pause(started)).await,
+            outcome => return outcome,
+        }
+    }
+}

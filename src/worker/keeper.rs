@@ -1,0 +1,110 @@
+//! Serving the output of a worker's maps to their job's reducers, until that job ends.
+//!
+//! After the handshake, under the job's own key, the worker sends one byte. The reducer then names a map's
+//! attempt (8 bytes) and itself (4), as often as it likes. Each answer is a count of runs (4), their
+//! lengths (8 each), and the runs. Numbers are big-endian.
+
+use std::collections::BTreeMap;
+use std::io::{self, SeekFrom};
+use std::net::IpAddr;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufReader, BufWriter};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::model::{AttemptId, JobId, Secret};
+use crate::shelf;
+use crate::wire::{self, handshake};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(120);
+/// Further reducers wait in the listener's queue.
+const MAX_CONNECTIONS: usize = 64;
+const BUFFER_BYTES: usize = 128 << 10;
+
+type Keys = BTreeMap<JobId, Secret>;
+
+pub(super) struct Keeper {
+    folder: PathBuf,
+    keys: watch::Sender<Keys>,
+    /// It listens only from its first map on.
+    address: watch::Sender<Option<String>>,
+}
+
+impl Keeper {
+    pub(super) fn new(folder: PathBuf) -> Self {
+        Self { folder, keys: watch::Sender::default(), address: watch::Sender::default() }
+    }
+
+    /// `own_ip` is the one from which the worker reaches its master.
+    pub(super) fn keep(&self, job: JobId, key: Secret, own_ip: IpAddr) -> io::Result<()> {
+        self.keys.send_modify(|keys| drop(keys.insert(job, key)));
+        if self.address().is_none() {
+            let listener = std::net::TcpListener::bind((own_ip, 0))?;
+            listener.set_nonblocking(true)?;
+            self.address.send_replace(Some(listener.local_addr()?.to_string()));
+            tokio::spawn(serve(TcpListener::from_std(listener)?, self.folder.clone(), self.keys.subscribe()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn address(&self) -> Option<String> {
+        self.address.borrow().clone()
+    }
+
+    pub(super) fn jobs(&self) -> Vec<JobId> {
+        self.keys.borrow().keys().copied().collect()
+    }
+
+    pub(super) fn discard(&self, job: JobId) {
+        self.keys.send_modify(|keys| drop(keys.remove(&job)));
+        let folder = shelf::kept_folder(&self.folder, job);
+        tokio::task::spawn_blocking(move || shelf::remove(&folder));
+    }
+}
+
+async fn serve(listener: TcpListener, folder: PathBuf, keys: watch::Receiver<Keys>) {
+    let mut connections = JoinSet::new();
+    loop {
+        while connections.try_join_next().is_some() {}
+        if connections.len() >= MAX_CONNECTIONS {
+            connections.join_next().await;
+        }
+        let (folder, keys) = (folder.clone(), keys.clone());
+        match listener.accept().await {
+            Ok((stream, _)) => drop(connections.spawn(async move { answer(stream, &folder, &keys).await })),
+            Err(_) => sleep(Duration::from_millis(50)).await,
+        }
+    }
+}
+
+async fn answer(mut stream: TcpStream, folder: &Path, keys: &watch::Receiver<Keys>) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let greeting = handshake::greet(&mut stream, |job| keys.borrow().get(&JobId(job)).cloned());
+    let job = JobId(timeout(HANDSHAKE_TIMEOUT, greeting).await??);
+    let mut stream = BufWriter::with_capacity(BUFFER_BYTES, stream);
+    stream.write_u8(1).await?;
+    loop {
+        stream.flush().await?;
+        let asking = async { io::Result::Ok((AttemptId(stream.read_u64().await?), stream.read_u32().await?)) };
+        let (attempt, reducer) = timeout(SILENCE_TIMEOUT, asking).await??;
+        let [file, index] = shelf::kept_files(folder, job, attempt);
+        let index: Vec<Vec<Range<u64>>> = wire::decode(&tokio::fs::read(index).await?)?;
+        let runs = index.get(reducer as usize).ok_or(io::ErrorKind::NotFound)?;
+        stream.write_u32(runs.len() as u32).await?;
+        for run in runs {
+            stream.write_u64(run.end - run.start).await?;
+        }
+        let mut file = tokio::fs::File::open(file).await?;
+        for run in runs {
+            file.seek(SeekFrom::Start(run.start)).await?;
+            let mut run = BufReader::with_capacity(BUFFER_BYTES, (&mut file).take(run.end - run.start));
+            tokio::io::copy_buf(&mut run, &mut stream).await?;
+        }
+    }
+}
