@@ -68,6 +68,16 @@ fn a_retry_runs_what_did_not_succeed_and_completes_the_output() {
 }
 
 #[test]
+fn a_retry_reads_an_input_as_it_has_been_mended() {
+    let pool = Pool::start(None, "");
+    pool.write("in", "bad");
+    let id = pool.mitten("submit --input in -- grep mended").ok();
+    assert_eq!(pool.ended(&id)["state"], "failed");
+    pool.write("in", "longer, and mended");
+    assert_eq!(pool.first_line(&pool.mitten(&format!("retry {id}")).ok()), "longer, and mended");
+}
+
+#[test]
 fn the_example_dag_passes_files_from_stage_to_stage() {
     let pool = Pool::start(None, "");
     let id = pool.mitten(&format!("submit {}", project_file("docs/examples/report.json").display())).ok();

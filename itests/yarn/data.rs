@@ -28,6 +28,12 @@ fn a_script_from_an_archive_cleans_each_file_where_it_is() {
         &pool.mitten("run --tasks 2 --output clash -- sh -c 'touch $MITTEN_OUTPUT/x'").error(),
         "two tasks wrote x",
     );
+
+    cluster.put("/lib/job.sh", "", b"exit 1");
+    let id = pool.mitten("submit --file hdfs:///lib/job.sh -- sh job.sh").ok();
+    assert_eq!(pool.ended(&id)["state"], "failed");
+    cluster.put("/lib/job.sh", "overwrite=true", b"echo mended");
+    assert_eq!(pool.first_line(&pool.mitten(&format!("retry {id}")).ok()), "mended");
 }
 
 #[test]

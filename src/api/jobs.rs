@@ -70,7 +70,8 @@ pub(super) async fn retry(
     Job(id): Job,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
-    let (spec, stages) = master.call(move |master| master.retry_of(id)).await??;
+    let (spec, mut stages) = master.call(move |master| master.retry_of(id)).await??;
+    plan::refresh_files(stages.as_deref_mut().unwrap_or_default(), &master.identity.systems).await?;
     let request_bytes = serde_json::to_vec(&spec).map_or(0, |json| json.len());
     accept(&master, (spec, stages), request_bytes, &headers, Duration::ZERO).await
 }

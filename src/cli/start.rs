@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::connect::Context;
 use super::print;
+use crate::client::ClientError;
 use crate::hadoop::conf::{Configuration, Finding};
 use crate::launch::{self, Blueprint, Found, Launcher, Lookup, Site};
 use crate::model::{PoolState, ProviderKind, Secret};
@@ -61,7 +62,12 @@ impl Context {
                 "no cluster is configured, so a local pool was started; it stops after {idle} without jobs"
             ));
         }
-        Ok(self.pools.connect(pool, site, address).await?)
+        let is_on_yarn = address.application_id.is_some();
+        match self.pools.connect(pool, site, address).await {
+            // YARN has yet to notice that this master has died.
+            Err(ClientError::Unreachable { .. }) if is_on_yarn => self.connect().await,
+            found => Ok(found?),
+        }
     }
 
     /// Reads and checks the configuration, and prints its warnings.

@@ -15,6 +15,8 @@ use crate::wire::{Outcome, handshake};
 
 /// For each step. A worker that is silent for so long has its maps run again.
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// A worker serves only so many reducers at once.
+const TURN_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Copies all of the task's runs into `runs`, as its first reducer's.
 pub(super) async fn fetch(task: &Task, runs: &mut Runs) -> Result<(), Setback> {
@@ -23,7 +25,8 @@ pub(super) async fn fetch(task: &Task, runs: &mut Runs) -> Result<(), Setback> {
     for (address, attempts) in task.sources[first..].iter().chain(&task.sources[..first]) {
         let lost =
             |error: io::Error| Setback(Outcome::SourceLost { address: address.clone(), cause: error.to_string() });
-        let mut stream = in_time(connect(task, address)).await.map_err(lost)?;
+        let mut stream =
+            timeout(TURN_TIMEOUT, connect(task, address)).await.map_err(io::Error::from).flatten().map_err(lost)?;
         for attempt in attempts {
             for length in in_time(ask(&mut stream, *attempt, task.index)).await.map_err(lost)? {
                 let (start, mut buffer) = (runs.file.stream_position()?, vec![0; length.min(256 << 10) as usize]);

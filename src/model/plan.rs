@@ -66,6 +66,9 @@ pub(crate) struct PlannedFile {
     pub(crate) bytes: u64,
     /// In a worker's cache. It changes whenever the contents may have.
     pub(crate) key: String,
+    /// Of a file on the cluster, which must still be the same when it is fetched.
+    #[serde(default)]
+    pub(crate) modified_ms: Option<u64>,
 }
 
 /// A part of a file.

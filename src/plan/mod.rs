@@ -66,6 +66,15 @@ pub(crate) async fn plan(
     Ok(stages)
 }
 
+/// For a retry, which is to have the cluster's files as they are by now.
+pub(crate) async fn refresh_files(stages: &mut [StagePlan], systems: &FileSystems) -> Result<(), PlanError> {
+    for file in stages.iter_mut().flat_map(|stage| &mut stage.files).filter(|file| file.modified_ms.is_some()) {
+        let spec = FileSpec { source: file.location.clone(), name: file.name.clone(), unpack: file.unpack };
+        *file = plan_file(&spec, systems, &Uploads::new()).await.map_err(PlanError::of("files"))?;
+    }
+    Ok(())
+}
+
 async fn plan_stage(spec: &JobSpec, systems: &FileSystems, uploads: &Uploads) -> Result<StagePlan, PlanError> {
     let mut stage = StagePlan { tasks: spec.input.is_none().then(|| spec.task_count()), ..StagePlan::default() };
     if let Some(folder) = &spec.output {
@@ -83,23 +92,23 @@ async fn plan_stage(spec: &JobSpec, systems: &FileSystems, uploads: &Uploads) ->
 
 async fn plan_file(file: &FileSpec, systems: &FileSystems, uploads: &Uploads) -> Result<PlannedFile, FsError> {
     let FileSpec { source, name, unpack } = file.clone();
-    let (location, bytes, version) = match file.digest() {
+    let (location, bytes, modified_ms, version) = match file.digest() {
         Some(digest) => {
             let missing =
                 || FsError::Refused(format!("{source} is not in the pool: PUT it to /v1/files/{digest} first"));
             let (location, bytes) = uploads.get(&digest).ok_or_else(missing)?.clone();
-            (location, bytes, digest)
+            (location, bytes, None, digest)
         }
         None => {
             let (system, path) = systems.open(&source)?;
             let status = system.status(&path).await?.filter(|status| !status.is_folder);
             let status = status.ok_or_else(|| FsError::Refused(format!("there is no file {source}")))?;
             let identity = format!("{source} {} {}", status.length, status.modification_time);
-            (source, status.length, Digest::of(Sha256::new_with_prefix(identity)))
+            (source, status.length, Some(status.modification_time), Digest::of(Sha256::new_with_prefix(identity)))
         }
     };
     let key = format!("{version}{}", if unpack { "-unpacked" } else { "" });
-    Ok(PlannedFile { name, unpack, location, bytes, key })
+    Ok(PlannedFile { name, unpack, location, bytes, key, modified_ms })
 }
 
 /// `whole` has the job's files and its output.

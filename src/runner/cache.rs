@@ -1,13 +1,13 @@
 //! Filling a worker's cache, and keeping it within its bound. `shelf` says how it is laid out and locked.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufReader};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use super::storage::Storage;
 use super::{Brief, unpack};
-use crate::model::{PlannedFile, Split};
+use crate::model::PlannedFile;
 use crate::shelf::{self, CacheEntry};
 
 /// Its slot has pinned every entry of the brief.
@@ -36,10 +36,14 @@ fn fill_entry(
     }
     entry.clear();
     shelf::evict_down_to(worker_folder, limit - file.bytes);
-    let split =
-        Split { location: file.location.clone(), range: 0..file.bytes, file_bytes: file.bytes, hosts: Vec::new() };
     let download = |target: &mut File| {
-        io::copy(&mut BufReader::with_capacity(1 << 20, storage.reader(&split, file.bytes)), target)
+        storage.copy(&file.location, file.bytes, target)?;
+        match file.modified_ms {
+            Some(planned) if storage.status(&file.location)?.modification_time != planned => {
+                Err(io::Error::other(format!("{} has changed since the job was submitted", file.location)))
+            }
+            _ => Ok(()),
+        }
     };
     let bytes = if file.unpack {
         let mut archive = tempfile::tempfile_in(worker_folder)?;

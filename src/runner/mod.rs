@@ -76,7 +76,9 @@ fn run(storage: &Storage, brief: &Brief, worker_folder: &Path, account: &mut Acc
             command.args(argv.iter().skip(1)).envs(variables);
             command.envs(brief.splits.first().map(|split| ("MITTEN_INPUT", &split.location)));
             program::run(&mut command, |stdin| {
-                let copy = |split: &Split| io::copy(&mut storage.reader(split, split.range.end), stdin).map(drop);
+                // The file may have been mended since it was planned, as before a retry.
+                let copy =
+                    |Split { location, .. }: &Split| storage.copy(location, storage.status(location)?.length, stdin);
                 brief.splits.iter().try_for_each(copy)
             })?;
         }

@@ -1,6 +1,6 @@
 //! The cluster's files for code that blocks, bearing with a DataNode that dies or a NameNode that restarts.
 
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 use std::pin::Pin;
 use std::time::{Duration, Instant};
@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::hadoop::fs::{FileSystems, FsError};
 use crate::hadoop::resource_manager::poll_pause;
+use crate::hadoop::webhdfs::FileStatus;
 use crate::model::Split;
 
 /// For a file system that is out of reach, or a stream that is silent.
@@ -27,7 +28,7 @@ pub(crate) struct Storage {
     systems: FileSystems,
 }
 
-/// From the start of a split to the end of its file, as long as that was when the job was planned.
+/// From the start of a split to the end of its file, at the length that the split gives it.
 pub(crate) struct Reader<'a> {
     storage: &'a Storage,
     split: &'a Split,
@@ -40,6 +41,17 @@ pub(crate) struct Reader<'a> {
 impl Storage {
     pub(super) fn new(systems: FileSystems) -> io::Result<Self> {
         Ok(Self { runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?, systems })
+    }
+
+    pub(super) fn status(&self, location: &str) -> io::Result<FileStatus> {
+        let (system, path) = self.systems.open(location).map_err(io::Error::other)?;
+        let status = self.runtime.block_on(patiently(async || system.status(&path).await)).map_err(io::Error::other)?;
+        status.ok_or_else(|| io::Error::other(format!("there is no file {location} any more")))
+    }
+
+    pub(super) fn copy(&self, location: &str, bytes: u64, target: &mut dyn Write) -> io::Result<()> {
+        let whole = Split { location: location.into(), range: 0..bytes, file_bytes: bytes, hosts: Vec::new() };
+        io::copy(&mut BufReader::with_capacity(256 << 10, self.reader(&whole, bytes)), target).map(drop)
     }
 
     /// `expected_end` only saves fetching what will not be read.
