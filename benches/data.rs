@@ -17,20 +17,21 @@ use support::measure::{medians, row, seconds, time};
 use support::pool::Pool;
 use support::{items, project_file, text};
 
-const WORD_COUNT: &str = "mapreduce --mapper ./map.py --reducer ./sum.py --file map.py --file sum.py";
+const WORD_COUNT: &str = "mapreduce --mapper ./map.py --file map.py --file sum.py";
 const BOOKING_MB: u64 = 256;
 
 fn main() {
     let cluster = Cluster::start(&["--mapreduce"], &[]).unwrap();
-    // Twelve slots, so that no host has more blocks than slots for long.
+    // It starts with four slots on each host, and may add a worker where a host has more blocks than that.
     let pool =
-        Pool::start(Some(&cluster), "mitten.pool.max-workers=3 mitten.worker.vcores=4 mitten.worker.memory-mb=1024");
+        Pool::start(Some(&cluster), "mitten.pool.max-workers=4 mitten.worker.vcores=4 mitten.worker.memory-mb=1024");
     pool.copy_examples();
-    let java = format!(". {}/env; java -Dnode=client -cp \"$(hadoop classpath)\"", cluster.folder.display());
-    let said = pool.shell(&format!(
-        "{java} {} uber uber wordcount 2>java.log",
-        project_file("benches/MapReduceJobs.java").display()
-    ));
+    let java = format!(
+        ". {}/env; java -Djdk.net.hosts.file=/etc/hosts -Dnode=client -cp \"$(hadoop classpath)\"",
+        cluster.folder.display()
+    );
+    let said =
+        pool.shell(&format!("{java} {} uber uber wordcount", project_file("benches/MapReduceJobs.java").display()));
     let [.., uber, hadoop] = Vec::from_iter(said.lines().map(|line| line.parse::<f64>().unwrap()))[..] else {
         panic!("{said}")
     };
@@ -39,7 +40,8 @@ fn main() {
 
     let (runs, jobs) = (Cell::new(0), RefCell::new(Vec::new()));
     let count = |input: &str, reducers: u32| {
-        let output = format!("--output /out/{}", runs.replace(runs.get() + 1));
+        let reducer = if reducers > 0 { "--reducer ./sum.py" } else { "" };
+        let output = format!("{reducer} --output /out/{}", runs.replace(runs.get() + 1));
         let took =
             seconds(|| _ = pool.mitten(&format!("{WORD_COUNT} --input {input} --reducers {reducers} {output}")).ok());
         jobs.borrow_mut().push(pool.json("jobs --limit 1")["jobs"][0].take());
@@ -75,7 +77,10 @@ fn main() {
     );
 
     (0..10).for_each(|copy| cluster.put(&format!("/ten/{copy}"), "blocksize=33554432&replication=1", words.as_bytes()));
-    let (large, job) = (count("/ten", 2), jobs.take().pop().unwrap());
+    // The copies must not be on their way to the disk meanwhile. The machine's speed drifts, so the small job is run on either side.
+    pool.shell("sync");
+    let (before, large, job) = (count("/baseline/words.txt", 2), count("/ten", 2), jobs.take().pop().unwrap());
+    let mitten = before.midpoint(count("/baseline/words.txt", 2));
     assert_eq!(job["counters"]["words"]["read"], 280_000_000);
     row(
         "ten times the data",
@@ -84,7 +89,7 @@ fn main() {
         &format!("{:.1}x", large / mitten),
         ("at most 12x", large <= 12.0 * mitten),
     );
-    report_locality("the same, with 70 maps for 12 slots", std::slice::from_ref(&job));
+    report_locality("the same, with 70 maps for 16 slots", std::slice::from_ref(&job));
     report_memory(&pool, "its tasks' memory", &job);
 
     let sort = "mapreduce --input /baseline/words.txt --output /out/sorted --mapper cat --split-size 256";

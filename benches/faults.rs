@@ -9,13 +9,13 @@
 #[path = "../itests/support/mod.rs"]
 mod support;
 
-use std::cell::{Cell, LazyCell};
+use std::cell::LazyCell;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 use support::cluster::Cluster;
 use support::faults::{self, cluster_outage};
-use support::pool::{Pool, User};
+use support::pool::User;
 use support::traffic::Outcome;
 use support::{status_of, text};
 
@@ -54,16 +54,7 @@ fn main() {
         plain(faults::frozen_master(User::new(Some(&cluster)).start(flags), flags))
     });
     row("SIGKILL of a worker, 4 times", &|| plain(faults::worker_kills(&cluster, 4)));
-    row("SIGKILL of a NodeManager", &|| {
-        let node = Cell::new(String::new());
-        let broken = |pool: &Pool| {
-            let host = text(&pool.workers()[0]["host"]);
-            let daemon = format!("nm{}", (1..=3).find(|node| cluster.node(*node) == host).unwrap());
-            control("stop", &daemon);
-            node.set(daemon);
-        };
-        plain(cluster_outage(&cluster, broken, |_| cluster.restart_node_manager(&node.take())))
-    });
+    row("SIGKILL of a NodeManager", &|| plain(faults::node_manager_restart(&cluster)));
     row("SIGKILL of each DataNode, and of the master meanwhile", &|| {
         plain(faults::data_node_kills(&cluster, &[1, 2, 3]))
     });

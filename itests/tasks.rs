@@ -182,6 +182,16 @@ fn a_worker_that_cannot_make_a_folder_is_replaced() {
 }
 
 #[test]
+fn a_folder_that_has_vanished_is_not_held_against_the_next_task() {
+    let pool = Pool::start(None, "");
+    let used = pool.mitten("run -- sh -c 'echo $HOME'").ok();
+    let next = Path::new(&used).with_file_name("1");
+    until("the next task's folder is ready", || next.exists());
+    std::fs::remove_dir(next).unwrap();
+    assert_eq!(pool.mitten("run -- echo ran").ok(), "ran");
+}
+
+#[test]
 fn a_hung_worker_is_given_up_and_its_task_runs_elsewhere() {
     let pool = Pool::start(None, "mitten.worker.master-timeout=3s");
     let id = pool.submit(json!({"command": format!("[ $MITTEN_ATTEMPT = 1 ] || exit 0; {LITTER}; sleep 600")}));

@@ -22,6 +22,16 @@ pub(crate) fn container_command(role_and_arguments: &str) -> String {
     format!("exec ./mitten {INTERNAL} {role_and_arguments} 1><LOG_DIR>/stdout 2><LOG_DIR>/stderr")
 }
 
+/// YARN kills a container for its virtual memory too, of which glibc would take 64 MiB for each thread.
+#[allow(unsafe_code)]
+pub(crate) fn limit_virtual_memory() {
+    // SAFETY: it only sets a number, before there is a second thread.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}
+
 /// Catches SIGINT and SIGTERM from now on. The future ends at the first.
 pub(crate) fn asked_to_end() -> std::io::Result<impl Future<Output = ()>> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);

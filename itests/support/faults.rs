@@ -1,6 +1,7 @@
 //! Things that break under a stream of jobs. The tests run short forms of these, and the `faults`
 //! benchmark the long ones.
 
+use std::cell::OnceCell;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
@@ -161,6 +162,19 @@ pub(crate) fn cluster_outage(cluster: &Cluster, broken: impl FnOnce(&Pool), mend
     let cold = traffic.expect(pool.mitten(&format!("submit --profile other -- sh -c '{}'", traffic.roll_call)).ok());
     pool.mitten(&format!("wait {cold}")).ok();
     finish(cluster, &pool, traffic)
+}
+
+/// It comes back with no memory of its containers, which live on until the ResourceManager reports them lost.
+pub(crate) fn node_manager_restart(cluster: &Cluster) -> Outcome {
+    let daemon = OnceCell::new();
+    let broken = |pool: &Pool| {
+        let hosts = Vec::from_iter(pool.workers().iter().map(|worker| text(&worker["host"])));
+        let node = (1..=3)
+            .filter(|node| hosts.contains(&cluster.node(*node)))
+            .min_by_key(|node| pool.url.contains(&cluster.node(*node)));
+        cluster.control("stop", daemon.get_or_init(|| format!("nm{}", node.unwrap())));
+    };
+    cluster_outage(cluster, broken, |_| cluster.restart_node_manager(daemon.get().unwrap()))
 }
 
 /// Another user's pool claims its share of a full cluster.

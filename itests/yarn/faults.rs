@@ -69,6 +69,12 @@ fn a_full_file_system_refuses_jobs_until_there_is_room() {
 }
 
 #[test]
+fn a_node_manager_that_restarts_costs_no_retry() {
+    let (cluster, _turn) = alone();
+    faults::node_manager_restart(cluster);
+}
+
+#[test]
 fn the_journal_outlives_a_data_node() {
     let (cluster, _turn) = alone();
     faults::data_node_kills(cluster, &[1, 2]);

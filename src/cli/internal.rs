@@ -15,6 +15,7 @@ use crate::{daemon, process, runner, worker};
 pub(super) fn run() -> Result<()> {
     // Started through /proc, the process would be called "exe".
     nix::sys::prctl::set_name(c"mitten")?;
+    process::limit_virtual_memory();
     let arguments: Vec<_> =
         std::env::args_os().skip(2).map(|argument| argument.to_string_lossy().into_owned()).collect();
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {

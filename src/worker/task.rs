@@ -131,6 +131,8 @@ impl Running<'_> {
             Ok(child) => {
                 self.watch(Pid::from_raw(child.id().cast_signed()), timeout, [&stdout, &stderr]).map_err(Failure::Link)
             }
+            // A NodeManager that restarts clears its folders, under the workers that live on.
+            Err(error) if !self.path.is_dir() => Err(error.into()),
             Err(error) => Ok(Outcome::not_started(&command.get_program().to_string_lossy(), &error)),
         }
     }
