@@ -140,6 +140,7 @@ fn a_bad_dag_is_refused_with_the_place_of_the_fault() {
         (json!({"stages": [{"name": "a"}]}), "stages[0].command: is empty or missing"),
         (json!({"stages": [{"name": "a", "command": "true", "queue": "q"}]}), "stages[0].queue: is for a job"),
         (json!({"stages": [{"name": "a", "command": "true", "vcores": 99}]}), "vcores: 99 is more"),
+        (json!({"env": {"A": "x".repeat(99_000)}, "stages": vec![stage("a", &[]); 99]}), "over 8 MiB"),
         (json!({"command": "true", "stages": [stage("a", &[])]}), "command: does not go with `stages`"),
     ] {
         let reply = pool.send("POST", "/v1/jobs", job.to_string());

@@ -43,7 +43,7 @@ pub(crate) struct Done {
 /// What came of it, once every acknowledged job is known to have succeeded.
 pub(crate) struct Outcome {
     pub(crate) jobs: usize,
-    /// Starts of tasks, as the tasks themselves counted them, beyond one each.
+    /// Starts of those jobs' tasks, as the tasks themselves counted them, beyond one each.
     pub(crate) restarts: usize,
 }
 
@@ -141,7 +141,9 @@ impl<'a> Traffic<'a> {
         let workers = items(&get("workers".into()).json()["workers"]);
         self.user.mitten("pool stop").ok();
         until("no worker is left", || workers.iter().all(|worker| processes_in(&text(&worker["id"])).is_empty()));
-        let starts = std::fs::read_to_string(self.user.path("starts")).unwrap().lines().count();
+        // A job that was dispatched and never acknowledged may have run too. It is then not listed.
+        let starts = std::fs::read_to_string(self.user.path("starts")).unwrap();
+        let starts = starts.lines().filter(|line| listed.contains(line.split('.').next().unwrap())).count();
         Outcome { jobs: listed.len(), restarts: starts - tasks }
     }
 }

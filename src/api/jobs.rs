@@ -62,7 +62,10 @@ pub(super) async fn submit(
     headers: HeaderMap,
     Body(spec, request_bytes): Body<JobSpec>,
 ) -> Result<Response, ApiError> {
-    accept(&master, (spec.validated()?, None), request_bytes, &headers, params.duration()?).await
+    let spec = spec.validated()?;
+    // Its stages have grown by what they inherit.
+    let request_bytes = if spec.stages.is_empty() { request_bytes } else { size_as_json(&spec) };
+    accept(&master, (spec, None), request_bytes, &headers, params.duration()?).await
 }
 
 pub(super) async fn retry(
@@ -72,7 +75,7 @@ pub(super) async fn retry(
 ) -> Result<Response, ApiError> {
     let (spec, mut stages) = master.call(move |master| master.retry_of(id)).await??;
     plan::refresh_files(stages.as_deref_mut().unwrap_or_default(), &master.identity.systems).await?;
-    let request_bytes = serde_json::to_vec(&spec).map_or(0, |json| json.len());
+    let request_bytes = size_as_json(&spec);
     accept(&master, (spec, stages), request_bytes, &headers, Duration::ZERO).await
 }
 
@@ -173,6 +176,10 @@ pub(super) async fn tasks(
 ) -> Result<Json<TaskList>, ApiError> {
     let limit = params.limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE);
     Ok(Json(master.call(move |master| master.tasks(id, params.cursor.unwrap_or(0), limit)).await??))
+}
+
+fn size_as_json(spec: &JobSpec) -> usize {
+    serde_json::to_vec(spec).map_or(0, |json| json.len())
 }
 
 fn unsaved(cause: impl Display) -> Rejection {

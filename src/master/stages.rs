@@ -35,7 +35,8 @@ impl History {
             setbacks: task.attempts.iter().map(|attempt| attempt.state).fold(Setbacks::default(), Setbacks::after),
             running: Vec::new(),
         }));
-        for running in self.running.values().take(if past.is_empty() { 0 } else { usize::MAX }) {
+        // A stage that is new, as most are, has none to look for.
+        for running in (!past.is_empty()).then(|| self.running.values()).into_iter().flatten() {
             let (started, index) = (running.started, running.started.task.index());
             if (started.job, started.task.stage()) == (job, stage)
                 && let Ok(place) = past.binary_search_by_key(&index, |task| task.index)
@@ -93,9 +94,9 @@ impl Master {
     /// Takes every step that the job is ready for. It is safe to call at any time.
     pub(super) fn advance(&mut self, job: JobId) {
         let Some(record) = self.history.jobs.get(&job).filter(|record| !record.state.has_ended()) else { return };
-        let stages = 0..record.stages.len();
+        let (stages, is_stopping) = (0..record.stages.len(), record.is_stopping());
         self.redo_lost_maps(job, None);
-        while stages.clone().filter(|stage| self.step(job, *stage)).count() > 0 {}
+        while stages.clone().filter(|stage| self.step(job, *stage, is_stopping)).count() > 0 {}
         if let Some(ending) = self.history.jobs.get(&job).and_then(|record| record.ending()) {
             self.commit(Entry::JobEnded(job, ending, Time::now()));
             self.scheduler.close(job);
@@ -105,38 +106,31 @@ impl Master {
     }
 
     /// Returns whether the stage has ended by it.
-    fn step(&mut self, job: JobId, stage: usize) -> bool {
-        let Some(record) = self.history.jobs.get(&job).filter(|_| !self.chores.has(stage_id(job, stage))) else {
-            return false;
-        };
+    fn step(&mut self, job: JobId, stage: usize, is_stopping: bool) -> bool {
+        let id = stage_id(job, stage);
+        let Some(record) = self.history.jobs.get(&job).filter(|_| !self.chores.has(id)) else { return false };
         let (plan, phase) = (&record.stages[stage].plan, record.stages[stage].phase);
         let before = || plan.after.iter().filter_map(|other| record.stages.get(*other)).map(|other| other.phase);
         let is_ready = before().all(|phase| phase == SUCCEEDED);
-        let is_doomed = || {
-            record.is_stopping() || before().any(|phase| matches!(phase, StagePhase::Ended(_)) && phase != SUCCEEDED)
-        };
-        let ending = match phase {
-            StagePhase::Waiting if plan.only.as_ref().is_some_and(Vec::is_empty) => Ending::Succeeded,
-            StagePhase::Waiting if is_doomed() => Ending::Killed,
-            _ => {
-                match phase {
-                    StagePhase::Waiting if is_ready && (plan.tasks.is_none() || plan.output.is_some()) => {
-                        self.prepare(job, stage)
-                    }
-                    StagePhase::Waiting if is_ready => self.start_stage(job, stage),
-                    StagePhase::Running if is_doomed() => self.scheduler.kill(stage_id(job, stage)),
-                    // Maps may have to run again.
-                    StagePhase::Running if plan.role == Role::Reduce => {
-                        self.scheduler.pause(stage_id(job, stage), !is_ready)
-                    }
-                    StagePhase::Committing(ending) => self.commit_output(job, stage, ending),
-                    _ => {}
-                }
-                return false;
+        let is_doomed =
+            is_stopping || before().any(|phase| matches!(phase, StagePhase::Ended(_)) && phase != SUCCEEDED);
+        let has_nothing_left = plan.only.as_ref().is_some_and(Vec::is_empty);
+        match phase {
+            StagePhase::Waiting if has_nothing_left || is_doomed => {
+                let ending = if has_nothing_left { Ending::Succeeded } else { Ending::Killed };
+                self.commit(Entry::Stage(job, stage, StagePhase::Ended(ending)));
+                return true;
             }
-        };
-        self.commit(Entry::Stage(job, stage, StagePhase::Ended(ending)));
-        true
+            StagePhase::Waiting if !is_ready => {}
+            StagePhase::Waiting if plan.tasks.is_none() || plan.output.is_some() => self.prepare(job, stage),
+            StagePhase::Waiting => self.start_stage(job, stage),
+            StagePhase::Running if is_doomed => self.scheduler.kill(id),
+            // Maps may have to run again.
+            StagePhase::Running if plan.role == Role::Reduce => self.scheduler.pause(id, !is_ready),
+            StagePhase::Committing(ending) => self.commit_output(job, stage, ending),
+            StagePhase::Running | StagePhase::Ended(_) => {}
+        }
+        false
     }
 
     fn start_stage(&mut self, job: JobId, stage: usize) {

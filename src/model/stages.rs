@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::spec::{MAX_TASKS, check_label, check_word, require};
 use super::{Command, Digest, FieldError, JobSpec, Tasks};
 
-const MAX_STAGES: usize = 1000;
+const MAX_STAGES: usize = 256;
+/// Each stage gets a copy of what it inherits.
+const MAX_INHERITED_BYTES: usize = 8 << 20;
 const MAX_FILES: usize = 256;
 const MAX_REDUCERS: u32 = 10_000;
 
@@ -118,6 +120,10 @@ impl JobSpec {
         ];
         own.into_iter()
             .try_for_each(|(field, is_set)| require(!is_set, field, "does not go with `stages`: give it to a stage"))?;
+        let inherited =
+            serde_json::to_vec(&(&self.env, &self.files, &self.hosts, &self.racks)).map_or(0, |json| json.len());
+        let too_much = "the job's env, files and hosts come to over 8 MiB, counted once for each stage";
+        require(inherited * self.stages.len() <= MAX_INHERITED_BYTES, "stages", too_much)?;
         for (index, stage) in std::mem::take(&mut self.stages).into_iter().enumerate() {
             let within = |error: FieldError| FieldError::new(format!("stages[{index}].{}", error.field), error.problem);
             let stage = self.complete(stage).map_err(within)?;
