@@ -174,7 +174,14 @@ impl Master {
                     splits.into_iter().for_each(|splits| master.commit(Entry::Planned(job, stage, splits)));
                     master.start_stage(job, stage);
                 }
-                Err(problem) => master.fail_stage(job, stage, format!("could not start: {problem}")),
+                Err(problem) => {
+                    master.fail_stage(
+                        job,
+                        stage,
+                        format!("could not start: {problem}"),
+                        StagePhase::Ended(Ending::Failed),
+                    );
+                }
             }
         });
     }
@@ -184,7 +191,8 @@ impl Master {
         let (folder, is_complete) =
             (record.stages[stage].plan.output.clone().unwrap_or_default(), ending == Ending::Succeeded);
         // A retry can add to the files of plain tasks. It does a MapReduce job all over.
-        let tasks = record.tasks_of(stage).filter(|_| is_complete || record.spec.mapreduce.is_none());
+        let is_spoilt = record.stages[stage].is_spoilt;
+        let tasks = record.tasks_of(stage).filter(|_| !is_spoilt && (is_complete || record.spec.mapreduce.is_none()));
         let winners = Vec::from_iter(tasks.filter_map(|(id, task)| Some((id.index(), task.winner()?.0))));
         self.chores.start(stage_id(job, stage), async move {
             // A successor must know of the same winners.
@@ -192,14 +200,23 @@ impl Master {
             let outcome = persistently(|| plan::output::commit(&systems, &folder, job, &winners, is_complete)).await;
             move |master: &mut Master| match outcome {
                 Ok(()) => master.commit(Entry::Stage(job, stage, StagePhase::Ended(ending))),
-                Err(problem) => master.fail_stage(job, stage, format!("could not commit its output: {problem}")),
+                Err(problem) => {
+                    // What is left is cleared away by a second round, once the journal has the failure.
+                    let next = if is_spoilt { StagePhase::Ended } else { StagePhase::Committing };
+                    master.fail_stage(
+                        job,
+                        stage,
+                        format!("could not commit its output: {problem}"),
+                        next(Ending::Failed),
+                    );
+                }
             }
         });
     }
 
-    fn fail_stage(&mut self, job: JobId, stage: usize, reason: String) {
+    fn fail_stage(&mut self, job: JobId, stage: usize, reason: String, next: StagePhase) {
         self.commit(Entry::Blamed(job, stage, reason));
-        self.commit(Entry::Stage(job, stage, StagePhase::Ended(Ending::Failed)));
+        self.commit(Entry::Stage(job, stage, next));
     }
 
     /// Why the job's next task is not running: a running stage's reason if one has any.

@@ -31,7 +31,8 @@ pub(crate) fn of_attempt(folder: &str, job: JobId, index: u32, number: u32) -> S
 }
 
 /// Moves up the files of the `winners`, each a task's index and an attempt's number. A folder that
-/// `is_complete` gets `_SUCCESS`; any other is removed if it is empty.
+/// `is_complete` gets `_SUCCESS`; any other is removed if it is empty. What cannot be moved stays, so a
+/// repetition fails in the same way.
 pub(crate) async fn commit(
     systems: &FileSystems,
     folder: &str,
@@ -43,12 +44,8 @@ pub(crate) async fn commit(
     let moves = Vec::from_iter(
         winners.iter().map(|(index, number)| move_up(&system, of_attempt(&path, job, *index, *number), &path)),
     );
-    let moved = stream::iter(moves).buffer_unordered(MOVES_AT_ONCE).try_collect::<()>().await;
-    if let Err(FsError::Unreachable(_)) = moved {
-        return moved;
-    }
+    stream::iter(moves).buffer_unordered(MOVES_AT_ONCE).try_collect::<()>().await?;
     system.remove(&format!("{path}/{TEMPORARY}")).await?;
-    moved?;
     if is_complete {
         system.touch(&format!("{path}/_SUCCESS")).await?;
     } else if system.list(&path).await?.is_empty() {
@@ -74,4 +71,25 @@ async fn move_up(system: &FileSystem, from: String, to: &str) -> Result<(), FsEr
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_commit_that_is_repeated_after_a_clash_fails_again() {
+        let (folder, job) = (tempfile::tempdir().unwrap(), JobId(1));
+        let (path, systems) =
+            (folder.path().to_str().unwrap(), FileSystems { user: String::new(), default: None, staging: None });
+        for index in 0..2 {
+            std::fs::create_dir_all(of_attempt(path, job, index, 1)).unwrap();
+            std::fs::write(of_attempt(path, job, index, 1) + "/same", "").unwrap();
+        }
+        for _ in 0..2 {
+            let error = commit(&systems, path, job, &[(0, 1), (1, 1)], true).await.unwrap_err();
+            assert!(error.to_string().starts_with("two tasks wrote same"));
+        }
+        assert!(!folder.path().join("_SUCCESS").exists());
+    }
 }
