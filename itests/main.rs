@@ -2,17 +2,20 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod applications;
 mod cli;
 mod config;
 mod files;
 mod hadoop_conf;
 mod http;
 mod mapreduce;
+mod operations;
+mod page;
 mod pools;
 mod recovery;
 mod scheduling;
-// The benchmarks use more of it.
 mod stages;
+// The benchmarks use more of it.
 #[allow(dead_code)]
 mod support;
 mod tasks;

@@ -60,6 +60,14 @@ impl Ran {
     }
 }
 
+/// Returns its output.
+#[track_caller]
+pub(crate) fn succeed(command: &mut Command) -> String {
+    let ran = Ran::from(command.output().expect("scripts/setup gets what the tests need"));
+    assert_eq!(ran.code, 0, "{}\n{}", ran.stdout, ran.stderr);
+    ran.stdout
+}
+
 impl User {
     pub(crate) fn new(cluster: Option<&Cluster>) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
@@ -253,6 +261,20 @@ impl Pool {
     /// Returns once the journal has all that has happened, such as a job's launch. Any change waits for that.
     pub(crate) fn await_journal(&self, running_job: &str) {
         assert_eq!(self.send("PATCH", &format!("/v1/jobs/{running_job}"), r#"{"priority": 0}"#).status, 200);
+    }
+
+    /// A program of those that `scripts/setup` gets, with the pool's address and token in its environment.
+    pub(crate) fn tool(&self, name: &str) -> Command {
+        let mut command = Command::new(project_file("target/tools/bin").join(name));
+        command.current_dir(self.folder.path()).env("MITTEN_URL", &self.url).env("MITTEN_TOKEN", &self.token);
+        command.env("NO_PROXY", "*").env("no_proxy", "*").env("PYTHONDONTWRITEBYTECODE", "1");
+        command
+    }
+
+    /// Runs a script of `itests/peers`, which must succeed.
+    #[track_caller]
+    pub(crate) fn peer(&self, script: &str, arguments: &[&str]) {
+        succeed(self.tool("python").arg(project_file("itests/peers").join(script)).args(arguments));
     }
 
     pub(crate) fn workers(&self) -> Vec<Value> {

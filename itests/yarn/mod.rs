@@ -2,6 +2,7 @@
 
 mod containers;
 mod data;
+mod drop_in;
 mod faults;
 mod launch;
 mod nodes;

@@ -71,5 +71,5 @@ fn a_node_that_cannot_start_workers_is_avoided() {
     std::fs::write(applications.join(&id), "").unwrap();
 
     assert_ne!(pool.mitten(&format!("run --hosts {broken} -- sh -c 'echo $NM_HOST'")).ok(), broken);
-    assert_has(&cluster.container_logs(&id, "stderr"), &format!("avoiding {broken} for 30 s"));
+    assert_has(&cluster.container_logs(&id, "stderr"), &format!(r#""avoiding a host","host":"{broken}","seconds":30"#));
 }

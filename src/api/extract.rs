@@ -3,17 +3,21 @@
 use std::error::Error;
 
 use axum::body::Bytes;
-use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
+use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Path, Query, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 
+use super::SILENCE_TIMEOUT;
 use super::problem::ApiError;
-use super::{MAX_BODY_BYTES, SILENCE_TIMEOUT};
 use crate::master::Rejection;
 use crate::model::{JobId, from_json};
 
+const MAX_BODY_BYTES: usize = 16 << 20;
+
 /// The `{id}` of a route.
+#[derive(utoipa::IntoParams)]
+#[into_params(names("id"), parameter_in = Path)]
 pub(super) struct Job(pub(super) JobId);
 
 pub(super) struct Params<T>(pub(super) T);
@@ -44,16 +48,20 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Params<T> {
 impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
-        let too_slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within 2 minutes");
-        let bytes =
-            tokio::time::timeout(SILENCE_TIMEOUT, Bytes::from_request(request, state)).await.map_err(too_slow)?;
-        let bytes = bytes.map_err(|error| match error.status() {
-            StatusCode::PAYLOAD_TOO_LARGE => {
-                ApiError::new(error.status(), format!("the body is over {} MiB", MAX_BODY_BYTES >> 20))
-            }
-            status => ApiError::new(status, error.body_text()),
-        })?;
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+        let bytes = whole_body(request, MAX_BODY_BYTES).await?;
         Ok(Self(from_json(&bytes)?, bytes.len()))
     }
+}
+
+pub(super) async fn whole_body(mut request: Request, max_bytes: usize) -> Result<Bytes, ApiError> {
+    DefaultBodyLimit::max(max_bytes).apply(&mut request);
+    let too_slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within 2 minutes");
+    let bytes = tokio::time::timeout(SILENCE_TIMEOUT, Bytes::from_request(request, &())).await.map_err(too_slow)?;
+    bytes.map_err(|error| match error.status() {
+        StatusCode::PAYLOAD_TOO_LARGE => {
+            ApiError::new(error.status(), format!("the body is over {} MiB", max_bytes >> 20))
+        }
+        status => ApiError::new(status, error.body_text()),
+    })
 }

@@ -21,12 +21,19 @@ const MAX_FILE_BYTES: u64 = 8 << 30;
 /// Each takes room on the master's disk until it is in staging. Further ones wait their turn.
 static UPLOADS_AT_ONCE: Semaphore = Semaphore::const_new(8);
 
+/// Tell whether a file is stored
+#[utoipa::path(head, path = "/v1/files/{sha256}", operation_id = "has_file",
+    params(("sha256" = String, Path, pattern = "^[0-9a-fA-F]{64}$")), responses((status = OK)))]
 pub(super) async fn exists(State(master): State<Handle>, Path(name): Path<String>) -> Result<(), ApiError> {
     let digest = parse(&name)?;
     let found = master.call(move |master| master.claim_upload(&digest)).await?;
     Ok(found.map(drop).ok_or_else(|| Rejection::NotFound(format!("there is no file {name} in this pool")))?)
 }
 
+/// Store a file under the hash of its contents
+#[utoipa::path(put, path = "/v1/files/{sha256}", operation_id = "store_file",
+    params(("sha256" = String, Path, pattern = "^[0-9a-fA-F]{64}$")),
+    request_body(content = String, content_type = "application/octet-stream"), responses((status = CREATED)))]
 pub(super) async fn store(
     State(master): State<Handle>,
     Path(name): Path<String>,

@@ -9,11 +9,12 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use tokio::sync::watch;
+use utoipa::IntoParams;
 
 use super::extract::{Body, Job, Params};
 use super::problem::ApiError;
 use crate::master::{Changes, Handle, JobFilter, Rejection, Submission};
-use crate::model::{self, FieldError, JobChange, JobId, JobList, JobSpec, JobView, StagePlan, TaskList};
+use crate::model::{self, FieldError, JobChange, JobId, JobList, JobSpec, JobView, TaskList};
 use crate::plan;
 
 const MAX_PAGE: usize = 1000;
@@ -22,9 +23,12 @@ const MAX_KEY_BYTES: usize = 256;
 /// Longer than a task may take to heed SIGTERM.
 const KILL_WAIT: Duration = Duration::from_secs(5);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub(super) struct WaitParams {
+    /// Seconds to wait for the job to end.
+    #[param(minimum = 0)]
     wait: Option<f64>,
 }
 
@@ -38,8 +42,9 @@ impl WaitParams {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub(super) struct ListParams {
     state: Option<model::State>,
     queue: Option<String>,
@@ -49,13 +54,19 @@ pub(super) struct ListParams {
     limit: Option<usize>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub(super) struct TaskParams {
+    #[param(value_type = Option<String>)]
     cursor: Option<u32>,
     limit: Option<usize>,
 }
 
+/// Submit a job
+#[utoipa::path(post, path = "/v1/jobs", operation_id = "submit_job", request_body = JobSpec,
+    params(WaitParams, ("Idempotency-Key" = Option<String>, Header, description = "The same key gives the same job.")),
+    responses((status = CREATED, body = JobView)))]
 pub(super) async fn submit(
     State(master): State<Handle>,
     Params(params): Params<WaitParams>,
@@ -64,8 +75,9 @@ pub(super) async fn submit(
 ) -> Result<Response, ApiError> {
     let spec = spec.validated()?;
     // Its stages have grown by what they inherit.
-    let request_bytes = if spec.stages.is_empty() { request_bytes } else { size_as_json(&spec) };
-    accept(&master, (spec, None), request_bytes, &headers, params.duration()?).await
+    let submission =
+        if spec.stages.is_empty() { Submission::of_request(spec, request_bytes) } else { Submission::of(spec) };
+    accept(&master, submission, &headers, params.duration()?).await
 }
 
 pub(super) async fn retry(
@@ -73,17 +85,15 @@ pub(super) async fn retry(
     Job(id): Job,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
-    let (spec, mut stages) = master.call(move |master| master.retry_of(id)).await??;
-    plan::refresh_files(stages.as_deref_mut().unwrap_or_default(), &master.identity.systems).await?;
-    let request_bytes = size_as_json(&spec);
-    accept(&master, (spec, stages), request_bytes, &headers, Duration::ZERO).await
+    let mut submission = master.call(move |master| master.retry_of(id)).await??;
+    plan::refresh_files(&mut submission.stages, &master.identity.systems).await?;
+    accept(&master, submission, &headers, Duration::ZERO).await
 }
 
 /// Plans the job, unless it comes with its stages.
 async fn accept(
     master: &Handle,
-    (spec, stages): (JobSpec, Option<Vec<StagePlan>>),
-    request_bytes: usize,
+    mut submission: Submission,
     headers: &HeaderMap,
     wait: Duration,
 ) -> Result<Response, ApiError> {
@@ -91,8 +101,7 @@ async fn accept(
         Ok(key) if (1..=MAX_KEY_BYTES).contains(&key.len()) => Ok(key.to_owned()),
         _ => Err(FieldError::new("Idempotency-Key", format!("must be 1 to {MAX_KEY_BYTES} ASCII characters"))),
     });
-    let mut submission =
-        Submission { spec, stages: stages.unwrap_or_default(), request_bytes, idempotency_key: key.transpose()? };
+    submission.idempotency_key = key.transpose()?;
     if submission.stages.is_empty() {
         submission = planned(master, submission).await?;
     }
@@ -133,6 +142,9 @@ async fn planned(master: &Handle, mut submission: Submission) -> Result<Submissi
     Ok(Submission { stages: plan::plan(&submission.spec, &master.identity.systems, &uploads).await?, ..submission })
 }
 
+/// Show a job
+#[utoipa::path(get, path = "/v1/jobs/{id}", operation_id = "show_job", params(Job, WaitParams),
+    responses((status = OK, body = JobView)))]
 pub(super) async fn show(
     State(master): State<Handle>,
     Job(id): Job,
@@ -142,6 +154,9 @@ pub(super) async fn show(
     view_once_ended(&master, id, changes, params.duration()?).await
 }
 
+/// Reprioritise or move a job
+#[utoipa::path(patch, path = "/v1/jobs/{id}", operation_id = "change_job", params(Job), request_body = JobChange,
+    responses((status = OK, body = JobView)))]
 pub(super) async fn change(
     State(master): State<Handle>,
     Job(id): Job,
@@ -150,16 +165,22 @@ pub(super) async fn change(
     if change.priority.is_none() && change.queue.is_none() {
         return Err(FieldError::new("the body", "must have `priority` or `queue`").into());
     }
-    master.change(move |master| master.change(id, &change)).await?.1.map_err(unsaved)?;
+    apply_change(&master, id, change).await?;
     Ok(Json(master.call(move |master| master.job(id)).await??))
 }
 
+/// Kill a job, keeping its record
+#[utoipa::path(delete, path = "/v1/jobs/{id}", operation_id = "kill_job", params(Job),
+    responses((status = OK, body = JobView)))]
 pub(super) async fn kill(State(master): State<Handle>, Job(id): Job) -> Result<Json<JobView>, ApiError> {
     let (changes, saved) = master.change(move |master| master.kill(id)).await?;
     saved.map_err(unsaved)?;
     view_once_ended(&master, id, changes, KILL_WAIT).await
 }
 
+/// List jobs, newest first
+#[utoipa::path(get, path = "/v1/jobs", operation_id = "list_jobs", params(ListParams),
+    responses((status = OK, body = JobList)))]
 pub(super) async fn list(
     State(master): State<Handle>,
     Params(params): Params<ListParams>,
@@ -169,6 +190,9 @@ pub(super) async fn list(
     Ok(Json(master.call(move |master| master.jobs(&filter, cursor, limit)).await?))
 }
 
+/// List a job's tasks and their attempts
+#[utoipa::path(get, path = "/v1/jobs/{id}/tasks", operation_id = "list_tasks", params(Job, TaskParams),
+    responses((status = OK, body = TaskList)))]
 pub(super) async fn tasks(
     State(master): State<Handle>,
     Job(id): Job,
@@ -178,11 +202,11 @@ pub(super) async fn tasks(
     Ok(Json(master.call(move |master| master.tasks(id, params.cursor.unwrap_or(0), limit)).await??))
 }
 
-fn size_as_json(spec: &JobSpec) -> usize {
-    serde_json::to_vec(spec).map_or(0, |json| json.len())
+pub(super) async fn apply_change(master: &Handle, id: JobId, change: JobChange) -> Result<(), Rejection> {
+    master.change(move |master| master.change(id, &change)).await?.1.map_err(unsaved)
 }
 
-fn unsaved(cause: impl Display) -> Rejection {
+pub(super) fn unsaved(cause: impl Display) -> Rejection {
     Rejection::Unavailable(format!("that was done, but would not survive a crash of the master yet: {cause}"))
 }
 

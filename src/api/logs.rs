@@ -15,14 +15,19 @@ use super::problem::ApiError;
 use crate::master::{Changes, Handle, LogSelector, Rejection};
 use crate::model::{ATTEMPT_HEADER, Frame, JobId, Stream, TaskId};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, utoipa::IntoParams)]
 #[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub(super) struct LogParams {
     stage: Option<String>,
     task: Option<u32>,
     attempt: Option<u32>,
+    #[param(inline)]
     stream: Option<Stream>,
+    /// In bytes.
     offset: usize,
+    /// Goes on until the attempt ends.
+    #[param(value_type = Option<bool>)]
     follow: Option<Switch>,
 }
 
@@ -42,7 +47,9 @@ struct Reader {
     position: u64,
 }
 
-/// One stream of one attempt, as plain text.
+/// Read one stream of one attempt
+#[utoipa::path(get, path = "/v1/jobs/{id}/logs", operation_id = "read_logs", params(Job, LogParams),
+    responses((status = OK, body = String, content_type = "text/plain")))]
 pub(super) async fn of_attempt(
     State(master): State<Handle>,
     Job(job): Job,

@@ -1,40 +1,54 @@
-//! The HTTP API. Routes under `/v1` are the contract; those under `/internal` serve only the CLI.
+//! The HTTP API. Routes under `/v1` and `/ws/v1` are the contract; those under `/internal` serve only the CLI.
 
 mod extract;
 mod files;
 mod jobs;
 mod logs;
+mod metrics;
+mod openapi;
+mod page;
 mod pool;
 mod problem;
 mod server;
+mod yarn;
 
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::extract::{Request, State};
 use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
-use axum::middleware::map_request_with_state;
-use axum::routing::{get, head, post};
+use axum::middleware::{from_fn, map_request_with_state};
+use axum::routing::{get, post};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
 use self::problem::ApiError;
 pub(crate) use self::server::serve;
 use crate::master::Handle;
 
-const MAX_BODY_BYTES: usize = 16 << 20;
 /// For a request's head, and so for a connection that sits idle; and again for its body.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// The routes that `/openapi.json` describes.
+fn described_routes() -> OpenApiRouter<Handle> {
+    OpenApiRouter::new()
+        .routes(routes!(jobs::list, jobs::submit))
+        .routes(routes!(jobs::show, jobs::change, jobs::kill))
+        .routes(routes!(jobs::tasks))
+        .routes(routes!(logs::of_attempt))
+        .routes(routes!(files::exists, files::store))
+        .routes(routes!(pool::show))
+        .routes(routes!(pool::queues))
+        .routes(routes!(pool::workers))
+        .routes(routes!(pool::timeline))
+        .routes(routes!(metrics::scrape))
+}
+
 fn router(master: Handle) -> Router {
-    Router::new()
-        .route("/v1/jobs", get(jobs::list).post(jobs::submit))
-        .route("/v1/jobs/{id}", get(jobs::show).patch(jobs::change).delete(jobs::kill))
-        .route("/v1/jobs/{id}/tasks", get(jobs::tasks))
-        .route("/v1/jobs/{id}/logs", get(logs::of_attempt))
-        .route("/v1/files/{sha256}", head(files::exists).put(files::store))
-        .route("/v1/pool", get(pool::show))
-        .route("/v1/queues", get(pool::queues))
-        .route("/v1/workers", get(pool::workers))
+    let open = page::routes().route("/healthz", get(async || "ok\n")).route("/openapi.json", get(openapi::document));
+    Router::from(described_routes())
+        .merge(yarn::routes())
         .route("/internal/jobs/{id}/output", get(logs::of_job))
         .route("/internal/jobs/{id}/retry", post(jobs::retry))
         .route("/internal/settings", get(pool::sources).put(pool::reload))
@@ -43,8 +57,8 @@ fn router(master: Handle) -> Router {
         .fallback(async |uri: Uri| ApiError::new(StatusCode::NOT_FOUND, format!("there is no route {}", uri.path())))
         .method_not_allowed_fallback(wrong_method)
         .layer(map_request_with_state(master.clone(), authenticate))
-        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .route("/healthz", get(async || "ok\n").fallback(wrong_method))
+        .layer(from_fn(yarn::with_hadoops_errors))
+        .merge(open.method_not_allowed_fallback(wrong_method))
         .with_state(master)
 }
 

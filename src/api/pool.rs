@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::extract::{Body, Params};
 use super::problem::ApiError;
 use crate::master::{Handle, Phase};
-use crate::model::{PoolView, QueueList, WorkerList};
+use crate::model::{PoolView, QueueList, SpanFilter, SpanList, WorkerList};
 use crate::settings::{Deployed, Sources};
 
 #[derive(Deserialize)]
@@ -15,16 +15,33 @@ pub(super) struct StopParams {
     now: bool,
 }
 
+/// Show the pool
+#[utoipa::path(get, path = "/v1/pool", operation_id = "show_pool", responses((status = OK, body = PoolView)))]
 pub(super) async fn show(State(master): State<Handle>) -> Result<Json<PoolView>, ApiError> {
     Ok(Json(master.call(|master| master.pool()).await?))
 }
 
+/// List the queues, each parent before its children
+#[utoipa::path(get, path = "/v1/queues", operation_id = "list_queues", responses((status = OK, body = QueueList)))]
 pub(super) async fn queues(State(master): State<Handle>) -> Result<Json<QueueList>, ApiError> {
     Ok(Json(QueueList { queues: master.call(|master| master.queues()).await?, next: None }))
 }
 
+/// List the workers
+#[utoipa::path(get, path = "/v1/workers", operation_id = "list_workers", responses((status = OK, body = WorkerList)))]
 pub(super) async fn workers(State(master): State<Handle>) -> Result<Json<WorkerList>, ApiError> {
     Ok(Json(WorkerList { workers: master.call(|master| master.workers()).await?, next: None }))
+}
+
+/// List which job was on which worker when, the newest job first
+#[utoipa::path(get, path = "/v1/timeline", operation_id = "list_spans", params(SpanFilter),
+    responses((status = OK, body = SpanList)))]
+pub(super) async fn timeline(
+    State(master): State<Handle>,
+    Params(filter): Params<SpanFilter>,
+) -> Result<Json<SpanList>, ApiError> {
+    let limit = filter.limit.unwrap_or(1000).clamp(1, 10_000);
+    Ok(Json(master.call(move |master| master.timeline(&filter, limit)).await?))
 }
 
 pub(super) async fn sources(State(master): State<Handle>) -> Result<Json<Sources>, ApiError> {

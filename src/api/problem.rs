@@ -9,9 +9,11 @@ use crate::model::{FieldError, JsonError, Problem};
 use crate::plan::PlanError;
 use crate::scheduler::Refusal;
 
+/// Its response has it as an extension too.
+#[derive(Clone)]
 pub(super) struct ApiError {
     status: StatusCode,
-    detail: String,
+    pub(super) detail: String,
     /// Whether the same request is likely to succeed later.
     is_passing: bool,
 }
@@ -63,7 +65,7 @@ impl From<JsonError> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let Self { status, detail, is_passing } = self;
+        let Self { status, detail, is_passing } = self.clone();
         let title = status.canonical_reason().unwrap_or_default().into();
         let problem = Problem { kind: "about:blank".into(), title, status: status.as_u16(), detail };
         let mut response =
@@ -74,6 +76,7 @@ impl IntoResponse for ApiError {
             _ => None,
         };
         response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response.extensions_mut().insert(self);
         response
     }
 }

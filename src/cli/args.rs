@@ -43,6 +43,10 @@ pub(super) struct Global {
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Submit a job, stream its output, and exit with its code
+    #[command(after_help = "Examples:
+  mitten run -- hostname
+  mitten run --tasks 100 --retries 2 -- sh -c 'echo $MITTEN_TASK_INDEX'
+  mitten run --file clean.py --input '/logs/*.gz' --output /clean -- python3 clean.py")]
     Run {
         #[command(flatten)]
         flags: JobFlags,
@@ -51,6 +55,9 @@ pub(super) enum Command {
         command: Vec<String>,
     },
     /// Submit a job and print its id
+    #[command(after_help = "Examples:
+  mitten submit --queue etl --name report -- ./report.sh
+  mitten submit --priority 5 job.json")]
     Submit {
         #[command(flatten)]
         flags: JobFlags,
@@ -62,6 +69,8 @@ pub(super) enum Command {
         command: Vec<String>,
     },
     /// Run a MapReduce job of streaming programs, and exit with its code
+    #[command(after_help = "Example:
+  mitten mapreduce --input /books --output /counts --mapper 'tr -s \" \" \"\\n\"' --reducer 'uniq -c'")]
     Mapreduce {
         #[command(flatten)]
         steps: MapReduceFlags,
@@ -69,48 +78,91 @@ pub(super) enum Command {
         flags: JobFlags,
     },
     /// Submit a new job of the tasks that did not succeed, and print its id
+    #[command(after_help = "Example:
+  mitten retry j65c7d1a2b3c4d")]
     Retry { job: JobId },
     /// List jobs, newest first
+    #[command(after_help = "Examples:
+  mitten jobs --state failed --limit 10
+  mitten jobs --queue etl --tag nightly --json")]
     Jobs(JobFilter),
     /// Show a job
+    #[command(after_help = "Example:
+  mitten status j65c7d1a2b3c4d --json")]
     Status { job: JobId },
     /// Print the output of one of a job's tasks, of its failed ones, or of all
+    #[command(after_help = "Examples:
+  mitten logs -f j65c7d1a2b3c4d
+  mitten logs --failed j65c7d1a2b3c4d
+  mitten logs --stream stderr application_1798224449348_0003")]
     Logs(LogFlags),
     /// Wait for a job, and exit with its code
+    #[command(after_help = "Example:
+  mitten wait j65c7d1a2b3c4d")]
     Wait { job: JobId },
     /// Kill a job, keeping its record
+    #[command(after_help = "Example:
+  mitten kill j65c7d1a2b3c4d")]
     Kill { job: JobId },
     /// Say why a job is waiting
+    #[command(after_help = "Example:
+  mitten why j65c7d1a2b3c4d")]
     Why { job: JobId },
     /// Change a job's priority
+    #[command(after_help = "Example:
+  mitten priority j65c7d1a2b3c4d 10")]
     Priority {
         job: JobId,
         #[arg(allow_negative_numbers = true)]
         priority: i32,
     },
     /// Move a job to another queue
+    #[command(after_help = "Example:
+  mitten move j65c7d1a2b3c4d root.etl.hourly")]
     Move { job: JobId, queue: String },
     /// Show the pool's queues
     Queues,
     /// List the pool's workers
     Workers,
+    /// Show which jobs each container has served
+    #[command(after_help = "Examples:
+  mitten timeline --worker container_1798224449348_0001_01_000002
+  mitten timeline --since 2h --csv")]
+    Timeline(TimelineFlags),
     /// Start, show or stop a pool
     #[command(subcommand)]
+    #[command(after_help = "Examples:
+  mitten pool start --queue etl
+  mitten pool status
+  mitten pool stop --now")]
     Pool(PoolCommand),
     /// Run a pool's master in the foreground
+    #[command(after_help = "Example:
+  mitten serve -D mitten.master.port=9000")]
     Serve {
-        /// Where containers come from
-        #[arg(long, default_value = "local", value_name = "local|rest", value_parser = named::<ProviderKind>)]
+        /// Where containers come from; yarn only as the command of a YARN application
+        #[arg(long, default_value = "local", value_name = "local|rest|yarn", value_parser = named::<ProviderKind>)]
         provider: ProviderKind,
     },
     /// Check or query the configuration
     #[command(subcommand)]
+    #[command(after_help = "Examples:
+  mitten config check --conf /etc/mitten
+  mitten config get mitten.pool.max-workers")]
     Config(ConfigCommand),
+    /// Print a shell's completion script
+    #[command(after_help = "Examples:
+  mitten completions bash
+  mitten completions zsh")]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]
 pub(super) enum PoolCommand {
     /// Start the pool unless it runs, and return once it takes jobs
+    #[command(after_help = "Examples:
+  mitten pool start --queue etl --priority 5 --tags nightly
+  mitten pool start --provider local -D mitten.pool.min-workers=2")]
     Start(StartFlags),
     /// Show the pool
     Status,
@@ -271,6 +323,22 @@ pub(super) struct JobFilter {
 }
 
 #[derive(Args)]
+pub(super) struct TimelineFlags {
+    /// Only this container
+    #[arg(long, value_name = "ID")]
+    pub(super) worker: Option<String>,
+    /// Only this job
+    #[arg(long)]
+    pub(super) job: Option<JobId>,
+    /// Only so far back: seconds, or a duration such as 2h
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub(super) since: Option<Duration>,
+    /// Print CSV
+    #[arg(long, conflicts_with = "json")]
+    pub(super) csv: bool,
+}
+
+#[derive(Args)]
 pub(super) struct LogFlags {
     pub(super) job: JobId,
     /// Go on printing until the attempt ends
@@ -352,4 +420,24 @@ fn megabytes(text: &str) -> Result<u32, &'static str> {
     };
     let size = scale.zip(number.trim().parse::<f64>().ok()).map(|(scale, number)| (number * scale).ceil() as i64);
     size.and_then(|size| size.try_into().ok()).ok_or("it must be megabytes, or a size such as 512m or 2g")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_example_in_the_help_is_a_valid_command() {
+        let (mut commands, mut count) = (vec![Cli::command()], 0);
+        while let Some(command) = commands.pop() {
+            for example in command.get_after_help().map(ToString::to_string).unwrap_or_default().lines().skip(1) {
+                Cli::try_parse_from(shlex::split(example).unwrap()).map(drop).expect(example);
+                count += 1;
+            }
+            commands.extend(command.get_subcommands().cloned());
+        }
+        assert!(count > 30);
+    }
 }

@@ -157,7 +157,7 @@ fn sentence(job: &JobView) -> String {
 fn details(job: &JobView) -> String {
     let locality = job.locality;
     let placed = locality.host + locality.rack + locality.any > 0;
-    let took = job.started_at.zip(job.ended_at).and_then(|(start, end)| end.0.duration_since(start.0).ok());
+    let took = job.started_at.zip(job.ended_at).map(|(start, end)| end.since(start));
     let fields = [
         ("id", Some(job.id.to_string())),
         ("name", job.name.clone()),

@@ -15,12 +15,13 @@ mod relay;
 mod run;
 mod start;
 mod submit;
+mod timeline;
 
 use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use self::args::{Cli, Command, ConfigCommand, PoolCommand};
 use self::connect::Context;
@@ -88,6 +89,12 @@ async fn dispatch(cli: Cli) -> Result<i32> {
         }
         Command::Queues => pool::queues(&context).await,
         Command::Workers => pool::workers(&context).await,
+        Command::Timeline(flags) => timeline::show(&context, flags).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "mitten", &mut script);
+            print::line(String::from_utf8_lossy(&script))
+        }
         Command::Serve { provider } => pool::serve(&context, provider).await,
         Command::Pool(PoolCommand::Start(flags)) => pool::start(context, flags).await,
         Command::Pool(PoolCommand::Status) => pool::status(&context).await,

@@ -1,18 +1,19 @@
 //! The commands on pools.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context as _, Result, bail};
 use serde_json::json;
 
 use super::args::StartFlags;
 use super::connect::Context;
 use super::start::{Start, stage_for_rest};
-use super::{internal, jobs, print};
+use super::{jobs, print};
 use crate::client::ClientError;
-use crate::daemon;
+use crate::hadoop::credentials::Credentials;
 use crate::launch::{Launcher, Lookup, Site};
 use crate::model::{PoolView, ProfileView, ProviderKind, QueueList, QueueView, WorkerList, WorkerView};
 use crate::provider::local;
 use crate::staging::Address;
+use crate::{daemon, log};
 
 pub(super) async fn start(mut context: Context, flags: StartFlags) -> Result<()> {
     let StartFlags { provider, queue, priority, tags, timeout } = flags;
@@ -30,14 +31,34 @@ pub(super) async fn start(mut context: Context, flags: StartFlags) -> Result<()>
 }
 
 pub(super) async fn serve(context: &Context, provider: ProviderKind) -> Result<()> {
-    ensure!(provider != ProviderKind::Yarn, "the yarn provider's master runs on the cluster: use `mitten pool start`");
+    if provider == ProviderKind::Yarn {
+        return serve_in_container(context).await;
+    }
     let (mut blueprint, settings) = context.blueprint(Some(provider), false)?;
     if let Lookup::Found(found) = context.pools.find_from(&context.pool, || Ok(blueprint.site.clone())).await? {
         bail!("the pool {} is already running, at {}", context.pool, found.view.url);
     }
     stage_for_rest(&mut blueprint, &settings).await?;
-    internal::log_to_stderr();
+    log::to_stderr();
     daemon::run_here(blueprint, &context.pools.home, |_| Ok(())).await
+}
+
+/// As the command of an application that someone else has submitted, so with no blueprint but what it finds.
+async fn serve_in_container(context: &Context) -> Result<()> {
+    let credentials = Credentials::of_container()
+        .context("the yarn provider's master runs on the cluster: use `mitten pool start`")?;
+    let ((mut blueprint, settings), (id, _)) =
+        (context.blueprint(Some(ProviderKind::Yarn), false)?, daemon::own_attempt()?);
+    let launcher = Launcher::new(&context.pool, &blueprint.site, &print::note)?;
+    if let Some(first) = launcher.live_application().await?.filter(|first| first.id != id) {
+        bail!("the pool {} is already running, as {}", context.pool, first.id);
+    }
+    blueprint.binary = Some(launcher.prepare(&settings).await?.1);
+    // Clients keep their token from one attempt to the next.
+    let published = blueprint.site.open_staging()?.address(&context.pool).await?;
+    blueprint.token = published.filter(|it| it.application_id == Some(id)).map_or(blueprint.token, |it| it.token);
+    log::to_bounded_stderr();
+    daemon::run_in_container(blueprint, &credentials).await
 }
 
 pub(super) async fn stop(context: &Context, now: bool) -> Result<()> {

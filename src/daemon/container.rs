@@ -10,20 +10,25 @@ use crate::hadoop::allocator::Allocator;
 use crate::hadoop::credentials::Credentials;
 use crate::hadoop::proto::yarn::RegisterRequest;
 use crate::hadoop::resource_manager::application_of;
-use crate::launch::{BLUEPRINT_ALIAS, Blueprint};
+use crate::launch::Blueprint;
 use crate::provider::yarn::{Application, Yarn};
 
 /// A later attempt has running tasks to take over, so it waits this long for staging rather than fail.
 /// YARN gives it ten minutes to register.
 const SUCCESSOR_PATIENCE: Duration = Duration::from_secs(240);
 
+/// The application and the number of the attempt that this process is the master of.
+pub(crate) fn own_attempt() -> Result<(String, u32)> {
+    application_of(&variable("CONTAINER_ID")?).context("CONTAINER_ID is not a container's id")
+}
+
+fn variable(name: &str) -> Result<String> {
+    std::env::var(name).with_context(|| format!("{name} is not set"))
+}
+
 /// Runs until the pool stops, or the ResourceManager disowns this attempt.
-pub(crate) async fn run_in_container() -> Result<()> {
-    let credentials = Credentials::of_container()?;
-    let mut blueprint: Blueprint =
-        serde_json::from_slice(credentials.secrets.get(BLUEPRINT_ALIAS).context("the container has no blueprint")?)?;
-    let variable = |name| std::env::var(name).with_context(|| format!("{name} is not set"));
-    let (id, attempt) = application_of(&variable("CONTAINER_ID")?).context("CONTAINER_ID is not a container's id")?;
+pub(crate) async fn run_in_container(mut blueprint: Blueprint, credentials: &Credentials) -> Result<()> {
+    let (id, attempt) = own_attempt()?;
     let patience = if attempt > 1 { SUCCESSOR_PATIENCE } else { Duration::ZERO };
     if attempt > 1 {
         let staging = blueprint.site.open_staging()?;
@@ -37,9 +42,13 @@ pub(crate) async fn run_in_container() -> Result<()> {
     let (host, port) = daemon.contact.master.rsplit_once(':').context("the master's address has no port")?;
     let application = Application {
         id,
-        allocator: Allocator::new(schedulers.clone(), &credentials)?,
+        allocator: Allocator::new(schedulers.clone(), credentials)?,
         rest: Arc::new(site.resource_manager()?),
-        registration: RegisterRequest { host: host.into(), port: port.parse()?, tracking_url: String::new() },
+        registration: RegisterRequest {
+            host: host.into(),
+            port: port.parse()?,
+            tracking_url: daemon.contact.tracking_url(),
+        },
         binary: daemon.binary()?,
     };
     let provider = Yarn::start(application, daemon.wiring.clone()).await;

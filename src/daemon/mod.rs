@@ -14,7 +14,7 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-pub(crate) use self::container::run_in_container;
+pub(crate) use self::container::{own_attempt, run_in_container};
 pub(crate) use self::here::run_here;
 pub(crate) use self::stopped::{close_dead_pool, serve_history};
 use crate::hadoop::resource_manager::{RemoteFile, poll_pause};
@@ -123,7 +123,7 @@ impl Daemon {
             provider_events: events,
         });
         let server = tokio::spawn(api::serve(listener, master.clone()));
-        tracing::info!("the pool {pool} takes jobs at {}", address.url);
+        tracing::info!(pool, url = address.url, "the pool takes jobs");
 
         let stop_on_signal = async {
             signalled.await;
@@ -140,15 +140,15 @@ impl Daemon {
             bail!(cause);
         }
         if let Some(Err(error)) = OptionFuture::from(master.call(Master::close_journal).await?).await {
-            tracing::warn!("the journal was not closed, so the next start may run the last tasks again: {error}");
+            tracing::warn!(cause = %error, "the journal was not closed, so the next start may run the last tasks again");
         }
         if let Err(error) = staging.withdraw(&pool, &address).await {
-            tracing::warn!("cannot withdraw the master's address: {error}");
+            tracing::warn!(cause = %error, "cannot withdraw the master's address");
         }
         master.call(Master::shut_down).await?.await;
         tidy();
         master.mark_stopped();
-        tracing::info!("the pool {pool} has stopped");
+        tracing::info!(pool, "the pool has stopped");
         Ok(server.await?)
     }
 }
@@ -186,7 +186,7 @@ async fn tend_staging(staging: &Staging, pool: &str, own: &Published, binary: Op
             staging.sweep(binary).await
         };
         if let Err(error) = tending.await {
-            tracing::warn!("staging was not tidied: {error}");
+            tracing::warn!(cause = %error, "staging was not tidied");
         }
         sleep(UPKEEP).await;
     }

@@ -39,7 +39,7 @@ impl Archive {
                 let mut has_warned = false;
                 while let Err(error) = staging.save_output(&pool, &part.file(job), bytes.clone()).await {
                     if !std::mem::replace(&mut has_warned, true) {
-                        tracing::warn!("the output of {job} cannot be stored yet: {error}");
+                        tracing::warn!(%job, cause = %error, "a job's output cannot be stored yet");
                     }
                     sleep(RETRY_PAUSE).await;
                 }

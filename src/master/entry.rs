@@ -19,11 +19,14 @@ use crate::wire::{Ended, Started};
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Entry {
+    /// An id that an application may be submitted under.
+    Reserved(JobId),
     Submitted(JobId, Box<JobRecord>),
     /// Its queue and priority.
     Changed(JobId, String, i32),
     /// It is to end as soon as its attempts have.
     Killed(JobId),
+    KillReason(JobId, String),
     /// The input of a stage, once the stages before it have made that.
     Planned(JobId, usize, Vec<Split>),
     Stage(JobId, usize, StagePhase),
@@ -31,6 +34,8 @@ pub(super) enum Entry {
     Blamed(JobId, usize, String),
     /// Maps whose output is lost.
     Revoked(JobId, Vec<TaskId>),
+    /// Before its first launch, which is on a worker that it has waited for.
+    StartsCold(JobId),
     Launched(Started, WorkerId, Option<Locality>, Time),
     Output(AttemptId, Stream, Bytes),
     /// The rest of its output is dropped.

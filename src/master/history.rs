@@ -1,6 +1,6 @@
 //! All that outlives a master: the records of jobs, running and ended, and the workers that it holds.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -11,11 +11,15 @@ use serde::{Deserialize, Serialize};
 use super::entry::Entry;
 use super::output::{MAX_ATTEMPT_BYTES, Totals};
 use super::record::JobRecord;
+use super::timeline::Spans;
 use super::uploads::Upload;
-use crate::model::{AttemptId, AttemptState, Digest, Frame, Host, JobId, Resources, State, Stream, WorkerId};
+use crate::model::{
+    AttemptId, AttemptState, Digest, EXIT_KILLED, Failure, Frame, Host, JobId, Resources, State, Stream, WorkerId,
+};
 use crate::wire::{Ended, Started};
 
 const MAX_ENDED_JOBS: usize = 10_000;
+const MAX_RESERVED_IDS: usize = 10_000;
 const MAX_ENDED_WEIGHT: usize = 192 << 20;
 pub(super) const MAX_UNFINISHED_WEIGHT: usize = 256 << 20;
 
@@ -28,6 +32,8 @@ pub(crate) struct History {
     pub(super) running: BTreeMap<AttemptId, Running>,
     pub(super) workers: BTreeMap<WorkerId, Worker>,
     pub(super) uploads: BTreeMap<Digest, Upload>,
+    #[serde(default)]
+    pub(super) reserved: BTreeSet<JobId>,
     #[serde(skip)]
     by_key: FxHashMap<String, JobId>,
     #[serde(skip)]
@@ -82,11 +88,19 @@ impl History {
     /// An entry about a job, attempt or worker that it does not have changes nothing.
     pub(super) fn apply(&mut self, entry: Entry) -> Option<()> {
         match entry {
+            Entry::Reserved(id) => {
+                self.last_job = self.last_job.max(Some(id));
+                self.reserved.insert(id);
+                if self.reserved.len() > MAX_RESERVED_IDS {
+                    self.reserved.pop_first();
+                }
+            }
             Entry::Submitted(id, record) if !self.jobs.contains_key(&id) && !record.stages.is_empty() => {
                 self.last_job = self.last_job.max(Some(JobId(id.0.checked_add(record.stages.len() as u64 - 1)?)));
                 for digest in record.spec.digests() {
                     self.uploads.entry(digest).and_modify(|upload| upload.awaited_until = None);
                 }
+                self.reserved.remove(&id);
                 self.index(id, record);
             }
             Entry::Submitted(..) => {}
@@ -96,10 +110,14 @@ impl History {
                 }
             }
             Entry::Killed(id) => self.jobs.get_mut(&id)?.is_killed = true,
+            Entry::KillReason(id, reason) => {
+                self.jobs.get_mut(&id)?.failure.get_or_insert((EXIT_KILLED, Failure { reason, ..Failure::default() }));
+            }
             Entry::Planned(id, stage, splits) => self.grow(id, |record| record.set_splits(stage, splits))??,
             Entry::Stage(id, stage, phase) => self.jobs.get_mut(&id)?.set_phase(stage, phase)?,
             Entry::Blamed(id, stage, reason) => self.jobs.get_mut(&id)?.blame(stage, reason)?,
             Entry::Revoked(id, tasks) => tasks.into_iter().try_for_each(|task| self.jobs.get_mut(&id)?.revoke(task))?,
+            Entry::StartsCold(id) => self.jobs.get_mut(&id)?.started_cold = true,
             Entry::Launched(started, worker, locality, at) => {
                 self.jobs.get(&started.job).filter(|record| record.may_start(started))?;
                 let container = self.workers.get(&worker)?.container.clone();
@@ -173,7 +191,10 @@ impl History {
 
     /// For what a snapshot leaves out.
     pub(super) fn rebuild_indexes(&mut self) {
-        std::mem::take(&mut self.jobs).into_iter().for_each(|(id, record)| self.index(id, record));
+        for (id, mut record) in std::mem::take(&mut self.jobs) {
+            record.spans = Spans::of(&record);
+            self.index(id, record);
+        }
     }
 
     fn index(&mut self, id: JobId, record: Box<JobRecord>) {

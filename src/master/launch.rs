@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 
-use super::Master;
 use super::history::Running;
 use super::record::JobRecord;
+use super::{Master, launch_script};
 use crate::model::{AttemptId, Role, WorkerId};
 use crate::runner::{Brief, Work};
 use crate::wire::{self, Ended, Launch, Order, Outcome, Started};
@@ -36,10 +36,21 @@ impl Master {
             ("MITTEN_WORKER_ID", container.id.clone()),
         ];
         let is_plain = spec.input.is_none() && spec.output.is_none();
+        let (argv, env) = match record.application_type {
+            Some(_) => (
+                launch_script::argv(spec),
+                vec![
+                    ("CONTAINER_ID".into(), started.job.as_container(started.number)),
+                    ("NM_HOST".into(), container.host.to_string()),
+                    ("APP_SUBMIT_TIME_ENV".into(), record.submitted_at.millis().to_string()),
+                ],
+            ),
+            None => (if is_plain { spec.argv(index) } else { Vec::new() }, spec.env(index).collect()),
+        };
         Some(Launch {
             started,
-            argv: if is_plain { spec.argv(index) } else { Vec::new() },
-            env: spec.env(index).chain(own.map(|(name, value)| (name.to_owned(), value))).collect(),
+            argv,
+            env: env.into_iter().chain(own.map(|(name, value)| (name.to_owned(), value))).collect(),
             timeout: spec.timeout(),
             booked_mb: stage.admitted.size.memory_mb,
             worker_mb: stage.admitted.worker_size.memory_mb,

@@ -1,19 +1,24 @@
 //! The one task that owns the scheduler. It routes events in and effects out, and decides nothing.
 
+mod applications;
 mod archive;
+mod arrivals;
 mod chores;
 mod connections;
 mod entry;
 mod handle;
 mod history;
 mod launch;
+mod launch_script;
 mod link;
+mod observe;
 mod output;
 mod record;
 mod recovery;
 mod requests;
 mod shuffle;
 mod stages;
+mod timeline;
 mod uploads;
 mod views;
 mod workers;
@@ -24,7 +29,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::{mpsc, oneshot, watch};
 
+pub(crate) use self::applications::{Census, Report};
 use self::archive::Archive;
+use self::arrivals::Arrivals;
 use self::chores::Chores;
 use self::connections::Connections;
 use self::entry::Entry;
@@ -38,6 +45,7 @@ use self::recovery::Takeover;
 pub(crate) use self::requests::{JobFilter, Rejection, Submission};
 pub(crate) use self::views::{LogSelector, LogWindow};
 use crate::hadoop::fs::FileSystems;
+use crate::metrics::METRICS;
 use crate::model::{JobId, ProviderKind, Secret, State, TaskId, Time, WorkerId};
 use crate::provider::{self, Provider};
 use crate::scheduler::{Effect, Scheduler};
@@ -106,6 +114,7 @@ pub(crate) struct Master {
     /// For workers, who are made to wait while output is archived more slowly than it comes.
     awaiting_receipts: Vec<oneshot::Sender<Receipt>>,
     connections: Connections,
+    arrivals: Arrivals,
     takeover: Takeover,
     provider: Box<dyn Provider>,
     next_job: JobId,
@@ -135,6 +144,7 @@ pub(crate) fn spawn(setup: Setup) -> Handle {
         staging: setup.staging,
         awaiting_receipts: Vec::new(),
         connections: Connections::default(),
+        arrivals: Arrivals::default(),
         takeover: Takeover::new(),
         provider: setup.provider,
         next_job: after_the_last.into_iter().fold(JobId::first(SystemTime::now()), JobId::max),
@@ -221,6 +231,7 @@ impl Master {
     /// The one way to change the history.
     fn commit(&mut self, entry: Entry) {
         self.journal.iter().for_each(|journal| journal.append(|buffer| entry.write_to(buffer)));
+        self.history.observe(&entry);
         self.history.apply(entry);
     }
 
@@ -250,6 +261,8 @@ impl Master {
         self.put_returned_workers_to_work();
         self.scheduler.schedule();
         self.carry_out();
+        self.arrivals.end_batch();
+        METRICS.backoffs.inc_by(self.scheduler.take_backoffs());
         self.provider
             .follow_priority(self.scheduler.priority_awaiting_workers().filter(|_| self.settings.follow_job_priority));
         self.keep_within_bounds();
@@ -285,8 +298,11 @@ impl Master {
         match effect {
             Effect::Launch { attempt, job, task, worker, locality } => {
                 let Some((job, stage)) = self.history.stage_named(job) else { return };
-                let task = TaskId::new(stage, task);
-                let number = self.history.jobs[&job].next_attempt_of(task);
+                let (task, record) = (TaskId::new(stage, task), &self.history.jobs[&job]);
+                let number = record.next_attempt_of(task);
+                if record.started_at.is_none() && self.arrivals.is_fresh(worker) {
+                    self.commit(Entry::StartsCold(job));
+                }
                 self.commit(Entry::Launched(Started { attempt, job, task, number }, worker, locality, Time::now()));
                 self.launch(worker, attempt);
             }
@@ -311,11 +327,13 @@ impl Master {
             Effect::JobEnded { job: stage, ending } => self.on_tasks_ended(stage, ending),
             Effect::Request { worker, profile, place } => {
                 let relax_at = Instant::now() + self.settings.policy.locality_wait;
+                self.arrivals.note_request(worker);
                 self.provider.request(provider::Request { worker, profile, place, relax_at });
             }
             Effect::Release { worker } => {
                 // It takes with it the results that it has kept for the journal's sake.
                 self.flush();
+                self.arrivals.forget(worker);
                 self.connections.dismiss(worker);
                 self.provider.release(worker);
                 self.note_loss_of_maps(worker);

@@ -10,6 +10,7 @@ use tokio::sync::watch;
 
 use super::history::Container;
 use super::output::Output;
+use super::timeline::Spans;
 use crate::model::{AttemptId, AttemptState, EXIT_KILLED, EXIT_MITTEN, Failure, Frame, JobId, JobSpec, Locality};
 use crate::model::{LocalityCounts, Progress, Secret, Split, StagePlan, State, TaskId, Time, WorkerId};
 use crate::scheduler::{Admitted, Ending};
@@ -53,6 +54,13 @@ pub(super) struct JobRecord {
     pub(super) submitted_at: Time,
     pub(super) started_at: Option<Time>,
     pub(super) ended_at: Option<Time>,
+    #[serde(default)]
+    pub(super) started_cold: bool,
+    /// Of a job that came as a YARN application, and is launched as one.
+    #[serde(default)]
+    pub(super) application_type: Option<String>,
+    #[serde(skip)]
+    pub(super) spans: Spans,
     #[serde(skip)]
     pub(super) changes: watch::Sender<Changes>,
 }
@@ -144,6 +152,9 @@ impl JobRecord {
             submitted_at: Time::now(),
             started_at: None,
             ended_at: None,
+            started_cold: false,
+            application_type: None,
+            spans: Spans::default(),
             changes: watch::Sender::default(),
         }
     }
@@ -189,6 +200,7 @@ impl JobRecord {
         (self.state, self.weight) = (State::Running, self.weight + ATTEMPT_WEIGHT);
         self.started_at.get_or_insert(started_at);
         self.locality.add(locality);
+        self.spans.open(worker, started_at);
         self.containers.entry(worker).or_insert_with(|| container.clone());
         let attempts = &mut self.set_task_state(task, State::Running).attempts;
         attempts.reserve_exact(1);
@@ -231,6 +243,7 @@ impl JobRecord {
         let Some(attempt) = attempt_in(&mut self.tasks, started.task, started.number) else { return };
         (attempt.state, attempt.ended_at, attempt.outcome, attempt.peak_memory_mb) =
             (state, Some(at), Some(outcome), peak_memory_mb);
+        self.spans.close(attempt.worker, at);
         if state == AttemptState::Succeeded && (kept_at.is_some() || !counters.is_empty()) {
             let names = counters.iter().map(|counter| size_of::<Counter>() + counter.group.len() + counter.name.len());
             self.weight += size_of::<Product>() + names.sum::<usize>();

@@ -132,7 +132,7 @@ impl Master {
             self.connections.wait_for(running.worker, Instant::now() + given_up_after(self.settings.master_timeout));
         }
         if self.history.unfinished() > 0 || !inherited.is_empty() {
-            tracing::info!("resuming {} jobs, with {} workers", self.history.unfinished(), inherited.len());
+            tracing::info!(jobs = self.history.unfinished(), workers = inherited.len(), "resuming");
         }
         self.provider.adopt(inherited);
         self.carry_out();
@@ -153,8 +153,10 @@ impl Master {
         let Takeover { awaited, until, returned } = &mut self.takeover;
         awaited.retain(|worker| self.connections.has(*worker) && Instant::now() < *until);
         if awaited.is_empty() {
-            let connected = returned.drain(..).filter(|worker| self.connections.is_connected(*worker));
-            connected.for_each(|worker| self.scheduler.worker_ready(worker));
+            for worker in returned.drain(..).filter(|worker| self.connections.is_connected(*worker)) {
+                self.arrivals.note_ready(worker);
+                self.scheduler.worker_ready(worker);
+            }
         }
     }
 }

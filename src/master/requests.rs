@@ -17,6 +17,7 @@ use crate::model::{
 };
 use crate::scheduler::Refusal;
 use crate::settings::{Deployed, Settings, Sources};
+use crate::staging::journal::{Journal, Unsaved};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Rejection {
@@ -31,13 +32,28 @@ pub(crate) enum Rejection {
     Unavailable(String),
 }
 
+#[derive(Clone)]
 pub(crate) struct Submission {
     /// Validated.
     pub(crate) spec: JobSpec,
-    /// None for a job that is known to have been submitted before.
+    /// None until it is planned, which a job that was submitted before never is.
     pub(crate) stages: Vec<StagePlan>,
     pub(crate) request_bytes: usize,
     pub(crate) idempotency_key: Option<String>,
+    /// If its command is to be run as YARN would run it.
+    pub(crate) application_type: Option<String>,
+}
+
+impl Submission {
+    /// Of a job that has yet to be planned, and whose size is not that of a request.
+    pub(crate) fn of(spec: JobSpec) -> Self {
+        let request_bytes = serde_json::to_vec(&spec).map_or(0, |json| json.len());
+        Self::of_request(spec, request_bytes)
+    }
+
+    pub(crate) fn of_request(spec: JobSpec, request_bytes: usize) -> Self {
+        Self { spec, stages: Vec::new(), request_bytes, idempotency_key: None, application_type: None }
+    }
 }
 
 #[derive(Default)]
@@ -63,19 +79,28 @@ impl Master {
 
     /// Returns the job's id and a way to follow it, so that its end cannot be missed.
     pub(crate) fn submit(&mut self, submission: Submission) -> Result<(JobId, watch::Receiver<Changes>), Rejection> {
-        let Submission { spec, stages, request_bytes, idempotency_key } = submission;
-        if let Some(id) = self.submitted(idempotency_key.as_deref(), &spec)? {
+        if let Some(id) = self.submitted(submission.idempotency_key.as_deref(), &submission.spec)? {
             return Ok((id, self.follow(id)?));
         }
-        if stages.is_empty() {
+        if submission.stages.is_empty() {
             return Err(Rejection::Unavailable("the job with that key has just been forgotten".into()));
         }
+        self.ensure_open()?;
+        let (id, ids) = (self.next_job, submission.stages.len() as u64);
+        self.admit_job(id, submission)?;
+        self.next_job.0 += ids;
+        Ok((id, self.follow(id)?))
+    }
+
+    pub(super) fn ensure_open(&self) -> Result<(), Rejection> {
         if *self.phase.borrow() != Phase::Running {
             return Err(Rejection::Stopping);
         }
-        if let Some(Err(cause)) = self.journal.as_ref().map(|journal| journal.health()) {
-            return Err(Rejection::Unavailable(format!("the job was not taken, since {cause}")));
-        }
+        self.journal_health().map_err(|cause| Rejection::Unavailable(format!("the job was not taken, since {cause}")))
+    }
+
+    pub(super) fn admit_job(&mut self, id: JobId, submission: Submission) -> Result<(), Rejection> {
+        let Submission { spec, stages, request_bytes, idempotency_key, application_type } = submission;
         if self.history.unfinished_weight + request_bytes > MAX_UNFINISHED_WEIGHT {
             return Err(Refusal::Full(format!(
                 "the unfinished jobs' records take up their limit of {} MiB",
@@ -86,14 +111,16 @@ impl Master {
         stages.iter().filter_map(|stage| stage.output.as_ref()).try_for_each(|folder| self.check_unclaimed(folder))?;
         let shuffle_key = stages.iter().any(|stage| stage.role == Role::Reduce).then(Secret::generate).transpose();
         let shuffle_key = shuffle_key.map_err(|error| Rejection::Unavailable(error.to_string()))?;
-        let (id, user) = (self.next_job, self.identity.owner.clone());
+        let user = self.identity.owner.clone();
         let admitted =
             self.scheduler.admit(id, &user, &spec, &Vec::from_iter((0..stages.len()).map(|it| spec.stage(it))))?;
-        self.next_job.0 += stages.len() as u64;
         let record = JobRecord::new(spec, user, stages.into_iter().zip(admitted).collect(), request_bytes);
-        self.commit(Entry::Submitted(id, JobRecord { idempotency_key, shuffle_key, ..record }.into()));
+        self.commit(Entry::Submitted(
+            id,
+            JobRecord { idempotency_key, shuffle_key, application_type, ..record }.into(),
+        ));
         self.advance(id);
-        Ok((id, self.follow(id)?))
+        Ok(())
     }
 
     /// A folder is made only when its stage starts.
@@ -109,8 +136,8 @@ impl Master {
         }
     }
 
-    /// What to submit in order to do what a job did not, and its stages unless they must be planned anew.
-    pub(crate) fn retry_of(&self, id: JobId) -> Result<(JobSpec, Option<Vec<StagePlan>>), Rejection> {
+    /// What to submit in order to do what a job did not, with no stages if they must be planned anew.
+    pub(crate) fn retry_of(&self, id: JobId) -> Result<Submission, Rejection> {
         let record = self.record(id)?;
         if !matches!(record.state, State::Failed | State::Killed) {
             return Err(Refusal::Conflict(format!("job {id} is {}, so there is nothing to retry", record.state)).into());
@@ -118,7 +145,11 @@ impl Master {
         let admitted = &record.stages[0].admitted;
         let spec =
             JobSpec { queue: Some(admitted.queue.clone()), priority: Some(admitted.priority), ..record.spec.clone() };
-        Ok((spec, record.plans_for_retry()))
+        Ok(Submission {
+            stages: record.plans_for_retry(),
+            application_type: record.application_type.clone(),
+            ..Submission::of(spec)
+        })
     }
 
     /// The job is not forgotten while the receiver lives.
@@ -193,6 +224,10 @@ impl Master {
         }
     }
 
+    pub(crate) fn journal_health(&self) -> Result<(), Unsaved> {
+        self.journal.as_ref().map_or(Ok(()), Journal::health)
+    }
+
     pub(crate) fn queues(&self) -> Vec<QueueView> {
         self.scheduler.queues()
     }
@@ -247,7 +282,7 @@ impl Master {
         self.provider.shut_down()
     }
 
-    fn record(&self, id: JobId) -> Result<&JobRecord, Rejection> {
+    pub(super) fn record(&self, id: JobId) -> Result<&JobRecord, Rejection> {
         self.history.jobs.get(&id).map(|record| &**record).ok_or_else(|| Rejection::no_such_job(&id.to_string()))
     }
 }

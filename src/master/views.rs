@@ -49,17 +49,22 @@ impl JobRecord {
             profile: admitted.profile.clone(),
             size: admitted.size,
             env: spec.env.keys().cloned().collect(),
-            progress: self.stages.iter().map(|stage| stage.progress).fold(Progress::default(), Progress::plus),
+            progress: self.progress(),
             locality: self.locality,
             failure: self.failure.as_ref().map(|(_, failure)| failure.clone()),
             waiting,
             stages: self.stages.iter().filter(|_| has_stages).map(|stage| self.stage_view(stage)).collect(),
             counters: self.counters(),
             output_truncated: self.output_truncated,
+            started_warm: self.started_at.map(|_| !self.started_cold),
             submitted_at: self.submitted_at,
             started_at: self.started_at,
             ended_at: self.ended_at,
         }
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        self.stages.iter().map(|stage| stage.progress).fold(Progress::default(), Progress::plus)
     }
 
     fn stage_view(&self, StageRecord { plan, phase, progress, .. }: &StageRecord) -> StageView {

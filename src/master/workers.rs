@@ -8,6 +8,7 @@ use super::history::{Container, Worker};
 use super::link::{Link, WorkerEvent, given_up_after};
 use super::stages::stage_id;
 use super::{Master, Phase};
+use crate::metrics::ProviderError;
 use crate::model::{Time, WorkerId};
 use crate::provider::Event;
 use crate::scheduler::Verdict;
@@ -19,7 +20,6 @@ impl Master {
             Event::Nodes(nodes) => self.scheduler.set_nodes(nodes),
             Event::Granted { worker, container, host } => {
                 let Some(profile) = self.scheduler.profile_of(worker) else { return };
-                tracing::info!("{container} was granted on {host}");
                 let (profile, size) = (profile.name.clone(), profile.size);
                 self.scheduler.worker_granted(worker, &host);
                 let container = Arc::new(Container { id: container, host });
@@ -51,7 +51,8 @@ impl Master {
             WorkerEvent::Silent => self.lose_worker(worker, SILENT),
             WorkerEvent::Left(cause) if self.history.attempts_on(worker).is_empty() => self.lose_worker(worker, &cause),
             WorkerEvent::Left(cause) => {
-                tracing::warn!("a worker that runs tasks is out of touch: {cause}");
+                let container = self.history.workers.get(&worker).map(|held| &held.container.id);
+                tracing::warn!(worker = container, cause, "a worker that runs tasks is out of touch");
                 self.connections.wait_for(worker, Instant::now() + given_up_after(self.settings.master_timeout));
                 self.scheduler.worker_away(worker);
                 self.provider.doubt(worker);
@@ -152,8 +153,19 @@ impl Master {
         if self.connections.is_expected(worker) {
             self.penalize_host_of(worker);
         }
-        if let Some(held) = self.history.workers.get(&worker).filter(|_| self.connections.dismiss(worker)) {
-            tracing::warn!("{} on {} was lost: {cause}", held.container.id, held.container.host);
+        let container = self.history.workers.get(&worker).map(|held| &held.container);
+        let (id, host) = container.map(|container| (&container.id, container.host.as_str())).unzip();
+        match (self.arrivals.forget(worker), self.connections.dismiss(worker)) {
+            (true, _) => {
+                ProviderError::WorkerStart.count();
+                tracing::warn!(worker = id, host, cause, "a worker did not start");
+            }
+            (false, true) => {
+                ProviderError::WorkerLost.count();
+                tracing::warn!(worker = id, host, cause, "a worker was lost");
+            }
+            // It had been released.
+            (false, false) => {}
         }
         for (attempt, running) in self.history.running.iter_mut().filter(|(_, running)| running.worker == worker) {
             let lost = || Ended::without_trace(*attempt, Outcome::Lost(format!("its worker was lost: {cause}")));

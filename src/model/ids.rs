@@ -7,9 +7,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use subtle::ConstantTimeEq;
+use utoipa::ToSchema;
 
 /// A job. Ids grow with each submission, so a smaller id is an older job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema)]
+#[schema(value_type = String, description = "Opaque.")]
 pub(crate) struct JobId(pub(crate) u64);
 
 impl JobId {
@@ -17,6 +19,22 @@ impl JobId {
     /// microsecond, so it never meets the ids of an earlier one.
     pub(crate) fn first(now: SystemTime) -> Self {
         Self(now.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64)
+    }
+
+    /// Its thousands are a time in milliseconds, as the first number of a YARN application's id is.
+    pub(crate) fn as_application(self) -> String {
+        format!("application_{}_{:04}", self.0 / 1000, self.0 % 1000)
+    }
+
+    /// What YARN would call the container of one of the application's attempts.
+    pub(crate) fn as_container(self, attempt: u32) -> String {
+        format!("{}_{attempt:02}_000001", self.as_application().replace("application", "container"))
+    }
+
+    pub(crate) fn of_application(text: &str) -> Option<Self> {
+        let (thousands, rest) = text.trim().strip_prefix("application_")?.split_once('_')?;
+        let (thousands, rest) = (thousands.parse::<u64>().ok()?, rest.parse().ok().filter(|rest| *rest < 1000)?);
+        thousands.checked_mul(1000)?.checked_add(rest).map(Self)
     }
 }
 
@@ -31,7 +49,7 @@ impl FromStr for JobId {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let number = text.strip_prefix('j').and_then(|hex| u64::from_str_radix(hex, 16).ok());
-        number.map(Self).ok_or_else(|| format!("{text:?} is not a job id"))
+        number.map(Self).or_else(|| Self::of_application(text)).ok_or_else(|| format!("{text:?} is not a job id"))
     }
 }
 
@@ -60,8 +78,9 @@ pub(crate) struct WorkerId(pub(crate) u64);
 pub(crate) struct AttemptId(pub(crate) u64);
 
 /// A host name, in lower case so that names match however they were typed.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(from = "String")]
+#[schema(value_type = String)]
 pub(crate) struct Host(Arc<str>);
 
 impl Host {
@@ -87,8 +106,9 @@ impl fmt::Display for Host {
 }
 
 /// A rack. As in Hadoop, its name starts with a slash, which is added if it is missing.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(from = "String")]
+#[schema(value_type = String)]
 pub(crate) struct Rack(Arc<str>);
 
 impl Rack {

@@ -9,6 +9,7 @@ mod spec;
 mod stages;
 mod states;
 mod time;
+mod timeline;
 mod views;
 
 pub(crate) use ids::{AttemptId, Host, JobId, Rack, Secret, WorkerId};
@@ -16,8 +17,9 @@ pub(crate) use json::{JsonError, MAX_LISTED_TASKS, from_json};
 pub(crate) use output::{ATTEMPT_HEADER, Frame};
 pub(crate) use plan::{Digest, PlannedFile, Role, Split, StagePlan, TaskId};
 pub(crate) use resources::{Place, Resources};
-pub(crate) use spec::{Command, FieldError, JobChange, JobSpec, TaskSpec, Tasks};
+pub(crate) use spec::{Command, FieldError, JobChange, JobSpec, MAX_RETRIES, TaskSpec, Tasks, check_word};
 pub(crate) use stages::{FileSpec, MapReduce};
 pub(crate) use states::*;
 pub(crate) use time::Time;
+pub(crate) use timeline::{SpanCursor, SpanFilter, SpanView};
 pub(crate) use views::*;

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Host;
 
-/// An amount of both resources. Subtraction stops at zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// An amount of both resources.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub(crate) struct Resources {
     pub(crate) memory_mb: u64,
     pub(crate) vcores: u64,
@@ -25,6 +25,12 @@ impl Resources {
         self.memory_mb <= room.memory_mb && self.vcores <= room.vcores
     }
 
+    /// By the resource of which it has the larger share.
+    pub(crate) fn percent_of(self, whole: Self) -> f64 {
+        let percent = |part: u64, whole: u64| 100.0 * part as f64 / whole.max(1) as f64;
+        percent(self.memory_mb, whole.memory_mb).max(percent(self.vcores, whole.vcores))
+    }
+
     /// How many of `self` fit in `room`.
     pub(crate) fn count_in(self, room: Self) -> u64 {
         (room.memory_mb / self.memory_mb.max(1)).min(room.vcores / self.vcores.max(1))
@@ -39,6 +45,7 @@ impl Add for Resources {
     }
 }
 
+/// It stops at zero.
 impl Sub for Resources {
     type Output = Self;
 

@@ -5,11 +5,12 @@ use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{FileSpec, Host, MapReduce, Rack};
 
 pub(super) const MAX_TASKS: u32 = 1_000_000;
-const MAX_RETRIES: u32 = 100;
+pub(crate) const MAX_RETRIES: u32 = 100;
 const MAX_TAGS: usize = 32;
 const MAX_LABEL_BYTES: usize = 256;
 const MAX_PLACES: usize = 1000;
@@ -31,9 +32,11 @@ impl FieldError {
     }
 }
 
-/// The body of `POST /v1/jobs`. The journal holds it too, so a new field goes last, with a default.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// A job, or one of its stages. It needs one of `command`, `stages` and `mapreduce`.
+// The journal holds it too, so a new field goes last, with a default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "an object")]
+#[schema(examples(json!({"command": "echo $MITTEN_TASK_INDEX", "tasks": 2})))]
 pub(crate) struct JobSpec {
     #[serde(default)]
     pub(crate) command: Command,
@@ -69,20 +72,21 @@ pub(crate) struct JobSpec {
     pub(crate) mapreduce: Option<Box<MapReduce>>,
     /// A stage is described as a job is.
     #[serde(default)]
+    #[schema(no_recursion)]
     pub(crate) stages: Vec<JobSpec>,
     #[serde(default)]
     pub(crate) after: Vec<String>,
 }
 
 /// The body of `PATCH /v1/jobs/{id}`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct JobChange {
     pub(crate) priority: Option<i32>,
     pub(crate) queue: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(untagged)]
 pub(crate) enum Command {
     /// Run by `sh -c`.
@@ -91,7 +95,7 @@ pub(crate) enum Command {
     Words(Vec<String>),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 #[serde(untagged)]
 pub(crate) enum Tasks {
     Count(u32),
@@ -99,7 +103,7 @@ pub(crate) enum Tasks {
 }
 
 /// How one task differs from its job.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields, expecting = "an object with `args`, `env` or `hosts`")]
 pub(crate) struct TaskSpec {
     pub(crate) args: Vec<String>,
@@ -211,7 +215,7 @@ pub(super) fn require(holds: bool, field: &str, problem: impl fmt::Display) -> R
     if holds { Ok(()) } else { Err(FieldError::new(field, problem.to_string())) }
 }
 
-pub(super) fn check_word(field: &str, word: &str) -> Result<(), FieldError> {
+pub(crate) fn check_word(field: &str, word: &str) -> Result<(), FieldError> {
     require(!word.contains('\0'), field, "holds a NUL character")?;
     require(word.len() <= MAX_WORD_BYTES, field, "holds a string of 128 KiB or more, which Linux cannot pass on")
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::spec::{MAX_TASKS, check_label, check_word, require};
 use super::{Command, Digest, FieldError, JobSpec, Tasks};
@@ -13,11 +14,11 @@ const MAX_INHERITED_BYTES: usize = 8 << 20;
 const MAX_FILES: usize = 256;
 const MAX_REDUCERS: u32 = 10_000;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `source`, and perhaps `name` and `unpack`")]
 pub(crate) struct FileSpec {
     pub(crate) source: String,
-    /// In the task's folder. Validation fills it in.
+    /// In the task's folder. By default, the last part of a cluster URL.
     #[serde(default)]
     pub(crate) name: String,
     #[serde(default)]
@@ -25,7 +26,7 @@ pub(crate) struct FileSpec {
 }
 
 /// The commands go to `sh -c`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `mapper`")]
 pub(crate) struct MapReduce {
     pub(crate) mapper: String,

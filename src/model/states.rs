@@ -14,7 +14,7 @@ pub(crate) const EXIT_KILLED: i32 = 137;
 macro_rules! named {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident),+ $(,)? }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
         #[serde(rename_all = "snake_case")]
         pub(crate) enum $name { $($(#[$variant_doc])* $variant),+ }
 
@@ -56,7 +56,7 @@ named!(
 named!(WorkerState { Starting, Idle, Busy, Stopping });
 
 /// Spelt as in `capacity-scheduler.xml`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub(crate) enum QueueState {
     Running,

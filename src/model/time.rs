@@ -1,5 +1,6 @@
 //! A moment on the wall clock.
 
+use std::fmt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -8,21 +9,39 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 const MAX_MICROS: u64 = 253_402_300_799_999_999;
 
 /// RFC 3339 in JSON, and microseconds since 1970 in the journal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, utoipa::ToSchema)]
+#[schema(value_type = String, format = DateTime, description = "RFC 3339, in UTC.")]
 pub(crate) struct Time(pub(crate) SystemTime);
 
 impl Time {
+    /// No finer than it is shown and stored, so that it equals itself when it comes back.
     pub(crate) fn now() -> Self {
-        Self(SystemTime::now())
+        Self(UNIX_EPOCH + Duration::from_micros(Self(SystemTime::now()).since(Self(UNIX_EPOCH)).as_micros() as u64))
+    }
+
+    /// Zero if the clock has gone back.
+    pub(crate) fn since(self, earlier: Self) -> Duration {
+        self.0.duration_since(earlier.0).unwrap_or_default()
+    }
+
+    /// Since 1970.
+    pub(crate) fn millis(self) -> u64 {
+        self.since(Self(UNIX_EPOCH)).as_millis() as u64
+    }
+}
+
+/// Always with six decimals, so that times sort as text and every parser takes them.
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_rfc3339_micros(self.0).fmt(f)
     }
 }
 
 impl Serialize for Time {
-    /// Always with six decimals, so that times sort as text and every parser takes them.
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match serializer.is_human_readable() {
-            true => serializer.collect_str(&humantime::format_rfc3339_micros(self.0)),
-            false => serializer.serialize_u64(self.0.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64),
+            true => serializer.collect_str(self),
+            false => serializer.serialize_u64(self.since(Self(UNIX_EPOCH)).as_micros() as u64),
         }
     }
 }

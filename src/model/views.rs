@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{AttemptState, Command, Host, JobId, Locality, PoolState, ProviderKind, QueueState, Rack, Resources};
-use super::{State, Time, WaitReason, WorkerState};
+use super::{SpanView, State, Time, WaitReason, WorkerState};
 
 /// The name of a job's only stage.
 pub(crate) const MAIN_STAGE: &str = "main";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Job)]
 pub(crate) struct JobView {
     pub(crate) id: JobId,
     pub(crate) name: Option<String>,
@@ -39,6 +41,8 @@ pub(crate) struct JobView {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) counters: BTreeMap<String, BTreeMap<String, i64>>,
     pub(crate) output_truncated: bool,
+    /// False if it had to wait for a new worker. Null until it starts.
+    pub(crate) started_warm: Option<bool>,
     pub(crate) submitted_at: Time,
     pub(crate) started_at: Option<Time>,
     pub(crate) ended_at: Option<Time>,
@@ -51,7 +55,8 @@ impl JobView {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Stage)]
 pub(crate) struct StageView {
     pub(crate) name: String,
     pub(crate) after: Vec<String>,
@@ -60,7 +65,7 @@ pub(crate) struct StageView {
 }
 
 /// A job's or a stage's tasks, counted by state.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Progress {
     pub(crate) total: u32,
     pub(crate) pending: u32,
@@ -98,7 +103,7 @@ impl Progress {
 }
 
 /// The attempts of tasks that have a preference, counted by where they ran.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub(crate) struct LocalityCounts {
     pub(crate) host: u32,
     pub(crate) rack: u32,
@@ -117,7 +122,7 @@ impl LocalityCounts {
 }
 
 /// Why a job failed. Only `reason` is set when no task is to blame.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Failure {
     pub(crate) reason: String,
     pub(crate) stage: Option<String>,
@@ -126,13 +131,14 @@ pub(crate) struct Failure {
     pub(crate) stderr_tail: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Waiting {
     pub(crate) reason: WaitReason,
     pub(crate) detail: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Task)]
 pub(crate) struct TaskView {
     pub(crate) stage: String,
     pub(crate) index: u32,
@@ -141,7 +147,8 @@ pub(crate) struct TaskView {
     pub(crate) attempts: Vec<AttemptView>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Attempt)]
 pub(crate) struct AttemptView {
     pub(crate) number: u32,
     pub(crate) worker: String,
@@ -155,7 +162,8 @@ pub(crate) struct AttemptView {
     pub(crate) ended_at: Option<Time>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Worker)]
 pub(crate) struct WorkerView {
     pub(crate) id: String,
     pub(crate) host: Host,
@@ -163,9 +171,12 @@ pub(crate) struct WorkerView {
     pub(crate) profile: String,
     pub(crate) state: WorkerState,
     pub(crate) used: Resources,
+    #[serde(default)]
+    pub(crate) running_tasks: usize,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Pool)]
 pub(crate) struct PoolView {
     pub(crate) name: String,
     pub(crate) state: PoolState,
@@ -187,7 +198,8 @@ impl PoolView {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Profile)]
 pub(crate) struct ProfileView {
     pub(crate) name: String,
     #[serde(flatten)]
@@ -202,7 +214,7 @@ pub(crate) struct ProfileView {
 }
 
 /// A queue as it is configured. Capacities are in percent of the pool.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct QueueSummary {
     pub(crate) path: String,
     pub(crate) absolute_capacity: f64,
@@ -212,7 +224,7 @@ pub(crate) struct QueueSummary {
     pub(crate) backoff: BackoffSettings,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub(crate) struct BackoffSettings {
     pub(crate) enabled: bool,
     pub(crate) interval_ms: u64,
@@ -220,11 +232,15 @@ pub(crate) struct BackoffSettings {
 }
 
 /// A queue at work. A parent's figures include its children's.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Queue)]
 pub(crate) struct QueueView {
     #[serde(flatten)]
     pub(crate) summary: QueueSummary,
     pub(crate) used: Resources,
+    /// In percent of the pool's maximum size, by the resource and profile of which it has the most.
+    #[serde(default)]
+    pub(crate) absolute_used_capacity: f64,
     pub(crate) unfinished_jobs: u32,
     pub(crate) pending_tasks: u64,
     pub(crate) jobs_in_backoff: Vec<JobId>,
@@ -232,8 +248,8 @@ pub(crate) struct QueueView {
 
 /// Declares a page of a list: its items, and the cursor of the next page if there is one.
 macro_rules! lists {
-    ($($name:ident { $field:ident: $item:ty })+) => {$(
-        #[derive(Clone, Debug, Serialize, Deserialize)]
+    ($($name:ident { $field:ident: $item:ident })+) => {$(
+        #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
         pub(crate) struct $name {
             pub(crate) $field: Vec<$item>,
             pub(crate) next: Option<String>,
@@ -246,10 +262,11 @@ lists! {
     TaskList { tasks: TaskView }
     WorkerList { workers: WorkerView }
     QueueList { queues: QueueView }
+    SpanList { spans: SpanView }
 }
 
 /// An RFC 9457 problem document.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Problem {
     #[serde(rename = "type")]
     pub(crate) kind: String,

@@ -13,6 +13,7 @@ use crate::hadoop::http::HttpError;
 use crate::hadoop::resource_manager::{
     ApplicationOptions, RemoteFile, ResourceManager, Submission, application_of, poll_pause,
 };
+use crate::metrics::ProviderError;
 use crate::model::{Host, WorkerId};
 use crate::process;
 use crate::staging::BRIEFING_ALIAS;
@@ -154,7 +155,7 @@ impl Submitter {
                 }
                 Ok(application) => is_settled = waiting.is_none() && application.state == "RUNNING",
                 Err(error) if error.is_not_found() => return format!("the ResourceManager has forgotten {id}"),
-                Err(_) => {}
+                Err(_) => ProviderError::ResourceManager.count(),
             }
             if let Some(worker) = waiting
                 && let Ok(Some((attempt, node))) = self.rest.last_attempt(id).await

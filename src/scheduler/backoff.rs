@@ -36,6 +36,7 @@ impl Partition {
             let until = context.now + Duration::from_millis(settings.interval_ms);
             (job.backoff.misses, job.backoff.until) = (0, Some(until));
             self.resting.insert((until, id));
+            self.backoffs += 1;
             self.relist(id, context);
         }
     }

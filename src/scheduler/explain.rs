@@ -45,6 +45,9 @@ impl Scheduler {
             .map(|(id, summary)| QueueView {
                 summary,
                 used: self.partitions.iter().fold(Resources::ZERO, |used, partition| used + partition.lanes[id].used),
+                absolute_used_capacity: (self.partitions.iter())
+                    .map(|partition| partition.lanes[id].used.percent_of(partition.profile.maximum_size()))
+                    .fold(0.0, f64::max),
                 unfinished_jobs: self.admission.unfinished_in(id),
                 pending_tasks: 0,
                 jobs_in_backoff: Vec::new(),
@@ -81,7 +84,13 @@ impl Scheduler {
             profile: profile.name.clone(),
             state,
             used: profile.size - worker.free,
+            running_tasks: worker.attempts.len(),
         })
+    }
+
+    /// How many times a job has gone into backoff since this was last asked.
+    pub(crate) fn take_backoffs(&mut self) -> u64 {
+        self.partitions.iter_mut().map(|partition| std::mem::take(&mut partition.backoffs)).sum()
     }
 
     pub(crate) fn profiles(&self) -> Vec<ProfileView> {

@@ -29,6 +29,7 @@ pub(super) struct Partition {
     pub(super) holds: BTreeMap<WorkerId, Hold>,
     /// Jobs in backoff, by when it ends.
     pub(super) resting: BTreeSet<(Instant, JobId)>,
+    pub(super) backoffs: u64,
     /// Jobs that may have stragglers to look for.
     speculative: BTreeSet<JobId>,
     pub(super) sizing: Sizing,
@@ -51,6 +52,7 @@ impl Partition {
             lanes: Lanes::new(tree, profile.maximum_size()),
             holds: BTreeMap::new(),
             resting: BTreeSet::new(),
+            backoffs: 0,
             speculative: BTreeSet::new(),
             sizing: Sizing::new(now),
             room_epoch: 0,

@@ -56,6 +56,13 @@ pub(crate) struct Contact {
     pub(crate) protocol: u32,
 }
 
+impl Contact {
+    /// For the ResourceManager, whose link then leads to the pool's page.
+    pub(crate) fn tracking_url(&self) -> String {
+        format!("http://{}/cluster", self.master)
+    }
+}
+
 /// The name of the [`Briefing`] among a container's YARN credentials.
 pub(crate) const BRIEFING_ALIAS: &str = "mitten.briefing";
 

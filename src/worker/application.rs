@@ -17,10 +17,10 @@ const FINISH_TIMEOUT: Duration = Duration::from_secs(10);
 /// Keeps the application alive while `work` runs, and then ends it with `work`'s outcome.
 pub(crate) async fn attend(
     mut allocator: Allocator,
-    host: String,
+    (host, tracking_url): (String, String),
     work: impl Future<Output = anyhow::Result<()>>,
 ) -> anyhow::Result<()> {
-    let registration = RegisterRequest { host, port: 0, tracking_url: String::new() };
+    let registration = RegisterRequest { host, port: 0, tracking_url };
     let outcome = tokio::select! {
         outcome = work => outcome,
         error = stay_registered(&mut allocator, &registration) => return Err(error.into()),

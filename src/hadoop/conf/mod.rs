@@ -10,6 +10,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::xml::nests_too_deep_at;
+
 /// Old names that Hadoop treats as the same key as the new one.
 const DEPRECATED: [(&str, &str); 11] = [
     ("fs.default.name", "fs.defaultFS"),

@@ -82,7 +82,9 @@ impl Walk {
     fn file(&mut self, path: &Path, text: &str, include_depth: usize) -> Result<(), Finding> {
         let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
         let source = Source { path, line_starts, include_depth };
-        check_nesting(text, &source)?;
+        if let Some(offset) = nests_too_deep_at(text) {
+            return Err(source.at_byte(offset, format!("elements nest more than {MAX_ELEMENT_DEPTH} deep")));
+        }
         let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
         let document = Document::parse_with_options(text, options).map_err(|error| {
             use roxmltree::Error::{UnclosedRootNode, UnexpectedEndOfStream, UnknownEntityReference};
@@ -179,19 +181,17 @@ impl Walk {
     }
 }
 
-fn check_nesting(text: &str, source: &Source<'_>) -> Result<(), Finding> {
+/// The offset, if there is one, at which elements nest deeper than the parser should go.
+pub(crate) fn nests_too_deep_at(text: &str) -> Option<usize> {
     let mut reader = quick_xml::Reader::from_str(text);
     let mut depth = 0_usize;
-    loop {
+    while depth <= MAX_ELEMENT_DEPTH {
         match reader.read_event() {
             Ok(Event::Start(_)) => depth += 1,
             Ok(Event::End(_)) => depth = depth.saturating_sub(1),
-            Ok(Event::Eof) | Err(_) => return Ok(()),
+            Ok(Event::Eof) | Err(_) => return None,
             Ok(_) => {}
         }
-        if depth > MAX_ELEMENT_DEPTH {
-            let message = format!("elements nest more than {MAX_ELEMENT_DEPTH} deep");
-            return Err(source.at_byte(reader.buffer_position() as usize, message));
-        }
     }
+    Some(reader.buffer_position() as usize)
 }

@@ -16,6 +16,7 @@ use crate::hadoop::proto::yarn::{
     AllocateResponse, Container, LaunchContext, NodeToken, RegisterRequest, RegisterResponse,
 };
 use crate::hadoop::rpc::RpcError;
+use crate::metrics::ProviderError;
 use crate::model::{Host, WorkerId};
 use crate::process;
 use crate::provider::{Event, Wiring};
@@ -214,11 +215,9 @@ impl Heartbeat {
     }
 
     async fn pause_after(&mut self, error: &RpcError) {
+        ProviderError::ResourceManager.count();
         if !std::mem::replace(&mut self.is_cut_off, true) {
-            tracing::warn!(
-                "a call to the ResourceManager failed, and will be tried again at {}: {error}",
-                self.allocator.address()
-            );
+            tracing::warn!(cause = %error, next = self.allocator.address(), "a call to the ResourceManager failed");
         }
         sleep(RETRY_PAUSE).await;
     }

@@ -112,8 +112,10 @@ fn launch_context(binary: &RemoteFile, wiring: &Wiring) -> LaunchContext {
 
 /// Racks are to be had only over REST. Returns whether that worked.
 async fn report_nodes(rest: &ResourceManager, ledger: &watch::Sender<Ledger>, wiring: &Wiring) -> bool {
-    let listed =
-        rest.running_nodes().await.inspect_err(|error| tracing::warn!("cannot list the cluster's nodes: {error}"));
+    let listed = rest
+        .running_nodes()
+        .await
+        .inspect_err(|error| tracing::warn!(cause = %error, "cannot list the cluster's nodes"));
     let Ok(nodes) = listed else { return false };
     let sites = sites_of(&nodes);
     ledger.send_modify(|ledger| ledger.set_nodes(nodes));
@@ -146,7 +148,7 @@ async fn follow_priority(rest: Arc<ResourceManager>, id: String, mut wanted: wat
             Ok::<_, crate::hadoop::http::HttpError>(())
         };
         if let Err(error) = applying.await {
-            tracing::warn!("cannot change the application's priority: {error}");
+            tracing::warn!(cause = %error, "cannot change the application's priority");
             tokio::time::sleep(REST_RETRY).await;
             wanted.mark_changed();
         }

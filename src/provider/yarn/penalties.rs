@@ -23,7 +23,7 @@ impl Penalties {
         self.terms.retain(|_, (until, _)| now < *until + LAST_PENALTY);
         if self.serving(now).count() < cluster_size / 2 && self.serving(now).all(|other| other != host) {
             let length = self.terms.get(host).map_or(FIRST_PENALTY, |(_, last)| LAST_PENALTY.min(*last * 2));
-            tracing::warn!("avoiding {host} for {} s", length.as_secs());
+            tracing::warn!(%host, seconds = length.as_secs(), "avoiding a host");
             self.terms.insert(host.to_owned(), (now + length, length));
         }
     }

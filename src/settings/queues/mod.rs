@@ -51,7 +51,7 @@ pub(crate) struct Queue {
     pub(crate) lifetime: Option<Duration>,
     pub(crate) preemptable: bool,
     pub(crate) backoff: BackoffSettings,
-    default_priority: i32,
+    pub(crate) default_priority: i32,
     capacity: Capacity,
     /// Who may submit, by either of the queue's own ACLs.
     acls: [Acl; 2],

@@ -74,7 +74,7 @@ impl Logs {
         match (&opened, native_error) {
             (Err(_), _) => self.abandon(&file, false).await,
             (Ok(_), Some(error)) => {
-                tracing::warn!("the journal is written over WebHDFS, which is slow: {error}");
+                tracing::warn!(cause = %error, "the journal is written over WebHDFS, which is slow");
                 let wait = self.native_retry.map_or(FIRST_NATIVE_RETRY, |(_, wait)| LAST_NATIVE_RETRY.min(wait * 2));
                 self.native_retry = Some((Instant::now() + wait, wait));
             }

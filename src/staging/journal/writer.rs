@@ -15,6 +15,7 @@ use super::lease::{Lease, Setback};
 use super::log::Log;
 use super::logs::Logs;
 use super::{Contents, Queue, Status};
+use crate::metrics::METRICS;
 
 /// How long entries that nobody waits for may gather. Workers keep what they report until it is saved.
 const LINGER: Duration = Duration::from_millis(50);
@@ -116,7 +117,10 @@ impl Writer {
                 match save(logs, lease, batch, &mut written_at).await {
                     Ok(()) => return Ok(()),
                     Err(Setback::ShutOut) => return Err(ShutOut),
-                    Err(Setback::Staging(error)) => drop(cause.send_replace(error.to_string())),
+                    Err(Setback::Staging(error)) => {
+                        METRICS.journal_errors.inc();
+                        cause.send_replace(error.to_string());
+                    }
                 }
                 sleep((started.elapsed() / 10).min(MAX_RETRY_PAUSE)).await;
             }
@@ -126,10 +130,14 @@ impl Writer {
                 Ok(outcome) => break outcome?,
                 Err(_) => status.send_modify(|status| {
                     if status.trouble.replace(cause.borrow().clone()).is_none() {
-                        tracing::warn!("the journal cannot be written, so jobs are refused: {}", *cause.borrow());
+                        tracing::warn!(cause = *cause.borrow(), "the journal cannot be written, so jobs are refused");
                     }
                 }),
             }
+        }
+        if !batch.body.is_empty() {
+            METRICS.journal_write.observe(started.elapsed().as_secs_f64());
+            METRICS.journal_bytes.inc_by(batch.body.len() as u64);
         }
         status.send_modify(|status| {
             status.saved = batch.end();
@@ -153,7 +161,7 @@ impl Writer {
                 if claim.stands().await? { folder.remove_before(name).await } else { Ok(()) }
             };
             if let Err(error) = compacting.await {
-                tracing::warn!("the journal was not compacted: {error}");
+                tracing::warn!(cause = %error, "the journal was not compacted");
             }
         }));
     }

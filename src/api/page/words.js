@@ -1,0 +1,29 @@
+// Figures and times, for people.
+
+import { now } from "./api.js";
+
+const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
+const CALENDAR = new Intl.DateTimeFormat(undefined, { dateStyle: "short", timeStyle: "short", hourCycle: "h23" });
+
+/** @param {string | number} moment */
+export function time(moment) {
+  const date = new Date(moment);
+  return (now() - date.getTime() < 12 * 3600_000 ? CLOCK : CALENDAR).format(date);
+}
+
+/** Until now, if there is no end. @param {string | null} start @param {string | null} end */
+export function duration(start, end) {
+  if (!start) return "";
+  const millis = Math.max(0, (end ? Date.parse(end) : now()) - Date.parse(start));
+  if (millis < 1000) return millis < 1 ? "<1 ms" : `${Math.round(millis)} ms`;
+  if (millis < 120_000) return `${(millis / 1000).toFixed(millis < 10_000 ? 1 : 0)} s`;
+  return millis < 7200_000 ? `${Math.round(millis / 60_000)} min` : `${(millis / 3600_000).toFixed(1)} h`;
+}
+
+/** @param {number} count @param {string} noun */
+export const several = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
+
+/** @param {Job} job */
+export function commandOf({ command, stages = [] }) {
+  return (typeof command === "string" ? command : command.join(" ")) || stages.map((stage) => stage.name).join(", ");
+}

@@ -1,0 +1,184 @@
+//! The routes under `/apps`.
+
+use axum::extract::{FromRequestParts, Path, State};
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+use super::BASE;
+use super::filter::{Filter, Query};
+use super::form::{Document, Form};
+use super::report::{self, states_of};
+use super::submission::{Context, Field, renamed};
+use crate::api::extract::Params;
+use crate::api::jobs::{apply_change, unsaved};
+use crate::api::problem::ApiError;
+use crate::master::{Handle, Rejection, Submission};
+use crate::model::{FieldError, JobChange, JobId, JobView};
+use crate::plan::{self, PlanError};
+use crate::scheduler::Refusal;
+
+/// A list is read off the master in parts of this size, so that jobs are placed in between.
+const JOBS_AT_ONCE: usize = 200;
+const MAX_DIAGNOSTICS_LETTERS: usize = 1000;
+
+/// The `{id}` of a route.
+pub(super) struct Application(JobId);
+
+impl<S: Send + Sync> FromRequestParts<S> for Application {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let id = Path::<String>::from_request_parts(parts, state).await.map(|Path(id)| id).unwrap_or_default();
+        JobId::of_application(&id).map(Self).ok_or_else(|| match id.starts_with("application_") {
+            true => Rejection::no_such_job(&id).into(),
+            false => ApiError::new(StatusCode::BAD_REQUEST, format!("{id:?} is not an application's id")),
+        })
+    }
+}
+
+pub(super) async fn reserve(State(master): State<Handle>, form: Form) -> Result<Response, ApiError> {
+    let ((id, pool), saved) = master.change(|master| Ok((master.reserve_id()?, master.pool()))).await?;
+    saved.map_err(|cause| Rejection::Unavailable(cause.to_string()))?;
+    let largest = pool.profiles.first().map(|profile| report::resources(profile.size));
+    Ok(form
+        .bare("NewApplication", json!({"application-id": id.as_application(), "maximum-resource-capability": largest})))
+}
+
+/// YARN takes an application with a wrong queue or file, which then fails. A script that goes on to poll
+/// would otherwise never see an end.
+pub(super) async fn submit(State(master): State<Handle>, Document(body): Document) -> Result<Response, ApiError> {
+    let Context { id, kind, spec, timestamps } = Context::read(&body)?;
+    let (stages, fault) = match plan::plan(&spec, &master.identity.systems, &plan::Uploads::new()).await {
+        Ok(stages) => {
+            let mut files = stages.iter().flat_map(|stage| &stage.files).zip(timestamps);
+            let changed = files.find_map(|(file, expected)| {
+                let (expected, found) = expected.zip(file.modified_ms).filter(|(expected, found)| expected != found)?;
+                Some(FieldError::new("files", format!("the timestamp of {} is {found}, not {expected}", file.location)))
+            });
+            (stages, changed)
+        }
+        Err(PlanError::Invalid(error)) => (Vec::new(), Some(error)),
+        Err(other) => return Err(other.into()),
+    };
+    let submission = Submission { stages, application_type: Some(kind), ..Submission::of(spec) };
+    let taken = master.change(move |master| master.submit_application(id, submission, fault.map(renamed))).await;
+    let ((), saved) = taken.map_err(|rejection| match rejection {
+        Rejection::Refused(Refusal::Invalid(error)) => Refusal::Invalid(renamed(error)).into(),
+        other => other,
+    })?;
+    saved.map_err(|cause| Rejection::Unavailable(format!("it may have started, but {cause}; send it again")))?;
+    let location = format!("{}{BASE}/apps/{}", master.identity.url, id.as_application());
+    Ok((StatusCode::ACCEPTED, [(header::LOCATION, location)]).into_response())
+}
+
+pub(super) async fn list(
+    State(master): State<Handle>,
+    form: Form,
+    Params(query): Params<Query>,
+) -> Result<Response, ApiError> {
+    let (pool, queues) = master.call(|master| (master.pool(), master.queues())).await?;
+    let (filter, mut found, mut cursor) = (Filter::read(&query, &queues)?, Vec::new(), Some(JobId(u64::MAX)));
+    while let Some(first) = cursor.filter(|_| found.len() < filter.limit) {
+        let part;
+        (part, cursor) = master.call(move |master| master.reports_from(first, JOBS_AT_ONCE)).await?;
+        found.extend(part.into_iter().filter(|report| filter.admits(report)));
+    }
+    let writing = tokio::task::spawn_blocking(move || {
+        let reports = found.into_iter().take(filter.limit);
+        form.list("apps", "app", reports.map(|it| report::application(&it, &pool.url, pool.started_at.millis())))
+    });
+    Ok(writing.await.map_err(|_| Rejection::Stopping)?)
+}
+
+pub(super) async fn show(
+    State(master): State<Handle>,
+    form: Form,
+    Application(id): Application,
+) -> Result<Response, ApiError> {
+    let (report, pool) = master.call(move |master| (master.report(id), master.pool())).await?;
+    Ok(form.wrapped("app", report::application(&report?, &pool.url, pool.started_at.millis())))
+}
+
+pub(super) async fn attempts(
+    State(master): State<Handle>,
+    form: Form,
+    Application(id): Application,
+) -> Result<Response, ApiError> {
+    let attempts = master.call(move |master| master.report(id)).await??.attempts;
+    Ok(form.list("appAttempts", "appAttempt", attempts.iter().map(|it| report::attempt(id, it, &master.identity.url))))
+}
+
+pub(super) async fn state(
+    State(master): State<Handle>,
+    form: Form,
+    Application(id): Application,
+) -> Result<Response, ApiError> {
+    Ok(form.bare("appstate", json!({"state": states_of(job(&master, id).await?.state).0})))
+}
+
+pub(super) async fn kill(
+    State(master): State<Handle>,
+    form: Form,
+    Application(id): Application,
+    Document(body): Document,
+) -> Result<Response, ApiError> {
+    let (wanted, now) = (Field::at(&body, "state").required()?, job(&master, id).await?.state);
+    if wanted == states_of(now).0 || (wanted == "KILLED" && now.has_ended()) {
+        return state(State(master), form, Application(id)).await;
+    }
+    if wanted != "KILLED" {
+        return Err(FieldError::new("state", "only KILLED can be asked for").into());
+    }
+    let reason = Field::at(&body, "diagnostics").text()?.map(|it| it.chars().take(MAX_DIAGNOSTICS_LETTERS).collect());
+    master.change(move |master| master.kill_because(id, reason)).await?.1.map_err(unsaved)?;
+    let location = format!("{}{BASE}/apps/{}/state", master.identity.url, id.as_application());
+    let reply = form.bare("appstate", json!({"state": "KILLING"}));
+    Ok((StatusCode::ACCEPTED, [(header::LOCATION, location)], reply).into_response())
+}
+
+pub(super) async fn priority(
+    State(master): State<Handle>,
+    form: Form,
+    Application(id): Application,
+) -> Result<Response, ApiError> {
+    Ok(form.bare("applicationpriority", json!({"priority": job(&master, id).await?.priority})))
+}
+
+/// It is no error if the application has ended.
+pub(super) async fn reprioritise(
+    State(master): State<Handle>,
+    form: Form,
+    Application(id): Application,
+    Document(body): Document,
+) -> Result<Response, ApiError> {
+    let field = Field::at(&body, "priority");
+    let change = JobChange { priority: Some(field.parse()?.ok_or_else(|| field.missing())?), queue: None };
+    match apply_change(&master, id, change).await {
+        Ok(()) | Err(Rejection::Refused(Refusal::Conflict(_))) => priority(State(master), form, Application(id)).await,
+        Err(other) => Err(other.into()),
+    }
+}
+
+pub(super) async fn queue(
+    State(master): State<Handle>,
+    form: Form,
+    Application(id): Application,
+) -> Result<Response, ApiError> {
+    Ok(form.bare("appqueue", json!({"queue": job(&master, id).await?.queue})))
+}
+
+pub(super) async fn relocate(
+    State(master): State<Handle>,
+    form: Form,
+    Application(id): Application,
+    Document(body): Document,
+) -> Result<Response, ApiError> {
+    apply_change(&master, id, JobChange { priority: None, queue: Some(Field::at(&body, "queue").required()?) }).await?;
+    queue(State(master), form, Application(id)).await
+}
+
+async fn job(master: &Handle, id: JobId) -> Result<JobView, Rejection> {
+    master.call(move |master| master.job(id)).await?
+}

@@ -1,0 +1,78 @@
+//! A master's own log: JSON lines on standard error, or text if that is a terminal.
+
+use std::fs::{self, File};
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+
+const MAX_BYTES: u64 = 16 << 20;
+/// The size is looked at this often, since others write to the file too.
+const CHECK_BYTES: usize = 64 << 10;
+
+/// For `mitten serve`, whose output is its user's to keep within bounds.
+pub(crate) fn to_stderr() {
+    install(io::stderr());
+}
+
+/// For a process in the background or in a container, whose standard error is a file of its own.
+pub(crate) fn to_bounded_stderr() {
+    match fs::read_link("/proc/self/fd/2") {
+        Ok(path) if path.is_file() && fcntl(io::stderr(), FcntlArg::F_SETFL(OFlag::O_APPEND)).is_ok() => {
+            install(Bounded { output: io::stderr(), path, unchecked: 0 })
+        }
+        _ => to_stderr(),
+    }
+}
+
+fn install(output: impl Write + Send + 'static) {
+    let format =
+        tracing_subscriber::fmt().with_writer(Mutex::new(output)).with_target(false).log_internal_errors(false);
+    if io::stderr().is_terminal() { format.init() } else { format.json().flatten_event(true).init() }
+}
+
+/// A full file is copied to `NAME.1` and emptied. Renaming it would take along the descriptor that panics
+/// and local workers write to.
+struct Bounded<W> {
+    output: W,
+    path: PathBuf,
+    unchecked: usize,
+}
+
+impl<W: Write> Write for Bounded<W> {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        self.unchecked += line.len();
+        if self.unchecked >= CHECK_BYTES {
+            self.unchecked = 0;
+            if self.path.metadata().is_ok_and(|file| file.len() >= MAX_BYTES) {
+                // The bound holds even if the disk has no room for the copy.
+                drop(fs::copy(&self.path, format!("{}.1", self.path.display())));
+                File::create(&self.path)?;
+            }
+        }
+        self.output.write(line)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.output.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_keeps_its_newest_lines_whole_in_two_files_of_bounded_size() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("log");
+        let output = File::options().create(true).append(true).open(&path).unwrap();
+        let mut log = Bounded { output, path, unchecked: 0 };
+        (0..40_000).for_each(|number| log.write_all(format!("{number:1000}\n").as_bytes()).unwrap());
+        let files = ["log.1", "log"].map(|name| fs::read_to_string(folder.path().join(name)).unwrap());
+        assert!(files.iter().all(|text| text.len() < MAX_BYTES as usize + 2 * CHECK_BYTES));
+        let numbers = Vec::from_iter(files.concat().lines().map(|line| line.trim().parse::<usize>().unwrap()));
+        assert!(numbers.len() > 16_000 && numbers.iter().copied().eq(40_000 - numbers.len()..40_000));
+    }
+}
