@@ -77,6 +77,19 @@ fn commands_that_follow_a_job_go_on_with_the_next_master() {
     assert_eq!(pool.attempts(&id).len(), 1);
 }
 
+/// As a new master's client does, when the attempt's launch never reached the journal.
+#[test]
+fn an_attempt_can_be_followed_before_the_master_knows_it() {
+    let pool = Pool::start(None, "");
+    pool.submit(json!({"command": pool.gate("go"), "vcores": 2}));
+    let id = pool.submit(json!({"command": "echo late"}));
+    let url = format!("{}/v1/jobs/{id}/logs?attempt=1&follow=true", pool.url);
+    let agent = ureq::Agent::from(ureq::Agent::config_builder().proxy(None).build());
+    let reply = agent.get(url).header("Authorization", format!("Bearer {}", pool.token)).call().unwrap();
+    pool.open("go");
+    assert_eq!(reply.into_body().read_to_string().unwrap(), "late\n");
+}
+
 #[test]
 fn a_run_that_started_the_pool_starts_it_again() {
     let user = User::new(None);

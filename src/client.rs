@@ -6,11 +6,14 @@ use bytes::{Bytes, BytesMut};
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::hadoop::http::root_cause;
+use crate::hadoop::login::delegation::Delegation;
 use crate::model::{ATTEMPT_HEADER, Digest, Frame, JobChange, JobId, JobSpec, JobView, PoolView, Problem};
 use crate::settings::{Deployed, Sources};
 use crate::staging::Address;
+use crate::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// For a reply that does not wait for a job.
@@ -40,6 +43,12 @@ impl ClientError {
     }
 }
 
+/// What `pool renew` sends.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Renewal {
+    pub(crate) tokens: Vec<Delegation>,
+}
+
 pub(crate) struct Client {
     http: reqwest::Client,
     pub(crate) address: Address,
@@ -54,10 +63,13 @@ pub(crate) struct Download<'a> {
 
 impl Client {
     pub(crate) fn new(address: Address) -> Result<Self, ClientError> {
-        let builder = reqwest::Client::builder().no_proxy().tls_built_in_root_certs(address.url.starts_with("https:"));
-        let http = builder.connect_timeout(CONNECT_TIMEOUT).build();
-        let http =
-            http.map_err(|error| ClientError::Unreachable { url: address.url.clone(), cause: root_cause(&error) })?;
+        let unreachable = |cause| ClientError::Unreachable { url: address.url.clone(), cause };
+        let builder = reqwest::Client::builder().no_proxy().connect_timeout(CONNECT_TIMEOUT);
+        let builder = match address.certificates.as_deref().map(|expected| tls::pinned(&tls::pin_of(expected)?)) {
+            Some(config) => builder.use_preconfigured_tls(config.map_err(|error| unreachable(error.to_string()))?),
+            None => builder.tls_built_in_root_certs(address.url.starts_with("https:")),
+        };
+        let http = builder.build().map_err(|error| unreachable(root_cause(&error)))?;
         Ok(Self { http, address })
     }
 
@@ -71,6 +83,10 @@ impl Client {
         query: &[(&str, Option<String>)],
     ) -> Result<T, ClientError> {
         self.json(self.request(Method::GET, path).query(query), REPLY_TIMEOUT).await
+    }
+
+    pub(crate) async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, ClientError> {
+        self.json(self.request(Method::POST, path).json(body), REPLY_TIMEOUT).await
     }
 
     pub(crate) async fn submit(&self, spec: &JobSpec, idempotency_key: &str) -> Result<JobView, ClientError> {

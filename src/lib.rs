@@ -24,6 +24,7 @@ mod scheduler;
 mod settings;
 mod shelf;
 mod staging;
+mod tls;
 mod wire;
 mod worker;
 

@@ -17,6 +17,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::model::{AttemptId, JobId};
 
+/// In a worker's folder, on a Kerberized cluster.
+pub(crate) const TOKEN_FILE: &str = "hdfs-tokens";
+
 const CACHE: &str = "cache";
 const KEPT: &str = "kept";
 /// The time of all content that is complete. One that a task has written to in spite of its mode has another.

@@ -20,6 +20,12 @@ const MAX_BODY_BYTES: usize = 16 << 20;
 #[into_params(names("id"), parameter_in = Path)]
 pub(super) struct Job(pub(super) JobId);
 
+impl AsRef<JobId> for Job {
+    fn as_ref(&self) -> &JobId {
+        &self.0
+    }
+}
+
 pub(super) struct Params<T>(pub(super) T);
 
 /// A JSON body, whatever its `Content-Type` says, and its size.

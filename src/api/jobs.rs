@@ -11,9 +11,10 @@ use serde::Deserialize;
 use tokio::sync::watch;
 use utoipa::IntoParams;
 
+use super::auth::Controlled;
 use super::extract::{Body, Job, Params};
 use super::problem::ApiError;
-use crate::master::{Changes, Handle, JobFilter, Rejection, Submission};
+use crate::master::{Changes, Handle, JobFilter, Rejection, Submission, User};
 use crate::model::{self, FieldError, JobChange, JobId, JobList, JobSpec, JobView, TaskList};
 use crate::plan;
 
@@ -69,30 +70,37 @@ pub(super) struct TaskParams {
     responses((status = CREATED, body = JobView)))]
 pub(super) async fn submit(
     State(master): State<Handle>,
+    user: User,
     Params(params): Params<WaitParams>,
     headers: HeaderMap,
     Body(spec, request_bytes): Body<JobSpec>,
 ) -> Result<Response, ApiError> {
     let spec = spec.validated()?;
     // Its stages have grown by what they inherit.
-    let submission =
-        if spec.stages.is_empty() { Submission::of_request(spec, request_bytes) } else { Submission::of(spec) };
-    accept(&master, submission, &headers, params.duration()?).await
+    let submission = if spec.stages.is_empty() {
+        Submission::of_request(&user, spec, request_bytes)
+    } else {
+        Submission::of(&user, spec)
+    };
+    accept(&master, user, submission, &headers, params.duration()?).await
 }
 
 pub(super) async fn retry(
     State(master): State<Handle>,
-    Job(id): Job,
+    user: User,
+    Controlled(Job(id)): Controlled<Job>,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
-    let mut submission = master.call(move |master| master.retry_of(id)).await??;
+    let retrier = user.clone();
+    let mut submission = master.call(move |master| master.retry_of(&retrier, id)).await??;
     plan::refresh_files(&mut submission.stages, &master.identity.systems).await?;
-    accept(&master, submission, &headers, Duration::ZERO).await
+    accept(&master, user, submission, &headers, Duration::ZERO).await
 }
 
 /// Plans the job, unless it comes with its stages.
 async fn accept(
     master: &Handle,
+    user: User,
     mut submission: Submission,
     headers: &HeaderMap,
     wait: Duration,
@@ -115,7 +123,7 @@ async fn accept(
         let fate = if has_key { "send it again with the same key" } else { "it is being killed" };
         return Err(Rejection::Unavailable(format!("the job may have started, but {cause}; {fate}")).into());
     }
-    let job = view_once_ended(master, id, changes, wait).await?;
+    let job = view_once_ended(master, user, id, changes, wait).await?;
     Ok((StatusCode::CREATED, [(header::LOCATION, format!("/v1/jobs/{id}"))], job).into_response())
 }
 
@@ -125,7 +133,7 @@ async fn planned(master: &Handle, mut submission: Submission) -> Result<Submissi
         let is_repeated;
         (submission, is_repeated, uploads) = master
             .call(|master| {
-                let earlier = master.submitted(submission.idempotency_key.as_deref(), &submission.spec)?;
+                let earlier = master.submitted(&submission)?;
                 let known = submission
                     .spec
                     .digests()
@@ -147,11 +155,12 @@ async fn planned(master: &Handle, mut submission: Submission) -> Result<Submissi
     responses((status = OK, body = JobView)))]
 pub(super) async fn show(
     State(master): State<Handle>,
+    user: User,
     Job(id): Job,
     Params(params): Params<WaitParams>,
 ) -> Result<Json<JobView>, ApiError> {
     let changes = master.call(move |master| master.follow(id)).await??;
-    view_once_ended(&master, id, changes, params.duration()?).await
+    view_once_ended(&master, user, id, changes, params.duration()?).await
 }
 
 /// Reprioritise or move a job
@@ -159,23 +168,28 @@ pub(super) async fn show(
     responses((status = OK, body = JobView)))]
 pub(super) async fn change(
     State(master): State<Handle>,
-    Job(id): Job,
+    user: User,
+    Controlled(Job(id)): Controlled<Job>,
     Body(change, _): Body<JobChange>,
 ) -> Result<Json<JobView>, ApiError> {
     if change.priority.is_none() && change.queue.is_none() {
         return Err(FieldError::new("the body", "must have `priority` or `queue`").into());
     }
     apply_change(&master, id, change).await?;
-    Ok(Json(master.call(move |master| master.job(id)).await??))
+    Ok(Json(master.call(move |master| master.job(&user, id)).await??))
 }
 
 /// Kill a job, keeping its record
 #[utoipa::path(delete, path = "/v1/jobs/{id}", operation_id = "kill_job", params(Job),
     responses((status = OK, body = JobView)))]
-pub(super) async fn kill(State(master): State<Handle>, Job(id): Job) -> Result<Json<JobView>, ApiError> {
+pub(super) async fn kill(
+    State(master): State<Handle>,
+    user: User,
+    Controlled(Job(id)): Controlled<Job>,
+) -> Result<Json<JobView>, ApiError> {
     let (changes, saved) = master.change(move |master| master.kill(id)).await?;
     saved.map_err(unsaved)?;
-    view_once_ended(&master, id, changes, KILL_WAIT).await
+    view_once_ended(&master, user, id, changes, KILL_WAIT).await
 }
 
 /// List jobs, newest first
@@ -183,11 +197,12 @@ pub(super) async fn kill(State(master): State<Handle>, Job(id): Job) -> Result<J
     responses((status = OK, body = JobList)))]
 pub(super) async fn list(
     State(master): State<Handle>,
+    user: User,
     Params(params): Params<ListParams>,
 ) -> Result<Json<JobList>, ApiError> {
-    let ListParams { state, queue, user, tag, cursor, limit } = params;
-    let (filter, limit) = (JobFilter { state, queue, user, tag }, limit.unwrap_or(100).clamp(1, MAX_PAGE));
-    Ok(Json(master.call(move |master| master.jobs(&filter, cursor, limit)).await?))
+    let ListParams { state, queue, user: owner, tag, cursor, limit } = params;
+    let (filter, limit) = (JobFilter { state, queue, user: owner, tag }, limit.unwrap_or(100).clamp(1, MAX_PAGE));
+    Ok(Json(master.call(move |master| master.jobs(&user, &filter, cursor, limit)).await?))
 }
 
 /// List a job's tasks and their attempts
@@ -213,6 +228,7 @@ pub(super) fn unsaved(cause: impl Display) -> Rejection {
 /// The job when it ends, or as it is when the time is up.
 async fn view_once_ended(
     master: &Handle,
+    user: User,
     id: JobId,
     mut changes: watch::Receiver<Changes>,
     wait: Duration,
@@ -220,5 +236,5 @@ async fn view_once_ended(
     if !wait.is_zero() {
         drop(tokio::time::timeout(wait, changes.wait_for(|changes| changes.ended)).await);
     }
-    Ok(Json(master.call(move |master| master.job(id)).await??))
+    Ok(Json(master.call(move |master| master.job(&user, id)).await??))
 }

@@ -10,9 +10,10 @@ use futures_util::stream::try_unfold;
 use serde::Deserialize;
 use tokio::sync::watch;
 
+use super::auth::Controlled;
 use super::extract::{Job, Params};
 use super::problem::ApiError;
-use crate::master::{Changes, Handle, LogSelector, Rejection};
+use crate::master::{Changes, Handle, LogSelector, Rejection, User};
 use crate::model::{ATTEMPT_HEADER, Frame, JobId, Stream, TaskId};
 
 #[derive(Default, Deserialize, utoipa::IntoParams)]
@@ -52,11 +53,12 @@ struct Reader {
     responses((status = OK, body = String, content_type = "text/plain")))]
 pub(super) async fn of_attempt(
     State(master): State<Handle>,
-    Job(job): Job,
+    Controlled(Job(job)): Controlled<Job>,
     Params(params): Params<LogParams>,
 ) -> Result<impl IntoResponse, ApiError> {
     let reader = Reader::open(master, job).await?;
-    let selector = LogSelector { stage: params.stage, task: params.task, attempt: params.attempt };
+    let follows = params.follow == Some(Switch::On);
+    let selector = LogSelector { stage: params.stage, task: params.task, attempt: params.attempt, follows };
     let asked = selector.clone();
     let window = reader.master.call(move |master| master.log_window(job, &asked)).await??;
     let log = AttemptLog {
@@ -64,7 +66,7 @@ pub(super) async fn of_attempt(
         selector,
         stream: params.stream.unwrap_or(Stream::Stdout),
         skip: params.offset,
-        stop_at: (params.follow != Some(Switch::On)).then_some(window.range.end),
+        stop_at: (!follows).then_some(window.range.end),
     };
     let chunks = try_unfold(log, async |mut log| io::Result::Ok(log.next().await?.map(|chunk| (chunk, log))));
     let headers = [(header::CONTENT_TYPE, "text/plain; charset=utf-8"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
@@ -72,18 +74,23 @@ pub(super) async fn of_attempt(
 }
 
 /// Every [`Frame`] of a job, and last the ended job itself.
-pub(super) async fn of_job(State(master): State<Handle>, Job(job): Job) -> Result<Body, ApiError> {
-    let chunks = try_unfold(Some(Reader::open(master, job).await?), async |reader| {
-        let Some(mut reader) = reader else { return Ok(None) };
+pub(super) async fn of_job(
+    State(master): State<Handle>,
+    user: User,
+    Controlled(Job(job)): Controlled<Job>,
+) -> Result<Body, ApiError> {
+    let chunks = try_unfold(Some((Reader::open(master, job).await?, user)), async |state| {
+        let Some((mut reader, user)) = state else { return Ok(None) };
         let Reader { job, position, .. } = reader;
         let news = reader.changes.wait_for(|changes| changes.ended || changes.output_bytes > position);
         let end = news.await.map_err(io::Error::other)?.output_bytes;
         if end > position {
             let chunk = reader.master.read_output(job, position..end).await.map_err(io::Error::other)?;
             reader.position += chunk.len() as u64;
-            return Ok(Some((chunk, Some(reader))));
+            return Ok(Some((chunk, Some((reader, user)))));
         }
-        let view = reader.master.call(move |master| master.job(job)).await.flatten().map_err(io::Error::other)?;
+        let view =
+            reader.master.call(move |master| master.job(&user, job)).await.flatten().map_err(io::Error::other)?;
         let last = Frame { stream: None, task: TaskId(0), attempt: 0, bytes: serde_json::to_vec(&view)?.into() };
         io::Result::Ok(Some((Bytes::from(last.encode()), None)))
     });

@@ -43,6 +43,11 @@ fn gauges(pool: &PoolView, queues: &[QueueView], is_journal_well: bool) -> prome
     family("build_info", "The pool and its release.", &["pool", "version"])?
         .with_label_values(&[&pool.name, &pool.version])
         .set(1.0);
+    if let Some(tokens) = &pool.delegation {
+        gauge("delegation_expiry_time_seconds", "When the pool's first delegation token expires.")?
+            .set(tokens.expires_at.millis() as f64 / 1000.0);
+        gauge("delegation_expiring", "1 once that is near.")?.set(u8::from(tokens.warning.is_some()).into());
+    }
     for (name, help, value) in QUEUE_GAUGES {
         let all = family(&format!("queue_{name}"), help, &["queue"])?;
         queues.iter().for_each(|queue| all.with_label_values(&[&queue.summary.path]).set(value(queue)));

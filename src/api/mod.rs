@@ -1,5 +1,6 @@
 //! The HTTP API. Routes under `/v1` and `/ws/v1` are the contract; those under `/internal` serve only the CLI.
 
+mod auth;
 mod extract;
 mod files;
 mod jobs;
@@ -10,16 +11,15 @@ mod page;
 mod pool;
 mod problem;
 mod server;
+mod tokens;
 mod yarn;
 
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{Request, State};
-use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
-use axum::middleware::{from_fn, map_request_with_state};
+use axum::http::{Method, StatusCode, Uri};
+use axum::middleware::{from_fn, from_fn_with_state, map_request};
 use axum::routing::{get, post};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -47,40 +47,34 @@ fn described_routes() -> OpenApiRouter<Handle> {
 
 fn router(master: Handle) -> Router {
     let open = page::routes().route("/healthz", get(async || "ok\n")).route("/openapi.json", get(openapi::document));
+    let for_admins = Router::new()
+        .route("/internal/settings", get(pool::sources).put(pool::reload))
+        .route("/internal/keep", post(pool::keep))
+        .route("/internal/stop", post(pool::stop))
+        .route("/internal/tokens", get(tokens::list).post(tokens::create))
+        .route("/internal/tokens/revoke", post(tokens::revoke))
+        .route("/internal/delegation", post(tokens::renew))
+        .route_layer(map_request(auth::admit_only_admins));
     Router::from(described_routes())
         .merge(yarn::routes())
         .route("/internal/jobs/{id}/output", get(logs::of_job))
         .route("/internal/jobs/{id}/retry", post(jobs::retry))
-        .route("/internal/settings", get(pool::sources).put(pool::reload))
-        .route("/internal/keep", post(pool::keep))
-        .route("/internal/stop", post(pool::stop))
+        .merge(for_admins)
         .fallback(async |uri: Uri| ApiError::new(StatusCode::NOT_FOUND, format!("there is no route {}", uri.path())))
         .method_not_allowed_fallback(wrong_method)
-        .layer(map_request_with_state(master.clone(), authenticate))
+        .layer(from_fn_with_state(master.clone(), auth::authenticate))
         .layer(from_fn(yarn::with_hadoops_errors))
         .merge(open.method_not_allowed_fallback(wrong_method))
         .with_state(master)
 }
 
+/// For a request in the clear, to a pool that has TLS.
+fn router_without_tls(master: Handle) -> Router {
+    let problem =
+        format!("this pool takes only TLS, at {}; `mitten pool env` prints what is needed", master.identity.url);
+    page::signposts().fallback(async || ApiError::new(StatusCode::BAD_REQUEST, problem)).with_state(master)
+}
+
 async fn wrong_method(method: Method, uri: Uri) -> ApiError {
     ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("{} does not take {method}", uri.path()))
-}
-
-async fn authenticate(State(master): State<Handle>, request: Request) -> Result<Request, ApiError> {
-    let problem = match presented_token(request.headers()) {
-        Some(token) if master.identity.token.matches(&token) => return Ok(request),
-        Some(_) => "the token is not this pool's; `mitten pool env` prints the right one",
-        None => "send the header `Authorization: Bearer TOKEN`; `mitten pool env` prints the token",
-    };
-    Err(ApiError::new(StatusCode::UNAUTHORIZED, problem))
-}
-
-/// A bearer token, or the password of Basic authentication.
-fn presented_token(headers: &HeaderMap) -> Option<Vec<u8>> {
-    let (scheme, value) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    if scheme.eq_ignore_ascii_case("basic") {
-        let pair = BASE64_STANDARD.decode(value.trim()).ok()?;
-        return pair.splitn(2, |byte| *byte == b':').nth(1).map(<[u8]>::to_vec);
-    }
-    scheme.eq_ignore_ascii_case("bearer").then(|| value.trim().into())
 }

@@ -11,7 +11,7 @@ use crate::scheduler::Refusal;
 
 /// Its response has it as an extension too.
 #[derive(Clone)]
-pub(super) struct ApiError {
+pub(crate) struct ApiError {
     status: StatusCode,
     pub(super) detail: String,
     /// Whether the same request is likely to succeed later.

@@ -136,6 +136,14 @@ pub(super) enum Command {
   mitten pool status
   mitten pool stop --now")]
     Pool(PoolCommand),
+    /// Give users tokens of their own, or take them back
+    #[command(
+        subcommand,
+        after_help = "Examples:
+  mitten token create ann
+  mitten token revoke 3f9a1c07b2e4"
+    )]
+    Token(TokenCommand),
     /// Run a pool's master in the foreground
     #[command(after_help = "Example:
   mitten serve -D mitten.master.port=9000")]
@@ -168,16 +176,33 @@ pub(super) enum PoolCommand {
     Status,
     /// List your running pools
     List,
-    /// Print MITTEN_URL and MITTEN_TOKEN as export lines
+    /// Print MITTEN_URL, MITTEN_TOKEN and, with TLS, what to trust, as export lines
     Env,
     /// Apply changed configuration files without disturbing jobs
     Reload,
+    /// Give the pool fresh delegation tokens, from your Kerberos ticket
+    Renew,
     /// Refuse new jobs, let the others end, and give the containers back
     Stop {
         /// Kill the jobs rather than wait for them
         #[arg(long)]
         now: bool,
     },
+}
+
+#[derive(Subcommand)]
+pub(super) enum TokenCommand {
+    /// Print a new token, whose jobs are this user's
+    Create {
+        user: String,
+        /// With all the rights of the pool's owner
+        #[arg(long)]
+        admin: bool,
+    },
+    /// List the tokens' ids and users
+    List,
+    /// End a token at once; its jobs go on
+    Revoke { id: String },
 }
 
 #[derive(Subcommand)]

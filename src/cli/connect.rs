@@ -14,6 +14,8 @@ use crate::model::ProviderKind;
 use crate::settings::{Settings, Sources};
 use crate::staging::Address;
 
+/// It names a file whose first certificate is that of the master at `MITTEN_URL`.
+pub(super) const CERTIFICATE_VARIABLE: &str = "MITTEN_CERTIFICATE";
 const MAX_NAME_BYTES: usize = 64;
 
 pub(super) struct Context {
@@ -47,10 +49,24 @@ impl Context {
     pub(super) async fn lookup(&self) -> Result<Lookup> {
         if let Some(url) = variable("MITTEN_URL") {
             let token = variable("MITTEN_TOKEN").context("MITTEN_URL is set, but MITTEN_TOKEN is not")?;
-            let address = Address { url, token: token.into(), application_id: None };
-            let found = Found::at(address, None)
-                .await
-                .map_err(|error| anyhow!("{error} (from MITTEN_URL; unset it to find the pool by name)"))?;
+            let read = |path| {
+                std::fs::read_to_string(&path)
+                    .with_context(|| format!("cannot read {path}, which {CERTIFICATE_VARIABLE} names"))
+            };
+            let certificates =
+                variable(CERTIFICATE_VARIABLE).filter(|_| url.starts_with("https:")).map(read).transpose()?;
+            let certificates =
+                certificates.map(|bundle| bundle.split(super::env::DIVIDER).next().unwrap_or_default().to_owned());
+            let address = Address { url, token: token.into(), application_id: None, certificates };
+            let found = Found::at(address, None).await.map_err(|error| {
+                let is_untrusted = error.to_string().contains("certificate");
+                let advice = if is_untrusted {
+                    "set MITTEN_CERTIFICATE as `mitten pool env` does now"
+                } else {
+                    "unset it to find the pool by name"
+                };
+                anyhow!("{error} (from MITTEN_URL; {advice})")
+            })?;
             if !self.is_named || found.view.name == self.pool {
                 return Ok(Lookup::Found(found));
             }
@@ -107,6 +123,6 @@ impl Context {
     }
 }
 
-fn variable(name: &str) -> Option<String> {
+pub(super) fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }

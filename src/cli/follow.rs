@@ -46,7 +46,7 @@ impl Context {
 
     /// A local pool has its history on this machine, even where a cluster is configured.
     async fn history(&self, site: &Site, pool: &str) -> Result<Option<Client>> {
-        let local = Site::resolve(&self.pools.sources.load()?.0, ProviderKind::Local, &self.pools.home)?;
+        let local = self.pools.site(&self.pools.sources.load()?.0, ProviderKind::Local).await?;
         for site in [site, &local] {
             if let Some(address) = daemon::serve_history(site, pool).await? {
                 return Ok(Some(Client::new(address)?));

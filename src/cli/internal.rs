@@ -25,8 +25,12 @@ pub(super) fn run() -> Result<()> {
         ["yarn-worker", id] => block_on(work(id, &briefing(&Credentials::of_container()?)?)),
         ["rest-worker", id, schedulers] => {
             let credentials = Credentials::of_container()?;
-            let allocator = Allocator::new(schedulers.split(',').map(String::from).collect(), &credentials)?;
             let briefing = briefing(&credentials)?;
+            let allocator = Allocator::new(
+                schedulers.split(',').map(String::from).collect(),
+                &credentials,
+                briefing.caller.rpc_protection,
+            )?;
             let own = (std::env::var("NM_HOST")?, briefing.contact.tracking_url());
             block_on(worker::attend(allocator, own, work(id, &briefing)))
         }

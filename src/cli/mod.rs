@@ -3,6 +3,7 @@
 mod args;
 mod config;
 mod connect;
+mod env;
 mod files;
 mod follow;
 mod internal;
@@ -16,6 +17,7 @@ mod run;
 mod start;
 mod submit;
 mod timeline;
+mod tokens;
 
 use std::io;
 use std::process::ExitCode;
@@ -99,7 +101,9 @@ async fn dispatch(cli: Cli) -> Result<i32> {
         Command::Pool(PoolCommand::Start(flags)) => pool::start(context, flags).await,
         Command::Pool(PoolCommand::Status) => pool::status(&context).await,
         Command::Pool(PoolCommand::List) => pool::list(&context).await,
-        Command::Pool(PoolCommand::Env) => pool::env(&context).await,
+        Command::Pool(PoolCommand::Env) => env::print_exports(&context).await,
+        Command::Pool(PoolCommand::Renew) => tokens::renew(&context).await,
+        Command::Token(command) => tokens::manage(&context, command).await,
         Command::Pool(PoolCommand::Reload) => config::reload(&context).await,
         Command::Pool(PoolCommand::Stop { now }) => pool::stop(&context, now).await,
     };

@@ -34,8 +34,8 @@ pub(super) async fn serve(context: &Context, provider: ProviderKind) -> Result<(
     if provider == ProviderKind::Yarn {
         return serve_in_container(context).await;
     }
-    let (mut blueprint, settings) = context.blueprint(Some(provider), false)?;
-    if let Lookup::Found(found) = context.pools.find_from(&context.pool, || Ok(blueprint.site.clone())).await? {
+    let (mut blueprint, settings) = context.blueprint(Some(provider), false).await?;
+    if let Lookup::Found(found) = context.pools.find_from(&context.pool, async { Ok(blueprint.site.clone()) }).await? {
         bail!("the pool {} is already running, at {}", context.pool, found.view.url);
     }
     stage_for_rest(&mut blueprint, &settings).await?;
@@ -48,7 +48,7 @@ async fn serve_in_container(context: &Context) -> Result<()> {
     let credentials = Credentials::of_container()
         .context("the yarn provider's master runs on the cluster: use `mitten pool start`")?;
     let ((mut blueprint, settings), (id, _)) =
-        (context.blueprint(Some(ProviderKind::Yarn), false)?, daemon::own_attempt()?);
+        (context.blueprint(Some(ProviderKind::Yarn), false).await?, daemon::own_attempt()?);
     let launcher = Launcher::new(&context.pool, &blueprint.site, &print::note)?;
     if let Some(first) = launcher.live_application().await?.filter(|first| first.id != id) {
         bail!("the pool {} is already running, as {}", context.pool, first.id);
@@ -124,7 +124,9 @@ async fn clear_away(context: &Context, site: &Site, published: Option<Address>, 
 }
 
 pub(super) async fn status(context: &Context) -> Result<()> {
-    print::either(context.json, &context.require(context.lookup().await?).await?.view, |view| {
+    let view = context.require(context.lookup().await?).await?.view;
+    view.delegation.iter().flat_map(|it| &it.warning).for_each(|it| print::to_stderr(format_args!("warning: {it}")));
+    print::either(context.json, &view, |view| {
         let fields = [
             ("name", Some(view.name.clone())),
             ("state", Some(view.state.to_string())),
@@ -133,6 +135,7 @@ pub(super) async fn status(context: &Context) -> Result<()> {
             ("url", Some(view.url.clone())),
             ("user", Some(view.user.clone())),
             ("started", Some(jobs::time(view.started_at))),
+            ("tokens expire", view.delegation.as_ref().map(|tokens| jobs::time(tokens.expires_at))),
             ("unfinished jobs", Some(view.unfinished_jobs.to_string())),
         ];
         let row = |profile: &ProfileView| {
@@ -176,18 +179,6 @@ pub(super) async fn list(context: &Context) -> Result<()> {
     };
     let table = print::table(&["NAME", "STATE", "PROVIDER", "URL", "APPLICATION"], pools.iter().map(row));
     print::either(context.json, &json!({"pools": pools, "next": null}), |_| table)
-}
-
-/// By name first, so that it can replace variables that have gone stale.
-pub(super) async fn env(context: &Context) -> Result<()> {
-    let address = match context.pools.find(&context.pool).await {
-        Ok(Lookup::Found(found)) => found.client.address,
-        _ => context.client().await?.address,
-    };
-    let (url, token) = (&address.url, address.token.expose());
-    let exports =
-        format!("export MITTEN_URL={}\nexport MITTEN_TOKEN={}", shlex::try_quote(url)?, shlex::try_quote(token)?);
-    print::either(context.json, &json!({"MITTEN_URL": url, "MITTEN_TOKEN": token}), |_| exports)
 }
 
 pub(super) async fn workers(context: &Context) -> Result<()> {

@@ -28,11 +28,11 @@ impl Context {
     /// Starts the pool unless it is running.
     pub(super) async fn start(&self, how: &Start) -> Result<Found> {
         let pool = &self.pool;
-        let (mut blueprint, settings) = self.blueprint(how.provider, how.until_idle)?;
+        let (mut blueprint, settings) = self.blueprint(how.provider, how.until_idle).await?;
         let turn = self.pools.home.lock_file(&format!("{pool}.start"))?;
         turn.lock()?;
         let site = blueprint.site.clone();
-        if let Lookup::Found(found) = self.pools.find_from(pool, || Ok(site.clone())).await?
+        if let Lookup::Found(found) = self.pools.find_from(pool, async { Ok(site.clone()) }).await?
             && !found.view.is_making_way()
         {
             ensure!(
@@ -71,13 +71,24 @@ impl Context {
     }
 
     /// Reads and checks the configuration, and prints its warnings.
-    pub(super) fn blueprint(&self, provider: Option<ProviderKind>, until_idle: bool) -> Result<(Blueprint, Settings)> {
+    pub(super) async fn blueprint(
+        &self,
+        provider: Option<ProviderKind>,
+        until_idle: bool,
+    ) -> Result<(Blueprint, Settings)> {
         let (conf, warnings) = self.pools.sources.load()?;
         let provider = provider.map_or_else(|| Site::usual_provider(&conf), Ok)?;
         let (deployed, settings) = deploy(&conf, warnings, self.pools.sources.clone(), provider)?;
-        let site = Site::resolve(&conf, provider, &self.pools.home)?;
+        let site = self.pools.site(&conf, provider).await?;
+        let security = &settings.startup.security;
+        let has_tls = security.tls.unwrap_or(site.kerberos.is_some() && !site.is_local());
+        let keytab = if site.kerberos.is_some() { security.read_keytab()? } else { None };
+        let key_pair = if has_tls { security.read_key_pair()? } else { None };
         let (pool, token) = (self.pool.clone(), Secret::generate()?);
-        Ok((Blueprint { pool, provider, site, deployed, token, binary: None, until_idle }, settings))
+        Ok((
+            Blueprint { pool, provider, site, deployed, token, binary: None, until_idle, keytab, has_tls, key_pair },
+            settings,
+        ))
     }
 }
 

@@ -85,7 +85,7 @@ impl Context {
         let is_relative =
             |location: &&mut String| !location.is_empty() && !location.starts_with('/') && !location.contains("://");
         for location in [&mut spec.input, &mut spec.output].into_iter().flatten().filter(is_relative) {
-            if self.pools.configured_site()?.file_system.is_none() {
+            if !Site::has_hdfs(&self.pools.sources.load()?.0) {
                 let mut path = std::env::current_dir()?;
                 for part in location.split('/') {
                     if part == ".." { _ = path.pop() } else { path.push(part) }
@@ -104,11 +104,10 @@ impl Context {
             lookup => Some(self.require(lookup).await?),
         };
         if let Some(found) = found {
-            let is_ours_to_start = |site: &Option<Site>| site.as_ref().is_some_and(|site| self.would_start_at(site));
             let outcome = draft.send(&found.client).await;
             match outcome.as_ref().map_err(|error| error.downcast_ref::<ClientError>()) {
                 // The pool's idle time-out may end at this very moment: cron's period often equals it.
-                Err(Some(error)) if error.is_unavailable() && is_ours_to_start(&found.site) => {
+                Err(Some(error)) if error.is_unavailable() && self.would_start_at(found.site.as_ref()).await => {
                     ensure!(found.client.pool().await.ok().is_none_or(|view| view.is_making_way()), "{error}");
                 }
                 Err(Some(ClientError::Unreachable { .. } | ClientError::NotNow(_))) => {
@@ -123,7 +122,7 @@ impl Context {
     }
 
     /// Whether a site is that of the local pool that a submission starts by itself.
-    fn would_start_at(&self, site: &Site) -> bool {
-        site.is_local() && self.pools.configured_site().is_ok_and(|own| own == *site)
+    async fn would_start_at(&self, site: Option<&Site>) -> bool {
+        site.is_some_and(Site::is_local) && self.pools.configured_site().await.ok().as_ref() == site
     }
 }

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{Daemon, patiently};
+use super::{Daemon, delegation, patiently};
 use crate::hadoop::allocator::Allocator;
 use crate::hadoop::credentials::Credentials;
+use crate::hadoop::login::delegation::Delegation;
+use crate::hadoop::login::keyring::{KEYRING, Keyring};
 use crate::hadoop::proto::yarn::RegisterRequest;
 use crate::hadoop::resource_manager::application_of;
 use crate::launch::Blueprint;
@@ -29,6 +31,16 @@ fn variable(name: &str) -> Result<String> {
 /// Runs until the pool stops, or the ResourceManager disowns this attempt.
 pub(crate) async fn run_in_container(mut blueprint: Blueprint, credentials: &Credentials) -> Result<()> {
     let (id, attempt) = own_attempt()?;
+    match &blueprint.keytab {
+        Some(keytab) => {
+            keytab.install()?;
+            delegation::keep_supplied(&blueprint.site).await;
+        }
+        None => {
+            let submitted = credentials.tokens.iter().filter_map(|(alias, token)| Delegation::new(alias, token));
+            KEYRING.send_replace(Keyring::holding(submitted.collect()));
+        }
+    }
     let patience = if attempt > 1 { SUCCESSOR_PATIENCE } else { Duration::ZERO };
     if attempt > 1 {
         let staging = blueprint.site.open_staging()?;
@@ -42,7 +54,7 @@ pub(crate) async fn run_in_container(mut blueprint: Blueprint, credentials: &Cre
     let (host, port) = daemon.contact.master.rsplit_once(':').context("the master's address has no port")?;
     let application = Application {
         id,
-        allocator: Allocator::new(schedulers.clone(), credentials)?,
+        allocator: Allocator::new(schedulers.clone(), credentials, site.caller.rpc_protection)?,
         rest: Arc::new(site.resource_manager()?),
         registration: RegisterRequest {
             host: host.into(),

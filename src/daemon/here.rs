@@ -9,7 +9,8 @@ use anyhow::Result;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::Daemon;
+use super::{Daemon, delegation};
+use crate::hadoop::login::kerberos::Keytab;
 use crate::launch::{Blueprint, Bookmark, Home};
 use crate::model::ProviderKind;
 use crate::process;
@@ -30,6 +31,8 @@ pub(crate) async fn run_here(
     let pool = blueprint.pool.clone();
     let _turn = await_turn(&pool, home).await?;
     let folder = home.run_folder(&pool)?;
+    blueprint.keytab.iter().try_for_each(Keytab::install)?;
+    delegation::keep_supplied(&blueprint.site).await;
 
     let (daemon, provider) = match blueprint.provider {
         ProviderKind::Rest => with_rest(blueprint).await?,
@@ -64,6 +67,7 @@ async fn with_rest(blueprint: Blueprint) -> Result<(Daemon, Box<dyn Provider>)> 
         binary: daemon.binary()?,
         schedulers: site.schedulers(),
         wiring: daemon.wiring.clone(),
+        kerberos: site.kerberos.clone().map(|issuers| (issuers, site.caller.clone())),
     };
     Ok((daemon, Box::new(Rest::start(submitter).await?)))
 }

@@ -1,6 +1,7 @@
 //! A master's process: it puts the journal, the master, a provider and the API together, and takes them apart.
 
 mod container;
+mod delegation;
 mod here;
 mod stopped;
 
@@ -25,7 +26,7 @@ use crate::provider::{Event, Provider, Wiring};
 use crate::settings::Settings;
 use crate::staging::journal::{Claim, Journal};
 use crate::staging::{Address, Briefing, Contact, Published, Staging, StagingError};
-use crate::{api, wire};
+use crate::{api, tls, wire};
 
 /// For a journal that was left open on DataNodes that have restarted or died since.
 const REPLAY_PATIENCE: Duration = Duration::from_secs(60);
@@ -39,6 +40,7 @@ struct Daemon {
     settings: Settings,
     staging: Staging,
     listener: TcpListener,
+    tls: Option<tls::Server>,
     address: Address,
     contact: Contact,
     journal: Journal,
@@ -65,11 +67,16 @@ impl Daemon {
             _ => bind,
         };
         let master = format!("{host}:{}", listener.local_addr()?.port());
-        let address = Address { url: format!("http://{master}"), token: token.clone(), application_id };
+        let key_pair =
+            || blueprint.key_pair.clone().map_or_else(|| tls::KeyPair::generate(host.trim_matches(['[', ']'])), Ok);
+        let tls = blueprint.has_tls.then(|| key_pair().and_then(tls::Server::new)).transpose()?;
+        let (certificates, pin) = tls.as_ref().map(|tls| (tls.certificates.clone(), tls.pin.clone())).unzip();
+        let url = format!("{}://{master}", if tls.is_some() { "https" } else { "http" });
+        let address = Address { url, token: token.clone(), application_id, certificates };
 
         let staging = site.open_staging()?;
         let claim = patiently(patience, || staging.claim(pool)).await.context("cannot open the pool's journal")?;
-        let contact = Contact { epoch: claim.epoch, master, key: Secret::generate()?, protocol: wire::PROTOCOL };
+        let contact = Contact { epoch: claim.epoch, master, key: Secret::generate()?, protocol: wire::PROTOCOL, pin };
         // Those who come early wait in the listener's queue.
         let published = Published { address: address.clone(), workers: Some(contact.clone()) };
         let (published, opened) = tokio::join!(patiently(patience, || staging.publish(pool, &published)), open(claim));
@@ -80,12 +87,13 @@ impl Daemon {
         let briefing = Briefing {
             contact: contact.clone(),
             staging: site.staging.clone(),
-            user: site.user.clone(),
+            caller: site.caller.clone(),
+            is_kerberized: site.kerberos.is_some(),
             pool: pool.clone(),
         };
         let (sender, events) = mpsc::channel(64);
         let wiring = Wiring { briefing: serde_json::to_string(&briefing)?.into(), events: sender };
-        Ok(Self { blueprint, settings, staging, listener, address, contact, journal, recovered, wiring, events })
+        Ok(Self { blueprint, settings, staging, listener, tls, address, contact, journal, recovered, wiring, events })
     }
 
     fn binary(&self) -> Result<RemoteFile> {
@@ -99,15 +107,16 @@ impl Daemon {
         signalled: impl Future<Output = ()>,
         tidy: impl FnOnce(),
     ) -> Result<()> {
-        let Self { blueprint, settings, staging, listener, address, contact, journal, recovered, events, .. } = self;
-        let Blueprint { pool, provider: kind, site, deployed, token, until_idle, binary } = blueprint;
+        let Self { blueprint, settings, staging, listener, tls, address, contact, journal, recovered, events, .. } =
+            self;
+        let Blueprint { pool, provider: kind, site, deployed, token, until_idle, binary, .. } = blueprint;
         let identity = Identity {
             pool: pool.clone(),
             provider: kind,
             url: address.url.clone(),
             application_id: address.application_id.clone(),
             systems: site.file_systems(),
-            owner: site.user,
+            owner: site.caller.user,
             token,
             worker_key: contact.key.clone(),
         };
@@ -122,7 +131,7 @@ impl Daemon {
             provider,
             provider_events: events,
         });
-        let server = tokio::spawn(api::serve(listener, master.clone()));
+        let server = tokio::spawn(api::serve(listener, tls, master.clone()));
         tracing::info!(pool, url = address.url, "the pool takes jobs");
 
         let stop_on_signal = async {
@@ -167,7 +176,7 @@ async fn patiently<T, Try: Future<Output = Result<T, StagingError>>>(
     let started = Instant::now();
     loop {
         match attempt().await {
-            Err(StagingError::Unreachable(_) | StagingError::File { .. }) if started.elapsed() < patience => {}
+            Err(error) if error.may_pass() && started.elapsed() < patience => {}
             outcome => return outcome,
         }
         sleep(poll_pause(started)).await;

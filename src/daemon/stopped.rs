@@ -35,7 +35,7 @@ pub(crate) async fn serve_history(site: &Site, pool: &str) -> Result<Option<Addr
         url: url.clone(),
         application_id: None,
         systems: site.file_systems(),
-        owner: site.user.clone(),
+        owner: site.caller.user.clone(),
         token: token.clone(),
         worker_key: Secret::generate()?,
     };
@@ -50,8 +50,8 @@ pub(crate) async fn serve_history(site: &Site, pool: &str) -> Result<Option<Addr
         provider: Box::new(NoContainers),
         provider_events: mpsc::channel(1).1,
     });
-    tokio::spawn(api::serve(listener, master));
-    Ok(Some(Address { url, token, application_id: None }))
+    tokio::spawn(api::serve(listener, None, master));
+    Ok(Some(Address { url, token, application_id: None, certificates: None }))
 }
 
 /// Shuts out whichever master it had, and leaves the journal as an orderly stop would. Returns how many

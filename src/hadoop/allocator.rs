@@ -10,6 +10,7 @@ use super::proto::yarn::{
     AllocateRequest, AllocateResponse, FinishRequest, FinishResponse, RegisterRequest, RegisterResponse,
 };
 use super::rpc::{Connection, Login, RpcError};
+use super::sasl::Protection;
 
 const TOKEN_KIND: &str = "YARN_AM_RM_TOKEN";
 const PROTOCOL: &str = "org.apache.hadoop.yarn.api.ApplicationMasterProtocolPB";
@@ -19,17 +20,22 @@ const PROTOCOL: &str = "org.apache.hadoop.yarn.api.ApplicationMasterProtocolPB";
 pub(crate) struct Allocator {
     addresses: Vec<String>,
     token: Token,
+    protection: Protection,
     connection: Option<Connection>,
     response_id: i32,
 }
 
 impl Allocator {
     /// `credentials` are those of an ApplicationMaster's container.
-    pub(crate) fn new(addresses: Vec<String>, credentials: &Credentials) -> io::Result<Self> {
+    pub(crate) fn new(addresses: Vec<String>, credentials: &Credentials, protection: Protection) -> io::Result<Self> {
         let token = credentials
             .token_of_kind(TOKEN_KIND)
             .ok_or_else(|| io::Error::other("the container has no ApplicationMaster token"))?;
-        Ok(Self { addresses, token: token.clone(), connection: None, response_id: 0 })
+        Ok(Self { addresses, token: token.clone(), protection, connection: None, response_id: 0 })
+    }
+
+    pub(crate) fn protection(&self) -> Protection {
+        self.protection
     }
 
     /// The address that the next call goes to.
@@ -82,7 +88,7 @@ impl Allocator {
         let calling = async {
             let mut connection = match self.connection.take() {
                 Some(connection) => connection,
-                None => Connection::open(self.address(), PROTOCOL, Login::Token(&self.token)).await?,
+                None => Connection::open(self.address(), PROTOCOL, Login::Token(&self.token, self.protection)).await?,
             };
             let reply = connection.call(method, request).await?;
             self.connection = Some(connection);

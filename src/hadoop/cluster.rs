@@ -6,6 +6,8 @@ use url::Url;
 
 use super::conf::{Configuration, Finding, value};
 use super::hdfs::NativeAccess;
+use super::login::delegation::Issuers;
+use super::sasl::Protection;
 
 const RM: &str = "yarn.resourcemanager";
 
@@ -19,18 +21,26 @@ pub(crate) struct ResourceManagerAddress {
 
 /// The cluster's ResourceManagers: none, if the files name none.
 pub(crate) fn resource_managers(conf: &Configuration) -> Result<Vec<ResourceManagerAddress>, Finding> {
-    let high_availability = conf.get(&format!("{RM}.ha.enabled"))?.and_then(|text| value::boolean(&text));
-    if high_availability != Some(true) {
-        return Ok(resource_manager(conf, "")?.into_iter().collect());
+    let mut found = Vec::new();
+    for suffix in resource_manager_suffixes(conf)? {
+        let key = format!("{RM}.ha.rm-ids");
+        match (resource_manager(conf, &suffix)?, suffix.strip_prefix('.')) {
+            (None, Some(id)) => {
+                return Err(conf.finding(&key, format!("{key} lists {id}, but {RM}.hostname.{id} is not set")));
+            }
+            (address, _) => found.extend(address),
+        }
     }
-    let key = format!("{RM}.ha.rm-ids");
-    let ids = value::list(&conf.get(&key)?.unwrap_or_default());
-    ids.iter()
-        .map(|id| {
-            let missing = || conf.finding(&key, format!("{key} lists {id}, but {RM}.hostname.{id} is not set"));
-            resource_manager(conf, &format!(".{id}"))?.ok_or_else(missing)
-        })
-        .collect()
+    Ok(found)
+}
+
+/// How the keys of each ResourceManager end.
+fn resource_manager_suffixes(conf: &Configuration) -> Result<Vec<String>, Finding> {
+    if conf.get(&format!("{RM}.ha.enabled"))?.and_then(|text| value::boolean(&text)) != Some(true) {
+        return Ok(vec![String::new()]);
+    }
+    let ids = value::list(&conf.get(&format!("{RM}.ha.rm-ids"))?.unwrap_or_default());
+    Ok(ids.iter().map(|id| format!(".{id}")).collect())
 }
 
 fn resource_manager(conf: &Configuration, suffix: &str) -> Result<Option<ResourceManagerAddress>, Finding> {
@@ -87,7 +97,51 @@ pub(crate) fn native_access(conf: &Configuration, file_system: &Url) -> Result<N
         name_nodes.push(format!("{name}:{}", file_system.port().unwrap_or(PORT)));
     }
     let by_host_name = conf.get("dfs.client.use.datanode.hostname")?.and_then(|text| value::boolean(&text));
-    Ok(NativeAccess { name_nodes, by_host_name: by_host_name == Some(true) })
+    let transfer_protection = least_protection(conf, "dfs.data.transfer.protection")?;
+    let transfer_protection = if is_kerberized(conf)? { transfer_protection } else { None };
+    Ok(NativeAccess { name_nodes, by_host_name: by_host_name == Some(true), transfer_protection })
+}
+
+pub(crate) fn is_kerberized(conf: &Configuration) -> Result<bool, Finding> {
+    Ok(conf.get_trimmed("hadoop.security.authentication")?.is_some_and(|it| it.eq_ignore_ascii_case("kerberos")))
+}
+
+/// Of those that a key lists.
+pub(crate) fn least_protection(conf: &Configuration, key: &str) -> Result<Option<Protection>, Finding> {
+    let read = |word: &String| {
+        let known = Protection::ALL.into_iter().find(|(_, name, _)| word.eq_ignore_ascii_case(name));
+        let wrong =
+            || conf.finding(key, format!("{key} has {word:?}, which is not authentication, integrity or privacy"));
+        known.map(|(level, ..)| level).ok_or_else(wrong)
+    };
+    Ok(value::list(&conf.get(key)?.unwrap_or_default())
+        .iter()
+        .map(read)
+        .collect::<Result<Vec<_>, _>>()?
+        .into_iter()
+        .min())
+}
+
+/// For a Kerberized cluster, and these of its file systems.
+pub(crate) fn issuers(conf: &Configuration, file_systems: &[&Url]) -> Result<Issuers, Finding> {
+    let mut each = Vec::new();
+    for url in file_systems {
+        let name = url.host_str().unwrap_or_default();
+        let service = (name_node_suffixes(conf, name)?.len() > 1).then(|| format!("ha-hdfs:{name}"));
+        each.push((name_nodes(conf, url)?, service));
+    }
+    each.dedup();
+    let (managers, mut services) = (resource_managers(conf)?, Vec::new());
+    for (manager, suffix) in managers.iter().zip(resource_manager_suffixes(conf)?) {
+        let host = manager.web.host_str().unwrap_or_default();
+        services.push(Address::complete(address(conf, &format!("{RM}.address{suffix}"))?, host, 8032));
+    }
+    Ok(Issuers {
+        file_systems: each,
+        resource_managers: managers.into_iter().map(|manager| manager.web).collect(),
+        yarn_service: services.join(","),
+        yarn_principal: conf.get_trimmed(&format!("{RM}.principal"))?.unwrap_or_else(|| "yarn".into()),
+    })
 }
 
 /// How the keys of a nameservice's NameNodes end. None, if `name` is a host's.

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::path::Path;
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::{Buf, BufMut};
 use prost::Message;
 
@@ -23,6 +25,10 @@ impl Credentials {
     pub(crate) fn of_container() -> io::Result<Self> {
         let path = std::env::var_os(FILE_VARIABLE)
             .ok_or_else(|| io::Error::other(format!("{FILE_VARIABLE} is not set: this is not a YARN container")))?;
+        Self::read(path.as_ref())
+    }
+
+    pub(super) fn read(path: &Path) -> io::Result<Self> {
         Self::decode(&std::fs::read(path)?).ok_or_else(|| io::Error::other("the container's token file is damaged"))
     }
 
@@ -37,10 +43,7 @@ impl Credentials {
         match input.try_get_u8().ok()? {
             0 => {
                 for _ in 0..get_length(&mut input)? {
-                    let alias = get_text(&mut input)?;
-                    let (identifier, password) = (get_bytes(&mut input)?, get_bytes(&mut input)?);
-                    let (kind, service) = (get_text(&mut input)?, get_text(&mut input)?);
-                    credentials.tokens.push((alias, Token { identifier, password, kind, service }));
+                    credentials.tokens.push((get_text(&mut input)?, get_token(&mut input)?));
                 }
                 for _ in 0..get_length(&mut input)? {
                     credentials.secrets.insert(get_text(&mut input)?, get_bytes(&mut input)?);
@@ -65,11 +68,8 @@ impl Credentials {
         let mut output = [MAGIC, &[0]].concat();
         put_length(&mut output, self.tokens.len());
         for (alias, token) in &self.tokens {
-            for field in
-                [alias.as_bytes(), &token.identifier, &token.password, token.kind.as_bytes(), token.service.as_bytes()]
-            {
-                put_bytes(&mut output, field);
-            }
+            put_bytes(&mut output, alias.as_bytes());
+            put_token(&mut output, token);
         }
         put_length(&mut output, self.secrets.len());
         for (alias, secret) in &self.secrets {
@@ -80,13 +80,43 @@ impl Credentials {
     }
 }
 
-/// Hadoop's vint: one byte up to 127, else a marker of -112 minus the width, then big-endian bytes.
-fn get_length(input: &mut &[u8]) -> Option<usize> {
+/// As it goes in a URL or in JSON.
+impl Token {
+    pub(super) fn from_url_string(text: &str) -> Option<Self> {
+        get_token(&mut &*BASE64_URL_SAFE_NO_PAD.decode(text.trim_end_matches('=')).ok()?)
+    }
+
+    pub(crate) fn to_url_string(&self) -> String {
+        let mut bytes = Vec::new();
+        put_token(&mut bytes, self);
+        BASE64_URL_SAFE_NO_PAD.encode(bytes)
+    }
+}
+
+fn get_token(input: &mut &[u8]) -> Option<Token> {
+    Some(Token {
+        identifier: get_bytes(input)?,
+        password: get_bytes(input)?,
+        kind: get_text(input)?,
+        service: get_text(input)?,
+    })
+}
+
+fn put_token(output: &mut Vec<u8>, Token { identifier, password, kind, service }: &Token) {
+    [identifier, password, kind.as_bytes(), service.as_bytes()].iter().for_each(|field| put_bytes(output, field));
+}
+
+/// Hadoop's vlong: one byte up to 127, else a marker of -112 minus the width, then big-endian bytes.
+pub(super) fn get_number(input: &mut &[u8]) -> Option<u64> {
     match input.try_get_i8().ok()? {
-        small @ 0.. => Some(small as usize),
-        marker @ -116..=-113 => input.try_get_uint((-112 - marker) as usize).ok()?.try_into().ok(),
+        small @ 0.. => Some(small as u64),
+        marker @ -120..=-113 => input.try_get_uint((-112 - marker) as usize).ok(),
         _ => None,
     }
+}
+
+fn get_length(input: &mut &[u8]) -> Option<usize> {
+    get_number(input)?.try_into().ok()
 }
 
 fn put_length(output: &mut Vec<u8>, length: usize) {
@@ -99,7 +129,7 @@ fn put_length(output: &mut Vec<u8>, length: usize) {
     }
 }
 
-fn get_bytes(input: &mut &[u8]) -> Option<Vec<u8>> {
+pub(super) fn get_bytes(input: &mut &[u8]) -> Option<Vec<u8>> {
     let length = get_length(input)?;
     input.split_off(..length).map(<[u8]>::to_vec)
 }

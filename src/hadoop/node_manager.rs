@@ -4,9 +4,11 @@ use reqwest::Method;
 use url::Url;
 
 use super::http::{HttpError, Service};
+use super::login::Caller;
 use super::proto::ipc::Token;
 use super::proto::yarn::{Container, LaunchContext, StartContainersRequest, StartContainersResponse, StartRequest};
 use super::rpc::{Connection, Login, RpcError};
+use super::sasl::Protection;
 
 const PROTOCOL: &str = "org.apache.hadoop.yarn.api.ContainerManagementProtocolPB";
 const LOG_TAIL_BYTES: &str = "-4096";
@@ -14,10 +16,11 @@ const LOG_TAIL_BYTES: &str = "-4096";
 /// Success means that the node took the request. Localization and launch come after.
 pub(crate) async fn start_container(
     container: Container,
-    node_token: &Token,
+    (node_token, protection): (&Token, Protection),
     context: LaunchContext,
 ) -> Result<(), RpcError> {
-    let mut connection = Connection::open(&container.node.to_string(), PROTOCOL, Login::Token(node_token)).await?;
+    let mut connection =
+        Connection::open(&container.node.to_string(), PROTOCOL, Login::Token(node_token, protection)).await?;
     let request = StartContainersRequest { requests: vec![StartRequest { context, token: container.token }] };
     let response: StartContainersResponse = connection.call("startContainers", &request).await?;
     match response.failures.into_iter().next() {
@@ -27,8 +30,8 @@ pub(crate) async fn start_container(
 }
 
 /// The end of one of a container's log files, without the header and footer that the node adds.
-pub(crate) async fn log_tail(node: Url, user: &str, container: &str, file: &str) -> Result<String, HttpError> {
-    let service = Service::new("NodeManager", vec![node], user)?;
+pub(crate) async fn log_tail(node: Url, caller: &Caller, container: &str, file: &str) -> Result<String, HttpError> {
+    let service = Service::new("NodeManager", vec![node], caller)?;
     let path = ["ws", "v1", "node", "containers", container, "logs", file];
     let page = service.request(Method::GET, &path, &[("size", LOG_TAIL_BYTES)]).send().await?.text();
     let contents = page.split_once("LogContents:").map_or("", |(_, rest)| rest);

@@ -12,6 +12,8 @@ use url::Url;
 
 use super::cluster::ResourceManagerAddress;
 use super::http::{HttpError, Reply, Service};
+use super::login::Caller;
+use super::login::delegation::Delegation;
 
 pub(crate) struct ResourceManager {
     service: Service,
@@ -25,6 +27,8 @@ pub(crate) struct RemoteFile {
     pub(crate) url: Url,
     pub(crate) size: u64,
     pub(crate) modified_ms: u64,
+    /// Whether everyone can read it, so that a NodeManager needs no token to fetch it.
+    pub(crate) is_public: bool,
 }
 
 /// How YARN is to treat an application.
@@ -52,6 +56,8 @@ pub(crate) struct Submission<'a> {
     pub(crate) command: &'a str,
     pub(crate) files: BTreeMap<&'a str, &'a RemoteFile>,
     pub(crate) secrets: BTreeMap<&'a str, Vec<u8>>,
+    /// YARN renews them, and cancels them when the application ends.
+    pub(crate) tokens: &'a [Delegation],
 }
 
 #[derive(Deserialize)]
@@ -134,10 +140,10 @@ pub(crate) struct Node {
 }
 
 impl ResourceManager {
-    pub(crate) fn new(addresses: &[ResourceManagerAddress], user: &str) -> Result<Self, HttpError> {
+    pub(crate) fn new(addresses: &[ResourceManagerAddress], caller: &Caller) -> Result<Self, HttpError> {
         let scheme = addresses.first().map_or("http", |address| address.web.scheme()).to_owned();
         let service =
-            Service::new("ResourceManager", addresses.iter().map(|address| address.web.clone()).collect(), user)?;
+            Service::new("ResourceManager", addresses.iter().map(|address| address.web.clone()).collect(), caller)?;
         Ok(Self { service, scheme })
     }
 
@@ -249,12 +255,13 @@ impl Submission<'_> {
             // PRIVATE files stay cached on a node from one of a user's applications to the next.
             let resource = json!({
                 "resource": file.url, "size": file.size, "timestamp": file.modified_ms,
-                "type": "FILE", "visibility": "PRIVATE",
+                "type": "FILE", "visibility": if file.is_public { "PUBLIC" } else { "PRIVATE" },
             });
             json!({"key": name, "value": resource})
         });
         let secrets =
             self.secrets.iter().map(|(name, secret)| json!({"key": name, "value": BASE64_STANDARD.encode(secret)}));
+        let tokens = self.tokens.iter().map(|it| json!({"key": it.audience, "value": it.token.to_url_string()}));
         let options = self.options;
         let validity_ms = options.attempt_failures_validity_interval.map(|span| span.as_millis() as u64);
         let mut body = json!({
@@ -272,7 +279,9 @@ impl Submission<'_> {
             "am-container-spec": {
                 "commands": {"command": self.command},
                 "local-resources": {"entry": files.collect::<Vec<_>>()},
-                "credentials": {"secrets": {"entry": secrets.collect::<Vec<_>>()}},
+                "credentials": {
+                    "secrets": {"entry": secrets.collect::<Vec<_>>()}, "tokens": {"entry": tokens.collect::<Vec<_>>()},
+                },
             },
         });
         if options.rolled_log_include_pattern.is_some() || options.rolled_log_exclude_pattern.is_some() {

@@ -3,19 +3,18 @@
 use std::io;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures_util::{SinkExt, StreamExt};
 use prost::Message;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_util::codec::{Framed, LengthDelimitedCodec};
+use tokio_util::codec::{Decoder, Framed, LengthDelimitedCodec};
 
 use super::proto::ipc::{
     ConnectionContext, MethodHeader, RpcRequestHeader, RpcResponseHeader, Sasl, SaslMethod, Token, User,
 };
-use super::sasl::{Answer, SaslError};
+use super::sasl::{Answer, Layer, MAX_WRAPPED_BYTES, Protection, SaslError};
 
 /// `hrpc`, version 9 and service class 0. One more byte says whether SASL follows.
 const PREAMBLE: &[u8] = b"hrpc\x09\x00";
@@ -62,7 +61,8 @@ impl RpcError {
 
 #[derive(Clone, Copy)]
 pub(super) enum Login<'a> {
-    Token(&'a Token),
+    /// With the least protection that is accepted.
+    Token(&'a Token, Protection),
     /// A user's name, which a cluster without Kerberos takes on trust.
     Simple(&'a str),
 }
@@ -73,6 +73,8 @@ pub(super) struct Connection {
     protocol: &'static str,
     client_id: [u8; 16],
     next_call: i32,
+    /// With the bytes that have come through it and make no whole frame yet.
+    layer: Option<(Layer, BytesMut)>,
 }
 
 impl Connection {
@@ -80,12 +82,12 @@ impl Connection {
         let opening = async {
             let mut stream = TcpStream::connect(address).await?;
             stream.set_nodelay(true)?;
-            let sasl = if matches!(login, Login::Token(_)) { SASL_CALL as u8 } else { 0 };
+            let sasl = if matches!(login, Login::Token(..)) { SASL_CALL as u8 } else { 0 };
             stream.write_all(&[PREAMBLE, &[sasl]].concat()).await?;
             let frames = LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_framed(stream);
-            let mut connection = Self { frames, protocol, client_id: random()?, next_call: 0 };
+            let mut connection = Self { frames, protocol, client_id: random()?, next_call: 0, layer: None };
             let user = match login {
-                Login::Token(token) => connection.authenticate(token).await.map(|()| None)?,
+                Login::Token(token, least) => connection.authenticate(token, least).await.map(|()| None)?,
                 Login::Simple(name) => Some(User { name: name.into() }),
             };
             let context = ConnectionContext { user, protocol: protocol.into() };
@@ -107,7 +109,7 @@ impl Connection {
         timeout(CALL_TIMEOUT, self.exchange(id, &body)).await.map_err(io::Error::from)?
     }
 
-    async fn authenticate(&mut self, token: &Token) -> Result<(), RpcError> {
+    async fn authenticate(&mut self, token: &Token, least: Protection) -> Result<(), RpcError> {
         let hello = Sasl { state: Sasl::NEGOTIATE, ..Sasl::default() };
         let offer: Sasl = self.exchange(SASL_CALL, &hello.encode_length_delimited_to_vec()).await?;
         let usable = |method: &&SaslMethod| method.method == "TOKEN" && method.mechanism == "DIGEST-MD5";
@@ -117,17 +119,18 @@ impl Connection {
             return Err(RpcError::Mechanism(offered.join(", ")));
         };
         let uri = format!("{}/{}", method.protocol(), method.server_id());
-        let (user, password) = (BASE64_STANDARD.encode(&token.identifier), BASE64_STANDARD.encode(&token.password));
         // The server expects its own entry back, less the challenge.
         let challenge = method.challenge.take().unwrap_or_default();
-        let answer = Answer::new(&challenge, &user, &password, &uri, &hex::encode(random()?))?;
+        let answer = Answer::new(&challenge, &token.into(), &uri, least)?;
         let initiate =
             Sasl { state: Sasl::INITIATE, token: Some(answer.response.clone().into()), methods: vec![method] };
         let outcome: Sasl = self.exchange(SASL_CALL, &initiate.encode_length_delimited_to_vec()).await?;
-        Ok(answer.verify(if outcome.state == Sasl::SUCCESS { outcome.token() } else { &[] })?)
+        let layer = answer.verify(if outcome.state == Sasl::SUCCESS { outcome.token() } else { &[] })?;
+        self.layer = layer.map(|layer| (layer, BytesMut::new()));
+        Ok(())
     }
 
-    async fn send(&mut self, call_id: i32, body: &[u8]) -> io::Result<()> {
+    fn frame(&self, call_id: i32, body: &[u8]) -> Bytes {
         let header = RpcRequestHeader {
             kind: PROTOBUF_KIND,
             operation: 0,
@@ -135,13 +138,38 @@ impl Connection {
             client_id: if call_id == SASL_CALL { Vec::new() } else { self.client_id.to_vec() },
             retry_count: if call_id < 0 { -1 } else { 0 },
         };
-        self.frames.send(Bytes::from([&header.encode_length_delimited_to_vec(), body].concat())).await
+        [&header.encode_length_delimited_to_vec(), body].concat().into()
+    }
+
+    /// Under a layer, the stream of frames is cut into pieces, and each travels in a SASL frame.
+    async fn send(&mut self, call_id: i32, body: &[u8]) -> io::Result<()> {
+        let frame = self.frame(call_id, body);
+        let Some((layer, _)) = &mut self.layer else { return self.frames.send(frame).await };
+        let stream = [&(frame.len() as u32).to_be_bytes(), &frame[..]].concat();
+        for token in stream.chunks(MAX_WRAPPED_BYTES).map(|piece| layer.wrap(piece)).collect::<Result<Vec<_>, _>>()? {
+            let wrapped = Sasl { state: Sasl::WRAP, token: Some(token), methods: Vec::new() };
+            self.frames.send(self.frame(SASL_CALL, &wrapped.encode_length_delimited_to_vec())).await?;
+        }
+        Ok(())
+    }
+
+    async fn receive(&mut self) -> Result<Bytes, RpcError> {
+        let closed = || io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed the connection");
+        let mut inner = LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_codec();
+        loop {
+            let frame = self.frames.next().await.ok_or_else(closed)??.freeze();
+            let Some((layer, plain)) = &mut self.layer else { return Ok(frame) };
+            // A damaged connection is worth opening again, which other faults of SASL are not.
+            plain.extend(layer.unwrap(decode_reply::<Sasl>(frame, SASL_CALL)?.token()).map_err(io::Error::from)?);
+            if let Some(frame) = inner.decode(plain)? {
+                return Ok(frame.freeze());
+            }
+        }
     }
 
     async fn exchange<Reply: Message + Default>(&mut self, call_id: i32, body: &[u8]) -> Result<Reply, RpcError> {
         self.send(call_id, body).await?;
-        let closed = || io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed the connection");
-        decode_reply(self.frames.next().await.ok_or_else(closed)??.freeze(), call_id)
+        decode_reply(self.receive().await?, call_id)
     }
 }
 

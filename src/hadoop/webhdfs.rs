@@ -9,6 +9,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::http::{HttpError, Reply, Service, Upload};
+use super::login::Caller;
 
 pub(crate) struct WebHdfs(Service);
 
@@ -57,8 +58,8 @@ struct BlockList {
 }
 
 impl WebHdfs {
-    pub(crate) fn new(name_nodes: Vec<Url>, user: &str) -> Result<Self, HttpError> {
-        Service::new("NameNode", name_nodes, user).map(Self)
+    pub(crate) fn new(name_nodes: Vec<Url>, caller: &Caller) -> Result<Self, HttpError> {
+        Service::new("NameNode", name_nodes, caller).map(Self)
     }
 
     pub(crate) async fn status(&self, path: &str) -> Result<Option<FileStatus>, HttpError> {
@@ -105,6 +106,17 @@ impl WebHdfs {
     pub(crate) async fn touch(&self, path: &str) -> Result<(), HttpError> {
         let query = [("op", "CREATE"), ("overwrite", "true")];
         self.0.request(Method::PUT, &segments(path), &query).upload(Upload::Bytes(Bytes::new())).send().await.map(drop)
+    }
+
+    /// Lets everyone read a file, if everyone can enter the folders above it. Returns whether they can.
+    pub(crate) async fn publish(&self, path: &str) -> Result<bool, HttpError> {
+        for folder in Path::new(path).ancestors().skip(1) {
+            let reply = self.call(Method::GET, &folder.to_string_lossy(), &[("op", "GETFILESTATUS")]).await?;
+            if reply.read(|json| u32::from_str_radix(json["FileStatus"]["permission"].as_str()?, 8).ok())? & 1 == 0 {
+                return Ok(false);
+            }
+        }
+        self.call(Method::PUT, path, &[("op", "SETPERMISSION"), ("permission", "644")]).await.map(|_| true)
     }
 
     pub(crate) async fn make_folder(&self, path: &str) -> Result<(), HttpError> {
@@ -157,7 +169,9 @@ fn is_directory<'de, D: serde::Deserializer<'de>>(kind: D) -> Result<bool, D::Er
 }
 
 fn segments(path: &str) -> Vec<&str> {
-    ["webhdfs", "v1"].into_iter().chain(path.split('/').filter(|segment| !segment.is_empty())).collect()
+    let own = path.split('/').filter(|segment| !segment.is_empty());
+    // The root needs its slash.
+    ["webhdfs", "v1"].into_iter().chain(own).chain((path == "/").then_some("")).collect()
 }
 
 fn found(outcome: Result<Reply, HttpError>) -> Result<Option<Reply>, HttpError> {

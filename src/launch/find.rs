@@ -6,7 +6,8 @@ use anyhow::Result;
 
 use super::{Bookmark, Home, Site};
 use crate::client::{Client, ClientError};
-use crate::model::PoolView;
+use crate::hadoop::conf::Configuration;
+use crate::model::{PoolView, ProviderKind};
 use crate::settings::Sources;
 use crate::staging::Address;
 
@@ -41,12 +42,12 @@ impl Found {
 
 impl Pools {
     pub(crate) async fn find(&self, pool: &str) -> Result<Lookup> {
-        self.find_from(pool, || self.configured_site()).await
+        self.find_from(pool, self.configured_site()).await
     }
 
     /// Tries the bookmark, which costs no call to Hadoop, then what a master has published at the
     /// bookmark's site or at the configured one.
-    pub(crate) async fn find_from(&self, pool: &str, configured: impl FnOnce() -> Result<Site>) -> Result<Lookup> {
+    pub(crate) async fn find_from(&self, pool: &str, configured: impl Future<Output = Result<Site>>) -> Result<Lookup> {
         let mut sites = Vec::new();
         if let Some(Bookmark { site, address, .. }) = self.bookmark(pool) {
             match Found::at(address, Some(site.clone())).await {
@@ -54,7 +55,7 @@ impl Pools {
                 Err(_) => sites.push(site),
             }
         }
-        let configured = configured()?;
+        let configured = configured.await?;
         if !sites.contains(&configured) {
             sites.push(configured.clone());
         }
@@ -84,7 +85,7 @@ impl Pools {
 
     /// Of the pools that are bookmarked or published, running or not.
     pub(crate) async fn names(&self) -> Result<BTreeSet<String>> {
-        let published = self.configured_site()?.open_staging()?.pool_names().await?;
+        let published = self.configured_site().await?.open_staging()?.pool_names().await?;
         Ok(self.home.bookmarked_pools().into_iter().chain(published).collect())
     }
 
@@ -94,8 +95,13 @@ impl Pools {
         self.home.bookmark(pool).filter(|bookmark| cluster.is_none() || *cluster == bookmark.hadoop_conf_dir)
     }
 
-    pub(crate) fn configured_site(&self) -> Result<Site> {
+    pub(crate) async fn configured_site(&self) -> Result<Site> {
         let (conf, _) = self.sources.load()?;
-        Site::resolve(&conf, Site::usual_provider(&conf)?, &self.home)
+        self.site(&conf, Site::usual_provider(&conf)?).await
+    }
+
+    pub(crate) async fn site(&self, conf: &Configuration, provider: ProviderKind) -> Result<Site> {
+        // Boxed, since every command has it in its state, and few ever get here.
+        Box::pin(Site::locate(conf, self.sources.hadoop_conf_dir.as_deref(), provider, &self.home)).await
     }
 }

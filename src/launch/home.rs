@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! bookmarks/NAME.json   where a pool was last seen, to save asking staging
+//! certificates/NAME.pem what `pool env` has given curl to trust
 //! digests/              the hashes of large files that jobs have taken, to save reading them again
 //! locks/                who is starting, or is this machine's master of, each pool
 //! logs/NAME.log         the log of such a master, and in NAME.log.1 of the one before
@@ -63,6 +64,12 @@ impl Home {
         if self.bookmark(pool).is_some_and(|bookmark| bookmark.address.url == of.url) {
             drop(fs::remove_file(self.bookmark_path(pool)));
         }
+    }
+
+    pub(crate) fn save_certificates(&self, pool: &str, bundle: &str) -> Result<PathBuf> {
+        let path = self.0.join(format!("certificates/{pool}.pem"));
+        staging::write_private(&path, bundle.as_bytes()).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(path)
     }
 
     pub(crate) fn digest_note(&self, file: &str) -> Option<String> {

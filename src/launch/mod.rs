@@ -3,6 +3,7 @@
 mod background;
 mod find;
 mod home;
+mod secrets;
 mod site;
 mod yarn;
 
@@ -13,9 +14,11 @@ pub(crate) use self::find::{Found, Lookup, Pools};
 pub(crate) use self::home::{Bookmark, Home};
 pub(crate) use self::site::Site;
 pub(crate) use self::yarn::{BLUEPRINT_ALIAS, Launcher};
+use crate::hadoop::login::kerberos::Keytab;
 use crate::hadoop::resource_manager::RemoteFile;
 use crate::model::{ProviderKind, Secret};
 use crate::settings::Deployed;
+use crate::tls::KeyPair;
 
 /// All that a new master is told. It holds a secret, so it travels as a YARN credential or in a pipe.
 #[derive(Serialize, Deserialize)]
@@ -29,4 +32,8 @@ pub(crate) struct Blueprint {
     pub(crate) binary: Option<RemoteFile>,
     /// Whether the pool stops by itself once idle.
     pub(crate) until_idle: bool,
+    pub(crate) keytab: Option<Keytab>,
+    pub(crate) has_tls: bool,
+    /// With none, each master makes its own.
+    pub(crate) key_pair: Option<KeyPair>,
 }

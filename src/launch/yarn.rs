@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use tokio::time::sleep;
 
 use super::{Blueprint, Site};
+use crate::hadoop::login::delegation::Renewer;
 use crate::hadoop::node_manager;
 use crate::hadoop::resource_manager::{
     Application, ApplicationOptions, NewApplication, RemoteFile, ResourceManager, Submission, poll_pause,
@@ -66,13 +67,26 @@ impl<'a> Launcher<'a> {
         }
         let binary = std::fs::read(process::THIS_PROGRAM).context("cannot read this program's own file")?;
         let uploading = || (self.progress)(&format!("uploading the binary to {}", self.site.staging.url));
-        Ok((new, self.staging.stage_binary(binary.into(), uploading).await?))
+        // A master's successor is fetched with the application's first token, which may be long dead.
+        Ok((new, self.staging.stage_binary(binary.into(), self.site.kerberos.is_some(), uploading).await?))
     }
 
     /// Returns the application's id.
     async fn submit(&self, mut blueprint: Blueprint, settings: &Settings) -> Result<String> {
         let (new, binary) = self.prepare(settings).await?;
         blueprint.binary = Some(binary.clone());
+        let mut tokens = Vec::new();
+        if let Some(issuers) = &self.site.kerberos {
+            tokens = issuers.hdfs_tokens(&self.site.caller, Renewer::Yarn).await?;
+            if blueprint.keytab.is_none() {
+                tokens.extend(issuers.yarn_token(&self.site.caller, Renewer::Yarn).await?);
+            } else if !binary.is_public && !tokens.is_empty() {
+                (self.progress)(&format!(
+                    "not everyone can enter {}, so once the first token has expired, YARN can restart the master only on a node that has run this binary",
+                    self.site.staging.url
+                ));
+            }
+        }
         let submission = Submission {
             id: &new.application_id,
             name: &self.site.application_name(self.pool),
@@ -84,6 +98,7 @@ impl<'a> Launcher<'a> {
             command: &process::container_command("yarn-master"),
             files: [("mitten", &binary)].into(),
             secrets: [(BLUEPRINT_ALIAS, serde_json::to_vec(&blueprint)?)].into(),
+            tokens: &tokens,
         };
         self.rest.submit(&submission).await?;
         (self.progress)(&format!("submitted {}", new.application_id));
@@ -171,7 +186,7 @@ impl<'a> Launcher<'a> {
 
     async fn master_stderr(&self, id: &str) -> Option<String> {
         let (attempt, node) = self.rest.last_attempt(id).await.ok()??;
-        let text = node_manager::log_tail(node, &self.site.user, &attempt.container_id, "stderr").await.ok()?;
+        let text = node_manager::log_tail(node, &self.site.caller, &attempt.container_id, "stderr").await.ok()?;
         (!text.is_empty()).then(|| format!("\nthe master's stderr, from {}:\n{text}", attempt.container_id))
     }
 }

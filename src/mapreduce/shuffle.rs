@@ -11,7 +11,8 @@ use super::Task;
 use super::merge::Runs;
 use crate::model::AttemptId;
 use crate::runner::program::Setback;
-use crate::wire::{Outcome, handshake};
+use crate::tls;
+use crate::wire::{self, Outcome, handshake};
 
 /// For each step. A worker that is silent for so long has its maps run again.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -43,17 +44,18 @@ pub(super) async fn fetch(task: &Task, runs: &mut Runs) -> Result<(), Setback> {
     Ok(())
 }
 
-async fn connect(task: &Task, address: &str) -> io::Result<BufReader<TcpStream>> {
-    let mut stream = TcpStream::connect(address).await?;
-    stream.set_nodelay(true)?;
+async fn connect(task: &Task, address: &str) -> io::Result<BufReader<tls::Stream>> {
+    let (address, pin) = wire::source_parts(address);
+    let mut stream = tls::secure(TcpStream::connect(address).await?, pin).await?;
     handshake::introduce(&mut stream, task.job.0, &task.key).await?;
     let mut stream = BufReader::new(stream);
     stream.read_u8().await.map(|_| stream)
 }
 
 /// Returns the lengths of the runs that follow.
-async fn ask(stream: &mut BufReader<TcpStream>, attempt: AttemptId, reducer: u32) -> io::Result<Vec<u64>> {
+async fn ask(stream: &mut BufReader<tls::Stream>, attempt: AttemptId, reducer: u32) -> io::Result<Vec<u64>> {
     stream.write_all(&[&attempt.0.to_be_bytes()[..], &reducer.to_be_bytes()].concat()).await?;
+    stream.flush().await?;
     let mut lengths = Vec::new();
     for _ in 0..stream.read_u32().await? {
         lengths.push(stream.read_u64().await?);

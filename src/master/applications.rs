@@ -2,7 +2,7 @@
 
 use super::entry::Entry;
 use super::record::JobRecord;
-use super::{Master, Rejection, Submission, launch_script};
+use super::{Master, Rejection, Submission, User, launch_script};
 use crate::model::{AttemptView, EXIT_MITTEN, Failure, FieldError, JobId, JobView, MAIN_STAGE, Progress, Resources};
 use crate::model::{StagePlan, TaskId, Time};
 use crate::scheduler::{Admitted, Ending, Refusal};
@@ -67,7 +67,7 @@ impl Master {
                 outcome => return outcome,
             },
         };
-        let Submission { spec, request_bytes, application_type, .. } = submission;
+        let Submission { user, spec, request_bytes, application_type, .. } = submission;
         let admitted = Admitted {
             queue: spec.queue.clone().unwrap_or_else(|| "default".into()),
             priority: spec.priority.unwrap_or(0),
@@ -76,7 +76,7 @@ impl Master {
             worker_size: Resources::ZERO,
         };
         let plan = StagePlan { name: MAIN_STAGE.into(), tasks: Some(1), ..StagePlan::default() };
-        let record = JobRecord::new(spec, self.identity.owner.clone(), vec![(plan, admitted)], request_bytes);
+        let record = JobRecord::new(spec, user, vec![(plan, admitted)], request_bytes);
         let failure = Some((EXIT_MITTEN, Failure { reason: format!("was refused: {fault}"), ..Failure::default() }));
         self.commit(Entry::Submitted(id, JobRecord { failure, application_type, ..record }.into()));
         self.commit(Entry::JobEnded(id, Ending::Failed, Time::now()));
@@ -89,17 +89,17 @@ impl Master {
         self.kill(id).map(drop)
     }
 
-    pub(crate) fn report(&self, id: JobId) -> Result<Report, Rejection> {
+    pub(crate) fn report(&self, user: &User, id: JobId) -> Result<Report, Rejection> {
         self.record(id)?;
-        self.reports_from(id, 1).0.pop().ok_or(Rejection::Stopping)
+        self.reports_from(user, id, 1).0.pop().ok_or(Rejection::Stopping)
     }
 
     /// Newest first, with the id at which to go on.
-    pub(crate) fn reports_from(&self, first: JobId, limit: usize) -> (Vec<Report>, Option<JobId>) {
+    pub(crate) fn reports_from(&self, user: &User, first: JobId, limit: usize) -> (Vec<Report>, Option<JobId>) {
         let (policy, now) = (&self.settings.policy, Time::now());
         let (whole, queues) = (policy.profiles[0].maximum_size(), policy.queue_summaries());
         let report = |(id, record): (&JobId, &JobRecord)| {
-            let (job, used) = (record.view(*id, self.waiting(*id, record)), record.booked_by(|it| it.running));
+            let (job, used) = (self.view(user, *id, record), record.booked_by(|it| it.running));
             let guarantee = policy.queues.find_path(&job.queue).map_or(0.0, |queue| queues[queue].absolute_capacity);
             let booked_millis = record.tasks.iter().fold(Resources::ZERO, |sum, (id, task)| {
                 let lengths =

@@ -12,6 +12,7 @@ use super::history::{History, Worker};
 use super::output::Part;
 use super::record::{JobRecord, StagePhase};
 use super::uploads::Upload;
+use super::users::Grant;
 use crate::model::{AttemptId, AttemptState, Digest, JobId, Locality, Split, State, Stream, TaskId, Time, WorkerId};
 use crate::scheduler::Ending;
 use crate::staging::journal::Contents;
@@ -49,6 +50,9 @@ pub(super) enum Entry {
     Gone(WorkerId),
     Stored(Digest, Upload),
     Discarded(Digest),
+    /// With the hash of an API token.
+    TokenCreated(Digest, Grant),
+    TokenRevoked(Digest),
 }
 
 impl Entry {

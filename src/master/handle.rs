@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::output::Piece;
@@ -13,6 +12,7 @@ use crate::model::JobId;
 use crate::settings::Deployed;
 use crate::staging::Staging;
 use crate::staging::journal::Unsaved;
+use crate::tls;
 
 /// A master's life, in order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,7 +74,7 @@ impl Handle {
     }
 
     /// Serves a connection that claims to be a worker's, until it ends.
-    pub(crate) async fn serve_worker(&self, stream: TcpStream) {
+    pub(crate) async fn serve_worker(&self, stream: tls::Stream) {
         link::serve(stream, &self.identity.worker_key, &self.inbox).await;
     }
 

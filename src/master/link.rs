@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use futures_util::SinkExt;
 use tokio::io::AsyncRead;
-use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::codec::{FramedRead, FramedWrite};
 
 use super::{Master, Message};
+use crate::hadoop::login::keyring::KEYRING;
 use crate::model::{Secret, WorkerId};
+use crate::tls;
 use crate::wire::{self, Order, Report, handshake};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -44,13 +45,13 @@ pub(super) fn given_up_after(patience: Duration) -> Duration {
 }
 
 /// Returns when the connection ends.
-pub(super) async fn serve(mut stream: TcpStream, key: &Secret, inbox: &mpsc::Sender<Message>) {
+pub(super) async fn serve(mut stream: tls::Stream, key: &Secret, inbox: &mpsc::Sender<Message>) {
     let greeting = timeout(HANDSHAKE_TIMEOUT, handshake::greet(&mut stream, |_| Some(key.clone())));
     let Ok(Ok(worker)) = greeting.await.map(|name| name.map(WorkerId)) else { return };
     let ((orders, mut queue), (accepted, acceptance)) = (mpsc::channel(MAX_QUEUED_ORDERS), oneshot::channel());
     drop(inbox.send(Message::Worker(worker, WorkerEvent::Joined(Link { orders, accepted }))).await);
     let Ok(Ok(patience)) = timeout(HANDSHAKE_TIMEOUT, acceptance).await else { return };
-    let (mut reader, writer) = stream.split();
+    let (mut reader, writer) = tokio::io::split(stream);
     let (heard, (saved, mut receipts)) = (watch::Sender::new(0), mpsc::channel(1));
     let writing = async {
         let mut pings = interval(wire::ping_interval(patience));
@@ -58,6 +59,10 @@ pub(super) async fn serve(mut stream: TcpStream, key: &Secret, inbox: &mpsc::Sen
         let mut frames = FramedWrite::new(writer, wire::codec(wire::MAX_ORDER_BYTES));
         let mut next = Some(Order::Ping(patience));
         pings.reset();
+        let mut keyring = KEYRING.subscribe();
+        if !keyring.borrow().held.is_empty() {
+            keyring.mark_changed();
+        }
         while let Some(order) = next {
             frames.feed(wire::encode(&order)?).await?;
             if queue.is_empty() {
@@ -69,6 +74,7 @@ pub(super) async fn serve(mut stream: TcpStream, key: &Secret, inbox: &mpsc::Sen
             next = tokio::select! {
                 biased;
                 _ = pings.tick() => Some(Order::Ping(patience)),
+                Ok(()) = keyring.changed() => Some(Order::Tokens(keyring.borrow().for_workers().encode().into())),
                 Some(count) = receipts.recv() => Some(Order::Saved(count)),
                 order = queue.recv() => order,
             };

@@ -2,6 +2,7 @@
 
 use super::entry::Entry;
 use super::history::History;
+use super::users::id_of;
 use crate::metrics::METRICS;
 use crate::model::State;
 
@@ -42,6 +43,14 @@ impl History {
             Entry::Gone(worker) => {
                 tracing::info!(worker = self.workers.get(worker)?.container.id, "a container is gone")
             }
+            Entry::Changed(job, queue, priority) => tracing::info!(%job, queue, priority, "a job was changed"),
+            Entry::TokenCreated(digest, grant) => tracing::info!(
+                id = id_of(digest),
+                holder = grant.user.name,
+                admin = grant.user.is_admin,
+                "a token was created"
+            ),
+            Entry::TokenRevoked(digest) => tracing::info!(id = id_of(digest), "a token was revoked"),
             _ => {}
         }
         Some(())

@@ -24,7 +24,7 @@ const IDLE_PATIENCE: Duration = Duration::from_secs(15);
 /// since the journal may not have the last ones of the master before. YARN takes ids up to 63 bits.
 const ID_BITS: u32 = 41;
 const EPOCH_BITS: u32 = 63 - ID_BITS;
-/// For a pool that is closed with unfinished jobs.
+/// For a pool that is closed with unfinished jobs, or with users' tokens.
 const FOR_EVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 #[derive(Debug, thiserror::Error)]
@@ -181,7 +181,8 @@ impl History {
         retention: Duration,
     ) -> impl Future<Output = Result<(), CloseError>> + use<> {
         self.workers.clear();
-        let until = if self.unfinished() > 0 { Some(SystemTime::now() + FOR_EVER) } else { self.kept_until(retention) };
+        let is_needed = self.unfinished() > 0 || !self.tokens.is_empty();
+        let until = if is_needed { Some(SystemTime::now() + FOR_EVER) } else { self.kept_until(retention) };
         let closing = journal.close(self.to_snapshot());
         async move {
             staging.keep_until(&pool, until.map_or_else(Time::now, Time)).await?;

@@ -10,7 +10,7 @@ use super::history::MAX_UNFINISHED_WEIGHT;
 use super::output::Piece;
 use super::record::JobRecord;
 use super::recovery::CloseError;
-use super::{Changes, LogSelector, LogWindow, Master, Phase};
+use super::{Changes, LogSelector, LogWindow, Master, Phase, User, delegation};
 use crate::model::{
     FieldError, JobChange, JobId, JobList, JobSpec, JobView, PoolState, PoolView, QueueView, Role, Secret, StagePlan,
     State, TaskId, TaskList, WorkerView,
@@ -34,6 +34,7 @@ pub(crate) enum Rejection {
 
 #[derive(Clone)]
 pub(crate) struct Submission {
+    pub(crate) user: String,
     /// Validated.
     pub(crate) spec: JobSpec,
     /// None until it is planned, which a job that was submitted before never is.
@@ -46,13 +47,20 @@ pub(crate) struct Submission {
 
 impl Submission {
     /// Of a job that has yet to be planned, and whose size is not that of a request.
-    pub(crate) fn of(spec: JobSpec) -> Self {
+    pub(crate) fn of(user: &User, spec: JobSpec) -> Self {
         let request_bytes = serde_json::to_vec(&spec).map_or(0, |json| json.len());
-        Self::of_request(spec, request_bytes)
+        Self::of_request(user, spec, request_bytes)
     }
 
-    pub(crate) fn of_request(spec: JobSpec, request_bytes: usize) -> Self {
-        Self { spec, stages: Vec::new(), request_bytes, idempotency_key: None, application_type: None }
+    pub(crate) fn of_request(user: &User, spec: JobSpec, request_bytes: usize) -> Self {
+        Self {
+            user: user.name.clone(),
+            spec,
+            stages: Vec::new(),
+            request_bytes,
+            idempotency_key: None,
+            application_type: None,
+        }
     }
 }
 
@@ -66,9 +74,10 @@ pub(crate) struct JobFilter {
 }
 
 impl Master {
-    /// The job that was submitted with this key before, if any.
-    pub(crate) fn submitted(&self, key: Option<&str>, spec: &JobSpec) -> Result<Option<JobId>, Rejection> {
-        match key.and_then(|key| self.history.with_key(key)) {
+    /// The job that its user has submitted with this key before, if any.
+    pub(crate) fn submitted(&self, submission: &Submission) -> Result<Option<JobId>, Rejection> {
+        let Submission { user, spec, idempotency_key, .. } = submission;
+        match idempotency_key.as_ref().and_then(|key| self.history.with_key(user, key)) {
             Some(id) if self.record(id)?.spec != *spec => {
                 let problem = format!("it belongs to {id}, which is a different job");
                 Err(Refusal::from(FieldError::new("Idempotency-Key", problem)).into())
@@ -79,7 +88,7 @@ impl Master {
 
     /// Returns the job's id and a way to follow it, so that its end cannot be missed.
     pub(crate) fn submit(&mut self, submission: Submission) -> Result<(JobId, watch::Receiver<Changes>), Rejection> {
-        if let Some(id) = self.submitted(submission.idempotency_key.as_deref(), &submission.spec)? {
+        if let Some(id) = self.submitted(&submission)? {
             return Ok((id, self.follow(id)?));
         }
         if submission.stages.is_empty() {
@@ -100,7 +109,7 @@ impl Master {
     }
 
     pub(super) fn admit_job(&mut self, id: JobId, submission: Submission) -> Result<(), Rejection> {
-        let Submission { spec, stages, request_bytes, idempotency_key, application_type } = submission;
+        let Submission { user, spec, stages, request_bytes, idempotency_key, application_type } = submission;
         if self.history.unfinished_weight + request_bytes > MAX_UNFINISHED_WEIGHT {
             return Err(Refusal::Full(format!(
                 "the unfinished jobs' records take up their limit of {} MiB",
@@ -111,7 +120,6 @@ impl Master {
         stages.iter().filter_map(|stage| stage.output.as_ref()).try_for_each(|folder| self.check_unclaimed(folder))?;
         let shuffle_key = stages.iter().any(|stage| stage.role == Role::Reduce).then(Secret::generate).transpose();
         let shuffle_key = shuffle_key.map_err(|error| Rejection::Unavailable(error.to_string()))?;
-        let user = self.identity.owner.clone();
         let admitted =
             self.scheduler.admit(id, &user, &spec, &Vec::from_iter((0..stages.len()).map(|it| spec.stage(it))))?;
         let record = JobRecord::new(spec, user, stages.into_iter().zip(admitted).collect(), request_bytes);
@@ -137,7 +145,7 @@ impl Master {
     }
 
     /// What to submit in order to do what a job did not, with no stages if they must be planned anew.
-    pub(crate) fn retry_of(&self, id: JobId) -> Result<Submission, Rejection> {
+    pub(crate) fn retry_of(&self, user: &User, id: JobId) -> Result<Submission, Rejection> {
         let record = self.record(id)?;
         if !matches!(record.state, State::Failed | State::Killed) {
             return Err(Refusal::Conflict(format!("job {id} is {}, so there is nothing to retry", record.state)).into());
@@ -148,7 +156,7 @@ impl Master {
         Ok(Submission {
             stages: record.plans_for_retry(),
             application_type: record.application_type.clone(),
-            ..Submission::of(spec)
+            ..Submission::of(user, spec)
         })
     }
 
@@ -157,12 +165,22 @@ impl Master {
         Ok(self.record(id)?.changes.subscribe())
     }
 
-    pub(crate) fn job(&self, id: JobId) -> Result<JobView, Rejection> {
-        self.record(id).map(|record| record.view(id, self.waiting(id, record)))
+    pub(crate) fn job(&self, user: &User, id: JobId) -> Result<JobView, Rejection> {
+        self.record(id).map(|record| self.view(user, id, record))
+    }
+
+    /// What the job has printed is left out for those who may not read its logs.
+    pub(super) fn view(&self, user: &User, id: JobId, record: &JobRecord) -> JobView {
+        let mut view = record.view(id, self.waiting(id, record));
+        if !self.may_control(user, record) {
+            view.failure.iter_mut().for_each(|failure| failure.stderr_tail.clear());
+            view.counters.clear();
+        }
+        view
     }
 
     /// Newest first, starting at `cursor`.
-    pub(crate) fn jobs(&self, filter: &JobFilter, cursor: Option<JobId>, limit: usize) -> JobList {
+    pub(crate) fn jobs(&self, user: &User, filter: &JobFilter, cursor: Option<JobId>, limit: usize) -> JobList {
         let queue = filter.queue.as_ref().map(|queue| format!(".{queue}."));
         let matches = |record: &JobRecord| {
             filter.state.is_none_or(|state| state == record.state)
@@ -172,7 +190,7 @@ impl Master {
         };
         let mut found =
             self.history.jobs.range(..=cursor.unwrap_or(self.next_job)).rev().filter(|(_, record)| matches(record));
-        let jobs = found.by_ref().take(limit).map(|(id, record)| record.view(*id, self.waiting(*id, record))).collect();
+        let jobs = found.by_ref().take(limit).map(|(id, record)| self.view(user, *id, record)).collect();
         JobList { jobs, next: found.next().map(|(id, _)| id.to_string()) }
     }
 
@@ -221,6 +239,7 @@ impl Master {
             started_at: self.started_at,
             unfinished_jobs: self.history.unfinished(),
             profiles: self.scheduler.profiles(),
+            delegation: delegation::status(),
         }
     }
 
@@ -249,8 +268,8 @@ impl Master {
         let read = Settings::read(&deployed.conf, self.identity.provider);
         let settings = read.map_err(|invalid| Refusal::from(FieldError::new("settings", invalid.to_string())))?;
         self.scheduler.reconfigure(settings.policy.clone())?;
-        let note = "changes to mitten.yarn.*, mitten.master.*, mitten.staging.dir or mitten.local.hosts \
-            apply when the pool next starts";
+        let note = "changes to mitten.yarn.*, mitten.master.*, mitten.security.*, mitten.staging.dir or \
+            mitten.local.hosts apply when the pool next starts";
         let note = (settings.startup != self.settings.startup).then(|| note.to_owned());
         self.settings = Settings { startup: self.settings.startup.clone(), ..settings };
         self.sources = deployed.sources;

@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use super::record::{AttemptRecord, JobRecord, StagePhase, StageRecord};
 use crate::model::{AttemptState, AttemptView, EXIT_KILLED, EXIT_MITTEN, EXIT_TIMED_OUT, JobId, JobSpec, JobView};
 use crate::model::{MAIN_STAGE, Progress, StageView, State, TaskId, TaskView, Waiting};
-use crate::wire::Outcome;
+use crate::wire::{self, Outcome};
 
 /// Whose output is wanted. By default the first stage's first task, and the attempt that won or else the last.
 #[derive(Clone)]
@@ -16,12 +16,14 @@ pub(crate) struct LogSelector {
     pub(crate) stage: Option<String>,
     pub(crate) task: Option<u32>,
     pub(crate) attempt: Option<u32>,
+    /// Then the next attempt may be named too. A new master learns of it only when its worker is back.
+    pub(crate) follows: bool,
 }
 
 /// Where in the job's output an attempt's frames are, among other attempts'.
 pub(crate) struct LogWindow {
     pub(crate) task: TaskId,
-    /// `None` while the task has not started.
+    /// `None` while the task has not started, unless one was named.
     pub(crate) attempt: Option<u32>,
     pub(crate) range: Range<u64>,
     pub(crate) is_complete: bool,
@@ -126,7 +128,10 @@ impl JobRecord {
     }
 
     /// The error says what does not exist.
-    pub(super) fn log_window(&self, LogSelector { stage, task, attempt }: &LogSelector) -> Result<LogWindow, String> {
+    pub(super) fn log_window(
+        &self,
+        LogSelector { stage, task, attempt, follows }: &LogSelector,
+    ) -> Result<LogWindow, String> {
         let names = || self.stages.iter().map(|stage| &*stage.plan.name);
         let stage = match stage {
             None => self.task_ids_from(TaskId(0)).next().map_or(0, TaskId::stage),
@@ -150,6 +155,7 @@ impl JobRecord {
         let missing =
             |number| format!("attempt {number} of task {index}: that task has had {}, numbered from 1", attempts.len());
         let found = match *attempt {
+            Some(number) if *follows && !state.has_ended() && number == self.next_attempt_of(task) => None,
             Some(number) => {
                 Some((number, attempts.get((number as usize).wrapping_sub(1)).ok_or_else(|| missing(number))?))
             }
@@ -157,7 +163,7 @@ impl JobRecord {
         };
         Ok(LogWindow {
             task,
-            attempt: found.map(|(number, _)| number),
+            attempt: found.map(|(number, _)| number).or(*attempt),
             range: found.map_or(0..0, |(_, attempt)| attempt.output.clone()),
             is_complete: found.map_or(state.has_ended(), |(_, attempt)| attempt.ended_at.is_some()),
         })
@@ -193,7 +199,7 @@ impl AttemptRecord {
             }
             Outcome::Unable(cause) => format!("could not be done: {cause}"),
             Outcome::SourceLost { address, cause } => {
-                format!("could not fetch the maps' output from {address}: {cause}")
+                format!("could not fetch the maps' output from {}: {cause}", wire::source_parts(address).0)
             }
             Outcome::Stopped => "was killed with its job".into(),
             Outcome::OutOfMemory { used_mb, booked_mb } => {

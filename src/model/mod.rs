@@ -10,6 +10,7 @@ mod stages;
 mod states;
 mod time;
 mod timeline;
+mod tokens;
 mod views;
 
 pub(crate) use ids::{AttemptId, Host, JobId, Rack, Secret, WorkerId};
@@ -22,4 +23,5 @@ pub(crate) use stages::{FileSpec, MapReduce};
 pub(crate) use states::*;
 pub(crate) use time::Time;
 pub(crate) use timeline::{SpanCursor, SpanFilter, SpanView};
+pub(crate) use tokens::{NewToken, Revocation, TokenList, TokenView};
 pub(crate) use views::*;

@@ -19,6 +19,10 @@ impl Time {
         Self(UNIX_EPOCH + Duration::from_micros(Self(SystemTime::now()).since(Self(UNIX_EPOCH)).as_micros() as u64))
     }
 
+    pub(crate) fn from_millis(millis: u64) -> Self {
+        Self(UNIX_EPOCH + Duration::from_millis(millis.min(MAX_MICROS / 1000)))
+    }
+
     /// Zero if the clock has gone back.
     pub(crate) fn since(self, earlier: Self) -> Duration {
         self.0.duration_since(earlier.0).unwrap_or_default()

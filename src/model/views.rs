@@ -189,6 +189,18 @@ pub(crate) struct PoolView {
     pub(crate) started_at: Time,
     pub(crate) unfinished_jobs: usize,
     pub(crate) profiles: Vec<ProfileView>,
+    /// On a Kerberized cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) delegation: Option<DelegationView>,
+}
+
+/// The tokens with which a pool uses its cluster.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Delegation)]
+pub(crate) struct DelegationView {
+    pub(crate) expires_at: Time,
+    /// Null unless they are near their end.
+    pub(crate) warning: Option<String>,
 }
 
 impl PoolView {

@@ -81,7 +81,7 @@ mod tests {
     async fn a_commit_that_is_repeated_after_a_clash_fails_again() {
         let (folder, job) = (tempfile::tempdir().unwrap(), JobId(1));
         let (path, systems) =
-            (folder.path().to_str().unwrap(), FileSystems { user: String::new(), default: None, staging: None });
+            (folder.path().to_str().unwrap(), FileSystems { caller: Default::default(), default: None, staging: None });
         for index in 0..2 {
             std::fs::create_dir_all(of_attempt(path, job, index, 1)).unwrap();
             std::fs::write(of_attempt(path, job, index, 1) + "/same", "").unwrap();

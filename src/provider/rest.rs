@@ -10,6 +10,8 @@ use tokio::time::sleep;
 use super::minders::{Minders, News};
 use super::{Event, Inherited, Provider, Request, Wiring, sites_of};
 use crate::hadoop::http::HttpError;
+use crate::hadoop::login::Caller;
+use crate::hadoop::login::delegation::{Issuers, Renewer};
 use crate::hadoop::resource_manager::{
     ApplicationOptions, RemoteFile, ResourceManager, Submission, application_of, poll_pause,
 };
@@ -34,6 +36,8 @@ pub(crate) struct Submitter {
     /// Where a worker registers: each ResourceManager's `host:port`.
     pub(crate) schedulers: Vec<String>,
     pub(crate) wiring: Wiring,
+    /// On a Kerberized cluster, each application needs a token of its own to fetch the binary with.
+    pub(crate) kerberos: Option<(Issuers, Caller)>,
 }
 
 pub(crate) struct Rest {
@@ -125,6 +129,10 @@ impl Submitter {
             ..common
         };
         let role = format!("rest-worker {} {}", worker.0, self.schedulers.join(","));
+        let tokens = match &self.kerberos {
+            Some((issuers, caller)) => issuers.hdfs_tokens(caller, Renewer::Yarn).await?,
+            None => Vec::new(),
+        };
         let submission = Submission {
             id,
             name: &self.name,
@@ -136,6 +144,7 @@ impl Submitter {
             command: &process::container_command(&role),
             files: [("mitten", &self.binary)].into(),
             secrets: [(BRIEFING_ALIAS, self.wiring.briefing.expose().into())].into(),
+            tokens: &tokens,
         };
         self.rest.submit(&submission).await
     }

@@ -55,6 +55,18 @@ pub(crate) struct Startup {
     pub(crate) ports: RangeInclusive<u16>,
     pub(crate) staging_dir: Option<Url>,
     pub(crate) local_hosts: Vec<(Host, Rack)>,
+    pub(crate) security: Security,
+}
+
+/// Its files are on the machine where the pool is started.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Security {
+    /// With its principal.
+    pub(crate) keytab: Option<(String, String)>,
+    /// By default, on a Kerberized cluster.
+    pub(crate) tls: Option<bool>,
+    /// With its key.
+    pub(crate) certificate: Option<(String, String)>,
 }
 
 /// Settings with all that can be said about them. They mean nothing while there are errors.
@@ -84,6 +96,7 @@ impl Settings {
             ports: reader.get("mitten.master.port").unwrap_or(0..=0),
             staging_dir: reader.get("mitten.staging.dir"),
             local_hosts: reader.get("mitten.local.hosts").unwrap_or_default(),
+            security: security(&mut reader),
         };
         let profiles = profiles::read(&mut reader, provider, startup.local_hosts.len());
         let preemption_wait = reader.or("mitten.scheduler.preemption.wait", Duration::from_secs(15));
@@ -124,11 +137,26 @@ impl Checked {
     }
 }
 
-/// Only the staging folder: all that is needed to find a pool.
-pub(crate) fn staging_dir(conf: &Configuration) -> Result<Option<Url>, Invalid> {
+/// Only the staging folder and the login: all that is needed to find a pool.
+pub(crate) fn way_in(conf: &Configuration) -> Result<(Option<Url>, Security), Invalid> {
     let mut reader = Reader::new(conf);
-    let dir = reader.get("mitten.staging.dir");
-    if reader.errors.is_empty() { Ok(dir) } else { Err(Invalid(reader.errors)) }
+    let found = (reader.get("mitten.staging.dir"), security(&mut reader));
+    if reader.errors.is_empty() { Ok(found) } else { Err(Invalid(reader.errors)) }
+}
+
+fn security(reader: &mut Reader<'_>) -> Security {
+    const TLS: &str = "mitten.security.tls";
+    let mut pair = |one: &str, other: &str| {
+        let values = (reader.get::<String>(one), reader.get::<String>(other));
+        if values.0.is_some() != values.1.is_some() {
+            let (set, unset) = if values.0.is_some() { (one, other) } else { (other, one) };
+            reader.error(set, format!("{set} is set, so {unset} must be too"));
+        }
+        values.0.zip(values.1)
+    };
+    let keytab = pair("mitten.security.keytab", "mitten.security.principal");
+    let certificate = pair("mitten.security.tls.certificate", "mitten.security.tls.key");
+    Security { keytab, tls: reader.get(TLS).or(certificate.as_ref().map(|_| true)), certificate }
 }
 
 fn master_timeout(reader: &mut Reader<'_>) -> Duration {

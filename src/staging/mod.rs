@@ -27,6 +27,7 @@ use sha2::{Digest, Sha256};
 use self::journal::{Claim, Contents, Folder};
 use self::store::Store;
 pub(crate) use self::store::{Location, StagingError, write_private};
+use crate::hadoop::login::Caller;
 use crate::hadoop::resource_manager::RemoteFile;
 use crate::model::{Secret, Time};
 
@@ -43,6 +44,9 @@ pub(crate) struct Address {
     pub(crate) url: String,
     pub(crate) token: Secret,
     pub(crate) application_id: Option<String>,
+    /// As PEM, if it has TLS. The first is the one to expect.
+    #[serde(default)]
+    pub(crate) certificates: Option<String>,
 }
 
 /// How a worker reaches one master of its pool.
@@ -54,10 +58,14 @@ pub(crate) struct Contact {
     pub(crate) key: Secret,
     /// The version of the messages that the master speaks.
     pub(crate) protocol: u32,
+    /// Of its certificate, if the pool has TLS.
+    #[serde(default)]
+    pub(crate) pin: Option<String>,
 }
 
 impl Contact {
-    /// For the ResourceManager, whose link then leads to the pool's page.
+    /// For the ResourceManager, whose link then leads to the pool's page. Its proxy would not trust the
+    /// master's certificate, so this one path is served without TLS too.
     pub(crate) fn tracking_url(&self) -> String {
         format!("http://{}/cluster", self.master)
     }
@@ -72,8 +80,10 @@ pub(crate) struct Briefing {
     pub(crate) contact: Contact,
     /// Where a later master will publish its own.
     pub(crate) staging: Location,
-    pub(crate) user: String,
+    pub(crate) caller: Caller,
     pub(crate) pool: String,
+    /// Whether tasks need a token file.
+    pub(crate) is_kerberized: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -106,8 +116,8 @@ pub(crate) enum Holding {
 pub(crate) struct Staging(Arc<Store>);
 
 impl Staging {
-    pub(crate) fn open(location: &Location, user: &str) -> Result<Self, StagingError> {
-        Store::open(location, user).map(Arc::new).map(Self)
+    pub(crate) fn open(location: &Location, caller: &Caller) -> Result<Self, StagingError> {
+        Store::open(location, caller).map(Arc::new).map(Self)
     }
 
     pub(crate) async fn publish(&self, pool: &str, published: &Published) -> Result<(), StagingError> {
@@ -208,15 +218,18 @@ impl Staging {
     pub(crate) async fn stage_binary(
         &self,
         binary: Bytes,
+        tries_public: bool,
         on_upload: impl FnOnce(),
     ) -> Result<RemoteFile, StagingError> {
         let path = format!("bin/{}/mitten", hex::encode(Sha256::digest(&binary)));
-        if let Some(file) = self.0.describe(&path).await? {
-            return Ok(file);
+        let mut file = self.0.describe(&path).await?;
+        if file.is_none() {
+            on_upload();
+            self.0.add(&path, binary).await?;
+            file = self.0.describe(&path).await?;
         }
-        on_upload();
-        self.0.add(&path, binary).await?;
-        self.0.describe(&path).await?.ok_or_else(|| self.0.error(&path, "it vanished as soon as it was written"))
+        let file = file.ok_or_else(|| self.0.error(&path, "it vanished as soon as it was written"))?;
+        Ok(RemoteFile { is_public: tries_public && self.0.publish(&path).await?, ..file })
     }
 
     async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, StagingError> {

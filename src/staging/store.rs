@@ -17,6 +17,7 @@ use url::Url;
 
 use crate::hadoop::hdfs::{NameNode, NativeAccess};
 use crate::hadoop::http::HttpError;
+use crate::hadoop::login::Caller;
 use crate::hadoop::resource_manager::RemoteFile;
 use crate::hadoop::webhdfs::WebHdfs;
 
@@ -46,6 +47,16 @@ pub(crate) enum StagingError {
     Damaged { file: String, problem: String },
 }
 
+impl StagingError {
+    pub(crate) fn may_pass(&self) -> bool {
+        match self {
+            Self::Unreachable(error) => error.is_passing(),
+            Self::File { .. } => true,
+            Self::Damaged { .. } => false,
+        }
+    }
+}
+
 enum Source<'a> {
     Bytes(Bytes),
     File(&'a Path),
@@ -53,27 +64,28 @@ enum Source<'a> {
 
 pub(super) struct Store {
     location: Location,
-    user: String,
+    caller: Caller,
     /// The folder's path in its file system.
     root: PathBuf,
     pub(super) hdfs: Option<WebHdfs>,
 }
 
 impl Store {
-    pub(super) fn open(location: &Location, user: &str) -> Result<Self, StagingError> {
+    pub(super) fn open(location: &Location, caller: &Caller) -> Result<Self, StagingError> {
         let Location { url, name_nodes, .. } = location;
         let hdfs = (!name_nodes.is_empty())
-            .then(|| WebHdfs::new(name_nodes.clone(), user))
+            .then(|| WebHdfs::new(name_nodes.clone(), caller))
             .transpose()
             .map_err(StagingError::Unreachable)?;
         let root = percent_encoding::percent_decode_str(url.path()).decode_utf8_lossy().into_owned().into();
-        Ok(Self { location: location.clone(), user: user.into(), root, hdfs })
+        Ok(Self { location: location.clone(), caller: caller.clone(), root, hdfs })
     }
 
     /// A client of its own for the native protocols, if the file system has them.
     pub(super) fn name_node(&self) -> Option<NameNode> {
         let native = &self.location.native;
-        (!native.name_nodes.is_empty()).then(|| NameNode::new(native.clone(), &self.user))
+        (!native.name_nodes.is_empty())
+            .then(|| NameNode::new(native.clone(), self.location.name_nodes.clone(), self.caller.clone()))
     }
 
     /// All of a file, or a part that it must have.
@@ -148,7 +160,18 @@ impl Store {
                 )?
             }
         };
-        Ok(size_and_time.map(|(size, modified_ms)| RemoteFile { url: self.url(name), size, modified_ms }))
+        Ok(size_and_time.map(|(size, modified_ms)| RemoteFile {
+            url: self.url(name),
+            size,
+            modified_ms,
+            is_public: false,
+        }))
+    }
+
+    /// Returns whether everyone can now read the file.
+    pub(super) async fn publish(&self, name: &str) -> Result<bool, StagingError> {
+        let Some(hdfs) = &self.hdfs else { return Ok(false) };
+        self.remote(name, hdfs.publish(&self.path(name)).await)
     }
 
     pub(super) async fn list(&self, name: &str) -> Result<Vec<String>, StagingError> {

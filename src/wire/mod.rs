@@ -18,7 +18,7 @@ use tokio_util::codec::LengthDelimitedCodec;
 
 use crate::model::{self, AttemptId, JobId, Secret, TaskId};
 
-pub(crate) const PROTOCOL: u32 = 1;
+pub(crate) const PROTOCOL: u32 = 2;
 /// The most output in one message.
 pub(crate) const CHUNK_BYTES: usize = 64 << 10;
 pub(crate) const MAX_REPORT_BYTES: usize = 2 * CHUNK_BYTES;
@@ -40,6 +40,8 @@ pub(crate) enum Order {
     Discard(JobId),
     /// The worker is to kill its tasks and end.
     Dismiss,
+    /// The token file for its tasks, and for itself.
+    Tokens(Bytes),
 }
 
 /// Which try at which task an attempt is.
@@ -110,7 +112,7 @@ pub(crate) struct Ended {
     /// Empty after a success.
     pub(crate) stderr_tail: String,
     pub(crate) counters: Vec<Counter>,
-    /// The `host:port` at which a map's output is served.
+    /// Where a map's output is served: `host:port`, and with TLS, `#` and the pin of its certificate.
     pub(crate) kept_at: Option<String>,
 }
 
@@ -170,6 +172,11 @@ impl From<ExitStatus> for Outcome {
 /// Short enough for a worker to notice soon that its master is frozen.
 pub(crate) fn ping_interval(patience: Duration) -> Duration {
     (patience / 4).min(Duration::from_secs(2))
+}
+
+/// The `host:port` and the pin in [`Ended::kept_at`].
+pub(crate) fn source_parts(kept_at: &str) -> (&str, Option<&str>) {
+    kept_at.split_once('#').map_or((kept_at, None), |(address, pin)| (address, Some(pin)))
 }
 
 pub(crate) fn codec(max_bytes: usize) -> LengthDelimitedCodec {

@@ -18,8 +18,8 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::model::{AttemptId, JobId, Secret};
-use crate::shelf;
 use crate::wire::{self, handshake};
+use crate::{shelf, tls};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -34,11 +34,12 @@ pub(super) struct Keeper {
     keys: watch::Sender<Keys>,
     /// It listens only from its first map on.
     address: watch::Sender<Option<String>>,
+    has_tls: bool,
 }
 
 impl Keeper {
-    pub(super) fn new(folder: PathBuf) -> Self {
-        Self { folder, keys: watch::Sender::default(), address: watch::Sender::default() }
+    pub(super) fn new(folder: PathBuf, has_tls: bool) -> Self {
+        Self { folder, keys: watch::Sender::default(), address: watch::Sender::default(), has_tls }
     }
 
     /// `own_ip` is the one from which the worker reaches its master.
@@ -47,8 +48,10 @@ impl Keeper {
         if self.address().is_none() {
             let listener = std::net::TcpListener::bind((own_ip, 0))?;
             listener.set_nonblocking(true)?;
-            self.address.send_replace(Some(listener.local_addr()?.to_string()));
-            tokio::spawn(serve(TcpListener::from_std(listener)?, self.folder.clone(), self.keys.subscribe()));
+            let tls = self.has_tls.then(|| tls::KeyPair::generate("worker").and_then(tls::Server::new)).transpose()?;
+            let pin = tls.as_ref().map(|tls| format!("#{}", tls.pin)).unwrap_or_default();
+            self.address.send_replace(Some(format!("{}{pin}", listener.local_addr()?)));
+            tokio::spawn(serve(TcpListener::from_std(listener)?, tls, self.folder.clone(), self.keys.subscribe()));
         }
         Ok(())
     }
@@ -68,23 +71,32 @@ impl Keeper {
     }
 }
 
-async fn serve(listener: TcpListener, folder: PathBuf, keys: watch::Receiver<Keys>) {
+async fn serve(listener: TcpListener, tls: Option<tls::Server>, folder: PathBuf, keys: watch::Receiver<Keys>) {
     let mut connections = JoinSet::new();
     loop {
         while connections.try_join_next().is_some() {}
         if connections.len() >= MAX_CONNECTIONS {
             connections.join_next().await;
         }
-        let (folder, keys) = (folder.clone(), keys.clone());
+        let (tls, folder, keys) = (tls.clone(), folder.clone(), keys.clone());
         match listener.accept().await {
-            Ok((stream, _)) => drop(connections.spawn(async move { answer(stream, &folder, &keys).await })),
+            Ok((stream, _)) => drop(connections.spawn(async move { answer(stream, tls, &folder, &keys).await })),
             Err(_) => sleep(Duration::from_millis(50)).await,
         }
     }
 }
 
-async fn answer(mut stream: TcpStream, folder: &Path, keys: &watch::Receiver<Keys>) -> io::Result<()> {
+async fn answer(
+    stream: TcpStream,
+    tls: Option<tls::Server>,
+    folder: &Path,
+    keys: &watch::Receiver<Keys>,
+) -> io::Result<()> {
     stream.set_nodelay(true)?;
+    let mut stream = match tls {
+        Some(tls) => timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??.0,
+        None => Box::new(stream),
+    };
     let greeting = handshake::greet(&mut stream, |job| keys.borrow().get(&JobId(job)).cloned());
     let job = JobId(timeout(HANDSHAKE_TIMEOUT, greeting).await??);
     let mut stream = BufWriter::with_capacity(BUFFER_BYTES, stream);

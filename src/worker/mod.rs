@@ -36,7 +36,8 @@ pub(crate) async fn run(id: WorkerId, briefing: &Briefing) -> io::Result<()> {
     // If a slot is killed, what it ran becomes ours to end.
     nix::sys::prctl::set_child_subreaper(true)?;
     let folder = std::env::current_dir()?;
-    let (mut slots, keeper) = (Slots::start(folder.join("tasks"))?, Keeper::new(folder.clone()));
+    let mut slots = Slots::start(folder.join("tasks"), briefing.is_kerberized.then(|| folder.join(shelf::TOKEN_FILE)))?;
+    let keeper = Keeper::new(folder.clone(), briefing.contact.pin.is_some());
     let (outbox, (sender, orders)) = (watch::Sender::default(), mpsc::unbounded_channel());
     let uplink = Uplink::new(id, briefing, &outbox, &keeper, sender);
     let outcome = tokio::select! {

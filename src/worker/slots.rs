@@ -25,6 +25,8 @@ use crate::{process, shelf};
 /// As many as are needed at once. The master books the room, so no task is refused here.
 pub(super) struct Slots {
     folder: PathBuf,
+    /// What tasks get in the place of the container's own, which has the workers' key.
+    token_file: Option<PathBuf>,
     slots: Vec<Slot>,
     limit_mb: u64,
     /// Whom the last check found to be a hog. It takes two in a row, since a process that is
@@ -66,9 +68,9 @@ impl Attempt {
 
 impl Slots {
     /// With one slot, so that the first task does not wait for it.
-    pub(super) fn start(folder: PathBuf) -> io::Result<Self> {
+    pub(super) fn start(folder: PathBuf, token_file: Option<PathBuf>) -> io::Result<Self> {
         std::fs::create_dir_all(&folder)?;
-        let mut slots = Self { folder, slots: Vec::new(), limit_mb: u64::MAX, suspect: None };
+        let mut slots = Self { folder, token_file, slots: Vec::new(), limit_mb: u64::MAX, suspect: None };
         slots.add().map(|_| slots)
     }
 
@@ -108,6 +110,7 @@ impl Slots {
         let mut command = process::this_program("slot");
         // A slot's environment is the base of its tasks'.
         command.env_remove(credentials::FILE_VARIABLE).current_dir(&self.folder);
+        command.envs(self.token_file.iter().map(|file| (credentials::FILE_VARIABLE, file)));
         let process = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
         self.slots.push(Slot { frames, process, attempt: None });
         Ok(self.slots.len() - 1)

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::io;
 use std::net::IpAddr;
+use std::path::Path;
 use std::time::Duration;
 
 use futures_util::SinkExt;
@@ -13,9 +14,11 @@ use tokio_util::codec::{FramedRead, FramedWrite};
 
 use super::keeper::Keeper;
 use super::outbox::Outbox;
+use crate::hadoop::login::keyring::KEYRING;
 use crate::model::WorkerId;
-use crate::staging::{Briefing, Contact, Published, Staging};
+use crate::staging::{self, Briefing, Contact, Published, Staging};
 use crate::wire::{self, Ended, Launch, Order, Outcome, Report, Started, handshake};
+use crate::{shelf, tls};
 
 /// Until a master has said how long to wait for it.
 const FIRST_PATIENCE: Duration = Duration::from_secs(30);
@@ -82,13 +85,12 @@ impl<'a> Uplink<'a> {
 
     async fn converse(&self, contact: &Contact) -> io::Result<()> {
         let joining = async {
-            let mut stream = TcpStream::connect(&contact.master).await?;
-            stream.set_nodelay(true)?;
-            handshake::introduce(&mut stream, self.id.0, &contact.key).await.map(|()| stream)
+            let stream = TcpStream::connect(&contact.master).await?;
+            let (own_ip, mut stream) = (stream.local_addr()?.ip(), tls::secure(stream, contact.pin.as_deref()).await?);
+            handshake::introduce(&mut stream, self.id.0, &contact.key).await.map(|()| (own_ip, stream))
         };
-        let mut stream = timeout(JOIN_TIMEOUT, joining).await??;
-        let own_ip = stream.local_addr()?.ip();
-        let (reader, writer) = stream.split();
+        let (own_ip, stream) = timeout(JOIN_TIMEOUT, joining).await??;
+        let (reader, writer) = tokio::io::split(stream);
         let mut orders = FramedRead::new(reader, wire::codec(wire::MAX_ORDER_BYTES));
         // The master speaks first, once it has accepted the worker.
         let first = wire::receive(&mut orders).await?;
@@ -133,6 +135,7 @@ impl<'a> Uplink<'a> {
             Order::Saved(count) => self.outbox.send_modify(|outbox| outbox.forget(count)),
             Order::Launch(launch) => self.launch(launch, own_ip),
             Order::Discard(job) => self.keeper.discard(job),
+            Order::Tokens(file) => keep_tokens(&file),
             Order::Kill(_) => drop(self.orders.send(order)),
         }
         true
@@ -156,9 +159,9 @@ impl<'a> Uplink<'a> {
 
     /// The master of a later epoch, or `None` once the pool has stopped.
     async fn await_successor(&self, epoch: u32) -> io::Result<Option<Contact>> {
-        let Briefing { staging, user, pool, .. } = self.briefing;
+        let Briefing { staging, caller, pool, .. } = self.briefing;
         passed(&self.doubt_at).await;
-        let staging = Staging::open(staging, user).map_err(io::Error::other)?;
+        let staging = Staging::open(staging, caller).map_err(io::Error::other)?;
         loop {
             match staging.published(pool).await {
                 Ok(None) => return Ok(None),
@@ -173,6 +176,13 @@ impl<'a> Uplink<'a> {
 
     fn pause(&self) -> Duration {
         (self.doubt_at.borrow().elapsed() / 10).clamp(MIN_PAUSE, MAX_PAUSE)
+    }
+}
+
+/// If the file cannot be written, the old one stays, and tasks say so once its tokens are dead.
+fn keep_tokens(contents: &[u8]) {
+    if staging::write_private(&Path::new(".").join(shelf::TOKEN_FILE), contents).is_ok() {
+        KEYRING.send_modify(|keyring| keyring.file = Some(shelf::TOKEN_FILE.into()));
     }
 }
 

@@ -32,6 +32,7 @@ async function update() {
     `v${pool.version}`,
   ];
   say("pool-facts", facts.join(" · "));
+  say("warning", pool.delegation?.warning ?? "");
   showQueues(queues);
   showWorkers(workers, pool);
   await Promise.all([jobs.update(chosenJob()), job.update(chosenJob()), timeline.update(workers, chosenJob())]);

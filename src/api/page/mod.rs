@@ -26,8 +26,7 @@ const FILES: [(&str, &str, &str); 12] = [
 const POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 pub(super) fn routes() -> Router<Handle> {
-    let signposts = Router::new().route("/cluster", get(signpost)).route("/cluster/", get(signpost));
-    FILES.into_iter().fold(signposts, |router, (path, kind, text)| {
+    FILES.into_iter().fold(signposts(), |router, (path, kind, text)| {
         let headers = [
             (header::CONTENT_TYPE, kind),
             (header::CONTENT_SECURITY_POLICY, POLICY),
@@ -36,6 +35,10 @@ pub(super) fn routes() -> Router<Handle> {
         ];
         router.route(path, get(async move || (headers, text)))
     })
+}
+
+pub(super) fn signposts() -> Router<Handle> {
+    Router::new().route("/cluster", get(signpost)).route("/cluster/", get(signpost))
 }
 
 /// What YARN's clients probe, and what the tracking link leads to. The ResourceManager's proxy drops the

@@ -8,6 +8,7 @@ interface Pool {
   user: string;
   version: string;
   started_at: string;
+  delegation?: { warning: string | null };
   profiles: { max_workers: number; coming_workers: number }[];
 }
 

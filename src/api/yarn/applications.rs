@@ -11,10 +11,11 @@ use super::filter::{Filter, Query};
 use super::form::{Document, Form};
 use super::report::{self, states_of};
 use super::submission::{Context, Field, renamed};
+use crate::api::auth::Controlled;
 use crate::api::extract::Params;
 use crate::api::jobs::{apply_change, unsaved};
 use crate::api::problem::ApiError;
-use crate::master::{Handle, Rejection, Submission};
+use crate::master::{Handle, Rejection, Submission, User};
 use crate::model::{FieldError, JobChange, JobId, JobView};
 use crate::plan::{self, PlanError};
 use crate::scheduler::Refusal;
@@ -25,6 +26,12 @@ const MAX_DIAGNOSTICS_LETTERS: usize = 1000;
 
 /// The `{id}` of a route.
 pub(super) struct Application(JobId);
+
+impl AsRef<JobId> for Application {
+    fn as_ref(&self) -> &JobId {
+        &self.0
+    }
+}
 
 impl<S: Send + Sync> FromRequestParts<S> for Application {
     type Rejection = ApiError;
@@ -48,7 +55,11 @@ pub(super) async fn reserve(State(master): State<Handle>, form: Form) -> Result<
 
 /// YARN takes an application with a wrong queue or file, which then fails. A script that goes on to poll
 /// would otherwise never see an end.
-pub(super) async fn submit(State(master): State<Handle>, Document(body): Document) -> Result<Response, ApiError> {
+pub(super) async fn submit(
+    State(master): State<Handle>,
+    user: User,
+    Document(body): Document,
+) -> Result<Response, ApiError> {
     let Context { id, kind, spec, timestamps } = Context::read(&body)?;
     let (stages, fault) = match plan::plan(&spec, &master.identity.systems, &plan::Uploads::new()).await {
         Ok(stages) => {
@@ -62,7 +73,7 @@ pub(super) async fn submit(State(master): State<Handle>, Document(body): Documen
         Err(PlanError::Invalid(error)) => (Vec::new(), Some(error)),
         Err(other) => return Err(other.into()),
     };
-    let submission = Submission { stages, application_type: Some(kind), ..Submission::of(spec) };
+    let submission = Submission { stages, application_type: Some(kind), ..Submission::of(&user, spec) };
     let taken = master.change(move |master| master.submit_application(id, submission, fault.map(renamed))).await;
     let ((), saved) = taken.map_err(|rejection| match rejection {
         Rejection::Refused(Refusal::Invalid(error)) => Refusal::Invalid(renamed(error)).into(),
@@ -75,14 +86,16 @@ pub(super) async fn submit(State(master): State<Handle>, Document(body): Documen
 
 pub(super) async fn list(
     State(master): State<Handle>,
+    user: User,
     form: Form,
     Params(query): Params<Query>,
 ) -> Result<Response, ApiError> {
     let (pool, queues) = master.call(|master| (master.pool(), master.queues())).await?;
     let (filter, mut found, mut cursor) = (Filter::read(&query, &queues)?, Vec::new(), Some(JobId(u64::MAX)));
     while let Some(first) = cursor.filter(|_| found.len() < filter.limit) {
+        let user = user.clone();
         let part;
-        (part, cursor) = master.call(move |master| master.reports_from(first, JOBS_AT_ONCE)).await?;
+        (part, cursor) = master.call(move |master| master.reports_from(&user, first, JOBS_AT_ONCE)).await?;
         found.extend(part.into_iter().filter(|report| filter.admits(report)));
     }
     let writing = tokio::task::spawn_blocking(move || {
@@ -94,39 +107,43 @@ pub(super) async fn list(
 
 pub(super) async fn show(
     State(master): State<Handle>,
+    user: User,
     form: Form,
     Application(id): Application,
 ) -> Result<Response, ApiError> {
-    let (report, pool) = master.call(move |master| (master.report(id), master.pool())).await?;
+    let (report, pool) = master.call(move |master| (master.report(&user, id), master.pool())).await?;
     Ok(form.wrapped("app", report::application(&report?, &pool.url, pool.started_at.millis())))
 }
 
 pub(super) async fn attempts(
     State(master): State<Handle>,
+    user: User,
     form: Form,
     Application(id): Application,
 ) -> Result<Response, ApiError> {
-    let attempts = master.call(move |master| master.report(id)).await??.attempts;
+    let attempts = master.call(move |master| master.report(&user, id)).await??.attempts;
     Ok(form.list("appAttempts", "appAttempt", attempts.iter().map(|it| report::attempt(id, it, &master.identity.url))))
 }
 
 pub(super) async fn state(
     State(master): State<Handle>,
+    user: User,
     form: Form,
     Application(id): Application,
 ) -> Result<Response, ApiError> {
-    Ok(form.bare("appstate", json!({"state": states_of(job(&master, id).await?.state).0})))
+    Ok(form.bare("appstate", json!({"state": states_of(job(&master, user.clone(), id).await?.state).0})))
 }
 
 pub(super) async fn kill(
     State(master): State<Handle>,
+    user: User,
     form: Form,
-    Application(id): Application,
+    Controlled(Application(id)): Controlled<Application>,
     Document(body): Document,
 ) -> Result<Response, ApiError> {
-    let (wanted, now) = (Field::at(&body, "state").required()?, job(&master, id).await?.state);
+    let (wanted, now) = (Field::at(&body, "state").required()?, job(&master, user.clone(), id).await?.state);
     if wanted == states_of(now).0 || (wanted == "KILLED" && now.has_ended()) {
-        return state(State(master), form, Application(id)).await;
+        return state(State(master), user, form, Application(id)).await;
     }
     if wanted != "KILLED" {
         return Err(FieldError::new("state", "only KILLED can be asked for").into());
@@ -140,45 +157,51 @@ pub(super) async fn kill(
 
 pub(super) async fn priority(
     State(master): State<Handle>,
+    user: User,
     form: Form,
     Application(id): Application,
 ) -> Result<Response, ApiError> {
-    Ok(form.bare("applicationpriority", json!({"priority": job(&master, id).await?.priority})))
+    Ok(form.bare("applicationpriority", json!({"priority": job(&master, user.clone(), id).await?.priority})))
 }
 
 /// It is no error if the application has ended.
 pub(super) async fn reprioritise(
     State(master): State<Handle>,
+    user: User,
     form: Form,
-    Application(id): Application,
+    Controlled(Application(id)): Controlled<Application>,
     Document(body): Document,
 ) -> Result<Response, ApiError> {
     let field = Field::at(&body, "priority");
     let change = JobChange { priority: Some(field.parse()?.ok_or_else(|| field.missing())?), queue: None };
     match apply_change(&master, id, change).await {
-        Ok(()) | Err(Rejection::Refused(Refusal::Conflict(_))) => priority(State(master), form, Application(id)).await,
+        Ok(()) | Err(Rejection::Refused(Refusal::Conflict(_))) => {
+            priority(State(master), user, form, Application(id)).await
+        }
         Err(other) => Err(other.into()),
     }
 }
 
 pub(super) async fn queue(
     State(master): State<Handle>,
+    user: User,
     form: Form,
     Application(id): Application,
 ) -> Result<Response, ApiError> {
-    Ok(form.bare("appqueue", json!({"queue": job(&master, id).await?.queue})))
+    Ok(form.bare("appqueue", json!({"queue": job(&master, user.clone(), id).await?.queue})))
 }
 
 pub(super) async fn relocate(
     State(master): State<Handle>,
+    user: User,
     form: Form,
-    Application(id): Application,
+    Controlled(Application(id)): Controlled<Application>,
     Document(body): Document,
 ) -> Result<Response, ApiError> {
     apply_change(&master, id, JobChange { priority: None, queue: Some(Field::at(&body, "queue").required()?) }).await?;
-    queue(State(master), form, Application(id)).await
+    queue(State(master), user, form, Application(id)).await
 }
 
-async fn job(master: &Handle, id: JobId) -> Result<JobView, Rejection> {
-    master.call(move |master| master.job(id)).await?
+async fn job(master: &Handle, user: User, id: JobId) -> Result<JobView, Rejection> {
+    master.call(move |master| master.job(&user, id)).await?
 }

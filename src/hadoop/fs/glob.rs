@@ -128,7 +128,11 @@ mod tests {
             std::fs::create_dir_all(folder.path().join(file).parent().unwrap()).unwrap();
             std::fs::write(folder.path().join(file), "").unwrap();
         }
-        let systems = FileSystems { user: "ann".into(), default: None, staging: None };
+        let systems = FileSystems {
+            caller: crate::hadoop::login::Caller { user: "ann".into(), ..Default::default() },
+            default: None,
+            staging: None,
+        };
         let (system, root) = systems.open(folder.path().to_str().unwrap()).unwrap();
         for (glob, expected) in [
             ("a?", "a1/x.gz a2/deep/y"),

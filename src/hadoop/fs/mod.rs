@@ -18,6 +18,7 @@ use tokio_util::io::StreamReader;
 use url::Url;
 
 use super::http::HttpError;
+use super::login::Caller;
 use super::webhdfs::{Block, FileStatus, WebHdfs};
 
 /// What Hadoop takes for the block size of a file that has none.
@@ -42,7 +43,7 @@ pub(crate) struct Mount {
 /// Those that a pool knows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct FileSystems {
-    pub(crate) user: String,
+    pub(crate) caller: Caller,
     /// `None` if that is the mounted one.
     pub(crate) default: Option<Mount>,
     pub(crate) staging: Option<Mount>,
@@ -71,14 +72,14 @@ impl FileSystems {
         };
         let home = match (path.starts_with('/') || !prefix.is_empty(), &name_nodes) {
             (true, _) => String::new(),
-            (false, Some(_)) => format!("user/{}", self.user),
+            (false, Some(_)) => format!("user/{}", self.caller.user),
             (false, None) => return Err(refuse("is not an absolute path")),
         };
         let parts = Vec::from_iter(home.split('/').chain(path.split('/')).filter(|part| !["", "."].contains(part)));
         if parts.contains(&"..") {
             return Err(refuse("has .. in it"));
         }
-        let hdfs = name_nodes.map(|name_nodes| WebHdfs::new(name_nodes, &self.user)).transpose();
+        let hdfs = name_nodes.map(|name_nodes| WebHdfs::new(name_nodes, &self.caller)).transpose();
         let hdfs = hdfs.map_err(|error| FsError::Refused(error.to_string()))?;
         Ok((FileSystem { prefix: prefix.into(), hdfs }, format!("/{}", parts.join("/"))))
     }
@@ -191,13 +192,10 @@ impl FileSystem {
     }
 
     fn remote<T>(&self, path: &str, outcome: Result<T, HttpError>) -> Result<T, FsError> {
-        outcome.map_err(|error| match &error {
-            HttpError::Unreachable { .. } => FsError::Unreachable(error.to_string()),
-            HttpError::Refused { exception, .. }
-                if ["SafeModeException", "RetriableException"].contains(&&**exception) =>
-            {
-                FsError::Unreachable(error.to_string())
-            }
+        outcome.map_err(|error| match error {
+            // It is replaced, by the master or by its owner.
+            HttpError::DeadToken { .. } => FsError::Unreachable(error.to_string()),
+            _ if error.is_passing() => FsError::Unreachable(error.to_string()),
             _ => FsError::Refused(format!("{}: {error}", self.location(path))),
         })
     }
@@ -235,7 +233,11 @@ mod tests {
     fn a_location_is_read_as_hadoop_does() {
         let mount =
             Mount { url: "hdfs://nn:8020".parse().unwrap(), name_nodes: vec!["http://nn:9870".parse().unwrap()] };
-        let systems = FileSystems { user: "ann".into(), default: Some(mount), staging: None };
+        let systems = FileSystems {
+            caller: crate::hadoop::login::Caller { user: "ann".into(), ..Default::default() },
+            default: Some(mount),
+            staging: None,
+        };
         let read = |location| match systems.open(location) {
             Ok((system, path)) => format!("{} {}", system.hdfs.is_some(), system.location(&path)),
             Err(error) => error.to_string(),

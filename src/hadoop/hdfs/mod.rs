@@ -1,20 +1,25 @@
 //! A file on HDFS that stays open for appending, over the native protocols. An append takes under a
 //! millisecond this way, and tens of them over WebHDFS, which serves for everything else.
 
+mod channel;
 mod pipeline;
 
 use std::io;
 
 use prost::Message;
 use serde::{Deserialize, Serialize};
+use url::Url;
 
 use self::pipeline::{BadLink, Pipeline};
+use super::login::Caller;
+use super::login::keyring::KEYRING;
 use super::proto::hdfs::{
-    AbandonBlockRequest, AddBlockRequest, AddBlockResponse, CreateRequest, DefaultsResponse, Names, Permission,
-    StatusResponse, SyncRequest,
+    AbandonBlockRequest, AddBlockRequest, AddBlockResponse, CreateRequest, DefaultsResponse, EncryptionKey,
+    EncryptionKeyResponse, Names, Permission, StatusResponse, SyncRequest,
 };
 use super::proto::ipc::Ignored;
 use super::rpc::{Connection, Login, RpcError};
+use super::sasl::Protection;
 
 const PROTOCOL: &str = "org.apache.hadoop.hdfs.protocol.ClientProtocol";
 /// Pipelines tried for one file, each without the nodes that failed the ones before.
@@ -27,12 +32,17 @@ pub(crate) struct NativeAccess {
     pub(crate) name_nodes: Vec<String>,
     /// Whether DataNodes are dialled by name, rather than by address.
     pub(crate) by_host_name: bool,
+    /// The least that `dfs.data.transfer.protection` allows, if DataNodes demand a login.
+    #[serde(default)]
+    pub(crate) transfer_protection: Option<Protection>,
 }
 
 /// Connects when it needs to, and finds the active one of an HA group.
 pub(crate) struct NameNode {
     access: NativeAccess,
-    user: String,
+    /// By which its delegation token is known.
+    web_addresses: Vec<Url>,
+    caller: Caller,
     /// The holder of this process's leases.
     client: String,
     connection: Option<Connection>,
@@ -45,17 +55,18 @@ pub(crate) struct OpenFile {
 }
 
 impl NameNode {
-    pub(crate) fn new(access: NativeAccess, user: &str) -> Self {
+    pub(crate) fn new(access: NativeAccess, web_addresses: Vec<Url>, caller: Caller) -> Self {
         let client = format!("mitten-{:x}", getrandom::u64().unwrap_or_default());
-        Self { access, user: user.into(), client, connection: None }
+        Self { access, web_addresses, caller, client, connection: None }
     }
 
     /// A new file for its owner alone, which starts with `head`. `capacity` must be whole mebibytes.
     pub(crate) async fn create(&mut self, path: &str, head: &[u8], capacity: u64) -> Result<OpenFile, RpcError> {
         let DefaultsResponse { defaults } = self.call("getServerDefaults", &Ignored {}).await?;
-        if defaults.encrypts_transfers {
-            return Err(io::Error::other("its DataNodes demand encryption").into());
-        }
+        let key = match defaults.encrypts_transfers {
+            true => self.call::<EncryptionKeyResponse>("getDataEncryptionKey", &Ignored {}).await?.key,
+            false => None,
+        };
         let (path, client) = (path.to_owned(), self.client.clone());
         let request = CreateRequest {
             path: path.clone(),
@@ -68,7 +79,7 @@ impl NameNode {
         };
         let file = self.call::<StatusResponse>("create", &request).await?.status.unwrap_or_default().id;
         let request = AddBlockRequest { path: path.clone(), client: client.clone(), excluded: Vec::new(), file };
-        let mut pipeline = self.add_block(request, capacity).await?;
+        let mut pipeline = self.add_block(request, capacity, key.as_ref()).await?;
         pipeline.append(head).await?;
         // A NameNode that has restarted serves an open block of no known length as empty, until its
         // DataNodes report. With a length, readers wait for them.
@@ -77,11 +88,16 @@ impl NameNode {
         Ok(OpenFile { pipeline, capacity })
     }
 
-    async fn add_block(&mut self, mut request: AddBlockRequest, capacity: u64) -> Result<Pipeline, RpcError> {
+    async fn add_block(
+        &mut self,
+        mut request: AddBlockRequest,
+        capacity: u64,
+        key: Option<&EncryptionKey>,
+    ) -> Result<Pipeline, RpcError> {
         for tries_left in (0..MAX_PIPELINES).rev() {
             let AddBlockResponse { block: mut located } = self.call("addBlock", &request).await?;
             located.block.bytes = capacity;
-            match Pipeline::open(&located, &self.client, self.access.by_host_name).await {
+            match Pipeline::open(&located, &self.client, &self.access, key).await {
                 Ok(pipeline) => return Ok(pipeline),
                 Err(BadLink(_, error)) if tries_left == 0 => return Err(error.into()),
                 Err(BadLink(place, _)) => request.excluded.extend(located.nodes.get(place).cloned()),
@@ -123,7 +139,11 @@ impl NameNode {
                     Some(connection) => connection,
                     None => {
                         self.access.name_nodes.rotate_left(1);
-                        Connection::open(&self.access.name_nodes[0], PROTOCOL, Login::Simple(&self.user)).await?
+                        let (token, Caller { user, rpc_protection, .. }) =
+                            (KEYRING.borrow().token_for(&self.web_addresses), &self.caller);
+                        let login =
+                            token.as_ref().map_or(Login::Simple(user), |token| Login::Token(token, *rpc_protection));
+                        Connection::open(&self.access.name_nodes[0], PROTOCOL, login).await?
                     }
                 };
                 let reply = connection.call(method, request).await?;

@@ -3,15 +3,15 @@
 use std::io;
 use std::time::Duration;
 
-use bytes::{BufMut, BytesMut};
+use bytes::BufMut;
 use prost::Message;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::NativeAccess;
+use super::channel::Channel;
 use crate::hadoop::proto::hdfs::{
-    BlockAccess, Checksum, DataNode, LocatedBlock, OperationHeader, OperationResponse, PacketAck, PacketHeader,
-    WriteBlock,
+    BlockAccess, Checksum, DataNode, EncryptionKey, LocatedBlock, OperationHeader, OperationResponse, PacketAck,
+    PacketHeader, WriteBlock,
 };
 
 /// Version 28 of the protocol, and the operation that writes a block.
@@ -21,14 +21,14 @@ const PACKET_BYTES: usize = 128 * CHUNK_BYTES;
 /// Sent before their acknowledgements are read.
 const PACKETS_IN_FLIGHT: usize = 32;
 const HEARTBEAT: i64 = -1;
-const MAX_REPLY_BYTES: usize = 64 << 10;
+/// A DataNode on a port that only root can open is known by that, and takes no login.
+const FIRST_UNPRIVILEGED_PORT: u32 = 1024;
 /// For one round of packets. A DataNode that takes longer is better left out of the next pipeline.
 const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// After any error it is of no more use.
 pub(super) struct Pipeline {
-    stream: TcpStream,
-    replies: BytesMut,
+    channel: Channel,
     nodes: usize,
     next_packet: i64,
     /// Where the last chunk starts, and as much of it as there is. A packet starts with a whole chunk's
@@ -41,14 +41,22 @@ pub(super) struct Pipeline {
 pub(super) struct BadLink(pub(super) usize, pub(super) io::Error);
 
 impl Pipeline {
-    pub(super) async fn open(located: &LocatedBlock, client: &str, by_host_name: bool) -> Result<Self, BadLink> {
+    pub(super) async fn open(
+        located: &LocatedBlock,
+        client: &str,
+        access: &NativeAccess,
+        key: Option<&EncryptionKey>,
+    ) -> Result<Self, BadLink> {
         let addresses = |DataNode { id }: &DataNode| [&id.ip, &id.host].map(|host| format!("{host}:{}", id.port));
         let opening = async {
             let (first, downstream) = located.nodes.split_first().ok_or(io::ErrorKind::NotFound)?;
-            let stream = TcpStream::connect(&addresses(first)[usize::from(by_host_name)]).await?;
-            stream.set_nodelay(true)?;
-            let (replies, nodes, chunk) = (BytesMut::new(), located.nodes.len(), Vec::new());
-            let mut pipeline = Self { stream, replies, nodes, next_packet: 0, chunk_start: 0, chunk };
+            let mut channel = Channel::connect(&addresses(first)[usize::from(access.by_host_name)]).await?;
+            let least = access.transfer_protection.filter(|_| first.id.port >= FIRST_UNPRIVILEGED_PORT);
+            if key.is_some() || least.is_some() {
+                channel.protect(key, &located.token, least.unwrap_or_default()).await?;
+            }
+            let nodes = located.nodes.len();
+            let mut pipeline = Self { channel, nodes, next_packet: 0, chunk_start: 0, chunk: Vec::new() };
             let access = BlockAccess { block: located.block.clone(), token: located.token.clone() };
             let request = WriteBlock {
                 header: OperationHeader { access, client: client.into() },
@@ -62,8 +70,8 @@ impl Pipeline {
                 downstream_storage_ids: located.storage_ids.iter().skip(1).cloned().collect(),
                 ..WriteBlock::default()
             };
-            pipeline.stream.write_all(&[&PREAMBLE, &request.encode_length_delimited_to_vec()[..]].concat()).await?;
-            io::Result::Ok((pipeline.reply::<OperationResponse>().await?, pipeline))
+            pipeline.channel.send(&[&PREAMBLE, &request.encode_length_delimited_to_vec()[..]].concat()).await?;
+            io::Result::Ok((pipeline.channel.receive::<OperationResponse>().await?, pipeline))
         };
         match timeout(TIMEOUT, opening).await.map_err(io::Error::from).flatten() {
             Ok((OperationResponse { status: 0, .. }, pipeline)) => Ok(pipeline),
@@ -114,9 +122,9 @@ impl Pipeline {
 
     async fn exchange(&mut self, packets: &[u8], numbers: std::ops::Range<i64>) -> io::Result<()> {
         let exchanging = async {
-            self.stream.write_all(packets).await?;
+            self.channel.send(packets).await?;
             for number in numbers {
-                let ack: PacketAck = self.reply().await?;
+                let ack: PacketAck = self.channel.receive().await?;
                 if ack.number != number || ack.statuses != vec![0; self.nodes] {
                     return Err(io::Error::other(format!("the DataNodes answered with {:?}", ack.statuses)));
                 }
@@ -124,23 +132,6 @@ impl Pipeline {
             Ok(())
         };
         timeout(TIMEOUT, exchanging).await?
-    }
-
-    async fn reply<Reply: Message + Default>(&mut self) -> io::Result<Reply> {
-        loop {
-            let mut unread = &self.replies[..];
-            match prost::decode_length_delimiter(&mut unread) {
-                Ok(length) if length <= unread.len() => {
-                    let frame = self.replies.split_to(self.replies.len() - unread.len() + length);
-                    return Ok(Reply::decode_length_delimited(frame)?);
-                }
-                _ if self.replies.len() > MAX_REPLY_BYTES => return Err(io::ErrorKind::InvalidData.into()),
-                _ if self.stream.read_buf(&mut self.replies).await? == 0 => {
-                    return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "a DataNode closed the connection"));
-                }
-                _ => {}
-            }
-        }
     }
 }
 

@@ -253,3 +253,61 @@ pub(crate) struct PacketAck {
     #[prost(int32, repeated, tag = "2")]
     pub(crate) statuses: Vec<i32>,
 }
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct EncryptionKeyResponse {
+    #[prost(message, optional, tag = "1")]
+    pub(crate) key: Option<EncryptionKey>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub(crate) struct EncryptionKey {
+    #[prost(int32, required, tag = "1")]
+    pub(crate) id: i32,
+    #[prost(string, required, tag = "2")]
+    pub(crate) pool: String,
+    #[prost(bytes, required, tag = "3")]
+    pub(crate) nonce: Vec<u8>,
+    #[prost(bytes, required, tag = "4")]
+    pub(crate) key: Vec<u8>,
+}
+
+impl std::fmt::Debug for EncryptionKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "EncryptionKey({})", self.id)
+    }
+}
+
+/// One message of the login to a DataNode, either way.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct SaslStep {
+    /// Zero on success.
+    #[prost(int32, required, tag = "1")]
+    pub(crate) status: i32,
+    #[prost(bytes, required, tag = "2")]
+    pub(crate) payload: Vec<u8>,
+    #[prost(string, optional, tag = "3")]
+    pub(crate) message: Option<String>,
+    #[prost(message, repeated, tag = "4")]
+    pub(crate) ciphers: Vec<CipherOption>,
+}
+
+/// Inward is towards the DataNode. The keys are wrapped by SASL.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct CipherOption {
+    #[prost(int32, required, tag = "1")]
+    pub(crate) suite: i32,
+    #[prost(bytes, optional, tag = "2")]
+    pub(crate) inward_key: Option<Vec<u8>>,
+    #[prost(bytes, optional, tag = "3")]
+    pub(crate) inward_iv: Option<Vec<u8>>,
+    #[prost(bytes, optional, tag = "4")]
+    pub(crate) outward_key: Option<Vec<u8>>,
+    #[prost(bytes, optional, tag = "5")]
+    pub(crate) outward_iv: Option<Vec<u8>>,
+}
+
+impl CipherOption {
+    pub(crate) const AES: i32 = 2;
+}

@@ -74,6 +74,7 @@ impl Sasl {
     pub(crate) const SUCCESS: i32 = 0;
     pub(crate) const NEGOTIATE: i32 = 1;
     pub(crate) const INITIATE: i32 = 2;
+    pub(crate) const WRAP: i32 = 5;
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -90,7 +91,7 @@ pub(crate) struct SaslMethod {
     pub(crate) challenge: Option<Vec<u8>>,
 }
 
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, PartialEq, Message, serde::Serialize, serde::Deserialize)]
 #[prost(skip_debug)]
 pub(crate) struct Token {
     #[prost(bytes, required, tag = "1")]
@@ -125,4 +126,15 @@ pub(crate) struct CredentialsEntry {
     pub(crate) token: Option<Token>,
     #[prost(bytes, optional, tag = "3")]
     pub(crate) secret: Option<Vec<u8>>,
+}
+
+/// Of a ResourceManager's delegation token.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct YarnTokenIdentifier {
+    #[prost(string, required, tag = "2")]
+    pub(crate) renewer: String,
+    #[prost(uint64, required, tag = "4")]
+    pub(crate) issued_ms: u64,
+    #[prost(uint64, required, tag = "5")]
+    pub(crate) max_ms: u64,
 }

@@ -261,6 +261,7 @@ pub(crate) struct LocalResource {
 
 impl LocalResource {
     pub(crate) const FILE: i32 = 2;
+    pub(crate) const PUBLIC: i32 = 1;
     pub(crate) const PRIVATE: i32 = 2;
 }
 

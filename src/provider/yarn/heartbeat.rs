@@ -10,6 +10,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::ledger::{Ledger, News};
 use crate::hadoop::allocator::Allocator;
+use crate::hadoop::credentials::Credentials;
+use crate::hadoop::login::keyring::KEYRING;
 use crate::hadoop::node_manager;
 use crate::hadoop::proto::ipc::Token;
 use crate::hadoop::proto::yarn::{
@@ -20,6 +22,7 @@ use crate::metrics::ProviderError;
 use crate::model::{Host, WorkerId};
 use crate::process;
 use crate::provider::{Event, Wiring};
+use crate::staging::BRIEFING_ALIAS;
 
 /// Grants come only in replies. While one is awaited, the pause starts short and grows.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
@@ -186,10 +189,14 @@ impl Heartbeat {
             })
             .await;
         let command = vec![process::container_command(&format!("yarn-worker {}", worker.0))];
-        let context = LaunchContext { command, ..self.context.clone() };
+        // The briefing travels as a credential, because anyone can read a container's command and environment.
+        let secrets = [(BRIEFING_ALIAS.into(), wiring.briefing.expose().into())].into();
+        let credentials = Credentials { secrets, ..KEYRING.borrow().for_workers() }.encode();
+        let (context, protection) =
+            (LaunchContext { command, credentials, ..self.context.clone() }, self.allocator.protection());
         let token = self.node_tokens.get(&node).cloned().unwrap_or_default();
         tokio::spawn(async move {
-            if let Err(error) = node_manager::start_container(container, &token, context).await {
+            if let Err(error) = node_manager::start_container(container, (&token, protection), context).await {
                 wiring
                     .report(Event::Failed {
                         worker,

@@ -16,12 +16,10 @@ use self::heartbeat::Heartbeat;
 use self::ledger::Ledger;
 use super::{Event, Inherited, Provider, Request, Wiring, sites_of};
 use crate::hadoop::allocator::Allocator;
-use crate::hadoop::credentials::Credentials;
 use crate::hadoop::proto::yarn::{LaunchContext, LocalResource, NamedResource, RegisterRequest, Url};
 use crate::hadoop::resource_manager::{RemoteFile, ResourceManager};
 use crate::hadoop::rpc::RpcError;
 use crate::model::{Host, WorkerId};
-use crate::staging::BRIEFING_ALIAS;
 
 const REST_RETRY: Duration = Duration::from_secs(5);
 
@@ -48,7 +46,7 @@ impl Yarn {
         let Application { id, allocator, rest, registration, binary } = application;
         let (ledger, priority) = (watch::Sender::new(Ledger::default()), watch::Sender::new(None));
         let (stop, nodes_changed) = (CancellationToken::new(), Arc::new(Notify::new()));
-        let context = launch_context(&binary, &wiring);
+        let context = launch_context(&binary);
         let mut heartbeat =
             Heartbeat::new(allocator, registration, context, ledger.clone(), wiring.clone(), nodes_changed.clone());
         if !report_nodes(&rest, &ledger, &wiring).await {
@@ -89,9 +87,8 @@ impl Provider for Yarn {
     }
 }
 
-/// All but the command, which names the worker. The briefing travels as a credential, because anyone
-/// can read a container's command and environment from its NodeManager.
-fn launch_context(binary: &RemoteFile, wiring: &Wiring) -> LaunchContext {
+/// All but the command and the credentials.
+fn launch_context(binary: &RemoteFile) -> LaunchContext {
     let url = Url {
         scheme: binary.url.scheme().into(),
         host: binary.url.host_str().map(String::from),
@@ -99,15 +96,9 @@ fn launch_context(binary: &RemoteFile, wiring: &Wiring) -> LaunchContext {
         path: percent_encoding::percent_decode_str(binary.url.path()).decode_utf8_lossy().into_owned(),
     };
     let (size, timestamp) = (binary.size.cast_signed(), binary.modified_ms.cast_signed());
-    let resource =
-        LocalResource { url, size, timestamp, kind: LocalResource::FILE, visibility: LocalResource::PRIVATE };
-    let secrets = [(BRIEFING_ALIAS.into(), wiring.briefing.expose().into())].into();
-    let credentials = Credentials { tokens: Vec::new(), secrets }.encode();
-    LaunchContext {
-        resources: vec![NamedResource { name: "mitten".into(), resource }],
-        credentials,
-        command: Vec::new(),
-    }
+    let visibility = if binary.is_public { LocalResource::PUBLIC } else { LocalResource::PRIVATE };
+    let resource = LocalResource { url, size, timestamp, kind: LocalResource::FILE, visibility };
+    LaunchContext { resources: vec![NamedResource { name: "mitten".into(), resource }], ..LaunchContext::default() }
 }
 
 /// Racks are to be had only over REST. Returns whether that worked.

@@ -126,6 +126,12 @@ impl QueueTree {
         !self.enforce_acls || self.lineage(leaf).flat_map(|id| &self[id].acls).any(|acl| acl.admits(user))
     }
 
+    /// Of a queue that is gone, the root's admins are.
+    pub(crate) fn is_admin(&self, user: &str, path: &str) -> bool {
+        let mut lineage = self.lineage(self.find_path(path).unwrap_or(super::ROOT)).map(|id| &self[id]);
+        self.enforce_acls && lineage.any(|queue| queue.has_named_admins && queue.acls[1].admits(user))
+    }
+
     pub(crate) fn default_priority(&self, user: &str, leaf: QueueId) -> i32 {
         self.priority_acl(user, leaf).and_then(|acl| acl.default).unwrap_or(self[leaf].default_priority)
     }

@@ -55,6 +55,8 @@ pub(crate) struct Queue {
     capacity: Capacity,
     /// Who may submit, by either of the queue's own ACLs.
     acls: [Acl; 2],
+    /// Whether the second was set. By default it is everyone on the root, which must not open every job to all.
+    has_named_admins: bool,
     priority_acls: Vec<PriorityAcl>,
 }
 

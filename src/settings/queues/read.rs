@@ -92,6 +92,7 @@ impl QueueTree {
             capacity: Capacity::read(reader, &path, percent),
             acls: ["acl_submit_applications", "acl_administer_queue"]
                 .map(|name| Acl::read(reader, &key(name), root_acl)),
+            has_named_admins: reader.conf.origin(&key("acl_administer_queue")).is_some(),
             priority_acls: if is_leaf {
                 PriorityAcl::read_all(reader, &key("acl_application_max_priority"))
             } else {

@@ -1,0 +1,90 @@
+//! Who is asking, whether they may, and the record of who changed what.
+
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::Response;
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::problem::ApiError;
+use crate::master::{Handle, User};
+use crate::model::JobId;
+
+/// Of a path, which is a user's text.
+const MAX_LOGGED_LETTERS: usize = 200;
+
+/// A route's job, for its owner and its queue's admins alone.
+pub(super) struct Controlled<Id>(pub(super) Id);
+
+/// Gives the request its [`User`].
+pub(super) async fn authenticate(
+    State(master): State<Handle>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    let refuse = |problem| ApiError::new(StatusCode::UNAUTHORIZED, problem);
+    let token = presented_token(request.headers())
+        .ok_or_else(|| refuse("send the header `Authorization: Bearer TOKEN`; `mitten pool env` prints the token"))?;
+    let user = match master.identity.token.matches(&token) {
+        true => Some(User { name: master.identity.owner.clone(), is_admin: true }),
+        false => master.call(move |master| master.holder_of(&token)).await?,
+    };
+    let user = user
+        .ok_or_else(|| refuse("the token is not this pool's, or was revoked; `mitten pool env` prints the owner's"))?;
+    // Before it is done, since a client that hangs up never gets to the end.
+    if !request.method().is_safe() {
+        let (method, path) = (request.method().as_str(), request.uri().path());
+        tracing::info!(
+            user = user.name,
+            method,
+            path = path.get(..MAX_LOGGED_LETTERS).unwrap_or(path),
+            "a change is asked for"
+        );
+    }
+    request.extensions_mut().insert(user);
+    Ok(next.run(request).await)
+}
+
+pub(super) async fn admit_only_admins(user: User, request: Request) -> Result<Request, ApiError> {
+    match user.is_admin {
+        true => Ok(request),
+        false => Err(ApiError::new(
+            StatusCode::FORBIDDEN,
+            format!("that is for the pool's admins, and {} is none", user.name),
+        )),
+    }
+}
+
+/// A bearer token, or the password of Basic authentication.
+fn presented_token(headers: &HeaderMap) -> Option<Vec<u8>> {
+    let (scheme, value) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("basic") {
+        let pair = BASE64_STANDARD.decode(value.trim()).ok()?;
+        return pair.splitn(2, |byte| *byte == b':').nth(1).map(<[u8]>::to_vec);
+    }
+    scheme.eq_ignore_ascii_case("bearer").then(|| value.trim().into())
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for User {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        parts.extensions.get().cloned().ok_or_else(|| ApiError::new(StatusCode::UNAUTHORIZED, "send a token"))
+    }
+}
+
+impl<Id: FromRequestParts<Handle, Rejection = ApiError> + AsRef<JobId> + Send> FromRequestParts<Handle>
+    for Controlled<Id>
+{
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, master: &Handle) -> Result<Self, ApiError> {
+        let (user, id) = (User::from_request_parts(parts, master).await?, Id::from_request_parts(parts, master).await?);
+        let job = *id.as_ref();
+        if !user.is_admin {
+            master.call(move |master| master.check_control(&user, job)).await??;
+        }
+        Ok(Self(id))
+    }
+}

@@ -1,0 +1,40 @@
+//! Users' tokens for the API, and the pool's own for its cluster.
+
+use axum::Json;
+use axum::extract::State;
+
+use super::extract::Body;
+use super::jobs::unsaved;
+use super::problem::ApiError;
+use crate::client::Renewal;
+use crate::hadoop::login::keyring::KEYRING;
+use crate::master::Handle;
+use crate::model::{NewToken, PoolView, Revocation, TokenList, TokenView};
+
+pub(super) async fn list(State(master): State<Handle>) -> Result<Json<TokenList>, ApiError> {
+    Ok(Json(TokenList { tokens: master.call(|master| master.tokens()).await?, next: None }))
+}
+
+pub(super) async fn create(
+    State(master): State<Handle>,
+    Body(new, _): Body<NewToken>,
+) -> Result<Json<TokenView>, ApiError> {
+    let (token, saved) = master.change(|master| master.create_token(new)).await?;
+    Ok(saved.map(|()| Json(token)).map_err(unsaved)?)
+}
+
+pub(super) async fn revoke(
+    State(master): State<Handle>,
+    Body(it, _): Body<Revocation>,
+) -> Result<Json<TokenView>, ApiError> {
+    let (token, saved) = master.change(move |master| master.revoke_token(&it.id)).await?;
+    Ok(saved.map(|()| Json(token)).map_err(unsaved)?)
+}
+
+pub(super) async fn renew(
+    State(master): State<Handle>,
+    Body(it, _): Body<Renewal>,
+) -> Result<Json<PoolView>, ApiError> {
+    KEYRING.send_modify(|keyring| keyring.offer(it.tokens));
+    Ok(Json(master.call(|master| master.pool()).await?))
+}

@@ -1,0 +1,66 @@
+//! Keeping a master supplied with delegation tokens for as long as it can log in itself.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::hadoop::http::HttpError;
+use crate::hadoop::login::Caller;
+use crate::hadoop::login::delegation::{Delegation, Issuers, Renewer};
+use crate::hadoop::login::keyring::{KEYRING, Keyring};
+use crate::launch::Site;
+use crate::model::Time;
+
+const MIN_PAUSE: Duration = Duration::from_secs(1);
+const MAX_RETRY_PAUSE: Duration = Duration::from_secs(30);
+
+struct Supplier {
+    issuers: Issuers,
+    caller: Caller,
+    /// A task that has read one of these goes on using it, so each is renewed for as long as it can be.
+    earlier: Vec<Delegation>,
+}
+
+/// Returns after a first try, and goes on in the background. Until one succeeds, the process logs in for each call.
+pub(super) async fn keep_supplied(site: &Site) {
+    let Some(issuers) = site.kerberos.clone() else { return };
+    KEYRING.send_replace(Keyring::default());
+    let mut supplier = Supplier { issuers, caller: site.caller.clone(), earlier: Vec::new() };
+    let mut pause = supplier.try_once().await;
+    tokio::spawn(async move {
+        while !supplier.issuers.file_systems.is_empty() {
+            sleep(pause.max(MIN_PAUSE)).await;
+            pause = supplier.try_once().await;
+        }
+    });
+}
+
+impl Supplier {
+    /// Returns how long to wait for the next.
+    async fn try_once(&mut self) -> Duration {
+        let outcome = self.replace().await;
+        let expires_ms = KEYRING.borrow().first_to_expire().map_or(0, |token| token.expires_ms);
+        let left = Time::from_millis(expires_ms).since(Time::now());
+        let Err(error) = outcome else { return left / 2 };
+        let cause = error.to_string();
+        if KEYRING.send_if_modified(|keyring| keyring.trouble.replace(cause.clone()).as_ref() != Some(&cause)) {
+            tracing::warn!(cause, "no fresh delegation tokens can be had");
+        }
+        if left.is_zero() { MAX_RETRY_PAUSE / 6 } else { (left / 10).min(MAX_RETRY_PAUSE) }
+    }
+
+    async fn replace(&mut self) -> Result<(), HttpError> {
+        let fresh = self.issuers.hdfs_tokens(&self.caller, Renewer::Owner).await?;
+        KEYRING.send_replace(Keyring::holding(fresh.clone()));
+        tracing::info!("the pool has fresh delegation tokens");
+        for token in std::mem::replace(&mut self.earlier, fresh) {
+            if !matches!(
+                self.issuers.renew(&self.caller, &token).await,
+                Err(HttpError::Refused { .. } | HttpError::DeadToken { .. })
+            ) {
+                self.earlier.push(token);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,88 @@
+//! Logging in to an HTTP service with Kerberos, from the ticket cache or from a keytab.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::sync::OnceLock;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use serde::{Deserialize, Serialize};
+
+use super::gssapi::{self, Failure};
+
+const NO_CREDENTIALS: u32 = 7 << 16;
+const CREDENTIALS_EXPIRED: u32 = 11 << 16;
+const CLIENT_UNKNOWN: i32 = -1_765_328_378;
+const SERVER_UNKNOWN: i32 = -1_765_328_377;
+const TICKET_EXPIRED: i32 = -1_765_328_352;
+const KDC_UNREACHABLE: i32 = -1_765_328_228;
+
+/// The principal, and its keys in a file that is only in memory.
+static KEYTAB: OnceLock<(String, File)> = OnceLock::new();
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Keytab {
+    pub(crate) principal: String,
+    pub(crate) contents: Vec<u8>,
+}
+
+/// Each has the library's own words.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum KerberosError {
+    #[error("MIT Kerberos cannot be loaded ({0}): install krb5-libs or libgssapi-krb5-2")]
+    Library(String),
+    #[error("you have no Kerberos ticket ({0}): run `kinit`, or set mitten.security.keytab and .principal")]
+    NoTicket(String),
+    #[error("your Kerberos ticket has expired ({0}): run `kinit` again")]
+    Expired(String),
+    #[error("the KDC does not know the principal ({0}): check mitten.security.principal")]
+    UnknownClient(String),
+    #[error("the keytab does not log its principal in ({0}): compare `klist -k` with mitten.security.principal")]
+    Keytab(String),
+    #[error("the KDC does not know that service's principal ({0}): name the host as in its HTTP/ principal")]
+    UnknownServer(String),
+    #[error("no KDC answers ({0}): check krb5.conf and the network")]
+    Unreachable(String),
+    #[error("Kerberos failed: {0}")]
+    Other(String),
+}
+
+impl Keytab {
+    /// From now on this process logs in with it. Only the first counts.
+    pub(crate) fn install(&self) -> io::Result<()> {
+        let mut file = File::from(memfd_create(c"keytab", MFdFlags::MFD_CLOEXEC)?);
+        file.write_all(&self.contents)?;
+        drop(KEYTAB.set((self.principal.clone(), file)));
+        Ok(())
+    }
+}
+
+/// The value of an `Authorization` header. It is good for one request, since a second would be a replay.
+pub(in crate::hadoop) async fn negotiate(host: &str) -> Result<String, KerberosError> {
+    let service = format!("HTTP@{host}");
+    let making = tokio::task::spawn_blocking(move || {
+        let path = |file: &File| CString::new(format!("FILE:/proc/self/fd/{}", file.as_raw_fd())).unwrap_or_default();
+        let login = KEYTAB.get().map(|(principal, file)| (principal, path(file)));
+        gssapi::first_token(&service, login.as_ref().map(|(principal, path)| (principal.as_str(), path.as_c_str())))
+    });
+    let token = making.await.map_err(|error| KerberosError::Other(error.to_string()))?.map_err(explain)?;
+    Ok(format!("Negotiate {}", BASE64_STANDARD.encode(token)))
+}
+
+fn explain(failure: Failure) -> KerberosError {
+    let (major, minor, text) = match failure {
+        Failure::Library(cause) => return KerberosError::Library(cause),
+        Failure::Call { major, minor, text } => (major, minor, text),
+    };
+    match (major, minor) {
+        (_, CLIENT_UNKNOWN) => KerberosError::UnknownClient(text),
+        (_, SERVER_UNKNOWN) => KerberosError::UnknownServer(text),
+        (_, KDC_UNREACHABLE) => KerberosError::Unreachable(text),
+        _ if KEYTAB.get().is_some() => KerberosError::Keytab(text),
+        (CREDENTIALS_EXPIRED, _) | (_, TICKET_EXPIRED) => KerberosError::Expired(text),
+        (NO_CREDENTIALS, _) => KerberosError::NoTicket(text),
+        _ => KerberosError::Other(text),
+    }
+}

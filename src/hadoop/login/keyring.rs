@@ -1,0 +1,84 @@
+//! The delegation tokens that this process presents.
+//!
+//! A master holds its own, and replaces them as they age. Any other process reads a token file whenever it
+//! needs one, since its worker rewrites that.
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use tokio::sync::watch;
+use url::Url;
+
+use super::delegation::Delegation;
+use crate::hadoop::credentials::{Credentials, FILE_VARIABLE};
+use crate::hadoop::http::origin;
+use crate::hadoop::proto::ipc::Token;
+
+pub(crate) static KEYRING: LazyLock<watch::Sender<Keyring>> = LazyLock::new(|| {
+    watch::Sender::new(Keyring { file: std::env::var_os(FILE_VARIABLE).map(Into::into), ..Keyring::default() })
+});
+
+#[derive(Default)]
+pub(crate) struct Keyring {
+    /// It takes the place of `held`.
+    pub(crate) file: Option<PathBuf>,
+    pub(crate) held: Vec<Delegation>,
+    /// Why the last try to replace them failed.
+    pub(crate) trouble: Option<String>,
+}
+
+impl Keyring {
+    pub(crate) fn holding(held: Vec<Delegation>) -> Self {
+        Self { held, ..Self::default() }
+    }
+
+    /// Only one that was got from these very daemons: a job may name any host as a file system.
+    pub(in crate::hadoop) fn token_for(&self, addresses: &[Url]) -> Option<Token> {
+        let is_theirs = |audience: &str| addresses.iter().any(|address| origin(address) == audience);
+        let Some(file) = &self.file else {
+            return self.held.iter().find(|held| is_theirs(&held.audience)).map(|held| held.token.clone());
+        };
+        Credentials::read(file).ok()?.tokens.into_iter().find(|(alias, _)| is_theirs(alias)).map(|(_, token)| token)
+    }
+
+    /// Keeps the longer-lived of each pair.
+    pub(crate) fn offer(&mut self, tokens: Vec<Delegation>) {
+        for held in &mut self.held {
+            let better = tokens.iter().find(|it| it.token.kind == held.token.kind && it.audience == held.audience);
+            better.filter(|it| it.expires_ms > held.expires_ms).into_iter().for_each(|better| held.clone_from(better));
+        }
+    }
+
+    pub(crate) fn first_to_expire(&self) -> Option<&Delegation> {
+        self.held.iter().min_by_key(|held| held.expires_ms)
+    }
+
+    /// What workers and tasks may have: nothing for YARN.
+    pub(crate) fn for_workers(&self) -> Credentials {
+        let tokens = self.held.iter().filter(|held| held.is_for_hdfs());
+        Credentials {
+            tokens: tokens.map(|it| (it.audience.clone(), it.token.clone())).collect(),
+            ..Credentials::default()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_goes_only_to_its_own_daemons_and_only_a_longer_lived_one_replaces_it() {
+        let token = |expires_ms| Delegation {
+            audience: "https://nn2:9871".into(),
+            token: Token { password: vec![expires_ms as u8], ..Token::default() },
+            issued_ms: 0,
+            expires_ms,
+        };
+        let mut keyring = Keyring::holding(vec![token(5)]);
+        [7, 6].into_iter().for_each(|expires_ms| keyring.offer(vec![token(expires_ms)]));
+        let password = |urls: [&str; 2]| keyring.token_for(&urls.map(|url| url.parse().unwrap())).map(|it| it.password);
+        assert_eq!(password(["https://nn1:9871", "https://nn2:9871/"]), Some(vec![7]));
+        assert_eq!(password(["http://nn2:9871", "https://other:9871"]), None);
+    }
+}

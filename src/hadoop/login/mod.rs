@@ -1,0 +1,27 @@
+//! Who a process is to its cluster, and how it proves that: by a name, by Kerberos, or by delegation tokens.
+//!
+//! A process acts as one user for all its life, and GSSAPI's credentials are the process's anyway. So what
+//! is secret is held once, in `kerberos` and `keyring`, and a [`Caller`] can be stored and sent.
+
+pub(crate) mod delegation;
+#[allow(unsafe_code)]
+mod gssapi;
+pub(crate) mod kerberos;
+pub(crate) mod keyring;
+pub(crate) mod trust;
+
+use serde::{Deserialize, Serialize};
+
+use super::sasl::Protection;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Caller {
+    /// The short name.
+    pub(crate) user: String,
+    /// Those that vouch for the cluster's certificates, as PEM. If there are none, the system's do.
+    #[serde(default)]
+    pub(crate) authorities: String,
+    /// The least that is accepted.
+    #[serde(default)]
+    pub(crate) rpc_protection: Protection,
+}

@@ -1,0 +1,153 @@
+//! TLS among a pool's own processes and towards its clients. No authority is involved: whoever dials has been
+//! told the very certificate to expect, by staging or by the master.
+
+use std::io;
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use tokio_rustls::rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use tokio_rustls::rustls::{ClientConfig, DigitallySignedStruct, Error, ServerConfig, SignatureScheme};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use crate::model::Secret;
+
+/// Of every TLS connection, and of no other that comes to a master.
+pub(crate) const FIRST_BYTE: u8 = 0x16;
+/// By this ALPN name a worker tells itself from an HTTP client.
+const OWN_PROTOCOL: &[u8] = b"mitten";
+
+pub(crate) trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Io for T {}
+
+/// With or without TLS. What is written must be flushed.
+pub(crate) type Stream = Box<dyn Io>;
+
+/// Both as PEM.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub(crate) struct KeyPair {
+    /// The server's own comes first.
+    pub(crate) certificates: String,
+    pub(crate) key: Secret,
+}
+
+#[derive(Clone)]
+pub(crate) struct Server {
+    acceptor: TlsAcceptor,
+    pub(crate) certificates: String,
+    pub(crate) pin: String,
+}
+
+impl KeyPair {
+    /// Its certificate is its own issuer, but no authority: trusting it vouches for this host alone.
+    pub(crate) fn generate(host: &str) -> io::Result<Self> {
+        let generate = || {
+            let (key, mut params) = (rcgen::KeyPair::generate()?, rcgen::CertificateParams::new([host.to_owned()])?);
+            params.distinguished_name.push(rcgen::DnType::CommonName, "Mitten");
+            Ok::<_, rcgen::Error>(Self {
+                certificates: params.self_signed(&key)?.pem(),
+                key: key.serialize_pem().into(),
+            })
+        };
+        generate().map_err(io::Error::other)
+    }
+}
+
+impl Server {
+    pub(crate) fn new(KeyPair { certificates, key }: KeyPair) -> io::Result<Self> {
+        let chain = CertificateDer::pem_slice_iter(certificates.as_bytes()).collect::<Result<_, _>>();
+        let key = PrivateKeyDer::from_pem_slice(key.expose().as_bytes());
+        let key = key.map_err(|_| io::Error::other("there is no unencrypted private key in PEM form"))?;
+        let config = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let config = config
+            .map_err(io::Error::other)?
+            .with_no_client_auth()
+            .with_single_cert(chain.map_err(io::Error::other)?, key);
+        let mut config = config.map_err(io::Error::other)?;
+        config.alpn_protocols = vec![OWN_PROTOCOL.into(), b"http/1.1".into()];
+        Ok(Self { acceptor: Arc::new(config).into(), pin: pin_of(&certificates)?, certificates })
+    }
+
+    /// Also returns whether the peer is one of the pool's own processes, by its own word.
+    pub(crate) async fn accept(&self, stream: TcpStream) -> io::Result<(Stream, bool)> {
+        let stream = self.acceptor.accept(stream).await?;
+        let is_own = stream.get_ref().1.alpn_protocol() == Some(OWN_PROTOCOL);
+        Ok((Box::new(stream), is_own))
+    }
+}
+
+/// The SHA-256 of the first certificate.
+pub(crate) fn pin_of(certificates: &str) -> io::Result<String> {
+    let first = CertificateDer::from_pem_slice(certificates.as_bytes());
+    first
+        .map(|first| hex::encode(Sha256::digest(first)))
+        .map_err(|_| io::Error::other("there is no certificate in PEM form"))
+}
+
+/// For a client that takes one certificate, and no other.
+pub(crate) fn pinned(pin: &str) -> io::Result<ClientConfig> {
+    let provider = provider();
+    let verifier = Arc::new(Pinned(pin.into(), provider.signature_verification_algorithms));
+    let config = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)?;
+    Ok(config.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
+}
+
+#[expect(deprecated, reason = "reqwest has this one, and the other takes minutes to build")]
+fn provider() -> Arc<crypto::CryptoProvider> {
+    crypto::ring::default_provider().into()
+}
+
+/// For one of the pool's own processes. With no pin, the pool has no TLS.
+pub(crate) async fn secure(stream: TcpStream, pin: Option<&str>) -> io::Result<Stream> {
+    stream.set_nodelay(true)?;
+    let Some(mut config) = pin.map(pinned).transpose()? else { return Ok(Box::new(stream)) };
+    config.alpn_protocols = vec![OWN_PROTOCOL.into()];
+    Ok(Box::new(TlsConnector::from(Arc::new(config)).connect(stream.peer_addr()?.ip().into(), stream).await?))
+}
+
+#[derive(Debug)]
+struct Pinned(String, WebPkiSupportedAlgorithms);
+
+impl ServerCertVerifier for Pinned {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        match hex::encode(Sha256::digest(certificate)) == self.0 {
+            true => Ok(ServerCertVerified::assertion()),
+            false => Err(Error::General("its certificate is not the one that the pool published".into())),
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls12_signature(message, certificate, signature, &self.1)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls13_signature(message, certificate, signature, &self.1)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.1.supported_schemes()
+    }
+}
