@@ -19,4 +19,6 @@ mod stages;
 #[allow(dead_code)]
 mod support;
 mod tasks;
+mod tls;
+mod users;
 mod yarn;

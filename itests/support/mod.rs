@@ -131,7 +131,13 @@ impl Http {
 
     pub(crate) fn with_timeout(timeout: Duration) -> Self {
         let builder = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
-        Self(builder.timeout_global(Some(timeout)).build().into())
+        // Certificates are checked in the tests that are about them, by curl and by Mitten.
+        #[expect(deprecated, reason = "it is the provider that Mitten has")]
+        let provider = tokio_rustls::rustls::crypto::ring::default_provider();
+        let tls = ureq::tls::TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(provider.into())
+            .disable_verification(true);
+        Self(builder.tls_config(tls.build()).max_redirects(0).timeout_global(Some(timeout)).build().into())
     }
 
     pub(crate) fn send(

@@ -19,7 +19,8 @@ use super::{
 pub(crate) struct User {
     pub(crate) folder: TempDir,
     pub(crate) pool_name: String,
-    hadoop_conf_dir: Option<PathBuf>,
+    /// Those that lead to their cluster.
+    variables: Vec<(&'static str, PathBuf)>,
 }
 
 pub(crate) struct Pool {
@@ -75,7 +76,7 @@ impl User {
         let user = Self {
             folder: TempDir::new().unwrap(),
             pool_name,
-            hadoop_conf_dir: cluster.map(|cluster| cluster.folder.join("conf")),
+            variables: cluster.map(Cluster::variables).unwrap_or_default(),
         };
         user.configure("");
         user
@@ -84,7 +85,7 @@ impl User {
     /// The same user on another machine.
     pub(crate) fn elsewhere(&self) -> Self {
         let mut other = Self::new(None);
-        (other.pool_name, other.hadoop_conf_dir) = (self.pool_name.clone(), self.hadoop_conf_dir.clone());
+        (other.pool_name, other.variables) = (self.pool_name.clone(), self.variables.clone());
         other
     }
 
@@ -119,9 +120,10 @@ impl User {
     pub(crate) fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_mitten"));
         command.args(shlex::split(arguments).unwrap()).current_dir(self.folder.path()).env_clear();
+        command.envs(std::env::var_os("JAVA_HOME").map(|home| ("JAVA_HOME", home)));
         command.env("PATH", "/usr/bin:/bin").env("MITTEN_POOL", &self.pool_name);
         command.env("MITTEN_HOME", self.path("home")).env("MITTEN_CONF_DIR", self.path("conf"));
-        command.envs(self.hadoop_conf_dir.iter().map(|folder| ("HADOOP_CONF_DIR", folder)));
+        command.envs(self.variables.clone());
         command
     }
 

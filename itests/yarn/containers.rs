@@ -7,7 +7,7 @@ use crate::support::pool::Pool;
 use crate::support::{assert_has, text, until};
 
 #[test]
-fn the_pool_grows_to_its_maximum_and_shrinks_to_its_reserve() {
+pub(super) fn the_pool_grows_to_its_maximum_and_shrinks_to_its_reserve() {
     let (cluster, _turn) = shared();
     let pool = Pool::start(
         Some(cluster),

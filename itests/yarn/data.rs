@@ -7,7 +7,7 @@ use crate::support::pool::Pool;
 use crate::support::{assert_has, items, text};
 
 #[test]
-fn a_script_from_an_archive_cleans_each_file_where_it_is() {
+pub(super) fn a_script_from_an_archive_cleans_each_file_where_it_is() {
     let (cluster, _turn) = shared();
     let pool = Pool::start(Some(cluster), "mitten.pool.max-workers=3 mitten.scheduler.locality-wait=1m");
     pool.copy_examples();
@@ -37,7 +37,7 @@ fn a_script_from_an_archive_cleans_each_file_where_it_is() {
 }
 
 #[test]
-fn words_are_counted_across_blocks_on_their_hosts() {
+pub(super) fn words_are_counted_across_blocks_on_their_hosts() {
     let (cluster, _turn) = shared();
     let pool = Pool::start(Some(cluster), "mitten.pool.max-workers=3 mitten.scheduler.locality-wait=1m");
     pool.copy_examples();

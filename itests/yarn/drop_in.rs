@@ -26,26 +26,25 @@ fn yarns_own_clients_get_the_same_answers_from_a_pool() {
 }
 
 #[test]
-fn a_pool_that_was_started_with_curl_is_like_any_other() {
+pub(super) fn a_pool_that_was_started_with_curl_is_like_any_other() {
     let (cluster, _turn) = shared();
     let user = User::new(Some(cluster));
     user.configure("mitten.pool.max-workers=1 mitten.worker.memory-mb=512");
     let mut script = Command::new(project_file("scripts/start-pool-with-curl"));
     script.arg(env!("CARGO_BIN_EXE_mitten")).arg(user.path("conf/mitten-site.xml"));
     script.env("MITTEN_POOL", &user.pool_name).env("QUEUE", "etl").env("no_proxy", "*");
-    script.envs(
-        [("RM_URL", 8088), ("NN_URL", 9870)]
-            .map(|(name, port)| (name, format!("http://{}:{port}", cluster.master_host()))),
-    );
+    script.envs([("RM_URL", 8088), ("NN_URL", 9870)].map(|(name, port)| (name, cluster.web(1, port))));
+    script.envs(cluster.variables()).current_dir(user.folder.path());
     let exports = succeed(&mut script);
-    assert_eq!(exports.trim_end(), user.mitten("pool env").ok());
+    assert!(exports.lines().take(2).eq(user.mitten("pool env").ok().lines().take(2)));
+    assert_has(&user.shell(&format!("{exports}\n{} workers", env!("CARGO_BIN_EXE_mitten"))), "PROFILE");
     let pool = user.into_pool();
     assert_has(&pool.mitten("run -- printenv MITTEN_WORKER_ID").ok(), "container_");
     assert_eq!(pool.get("/v1/pool")["profiles"][0]["memory_mb"], 512);
 
     signal(pool.first_master(), Signal::SIGKILL);
     let env = eventually("a new master serves", || {
-        Some(pool.mitten("pool env").stdout).filter(|it| !it.is_empty() && *it != exports)
+        Some(pool.mitten("pool env").stdout).filter(|it| !it.is_empty() && !it.contains(&pool.url))
     });
     assert_has(&env, &pool.token);
     pool.mitten("pool stop").ok();

@@ -26,7 +26,7 @@ fn a_killed_container_is_replaced_and_costs_no_retry() {
 }
 
 #[test]
-fn killing_the_application_leaves_no_task_and_the_next_start_resumes_its_jobs() {
+pub(super) fn killing_the_application_leaves_no_task_and_the_next_start_resumes_its_jobs() {
     let (cluster, _turn) = shared();
     let pool = Pool::start(Some(cluster), "");
     let application = pool.application_id();
@@ -43,7 +43,7 @@ fn killing_the_application_leaves_no_task_and_the_next_start_resumes_its_jobs() 
 }
 
 #[test]
-fn killed_masters_lose_no_job_and_restart_no_task() {
+pub(super) fn killed_masters_lose_no_job_and_restart_no_task() {
     let (cluster, _turn) = shared();
     faults::master_kills(cluster, 3);
 }

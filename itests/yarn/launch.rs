@@ -9,7 +9,7 @@ use crate::support::pool::{Pool, User};
 use crate::support::{assert_has, items, processes_in, text, until};
 
 #[test]
-fn a_pool_runs_job_after_job_in_one_container_and_gives_it_back() {
+pub(super) fn a_pool_runs_job_after_job_in_one_container_and_gives_it_back() {
     let (cluster, _turn) = shared();
     let keys = "-D mitten.pool.max-workers=1 -D mitten.yarn.max-attempts=3 -D \
         mitten.yarn.attempt-failures-validity-interval=10m";
@@ -42,7 +42,7 @@ fn a_pool_runs_job_after_job_in_one_container_and_gives_it_back() {
 }
 
 #[test]
-fn a_pool_is_found_from_another_machine_and_started_only_once() {
+pub(super) fn a_pool_is_found_from_another_machine_and_started_only_once() {
     let (cluster, _turn) = shared();
     let pool = Pool::start(Some(cluster), "");
     let other = pool.elsewhere();
@@ -111,7 +111,7 @@ fn a_clamped_priority_is_reported() {
 }
 
 #[test]
-fn a_refusal_comes_with_yarns_reason() {
+pub(super) fn a_refusal_comes_with_yarns_reason() {
     let (cluster, _turn) = shared();
     let user = User::new(Some(cluster));
     assert_has(&user.mitten("pool start --queue nope").error(), "unknown queue: nope");

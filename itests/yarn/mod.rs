@@ -1,4 +1,5 @@
-//! Pools on real YARN and HDFS, with the ResourceManager itself as the witness. All share one cluster.
+//! Pools on real YARN and HDFS, with the ResourceManager itself as the witness. All share one cluster,
+//! but for those in `secure`, which share another.
 
 mod containers;
 mod data;
@@ -8,7 +9,9 @@ mod launch;
 mod nodes;
 mod rest;
 mod scheduling;
+mod secure;
 
+use std::cell::Cell;
 use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use crate::support::cluster::Cluster;
@@ -29,14 +32,30 @@ const SETTINGS: [&str; 12] = [
     "yarn.resourcemanager.am-rm-tokens.master-key-rolling-interval-secs=61",
 ];
 
-static CLUSTER: LazyLock<Result<Cluster, String>> = LazyLock::new(|| Cluster::start(&[], &SETTINGS));
-static TURNS: RwLock<()> = RwLock::new(());
+/// A cluster that is started when a test first needs it.
+struct Bed {
+    cluster: LazyLock<Result<Cluster, String>>,
+    turns: RwLock<()>,
+}
+
+impl Bed {
+    const fn new(cluster: LazyLock<Result<Cluster, String>>) -> Self {
+        Self { cluster, turns: RwLock::new(()) }
+    }
+}
+
+static PLAIN: Bed = Bed::new(LazyLock::new(|| Cluster::start(&[], &SETTINGS)));
+
+thread_local! {
+    /// Of this test, which has a thread of its own.
+    static BED: Cell<&'static Bed> = const { Cell::new(&PLAIN) };
+}
 
 /// The cluster, and a guard that keeps other tests from breaking it meanwhile.
 fn shared() -> (&'static Cluster, RwLockReadGuard<'static, ()>) {
-    (CLUSTER.as_ref().unwrap(), TURNS.read().unwrap_or_else(PoisonError::into_inner))
+    (BED.get().cluster.as_ref().unwrap(), BED.get().turns.read().unwrap_or_else(PoisonError::into_inner))
 }
 
 fn alone() -> (&'static Cluster, RwLockWriteGuard<'static, ()>) {
-    (CLUSTER.as_ref().unwrap(), TURNS.write().unwrap_or_else(PoisonError::into_inner))
+    (BED.get().cluster.as_ref().unwrap(), BED.get().turns.write().unwrap_or_else(PoisonError::into_inner))
 }

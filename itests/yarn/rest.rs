@@ -83,7 +83,7 @@ fn a_submission_that_waits_on_the_am_share_is_withdrawn() {
 }
 
 #[test]
-fn a_killed_application_is_replaced_and_a_dead_master_leaves_none() {
+pub(super) fn a_killed_application_is_replaced_and_a_dead_master_leaves_none() {
     let (cluster, _turn) = shared();
     let user = user(cluster, "mitten.worker.master-timeout=5s");
     let mut master = user.command("serve --provider rest").stderr(Stdio::null()).spawn().unwrap();

@@ -7,7 +7,7 @@ use crate::support::pool::{Pool, User};
 use crate::support::{assert_has, items, text, until};
 
 #[test]
-fn tasks_land_on_the_hosts_they_name() {
+pub(super) fn tasks_land_on_the_hosts_they_name() {
     let (cluster, _turn) = shared();
     let pool = Pool::start(Some(cluster), "mitten.pool.max-workers=3 mitten.scheduler.locality-wait=3m");
     let hosts = [3, 1, 2].map(|node| cluster.node(node));
@@ -97,7 +97,7 @@ fn two_busy_queues_settle_at_their_shares_and_follow_a_reload() {
 }
 
 #[test]
-fn the_applications_priority_follows_jobs_that_wait_for_workers() {
+pub(super) fn the_applications_priority_follows_jobs_that_wait_for_workers() {
     let (cluster, _turn) = alone();
     let pool = User::new(Some(cluster))
         .start("--queue narrow --priority 1 -D mitten.yarn.follow-job-priority=true -D mitten.worker.memory-mb=8192");

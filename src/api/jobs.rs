@@ -109,7 +109,10 @@ async fn accept(
         Ok(key) if (1..=MAX_KEY_BYTES).contains(&key.len()) => Ok(key.to_owned()),
         _ => Err(FieldError::new("Idempotency-Key", format!("must be 1 to {MAX_KEY_BYTES} ASCII characters"))),
     });
-    submission.idempotency_key = key.transpose()?;
+    // Each user's keys are their own, and no header has a line break. The owner's hold under any name.
+    let is_owner = user.name == master.identity.owner;
+    submission.idempotency_key =
+        key.transpose()?.map(|key| if is_owner { key } else { format!("{}\n{key}", user.name) });
     if submission.stages.is_empty() {
         submission = planned(master, submission).await?;
     }

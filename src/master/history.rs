@@ -37,9 +37,8 @@ pub(crate) struct History {
     pub(super) reserved: BTreeSet<JobId>,
     #[serde(default)]
     pub(super) tokens: BTreeMap<Digest, Grant>,
-    /// By user and idempotency key.
     #[serde(skip)]
-    by_key: FxHashMap<(String, String), JobId>,
+    by_key: FxHashMap<String, JobId>,
     #[serde(skip)]
     pub(super) output: Totals,
     #[serde(skip)]
@@ -81,8 +80,8 @@ impl History {
         self.jobs.is_empty()
     }
 
-    pub(super) fn with_key(&self, user: &str, key: &str) -> Option<JobId> {
-        self.by_key.get(&(user.into(), key.into())).copied()
+    pub(super) fn with_key(&self, key: &str) -> Option<JobId> {
+        self.by_key.get(key).copied()
     }
 
     pub(super) fn attempts_on(&self, worker: WorkerId) -> Vec<AttemptId> {
@@ -167,7 +166,7 @@ impl History {
                 let record = self.jobs.remove(&id)?;
                 self.ended_weight = self.ended_weight.saturating_sub(record.weight);
                 self.output.remove(id, &record.output);
-                self.by_key.remove(&(record.user, record.idempotency_key?));
+                self.by_key.remove(&record.idempotency_key?);
             }
             Entry::Granted(id, worker) => drop(self.workers.insert(id, worker)),
             Entry::TokenCreated(digest, grant) => drop(self.tokens.insert(digest, grant)),
@@ -204,7 +203,7 @@ impl History {
     }
 
     fn index(&mut self, id: JobId, record: Box<JobRecord>) {
-        self.by_key.extend(record.idempotency_key.clone().map(|key| ((record.user.clone(), key), id)));
+        self.by_key.extend(record.idempotency_key.clone().map(|key| (key, id)));
         *if record.state.has_ended() { &mut self.ended_weight } else { &mut self.unfinished_weight } += record.weight;
         self.output.add(id, &record.output);
         record.announce();

@@ -74,10 +74,10 @@ pub(crate) struct JobFilter {
 }
 
 impl Master {
-    /// The job that its user has submitted with this key before, if any.
+    /// The job that was submitted with this key before, if any.
     pub(crate) fn submitted(&self, submission: &Submission) -> Result<Option<JobId>, Rejection> {
-        let Submission { user, spec, idempotency_key, .. } = submission;
-        match idempotency_key.as_ref().and_then(|key| self.history.with_key(user, key)) {
+        let Submission { spec, idempotency_key, .. } = submission;
+        match idempotency_key.as_ref().and_then(|key| self.history.with_key(key)) {
             Some(id) if self.record(id)?.spec != *spec => {
                 let problem = format!("it belongs to {id}, which is a different job");
                 Err(Refusal::from(FieldError::new("Idempotency-Key", problem)).into())

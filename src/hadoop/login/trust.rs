@@ -13,7 +13,8 @@ pub(crate) fn authorities(hadoop_conf_dir: Option<&Path>) -> Result<String, Find
     let Some(path) = std::env::var_os("SSL_CERT_FILE").filter(|path| stored.is_empty() && !path.is_empty()) else {
         return Ok(stored);
     };
-    let unreadable = |error| Finding { origin: Origin::named("SSL_CERT_FILE"), message: format!("cannot be read: {error}") };
+    let unreadable =
+        |error| Finding { origin: Origin::named("SSL_CERT_FILE"), message: format!("cannot be read: {error}") };
     std::fs::read(path).map(|bytes| certificates_in(&bytes)).map_err(unreadable)
 }
 

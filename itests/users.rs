@@ -1,0 +1,188 @@
+//! Users' tokens, and who may do what.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::pool::{Pool, Ran};
+use crate::support::{Reply, assert_has, items, text};
+
+const QUEUES: &str = "~root.queues=default,ann ~root.default.capacity=50 ~root.ann.capacity=50";
+
+/// Of a user, by their token.
+fn send(pool: &Pool, token: Option<&str>, method: &str, path: &str, body: &str) -> Reply {
+    let (header, url) = (token.map(|token| format!("Bearer {token}")), format!("{}{path}", pool.url));
+    let key = body.contains("keyed").then_some(("Idempotency-Key", "the same for all"));
+    let headers = Vec::from_iter(header.iter().map(|header| ("Authorization", &**header)).chain(key));
+    pool.http.send(method, &url, &headers, body.as_bytes()).unwrap()
+}
+
+fn submit(pool: &Pool, token: &str, job: Value) -> Reply {
+    send(pool, Some(token), "POST", "/v1/jobs", &job.to_string())
+}
+
+fn token(pool: &Pool, arguments: &str) -> String {
+    pool.mitten(&format!("token create {arguments}")).ok()
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd, Debug)]
+enum Rank {
+    Nobody,
+    Other,
+    /// Of the job, or an admin of its queue.
+    Owner,
+    Admin,
+}
+
+/// Each with the least rank that it takes. `stop` comes last, since it does.
+const ROUTES: [(Rank, &str, &str); 45] = [
+    (Rank::Nobody, "GET /healthz", ""),
+    (Rank::Nobody, "GET /openapi.json", ""),
+    (Rank::Nobody, "GET /", ""),
+    (Rank::Nobody, "GET /cluster", ""),
+    (Rank::Other, "GET /metrics", ""),
+    (Rank::Other, "GET /v1/pool", ""),
+    (Rank::Other, "GET /v1/queues", ""),
+    (Rank::Other, "GET /v1/workers", ""),
+    (Rank::Other, "GET /v1/timeline", ""),
+    (Rank::Other, "PUT /v1/files/{sha256}", ""),
+    (Rank::Other, "HEAD /v1/files/{sha256}", ""),
+    (Rank::Other, "POST /v1/jobs", r#"{"command": "true"}"#),
+    (Rank::Other, "GET /v1/jobs", ""),
+    (Rank::Other, "GET /v1/jobs/{id}", ""),
+    (Rank::Other, "GET /v1/jobs/{id}/tasks", ""),
+    (Rank::Other, "GET /ws/v1/cluster", ""),
+    (Rank::Other, "GET /ws/v1/cluster/info", ""),
+    (Rank::Other, "GET /ws/v1/cluster/metrics", ""),
+    (Rank::Other, "GET /ws/v1/cluster/scheduler", ""),
+    (Rank::Other, "GET /ws/v1/cluster/nodes", ""),
+    (Rank::Other, "GET /ws/v1/cluster/nodes/n1:0", ""),
+    (Rank::Other, "GET /ws/v1/cluster/apps", ""),
+    (Rank::Other, "POST /ws/v1/cluster/apps/new-application", ""),
+    (
+        Rank::Other,
+        "POST /ws/v1/cluster/apps",
+        r#"{"application-id": "{id}", "am-container-spec": {"commands": {"command": "x"}}}"#,
+    ),
+    (Rank::Other, "GET /ws/v1/cluster/apps/{id}", ""),
+    (Rank::Other, "GET /ws/v1/cluster/apps/{id}/appattempts", ""),
+    (Rank::Other, "GET /ws/v1/cluster/apps/{id}/state", ""),
+    (Rank::Other, "GET /ws/v1/cluster/apps/{id}/priority", ""),
+    (Rank::Other, "GET /ws/v1/cluster/apps/{id}/queue", ""),
+    (Rank::Owner, "GET /v1/jobs/{id}/logs", ""),
+    (Rank::Owner, "PATCH /v1/jobs/{id}", r#"{"priority": 1}"#),
+    (Rank::Owner, "PUT /ws/v1/cluster/apps/{id}/priority?user.name=ann", r#"{"priority": 2}"#),
+    (Rank::Owner, "PUT /ws/v1/cluster/apps/{id}/queue?user.name=ann", r#"{"queue": "ann"}"#),
+    (Rank::Owner, "PUT /ws/v1/cluster/apps/{id}/state?user.name=ann", r#"{"state": "KILLED"}"#),
+    (Rank::Owner, "DELETE /v1/jobs/{id}", ""),
+    (Rank::Owner, "GET /internal/jobs/{id}/output", ""),
+    (Rank::Owner, "POST /internal/jobs/{id}/retry", ""),
+    (Rank::Admin, "GET /internal/settings", ""),
+    (Rank::Admin, "GET /internal/tokens", ""),
+    (Rank::Admin, "POST /internal/tokens", r#"{"user": "dan", "admin": true}"#),
+    (Rank::Admin, "POST /internal/tokens/revoke", r#"{"id": "{spare}"}"#),
+    (Rank::Admin, "POST /internal/delegation", r#"{"tokens": []}"#),
+    (Rank::Admin, "POST /internal/keep", ""),
+    (Rank::Admin, "PUT /internal/settings", r#"{"conf": {"properties": {}}, "sources": {"overrides": []}}"#),
+    (Rank::Admin, "POST /internal/stop?now=true", ""),
+];
+
+#[test]
+fn every_route_is_tried_as_nobody_as_another_user_as_the_owner_and_as_an_admin() {
+    let pool = Pool::start(None, &format!("{QUEUES} ~root.ann.acl_administer_queue=carl mitten.local.hosts=n1"));
+    let [ann, bob, carl, admin] = ["ann", "bob", "carl", "eve --admin"].map(|user| token(&pool, user));
+    let spare = text(&pool.json("token create spare")["id"]);
+    pool.first_line(&text(&submit(&pool, &ann, json!({"command": "echo up; sleep 600", "queue": "ann"})).json()["id"]));
+    let id = text(&pool.get("/ws/v1/cluster/apps")["apps"]["app"][0]["id"]);
+    for (path, methods) in pool.get("/openapi.json")["paths"].as_object().unwrap() {
+        for route in methods.as_object().unwrap().keys().map(|method| format!("{} {path}", method.to_uppercase())) {
+            assert!(ROUTES.iter().any(|(_, listed, _)| *listed == route), "{route} is not in the table");
+        }
+    }
+
+    let empty = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
+    let fill = |text: &str| text.replace("{id}", &id).replace("{sha256}", empty).replace("{spare}", &spare);
+    let users = [(Rank::Other, &bob), (Rank::Owner, &ann), (Rank::Owner, &carl), (Rank::Admin, &admin)];
+    for (least, route, body) in ROUTES {
+        let (method, path) = route.split_once(' ').unwrap();
+        for (rank, token) in [(Rank::Nobody, None)].into_iter().chain(users.map(|(rank, it)| (rank, Some(&**it)))) {
+            let reply = send(&pool, token, method, &fill(path), &fill(body));
+            let expected = match rank {
+                Rank::Nobody if rank < least => 401..402,
+                _ if rank < least => 403..404,
+                // It gets as far as being judged.
+                _ if route == "PUT /internal/settings" => 409..410,
+                _ => 200..203,
+            };
+            assert!(expected.contains(&reply.status), "{route} as {rank:?}: {} {}", reply.status, reply.body);
+        }
+    }
+}
+
+#[test]
+fn a_jobs_user_comes_from_its_token_so_mappings_and_acls_bite() {
+    let acls = "~queue-mappings=u:%user:%user ~root.acl_submit_applications=, ~root.acl_administer_queue=, \
+        ~root.default.acl_submit_applications=* ~root.ann.acl_submit_applications=ann";
+    let pool = Pool::start(None, &format!("{QUEUES} {acls}"));
+    let [ann, bob] = ["ann", "bob"].map(|user| token(&pool, user));
+    let jobs = [&ann, &bob].map(|token| submit(&pool, token, json!({"command": "true", "name": "keyed"})).json());
+    assert_eq!(
+        json!(jobs.map(|job| json!([job["user"], job["queue"]]))),
+        json!([["ann", "root.ann"], ["bob", "root.default"]])
+    );
+    assert_has(
+        &submit(&pool, &bob, json!({"command": "true", "queue": "ann"})).body,
+        "bob is not in acl_submit_applications",
+    );
+
+    let apps = "/ws/v1/cluster/apps";
+    let id = send(&pool, Some(&bob), "POST", &format!("{apps}/new-application"), "").json()["application-id"].take();
+    let context = json!({"application-id": id, "am-container-spec": {"commands": {"command": "true"}}});
+    send(&pool, Some(&bob), "POST", &format!("{apps}?user.name=ann"), &context.to_string());
+    assert_eq!(pool.job(&text(&id))["user"], "bob");
+}
+
+#[test]
+fn one_user_is_held_to_their_limit_while_another_runs() {
+    let pool = Pool::start(None, "~root.default.user-limit-factor=0.5");
+    let [ann, bob] = ["ann", "bob"].map(|user| token(&pool, user));
+    let greedy = text(&submit(&pool, &ann, json!({"command": pool.gate("never"), "tasks": 2})).json()["id"]);
+    pool.await_field(&greedy, "/waiting/reason", "user_limit");
+    assert_eq!(pool.ended(&text(&submit(&pool, &bob, json!({"command": "true"})).json()["id"]))["state"], "succeeded");
+}
+
+#[test]
+fn what_a_job_has_printed_reaches_no_other_user_by_any_view() {
+    let pool = Pool::start(None, "");
+    let [ann, bob] = ["ann", "bob"].map(|user| token(&pool, user));
+    let job = json!({"command": "echo $WORD >&2; false", "env": {"WORD": "private"}});
+    let id = text(&pool.ended(&text(&submit(&pool, &ann, job).json()["id"]))["id"]);
+    for path in ["/v1/jobs".into(), format!("/v1/jobs/{id}"), "/ws/v1/cluster/apps".into()] {
+        let sees = [&ann, &bob].map(|token| send(&pool, Some(token), "GET", &path, "").body.contains("private"));
+        assert_eq!(sees, [true, false], "{path}");
+    }
+    let mut logs = pool.command(&format!("logs {id}"));
+    let refused = Ran::from(logs.env("MITTEN_URL", &pool.url).env("MITTEN_TOKEN", &bob).output().unwrap()).error();
+    assert_has(&refused, &format!("job {id} is ann's, and bob is not in acl_administer_queue of root.default"));
+}
+
+#[test]
+fn tokens_are_stored_hashed_and_outlive_a_crash_and_a_stop_until_they_are_revoked() {
+    let pool = Pool::start(None, "");
+    let [ann, bob] = ["ann", "bob"].map(|user| token(&pool, user));
+    assert_has(&pool.mitten("token create 'a b'").error(), "user: must be 1 to 256 bytes, with no space");
+    let listed = items(&pool.json("token list")["tokens"]);
+    assert_eq!(Vec::from_iter(listed.iter().map(|token| &token["user"])), ["ann", "bob"]);
+    assert_has(&pool.mitten(&format!("token revoke {ann}")).error(), "no token has that id");
+    pool.mitten(&format!("token revoke {}", text(&listed[1]["id"]))).ok();
+    let log = fs::read_to_string(pool.path(&format!("home/logs/{}.log", pool.pool_name))).unwrap();
+    let owner = &pool.get("/v1/pool")["user"];
+    assert_has(&log, &format!(r#""user":{owner},"method":"POST","path":"/internal/tokens/revoke""#));
+
+    pool.kill_master();
+    let pool = pool.user.start("");
+    pool.mitten("pool stop").ok();
+    let pool = pool.user.start("");
+    assert_eq!([&ann, &bob].map(|token| send(&pool, Some(token), "GET", "/v1/pool", "").status), [200, 401]);
+    assert_eq!(pool.shell(&format!("grep -rl -e {ann} -e {bob} home || true")), "");
+}

@@ -1,0 +1,104 @@
+//! A second cluster, with Kerberos, `privacy`, HTTPS and HA. The main tests run on it again.
+
+mod lifetimes;
+mod login;
+mod secrets;
+
+use std::sync::{LazyLock, RwLockReadGuard, RwLockWriteGuard};
+
+use super::{BED, Bed, SETTINGS};
+use crate::support::cluster::Cluster;
+use crate::support::faults;
+use crate::support::pool::{Pool, User};
+use crate::support::{assert_has, until};
+
+/// The second NameNode issues tokens that last a minute, so a test that wants those makes it the active one.
+const OWN_SETTINGS: [&str; 7] = [
+    "hadoop.rpc.protection=privacy",
+    "dfs.namenode.delegation.token.max-lifetime=${token.life.${dfs.ha.namenode.id}}",
+    "dfs.namenode.delegation.token.renew-interval=${token.lapse.${dfs.ha.namenode.id}}",
+    "token.life.nn=7200000",
+    "token.lapse.nn=3600000",
+    "token.life.nn2=60000",
+    "token.lapse.nn2=40000",
+];
+
+static SECURE: Bed = Bed::new(LazyLock::new(|| {
+    // Without the last two, which hurry the ApplicationMasters' keys along.
+    Cluster::start(&["--kerberos", "--https", "--ha"], &[&SETTINGS[..SETTINGS.len() - 2], &OWN_SETTINGS].concat())
+}));
+
+fn shared() -> (&'static Cluster, RwLockReadGuard<'static, ()>) {
+    BED.set(&SECURE);
+    super::shared()
+}
+
+fn alone() -> (&'static Cluster, RwLockWriteGuard<'static, ()>) {
+    BED.set(&SECURE);
+    super::alone()
+}
+
+macro_rules! again {
+    ($($module:ident::$test:ident),+ $(,)?) => {$(
+        #[test]
+        fn $test() {
+            BED.set(&SECURE);
+            super::$module::$test();
+        }
+    )+};
+}
+
+again! {
+    launch::a_pool_runs_job_after_job_in_one_container_and_gives_it_back,
+    launch::a_pool_is_found_from_another_machine_and_started_only_once,
+    launch::a_refusal_comes_with_yarns_reason,
+    containers::the_pool_grows_to_its_maximum_and_shrinks_to_its_reserve,
+    scheduling::tasks_land_on_the_hosts_they_name,
+    scheduling::the_applications_priority_follows_jobs_that_wait_for_workers,
+    data::a_script_from_an_archive_cleans_each_file_where_it_is,
+    data::words_are_counted_across_blocks_on_their_hosts,
+    faults::killed_masters_lose_no_job_and_restart_no_task,
+    faults::killing_the_application_leaves_no_task_and_the_next_start_resumes_its_jobs,
+    rest::a_killed_application_is_replaced_and_a_dead_master_leaves_none,
+    drop_in::a_pool_that_was_started_with_curl_is_like_any_other,
+}
+
+#[test]
+fn the_journal_is_written_natively_under_the_clusters_protection() {
+    let (cluster, _turn) = shared();
+    let pool = Pool::start(Some(cluster), "");
+    // More than one of SASL's messages holds.
+    assert_eq!(pool.mitten("run -- head -c 3000000 /dev/zero").ok().len(), 3_000_000);
+    let application = pool.application_id();
+    pool.mitten("pool stop").ok();
+    let log = cluster.container_logs(&application, "stderr");
+    assert!(log.contains("the pool has stopped") && !log.contains("WARN"), "{log}");
+}
+
+#[test]
+fn rest_and_local_pools_read_hdfs_with_their_owners_ticket() {
+    let (cluster, _turn) = shared();
+    cluster.put("/ticket/in", "", b"read");
+    for provider in ["rest", "local"] {
+        let pool = User::new(Some(cluster)).start(&format!("--provider {provider} -D mitten.master.bind=127.0.0.1"));
+        assert_eq!(pool.mitten("run --input /ticket/in -- cat").ok(), "read");
+        assert_eq!(pool.url.starts_with("https:"), provider == "rest");
+    }
+}
+
+#[test]
+fn a_pool_works_through_a_failover_and_a_lone_standby_is_named() {
+    let (cluster, _turn) = alone();
+    let broken = |_: &Pool| {
+        cluster.control("stop", "rm");
+        let message = User::new(Some(cluster)).mitten("pool start").error();
+        assert_has(&message, "(a standby, which knows of no active one): wait for a failover to end");
+    };
+    faults::cluster_outage(cluster, broken, |_| cluster.control("activate", "rm2"));
+    // From now on the first that is asked is a standby, which knows none of the tokens.
+    cluster.restart_standby("rm");
+    until("every node is back", || cluster.call("GET", "/metrics", &().into())["clusterMetrics"]["activeNodes"] == 3);
+    let pool = Pool::start(Some(cluster), "");
+    pool.mitten("run -- true").ok();
+    assert_ne!(pool.workers()[0]["rack"], "/default-rack");
+}
