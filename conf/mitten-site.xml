@@ -59,6 +59,14 @@
     <value>18600-18620</value>
   </property>
 
+  <!-- Serve the API and the workers over TLS. With Kerberos that is the default, and a pool that stays for more than a
+       week also needs mitten.security.keytab and mitten.security.principal.
+  <property>
+    <name>mitten.security.tls</name>
+    <value>true</value>
+  </property>
+  -->
+
   <!-- Let a queue that stays under its guarantee for 15 s take room back by force. -->
   <property>
     <name>mitten.scheduler.preemption.enabled</name>
