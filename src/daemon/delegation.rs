@@ -50,6 +50,10 @@ impl Supplier {
     }
 
     async fn replace(&mut self) -> Result<(), HttpError> {
+        if self.earlier.is_empty() {
+            // A local pool's owner goes by the name of the OS user, which may not be the principal's.
+            self.caller.user = self.issuers.who_am_i(&self.caller).await?;
+        }
         let fresh = self.issuers.hdfs_tokens(&self.caller, Renewer::Owner).await?;
         KEYRING.send_replace(Keyring::holding(fresh.clone()));
         tracing::info!("the pool has fresh delegation tokens");

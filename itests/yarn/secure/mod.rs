@@ -68,7 +68,7 @@ fn the_journal_is_written_natively_under_the_clusters_protection() {
     let (cluster, _turn) = shared();
     let pool = Pool::start(Some(cluster), "");
     // More than one of SASL's messages holds.
-    assert_eq!(pool.mitten("run -- head -c 3000000 /dev/zero").ok().len(), 3_000_000);
+    assert_eq!(pool.mitten("run -- head -c 300000 /dev/zero").ok().len(), 300_000);
     let application = pool.application_id();
     pool.mitten("pool stop").ok();
     let log = cluster.container_logs(&application, "stderr");

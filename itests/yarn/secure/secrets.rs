@@ -36,8 +36,8 @@ fn read_all(path: &Path, is_wanted: &dyn Fn(&Path) -> bool, found: &mut Vec<(Str
 fn no_secret_is_in_a_log_an_error_a_process_list_or_a_world_readable_file() {
     let (cluster, _turn) = shared();
     let keytab = cluster.folder.join("kdc/alice.keytab");
-    let pool =
-        steady_pool(cluster, &format!("mitten.security.keytab={} mitten.security.principal=alice", keytab.display()));
+    let login = format!("mitten.security.keytab={} mitten.security.principal=alice", keytab.display());
+    let pool = steady_pool(cluster, &format!("{login} mitten.worker.memory-mb=2048"));
     let (application, users_token) = (pool.application_id(), pool.mitten("token create ann").ok());
     let staging = format!("/user/alice/.mitten/pools/{}", pool.pool_name);
     let published: Value = serde_json::from_str(&cluster.read(&format!("{staging}/master.json"))).unwrap();
@@ -45,8 +45,10 @@ fn no_secret_is_in_a_log_an_error_a_process_list_or_a_world_readable_file() {
 
     // A task has tokens for HDFS alone, and Hadoop's own client takes them.
     let copy = format!("cp $HADOOP_TOKEN_FILE_LOCATION {}", pool.path("task-tokens").display());
+    // YARN counts a JVM's virtual memory too.
+    let small = "--env JDK_JAVA_OPTIONS=-Xmx128m --env MALLOC_ARENA_MAX=1";
     let listing = pool
-        .mitten(&format!("run -- sh -c '{copy}; env; {}/bin/hdfs dfs -ls {staging}'", cluster.folder.display()))
+        .mitten(&format!("run {small} -- sh -c '{copy}; env; {}/bin/hdfs dfs -ls {staging}'", cluster.folder.display()))
         .ok();
     assert_has(&listing, "master.json");
     let tasks_file = fs::read(pool.path("task-tokens")).unwrap();
