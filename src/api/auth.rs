@@ -2,7 +2,7 @@
 
 use axum::extract::{FromRequestParts, Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -32,8 +32,9 @@ pub(super) async fn authenticate(
     };
     let user = user
         .ok_or_else(|| refuse("the token is not this pool's, or was revoked; `mitten pool env` prints the owner's"))?;
-    // Before it is done, since a client that hangs up never gets to the end.
-    if !request.method().is_safe() {
+    // Before it is done, since a client that hangs up never gets to the end. A lease is renewed all the time.
+    let is_renewal = request.method() == Method::PUT && request.uri().path().ends_with("/lease");
+    if !request.method().is_safe() && !is_renewal {
         let (method, path) = (request.method().as_str(), request.uri().path());
         tracing::info!(
             user = user.name,

@@ -14,8 +14,8 @@ use utoipa::IntoParams;
 use super::auth::Controlled;
 use super::extract::{Body, Job, Params};
 use super::problem::ApiError;
-use crate::master::{Changes, Handle, JobFilter, Rejection, Submission, User};
-use crate::model::{self, FieldError, JobChange, JobId, JobList, JobSpec, JobView, TaskList};
+use crate::master::{Changes, Handle, JobFilter, Master, Rejection, Submission, User};
+use crate::model::{self, FieldError, JobChange, JobId, JobList, JobSpec, JobView, LeaseRenewal, TaskList};
 use crate::plan;
 
 const MAX_PAGE: usize = 1000;
@@ -193,6 +193,36 @@ pub(super) async fn kill(
     let (changes, saved) = master.change(move |master| master.kill(id)).await?;
     saved.map_err(unsaved)?;
     view_once_ended(&master, user, id, changes, KILL_WAIT).await
+}
+
+/// Renew a job's lease, and say which tasks it wants
+#[utoipa::path(put, path = "/v1/jobs/{id}/lease", operation_id = "renew_lease", params(Job),
+    request_body = LeaseRenewal, responses((status = OK, body = JobView)))]
+pub(super) async fn renew_lease(
+    State(master): State<Handle>,
+    user: User,
+    Controlled(Job(id)): Controlled<Job>,
+    Body(renewal, _): Body<LeaseRenewal>,
+) -> Result<Json<JobView>, ApiError> {
+    renewal.check()?;
+    // It is not waited for by the journal, since the next renewal says it all again.
+    let renew = move |master: &mut Master| master.renew_lease(id, renewal).and_then(|()| master.job(&user, id));
+    Ok(Json(master.call(renew).await??))
+}
+
+/// Give a job's lease back, which stops its tasks and ends it as a success
+#[utoipa::path(delete, path = "/v1/jobs/{id}/lease", operation_id = "release_lease", params(Job, WaitParams),
+    responses((status = OK, body = JobView)))]
+pub(super) async fn release_lease(
+    State(master): State<Handle>,
+    user: User,
+    Controlled(Job(id)): Controlled<Job>,
+    Params(params): Params<WaitParams>,
+) -> Result<Json<JobView>, ApiError> {
+    let wait = params.duration()?;
+    let (changes, saved) = master.change(move |master| master.release_lease(id)).await?;
+    saved.map_err(unsaved)?;
+    view_once_ended(&master, user, id, changes, wait).await
 }
 
 /// List jobs, newest first

@@ -36,6 +36,7 @@ fn described_routes() -> OpenApiRouter<Handle> {
         .routes(routes!(jobs::list, jobs::submit))
         .routes(routes!(jobs::show, jobs::change, jobs::kill))
         .routes(routes!(jobs::tasks))
+        .routes(routes!(jobs::renew_lease, jobs::release_lease))
         .routes(routes!(logs::of_attempt))
         .routes(routes!(files::exists, files::store))
         .routes(routes!(pool::show))

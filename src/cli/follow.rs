@@ -12,7 +12,7 @@ use super::print;
 use super::start::Start;
 use crate::client::{Client, ClientError};
 use crate::daemon;
-use crate::hadoop::resource_manager::poll_pause;
+use crate::hadoop::retry::poll_pause;
 use crate::launch::{Found, Lookup, Site};
 use crate::model::{JobId, JobView, ProviderKind};
 

@@ -190,7 +190,10 @@ pub(super) async fn workers(context: &Context) -> Result<()> {
             worker.rack.to_string(),
             worker.profile.clone(),
             worker.state.to_string(),
-            worker.used.to_string(),
+            match worker.warm_memory_mb {
+                0 => worker.used.to_string(),
+                warm => format!("{}; {warm} MB kept warm", worker.used),
+            },
         ]
     };
     print::either(context.json, &list, |list| {

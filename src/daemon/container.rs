@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{Daemon, delegation, patiently};
+use super::{Daemon, delegation};
 use crate::hadoop::allocator::Allocator;
 use crate::hadoop::credentials::Credentials;
 use crate::hadoop::login::delegation::Delegation;
 use crate::hadoop::login::keyring::{KEYRING, Keyring};
 use crate::hadoop::proto::yarn::RegisterRequest;
 use crate::hadoop::resource_manager::application_of;
+use crate::hadoop::retry::patiently;
 use crate::launch::Blueprint;
 use crate::provider::yarn::{Application, Yarn};
 

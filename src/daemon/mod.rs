@@ -7,7 +7,7 @@ mod stopped;
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures_util::future::OptionFuture;
@@ -18,14 +18,15 @@ use tokio::time::sleep;
 pub(crate) use self::container::{own_attempt, run_in_container};
 pub(crate) use self::here::run_here;
 pub(crate) use self::stopped::{close_dead_pool, serve_history};
-use crate::hadoop::resource_manager::{RemoteFile, poll_pause};
+use crate::hadoop::resource_manager::RemoteFile;
+use crate::hadoop::retry::patiently;
 use crate::launch::Blueprint;
 use crate::master::{self, History, Identity, Master, Phase, Recovered, Setup};
 use crate::model::Secret;
 use crate::provider::{Event, Provider, Wiring};
 use crate::settings::Settings;
 use crate::staging::journal::{Claim, Journal};
-use crate::staging::{Address, Briefing, Contact, Published, Staging, StagingError};
+use crate::staging::{Address, Briefing, Contact, Published, Staging};
 use crate::{api, tls, wire};
 
 /// For a journal that was left open on DataNodes that have restarted or died since.
@@ -166,21 +167,6 @@ async fn open(claim: Claim) -> Result<(Journal, History)> {
     let contents = patiently(REPLAY_PATIENCE, || claim.read()).await?;
     let history = History::of(&contents)?;
     Ok((Journal::resume(claim, &contents), history))
-}
-
-/// Tries again for so long, unless trying cannot help.
-async fn patiently<T, Try: Future<Output = Result<T, StagingError>>>(
-    patience: Duration,
-    mut attempt: impl FnMut() -> Try,
-) -> Result<T, StagingError> {
-    let started = Instant::now();
-    loop {
-        match attempt().await {
-            Err(error) if error.may_pass() && started.elapsed() < patience => {}
-            outcome => return outcome,
-        }
-        sleep(poll_pause(started)).await;
-    }
 }
 
 /// Never ends.

@@ -6,8 +6,9 @@ use anyhow::Result;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
-use super::{open, patiently};
+use super::open;
 use crate::api;
+use crate::hadoop::retry::patiently;
 use crate::launch::Site;
 use crate::master::{self, History, Identity, Recovered, Setup};
 use crate::model::{ProviderKind, Secret};

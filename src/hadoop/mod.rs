@@ -11,6 +11,7 @@ pub(crate) mod login;
 pub(crate) mod node_manager;
 pub(crate) mod proto;
 pub(crate) mod resource_manager;
+pub(crate) mod retry;
 pub(crate) mod rpc;
 pub(crate) mod sasl;
 pub(crate) mod webhdfs;

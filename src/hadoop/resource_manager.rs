@@ -1,7 +1,7 @@
 //! The ResourceManager's REST API.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::Method;
@@ -302,11 +302,6 @@ pub(crate) fn application_of(container: &str) -> Option<(String, u32)> {
     let parts: Vec<_> = container.split('_').collect();
     let [time, application, attempt, _] = parts.last_chunk()?;
     Some((format!("application_{time}_{application}"), attempt.parse().ok()?))
-}
-
-/// REST has no way to wait. This pause between looks grows with the wait, and adds a tenth to it at most.
-pub(crate) fn poll_pause(waiting_since: Instant) -> Duration {
-    (waiting_since.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_secs(1))
 }
 
 /// Depending on Hadoop's version and the count, a list is missing, null, one object or an array.

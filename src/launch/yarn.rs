@@ -9,8 +9,9 @@ use super::{Blueprint, Site};
 use crate::hadoop::login::delegation::Renewer;
 use crate::hadoop::node_manager;
 use crate::hadoop::resource_manager::{
-    Application, ApplicationOptions, NewApplication, RemoteFile, ResourceManager, Submission, poll_pause,
+    Application, ApplicationOptions, NewApplication, RemoteFile, ResourceManager, Submission,
 };
+use crate::hadoop::retry::poll_pause;
 use crate::model::Resources;
 use crate::process;
 use crate::settings::Settings;

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::history::{History, Worker};
+use super::leases::Lease;
 use super::output::Part;
 use super::record::{JobRecord, StagePhase};
 use super::uploads::Upload;
@@ -53,6 +54,10 @@ pub(super) enum Entry {
     /// With the hash of an API token.
     TokenCreated(Digest, Grant),
     TokenRevoked(Digest),
+    /// What the holder of its lease wants now.
+    Reshaped(JobId, Lease),
+    /// Its lease is given back, so it is to end, and that is a success.
+    Released(JobId),
 }
 
 impl Entry {

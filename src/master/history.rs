@@ -113,6 +113,8 @@ impl History {
                 }
             }
             Entry::Killed(id) => self.jobs.get_mut(&id)?.is_killed = true,
+            Entry::Reshaped(id, lease) => self.jobs.get_mut(&id)?.reshape(lease)?,
+            Entry::Released(id) => self.jobs.get_mut(&id)?.release(),
             Entry::KillReason(id, reason) => {
                 self.jobs.get_mut(&id)?.failure.get_or_insert((EXIT_KILLED, Failure { reason, ..Failure::default() }));
             }

@@ -1,14 +1,29 @@
 //! Telling a worker all that it needs to run an attempt.
 
 use bytes::Bytes;
+use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use super::history::Running;
-use super::record::JobRecord;
+use super::record::{JobRecord, StageRecord};
 use super::{Master, launch_script};
-use crate::model::{AttemptId, Role, WorkerId};
+use crate::model::{AttemptId, KeepWarm, Role, WorkerId};
 use crate::runner::{Brief, Work};
-use crate::wire::{self, Ended, Launch, Order, Outcome, Started};
+use crate::wire::{self, Assignment, Ended, Launch, Order, Outcome, Started};
 use crate::{mapreduce, plan};
+
+const OF_THE_WORKER: [&str; 2] = ["MITTEN_HOST", "MITTEN_WORKER_ID"];
+
+impl JobRecord {
+    /// It stands for all that is fixed when a stage's process starts, if that is to be kept warm.
+    pub(super) fn warm_key(&self, stage: usize) -> Option<u64> {
+        let (spec, StageRecord { plan, admitted, .. }) = (self.spec.stage(stage), self.stages.get(stage)?);
+        spec.keep_warm.as_ref()?;
+        let files = Vec::from_iter(plan.files.iter().map(|file| (&file.name, &file.key)));
+        let fixed = json!([self.user, spec.command, spec.env, files, admitted.size]).to_string();
+        Sha256::digest(fixed).first_chunk().copied().map(u64::from_be_bytes)
+    }
+}
 
 impl Master {
     pub(super) fn launch(&mut self, worker: WorkerId, attempt: AttemptId) {
@@ -35,6 +50,13 @@ impl Master {
             ("MITTEN_HOST", container.host.to_string()),
             ("MITTEN_WORKER_ID", container.id.clone()),
         ];
+        // A warm process has many tasks, and hears of each on standard input.
+        let own = own.into_iter().filter(|(name, _)| spec.keep_warm.is_none() || OF_THE_WORKER.contains(name));
+        let assignment = |warm: &KeepWarm| {
+            let line = json!({"job": started.job, "task": index, "attempt": started.number, "message": warm.message});
+            let key = record.warm_key(started.task.stage())?;
+            Some(Assignment { key, line: format!("{line}\n").into(), patience: warm.duration() })
+        };
         let is_plain = spec.input.is_none() && spec.output.is_none();
         let (argv, env) = match record.application_type {
             Some(_) => (
@@ -61,6 +83,7 @@ impl Master {
                 wire::encode(&self.brief(record, started)?).ok()?
             },
             shuffle_key: record.shuffle_key.clone().filter(|_| stage.plan.role == Role::Map),
+            warm: spec.keep_warm.as_deref().and_then(assignment),
         })
     }
 

@@ -11,6 +11,7 @@ mod handle;
 mod history;
 mod launch;
 mod launch_script;
+mod leases;
 mod link;
 mod observe;
 mod output;
@@ -114,6 +115,8 @@ pub(crate) struct Master {
     chores: Chores,
     /// For each job, the workers that have the output of its maps.
     keepers: BTreeMap<JobId, BTreeSet<WorkerId>>,
+    /// When each lease lapses.
+    leases: BTreeMap<JobId, Instant>,
     /// For workers, who are made to wait while output is archived more slowly than it comes.
     awaiting_receipts: Vec<oneshot::Sender<Receipt>>,
     connections: Connections,
@@ -157,9 +160,11 @@ pub(crate) fn spawn(setup: Setup) -> Handle {
         discard_at: Instant::now(),
         chores: Chores::default(),
         keepers: BTreeMap::new(),
+        leases: BTreeMap::new(),
     };
     if master.journal.is_some() {
         master.take_over();
+        Vec::from_iter(master.history.jobs.keys().copied()).into_iter().for_each(|job| master.start_lease(job));
     }
     let handle = Handle::new(sender, &master);
     tokio::spawn(master.run(inbox, setup.provider_events));
@@ -213,6 +218,7 @@ impl Master {
     fn tick(&mut self) {
         self.tick_at = Instant::now() + TICK;
         self.give_up_on_absent_workers();
+        self.end_lapsed_leases();
         if self.discard_at <= Instant::now() && *self.phase.borrow() < Phase::Drained {
             self.discard_at = Instant::now() + DISCARD_INTERVAL.min(self.settings.history_retention);
             self.discard_unused_uploads();

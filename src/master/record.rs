@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::history::Container;
+use super::leases::Lease;
 use super::output::Output;
 use super::timeline::Spans;
 use crate::model::{AttemptId, AttemptState, EXIT_KILLED, EXIT_MITTEN, Failure, Frame, JobId, JobSpec, Locality};
@@ -59,6 +60,8 @@ pub(super) struct JobRecord {
     /// Of a job that came as a YARN application, and is launched as one.
     #[serde(default)]
     pub(super) application_type: Option<String>,
+    #[serde(default)]
+    pub(super) lease: Option<Box<Lease>>,
     #[serde(skip)]
     pub(super) spans: Spans,
     #[serde(skip)]
@@ -136,6 +139,7 @@ impl JobRecord {
         };
         Self {
             weight: size_of::<Self>() + request_bytes + listed * LISTED_TASK_WEIGHT + planned,
+            lease: Lease::first_of(&spec).map(Box::new),
             spec,
             user,
             idempotency_key: None,
@@ -257,8 +261,10 @@ impl JobRecord {
             }
             let host = self.containers.get(&attempt.worker).map(|container| container.host.clone());
             let (stage, task) = (Some(self.stages[started.task.stage()].plan.name.clone()), Some(started.task.index()));
-            self.failure =
-                Some((attempt.exit_code().unwrap_or(EXIT_MITTEN), Failure { reason, stage, task, host, stderr_tail }));
+            self.failure = Some((
+                attempt.exit_code().filter(|code| *code != 0).unwrap_or(EXIT_MITTEN),
+                Failure { reason, stage, task, host, stderr_tail },
+            ));
         }
         self.announce();
     }
@@ -321,7 +327,7 @@ impl JobRecord {
     }
 
     /// The task's stage must exist.
-    fn set_task_state(&mut self, task: TaskId, state: State) -> &mut TaskRecord {
+    pub(super) fn set_task_state(&mut self, task: TaskId, state: State) -> &mut TaskRecord {
         let record = self.tasks.entry(task).or_insert(TaskRecord { state: State::Pending, attempts: Vec::new() });
         let progress = &mut self.stages[task.stage()].progress;
         *progress.count_of(std::mem::replace(&mut record.state, state)) -= 1;

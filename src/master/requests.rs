@@ -127,6 +127,7 @@ impl Master {
             id,
             JobRecord { idempotency_key, shuffle_key, application_type, ..record }.into(),
         ));
+        self.start_lease(id);
         self.advance(id);
         Ok(())
     }

@@ -8,11 +8,11 @@ use super::entry::Entry;
 use super::history::History;
 use super::record::{JobRecord, StagePhase, StageRecord};
 use crate::hadoop::fs::FsError;
+use crate::hadoop::retry::patiently;
 use crate::model::{JobId, JobSpec, Role, Split, StagePlan, State, TaskId, TaskSpec, Tasks, Time, WaitReason, Waiting};
 use crate::plan;
 use crate::scheduler::{Ending, PastTask, Scheduler, Setbacks, Stage};
 
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const SUCCEEDED: StagePhase = StagePhase::Ended(Ending::Succeeded);
 
 /// The scheduler's name for a stage. A job takes as many ids as it has stages.
@@ -47,14 +47,18 @@ impl History {
         let largest = plan.files.iter().max_by_key(|file| file.bytes);
         let files = largest.and_then(|file| u64::from_str_radix(file.key.get(..16)?, 16).ok());
         let (id, spec, only) = (stage_id(job, stage), &record.tasks_to_place(stage), plan.only.as_deref());
-        scheduler.start_stage(job, Stage { id, spec, admitted, files, only, is_killed: record.is_stopping(), past });
+        let (warm_key, is_killed) = (record.warm_key(stage), record.is_stopping());
+        scheduler.start_stage(job, Stage { id, spec, admitted, files, warm_key, only, is_killed, past });
     }
 }
 
 impl JobRecord {
     /// A stage's description, with the tasks that planning has made of it. Hosts that it names come before its input's.
-    fn tasks_to_place(&self, stage: usize) -> Cow<'_, JobSpec> {
+    pub(super) fn tasks_to_place(&self, stage: usize) -> Cow<'_, JobSpec> {
         let (spec, plan) = (self.spec.stage(stage), &self.stages[stage].plan);
+        if let Some(lease) = &self.lease {
+            return Cow::Owned(lease.apply_to(spec, plan.task_count()));
+        }
         let near = |splits: &[Split]| TaskSpec { hosts: splits[0].hosts.clone(), ..TaskSpec::default() };
         let tasks = match plan.role {
             _ if spec.input.is_none() => return Cow::Borrowed(spec),
@@ -66,7 +70,7 @@ impl JobRecord {
         Cow::Owned(JobSpec { tasks, ..spec.clone() })
     }
 
-    fn is_stopping(&self) -> bool {
+    pub(super) fn is_stopping(&self) -> bool {
         let stops_all = |ending| ending == Ending::Expired || (ending == Ending::Failed && !self.spec.keep_going);
         self.is_killed || self.stages.iter().filter_map(|stage| stage.phase.ending()).any(stops_all)
     }
@@ -76,7 +80,8 @@ impl JobRecord {
         let all_ended = self.stages.iter().all(|stage| matches!(stage.phase, StagePhase::Ended(_)));
         let worst_first = [Ending::Expired, Ending::Failed, Ending::Killed, Ending::Succeeded];
         let has = |ending: &Ending| self.stages.iter().any(|stage| stage.phase == StagePhase::Ended(*ending));
-        worst_first.into_iter().find(has).filter(|_| all_ended)
+        let ending = worst_first.into_iter().find(has).filter(|_| all_ended)?;
+        Some(if ending == Ending::Killed && self.is_released() { Ending::Succeeded } else { ending })
     }
 
     /// The stages of a job that is to do what this one did not. None if they must be planned anew.
@@ -86,7 +91,7 @@ impl JobRecord {
             let only = record.plan.tasks.map(|_| record.plan.indexes_from(0).filter(is_left).collect());
             StagePlan { only, ..record.plan.clone() }
         };
-        let is_resumable = self.spec.mapreduce.is_none() && self.application_type.is_none();
+        let is_resumable = self.spec.mapreduce.is_none() && self.application_type.is_none() && self.lease.is_none();
         self.stages.iter().enumerate().filter(|_| is_resumable).map(again).collect()
     }
 }
@@ -167,9 +172,9 @@ impl Master {
                 if let Some(folder) = &output {
                     plan::output::prepare(&systems, folder).await?;
                 }
-                Ok(splits)
+                Ok::<_, FsError>(splits)
             };
-            let outcome = persistently(prepare).await;
+            let outcome = patiently(Duration::MAX, prepare).await;
             move |master: &mut Master| match outcome {
                 Ok(splits) => {
                     splits.into_iter().for_each(|splits| master.commit(Entry::Planned(job, stage, splits)));
@@ -198,7 +203,8 @@ impl Master {
         self.chores.start(stage_id(job, stage), async move {
             // A successor must know of the same winners.
             futures_util::future::OptionFuture::from(receipt.map(|receipt| receipt.granted_at_last())).await;
-            let outcome = persistently(|| plan::output::commit(&systems, &folder, job, &winners, is_complete)).await;
+            let outcome =
+                patiently(Duration::MAX, || plan::output::commit(&systems, &folder, job, &winners, is_complete)).await;
             move |master: &mut Master| match outcome {
                 Ok(()) => master.commit(Entry::Stage(job, stage, StagePhase::Ended(ending))),
                 Err(problem) => {
@@ -235,15 +241,5 @@ impl Master {
             })?;
             Some(Waiting { reason: WaitReason::Dependency, detail: format!("the stage {stage} waits for {other}") })
         })
-    }
-}
-
-/// Waits for a file system that is out of reach. The error is one that trying again cannot mend.
-async fn persistently<T, Try: Future<Output = Result<T, FsError>>>(attempt: impl Fn() -> Try) -> Result<T, String> {
-    loop {
-        match attempt().await {
-            Err(FsError::Unreachable(_)) => tokio::time::sleep(RETRY_PAUSE).await,
-            outcome => return outcome.map_err(|error| error.to_string()),
-        }
     }
 }

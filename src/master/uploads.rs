@@ -28,13 +28,15 @@ pub(super) struct Upload {
 impl Master {
     /// The file's location and size. Having been asked for, it stays for a while.
     pub(crate) fn claim_upload(&mut self, digest: &Digest) -> Option<(String, u64)> {
-        let upload = self.history.uploads.get(digest)?.clone();
-        let found = (self.staging.location_of_upload(&self.identity.pool, &upload.file), upload.bytes);
-        self.commit(Entry::Stored(
-            digest.clone(),
-            Upload { awaited_until: Some(Time(SystemTime::now() + WAIT_FOR_JOB)), ..upload },
-        ));
-        Some(found)
+        let Upload { file, bytes, .. } = self.history.uploads.get(digest)?.clone();
+        let location = self.staging.location_of_upload(&self.identity.pool, &file);
+        self.await_job_for(digest.clone(), file, bytes);
+        Some((location, bytes))
+    }
+
+    fn await_job_for(&mut self, digest: Digest, file: String, bytes: u64) {
+        let awaited_until = Some(Time(SystemTime::now() + WAIT_FOR_JOB));
+        self.commit(Entry::Stored(digest, Upload { file, bytes, awaited_until }));
     }
 
     /// The name for a new file, if there is room for it.
@@ -55,8 +57,7 @@ impl Master {
         if self.claim_upload(&digest).is_some() {
             self.remove_when_saved(Holding::Uploads, vec![file]);
         } else {
-            self.commit(Entry::Stored(digest.clone(), Upload { file, bytes, awaited_until: None }));
-            self.claim_upload(&digest);
+            self.await_job_for(digest, file, bytes);
         }
     }
 

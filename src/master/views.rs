@@ -66,7 +66,8 @@ impl JobRecord {
     }
 
     pub(super) fn progress(&self) -> Progress {
-        self.stages.iter().map(|stage| stage.progress).fold(Progress::default(), Progress::plus)
+        let all = self.stages.iter().map(|stage| stage.progress).fold(Progress::default(), Progress::plus);
+        self.lease.as_ref().map_or(all, |lease| lease.trim(all))
     }
 
     fn stage_view(&self, StageRecord { plan, phase, progress, .. }: &StageRecord) -> StageView {
@@ -124,7 +125,9 @@ impl JobRecord {
     }
 
     fn deciding_attempt(&self, id: TaskId) -> Option<(u32, &AttemptRecord)> {
-        self.tasks.get(&id).and_then(|task| task.winner().or((1..).zip(&task.attempts).last()))
+        self.tasks
+            .get(&id)
+            .and_then(|task| task.winner().filter(|_| self.lease.is_none()).or((1..).zip(&task.attempts).last()))
     }
 
     /// The error says what does not exist.
@@ -184,6 +187,7 @@ impl AttemptRecord {
 
     pub(super) fn reason(&self, stage: &JobSpec) -> Option<String> {
         Some(match self.outcome.as_ref()? {
+            Outcome::Exited(0) if self.state == AttemptState::Failed => "ended, but was to run until stopped".into(),
             Outcome::Exited(0) => return None,
             Outcome::Exited(exit_code) => format!("exited with code {exit_code}"),
             Outcome::Signalled(signal) => {
@@ -192,7 +196,8 @@ impl AttemptRecord {
             Outcome::TimedOut => format!("timed out after {} s", stage.timeout_s.unwrap_or_default()),
             Outcome::NotStarted { cause, .. } => format!("could not start: {cause}"),
             Outcome::Stopped if self.state == AttemptState::Preempted => {
-                "was preempted for a queue under its guarantee".into()
+                let or_job = if stage.lease_s.is_some() { ", or a job under its fair share" } else { "" };
+                format!("was preempted for a queue under its guarantee{or_job}")
             }
             Outcome::Stopped if stage.speculative => {
                 "was stopped, with its job or since another attempt had won".into()
@@ -201,6 +206,7 @@ impl AttemptRecord {
             Outcome::SourceLost { address, cause } => {
                 format!("could not fetch the maps' output from {}: {cause}", wire::source_parts(address).0)
             }
+            Outcome::Stopped if stage.lease_s.is_some() => "was stopped, with its job or by the lease's holder".into(),
             Outcome::Stopped => "was killed with its job".into(),
             Outcome::OutOfMemory { used_mb, booked_mb } => {
                 format!(

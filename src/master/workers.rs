@@ -85,7 +85,9 @@ impl Master {
                 entries.into_iter().flatten().flatten().for_each(|entry| self.commit(entry));
             }
             Report::Ended(ended) => self.end_attempt(worker, ended),
+            Report::Warm(processes) => self.scheduler.note_warm(worker, &processes),
             Report::Resumed(running, kept_for) => {
+                self.scheduler.note_warm(worker, &[]);
                 for job in kept_for {
                     match self.history.jobs.get(&job).is_some_and(|record| !record.state.has_ended()) {
                         true => self.note_keeping(job, worker),
@@ -123,9 +125,15 @@ impl Master {
         }
     }
 
-    pub(super) fn end_attempt(&mut self, worker: WorkerId, ended: Ended) {
+    pub(super) fn end_attempt(&mut self, worker: WorkerId, mut ended: Ended) {
         let (attempt, is_unfit) = (ended.attempt, matches!(ended.outcome, Outcome::WorkerUnfit(_)));
         let Some(running) = self.history.running.get_mut(&attempt).filter(|it| it.worker == worker) else { return };
+        if ended.outcome == Outcome::Stopped
+            && self.history.jobs.get(&running.started.job).is_some_and(|job| job.is_released())
+        {
+            // It was to run until then.
+            ended.outcome = Outcome::Exited(0);
+        }
         let verdict = match ended.outcome {
             Outcome::Exited(0) => Verdict::Succeeded,
             Outcome::Stopped | Outcome::Lost(_) | Outcome::WorkerUnfit(_) | Outcome::SourceLost { .. } => {

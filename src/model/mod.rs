@@ -2,6 +2,7 @@
 
 mod ids;
 mod json;
+mod lease;
 mod output;
 mod plan;
 mod resources;
@@ -15,9 +16,10 @@ mod views;
 
 pub(crate) use ids::{AttemptId, Host, JobId, Rack, Secret, WorkerId};
 pub(crate) use json::{JsonError, MAX_LISTED_TASKS, from_json};
+pub(crate) use lease::{AttemptName, KeepWarm, LeaseRenewal};
 pub(crate) use output::{ATTEMPT_HEADER, Frame};
 pub(crate) use plan::{Digest, PlannedFile, Role, Split, StagePlan, TaskId};
-pub(crate) use resources::{Place, Resources};
+pub(crate) use resources::{Place, Resources, WarmProcess};
 pub(crate) use spec::{Command, FieldError, JobChange, JobSpec, MAX_RETRIES, TaskSpec, Tasks, check_word};
 pub(crate) use stages::{FileSpec, MapReduce};
 pub(crate) use states::*;

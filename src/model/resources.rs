@@ -14,6 +14,13 @@ pub(crate) struct Resources {
     pub(crate) vcores: u64,
 }
 
+/// A process that waits in its worker for a task with the same key. Any other task may take its memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct WarmProcess {
+    pub(crate) key: u64,
+    pub(crate) memory_mb: u64,
+}
+
 impl Resources {
     pub(crate) const ZERO: Self = Self::new(0, 0);
 

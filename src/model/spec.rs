@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{FileSpec, Host, MapReduce, Rack};
+use super::{FileSpec, Host, KeepWarm, MapReduce, Rack};
 
 pub(super) const MAX_TASKS: u32 = 1_000_000;
 pub(crate) const MAX_RETRIES: u32 = 100;
@@ -76,6 +76,11 @@ pub(crate) struct JobSpec {
     pub(crate) stages: Vec<JobSpec>,
     #[serde(default)]
     pub(crate) after: Vec<String>,
+    /// Its tasks run until they are stopped, and it is killed unless its lease is renewed this often.
+    #[serde(default)]
+    pub(crate) lease_s: Option<f64>,
+    #[serde(default)]
+    pub(crate) keep_warm: Option<Box<KeepWarm>>,
 }
 
 /// The body of `PATCH /v1/jobs/{id}`.
@@ -120,6 +125,7 @@ impl JobSpec {
 
     pub(super) fn checked(mut self) -> Result<Self, FieldError> {
         self.check_files()?;
+        self.check_lease_and_warmth()?;
         match &self.mapreduce {
             _ if !self.stages.is_empty() => self.check_stages()?,
             Some(steps) => self.check_mapreduce(steps)?,
@@ -136,7 +142,8 @@ impl JobSpec {
             "does not go with `input`, which makes them",
         )?;
         let count = self.task_count();
-        require((1..=MAX_TASKS).contains(&count), "tasks", format_args!("a job has 1 to {MAX_TASKS}, not {count}"))?;
+        let is_in_range = (1..=MAX_TASKS).contains(&count) || self.lease_s.is_some();
+        require(is_in_range, "tasks", format_args!("a job has 1 to {MAX_TASKS}, not {count}"))?;
         require(self.retries <= Some(MAX_RETRIES), "retries", format_args!("must be at most {MAX_RETRIES}"))?;
         require(self.memory_mb != Some(0), "memory_mb", "must be at least 1")?;
         require(self.vcores != Some(0), "vcores", "must be at least 1")?;
@@ -227,7 +234,7 @@ fn check_env(field: &str, env: &BTreeMap<String, String>) -> Result<(), FieldErr
     })
 }
 
-fn check_hosts(field: &str, hosts: &[Host]) -> Result<(), FieldError> {
+pub(super) fn check_hosts(field: &str, hosts: &[Host]) -> Result<(), FieldError> {
     require(hosts.len() <= MAX_PLACES, field, format_args!("has more than {MAX_PLACES} entries"))?;
     hosts.iter().try_for_each(|host| {
         require(!host.as_str().is_empty(), field, "holds an empty name")?;

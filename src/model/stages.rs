@@ -142,6 +142,7 @@ impl JobSpec {
             ("tags", !stage.tags.is_empty()),
             ("stages", !stage.stages.is_empty()),
             ("mapreduce", stage.mapreduce.is_some()),
+            ("lease_s", stage.lease_s.is_some()),
         ];
         of_the_job
             .into_iter()

@@ -173,6 +173,9 @@ pub(crate) struct WorkerView {
     pub(crate) used: Resources,
     #[serde(default)]
     pub(crate) running_tasks: usize,
+    /// Of the processes that it keeps warm, beside `used`. They yield it to any task that needs it.
+    #[serde(default)]
+    pub(crate) warm_memory_mb: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -12,9 +12,8 @@ use super::{Event, Inherited, Provider, Request, Wiring, sites_of};
 use crate::hadoop::http::HttpError;
 use crate::hadoop::login::Caller;
 use crate::hadoop::login::delegation::{Issuers, Renewer};
-use crate::hadoop::resource_manager::{
-    ApplicationOptions, RemoteFile, ResourceManager, Submission, application_of, poll_pause,
-};
+use crate::hadoop::resource_manager::{ApplicationOptions, RemoteFile, ResourceManager, Submission, application_of};
+use crate::hadoop::retry::poll_pause;
 use crate::metrics::ProviderError;
 use crate::model::{Host, WorkerId};
 use crate::process;

@@ -3,15 +3,15 @@
 use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 use std::pin::Pin;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::runtime::Runtime;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::hadoop::fs::{FileSystems, FsError};
-use crate::hadoop::resource_manager::poll_pause;
+use crate::hadoop::retry::patiently;
 use crate::hadoop::webhdfs::FileStatus;
 use crate::model::Split;
 
@@ -45,7 +45,7 @@ impl Storage {
 
     pub(super) fn status(&self, location: &str) -> io::Result<FileStatus> {
         let (system, path) = self.systems.open(location).map_err(io::Error::other)?;
-        let status = self.runtime.block_on(patiently(async || system.status(&path).await)).map_err(io::Error::other)?;
+        let status = self.runtime.block_on(patiently(PATIENCE, || system.status(&path))).map_err(io::Error::other)?;
         status.ok_or_else(|| io::Error::other(format!("there is no file {location} any more")))
     }
 
@@ -76,7 +76,7 @@ impl Storage {
                 _ => return Err(unfit("is neither a file nor a folder")),
             }
         }
-        let uploads = stream::iter(&files).map(|(local, path)| patiently(async || system.put(local, path).await));
+        let uploads = stream::iter(&files).map(|(local, path)| patiently(PATIENCE, || system.put(local, path)));
         let outcome = self.runtime.block_on(uploads.buffer_unordered(UPLOADS_AT_ONCE).try_collect());
         outcome.map_err(|error| io::Error::other(format!("its output could not be stored: {error}")))
     }
@@ -95,7 +95,7 @@ impl Reader<'_> {
                 none => {
                     let ((system, path), part) =
                         (self.storage.systems.open(location)?, self.position..self.end.min(*file_bytes));
-                    none.insert(patiently(async || system.read(&path, part.clone()).await).await?)
+                    none.insert(patiently(PATIENCE, || system.read(&path, part.clone())).await?)
                 }
             };
             cause = match timeout(PATIENCE, stream.read(buffer)).await.map_err(io::Error::from).flatten() {
@@ -119,15 +119,5 @@ impl Read for Reader<'_> {
         }
         let outcome = self.storage.runtime.block_on(self.read_some(buffer));
         outcome.map_err(|error| io::Error::other(format!("a file could not be read: {error}")))
-    }
-}
-
-async fn patiently<T>(attempt: impl AsyncFn() -> Result<T, FsError>) -> Result<T, FsError> {
-    let started = Instant::now();
-    loop {
-        match attempt().await {
-            Err(FsError::Unreachable(_)) if started.elapsed() < PATIENCE => sleep(poll_pause(started)).await,
-            outcome => return outcome,
-        }
     }
 }

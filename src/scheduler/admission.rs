@@ -123,7 +123,7 @@ impl Scheduler {
         let (id, stopping) = (stage.id, stage.stopping().or(ticket.has_expired.then_some(Ending::Expired)));
         let (owner, now) = ((owner, ticket.user.clone()), self.context.now);
         let job = Job::new(owner, ticket.leaf, ticket.priority, stage.admitted.size, stage.spec, now);
-        let job = Job { held: ticket.held, files: stage.files, ..job };
+        let job = Job { held: ticket.held, files: stage.files, warm_key: stage.warm_key, ..job };
         self.partitions[index].add_job(id, job, &self.context);
         self.partitions[index].restore_tasks(stage, &mut self.context);
         self.in_partitions(|partition, context| match stopping {

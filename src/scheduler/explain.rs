@@ -85,6 +85,7 @@ impl Scheduler {
             state,
             used: profile.size - worker.free,
             running_tasks: worker.attempts.len(),
+            warm_memory_mb: worker.warm_memory_mb(),
         })
     }
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{AttemptId, Host, Place, Rack, Resources, WorkerId};
+use crate::model::{AttemptId, Host, Place, Rack, Resources, WarmProcess, WorkerId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -38,6 +38,7 @@ pub(super) struct Worker {
     pub(super) keeps: u32,
     /// Marks of the files that it is likely to have cached, newest last.
     pub(super) files: Vec<u64>,
+    pub(super) warm: Vec<WarmProcess>,
 }
 
 /// Free vcores, free memory and id. The fullest worker comes first, which packs work together.
@@ -62,6 +63,10 @@ pub(super) struct Fleet {
 }
 
 impl Worker {
+    pub(super) fn warm_memory_mb(&self) -> u64 {
+        self.warm.iter().map(|process| process.memory_mb).fold(0, u64::saturating_add)
+    }
+
     /// Just requested.
     pub(super) fn new(id: WorkerId, size: Resources, wish: Place, now: Instant) -> Self {
         let (phase, attempts) = (Phase::Requested, Vec::new());
@@ -79,6 +84,7 @@ impl Worker {
             is_away,
             keeps: 0,
             files: Vec::new(),
+            warm: Vec::new(),
         }
     }
 

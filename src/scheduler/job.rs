@@ -42,6 +42,10 @@ pub(super) struct Job {
     pub(super) setbacks: FxHashMap<u32, Setbacks>,
     /// A mark of its largest file.
     pub(super) files: Option<u64>,
+    /// The key of the warm processes that can run its tasks.
+    pub(super) warm_key: Option<u64>,
+    /// Its tasks run until they are stopped, `max_parallel` of them at a time.
+    pub(super) is_leased: bool,
     pub(super) speculation: Option<Box<Speculation>>,
 }
 
@@ -97,6 +101,8 @@ impl Job {
             a_task_failed: false,
             setbacks: FxHashMap::default(),
             files: None,
+            warm_key: None,
+            is_leased: spec.lease_s.is_some(),
             speculation: spec.speculative.then(Box::default),
         }
     }
@@ -123,14 +129,20 @@ impl Job {
             return (AttemptState::Killed, State::Succeeded);
         }
         let (state, exhausted) = match (verdict, attempt.fate) {
-            (Verdict::Succeeded, _) => return (AttemptState::Succeeded, State::Succeeded),
+            (Verdict::Succeeded, _) if !self.is_leased || self.stopping.is_some() => {
+                return (AttemptState::Succeeded, State::Succeeded);
+            }
+            (Verdict::Succeeded, fate) if fate.is_some() || self.running >= self.max_parallel => {
+                (AttemptState::Succeeded, false)
+            }
             (Verdict::Interrupted, Some(fate)) => (fate, false),
             (Verdict::Interrupted, None) => {
                 let setbacks = self.setbacks.entry(attempt.task).or_default();
                 setbacks.losses += 1;
                 (AttemptState::Lost, setbacks.losses >= FATAL_LOSS)
             }
-            (Verdict::Failed, _) => {
+            // A leased task that ends while it is wanted would otherwise be started again without end.
+            (Verdict::Failed | Verdict::Succeeded, _) => {
                 let setbacks = self.setbacks.entry(attempt.task).or_default();
                 setbacks.failures += 1;
                 (AttemptState::Failed, setbacks.failures > self.retries)
@@ -152,6 +164,6 @@ impl Job {
     /// `None` while there is still something to run or to wait for.
     pub(super) fn ending(&self) -> Option<Ending> {
         let natural = if self.a_task_failed { Ending::Failed } else { Ending::Succeeded };
-        self.stopping.or((self.backlog.len() == 0).then_some(natural)).filter(|_| self.running == 0)
+        self.stopping.or((self.backlog.len() == 0 && !self.is_leased).then_some(natural)).filter(|_| self.running == 0)
     }
 }

@@ -301,6 +301,9 @@ impl Backlog {
     }
 
     fn push(&mut self, id: u32, tasks: Range<u32>) {
+        if tasks.is_empty() {
+            return;
+        }
         let group = &mut self.groups[id as usize];
         if self.filled.insert(id) {
             for host in &group.hosts {

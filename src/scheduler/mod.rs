@@ -20,6 +20,7 @@ mod effects;
 mod explain;
 mod fleet;
 mod job;
+mod leases;
 mod locality;
 mod partition;
 mod placement;
@@ -46,7 +47,7 @@ pub(crate) use self::job::Setbacks;
 use self::partition::Partition;
 pub(crate) use self::recovery::{PastTask, Stage};
 use self::tickets::Admission;
-use crate::model::{AttemptId, Host, JobId, Rack, WorkerId};
+use crate::model::{AttemptId, Host, JobId, Rack, WarmProcess, WorkerId};
 use crate::settings::Policy;
 
 pub(crate) struct Scheduler {
@@ -110,6 +111,10 @@ impl Scheduler {
             });
             partition.needs_pass = true;
         });
+    }
+
+    pub(crate) fn note_warm(&mut self, worker: WorkerId, warm: &[WarmProcess]) {
+        self.in_partitions(|partition, _| partition.fleet.update(worker, |worker| worker.warm = warm.to_vec()));
     }
 
     pub(crate) fn attempt_ended(&mut self, attempt: AttemptId, verdict: Verdict) {

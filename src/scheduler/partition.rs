@@ -71,6 +71,7 @@ impl Partition {
             self.review_holds(context);
             self.reserve_for_starving_jobs(context);
             self.preempt_for_starving_queues(context);
+            self.even_out_leases(context);
             self.give_up_on_slow_starts(context);
             self.sizing.request(now);
         }

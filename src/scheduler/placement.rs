@@ -1,7 +1,8 @@
 //! A pass: free room is offered to queues and jobs in their order until nobody can use what is left.
 
 use super::backoff::Backoff;
-use super::job::Attempt;
+use super::fleet::Worker;
+use super::job::{Attempt, Job};
 use super::locality::{Choice, Surroundings};
 use super::partition::Partition;
 use super::queues::Limit;
@@ -9,7 +10,7 @@ use super::{Context, Effect};
 use crate::model::{AttemptId, JobId, Locality, WorkerId};
 use crate::settings::queues::QueueId;
 
-/// When a task looks for a worker that has its files already.
+/// When a task looks for a worker that is prepared for it.
 const WORKERS_CONSIDERED: usize = 256;
 const FILES_REMEMBERED: usize = 32;
 
@@ -42,19 +43,32 @@ impl Partition {
                     if !met_user_limit {
                         self.lanes.resume_at(leaf, rank);
                     }
-                    let warm = job.files.filter(|_| job.backlog.is_indifferent(group)).and_then(|files| {
-                        self.fleet
-                            .offering(job.size)
-                            .take(WORKERS_CONSIDERED)
-                            .find(|other| other.files.contains(&files))
-                    });
-                    return self.launch(id, group, warm.map_or(worker, |warm| warm.id), context);
+                    return self.launch(id, group, self.best_prepared(&self.jobs[&id], group, worker), context);
                 }
                 Choice::Wait(until) => self.pass_at = Some(self.pass_at.map_or(until, |other| other.min(until))),
                 Choice::Miss => self.note_miss(id, context),
             }
         }
         self.lanes.exhaust(leaf);
+    }
+
+    /// Of the workers that are as well placed as `chosen`: one with a warm process for the task, else one that
+    /// need not end a warm process for it, and if possible has its files.
+    fn best_prepared(&self, job: &Job, group: u32, chosen: WorkerId) -> WorkerId {
+        let (chosen, is_indifferent) = (&self.fleet[chosen], job.backlog.is_indifferent(group));
+        let find = |wanted: &dyn Fn(&Worker) -> bool| {
+            let mut others = self.fleet.offering(job.size).take(WORKERS_CONSIDERED);
+            others.find(|other| (is_indifferent || other.host() == chosen.host()) && wanted(other))
+        };
+        let has_spare_room =
+            |worker: &Worker| job.size.memory_mb.saturating_add(worker.warm_memory_mb()) <= worker.free.memory_mb;
+        let warm = job.warm_key.and_then(|key| find(&|worker| worker.warm.iter().any(|process| process.key == key)));
+        warm.or_else(|| {
+            job.files.and_then(|files| find(&|worker| worker.files.contains(&files) && has_spare_room(worker)))
+        })
+        .or_else(|| if has_spare_room(chosen) { None } else { find(&has_spare_room) })
+        .unwrap_or(chosen)
+        .id
     }
 
     pub(super) fn launch(&mut self, id: JobId, group: u32, worker: WorkerId, context: &mut Context) {
@@ -88,6 +102,9 @@ impl Partition {
         self.fleet.update(attempt.worker, |worker| {
             worker.free -= job.size;
             worker.attempts.push(id);
+            if let Some(place) = worker.warm.iter().position(|process| Some(process.key) == job.warm_key) {
+                worker.warm.swap_remove(place);
+            }
             if let Some(files) = job.files {
                 worker.files.retain(|other| *other != files);
                 worker.files.drain(..worker.files.len().saturating_sub(FILES_REMEMBERED));

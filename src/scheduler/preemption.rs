@@ -1,6 +1,7 @@
 //! Preemption: a queue that has stayed under its guarantee takes room from queues over theirs.
 
 use super::Context;
+use super::job::Job;
 use super::partition::Partition;
 use super::queues::Lanes;
 use super::reservation::Hold;
@@ -12,6 +13,11 @@ const CLAIMANTS: usize = 8;
 /// For the error of binary fractions, in comparisons with a guarantee.
 const SLACK: f64 = 1e-9;
 
+/// Whether the first job may take a task's room from the second, which would be left with so many tasks.
+type Rule<'a> = &'a dyn Fn(&Lanes, &Job, &Job, u32) -> bool;
+/// A worker, and the attempts to kill there.
+type Plan = (WorkerId, Vec<AttemptId>);
+
 impl Partition {
     pub(super) fn preempt_for_starving_queues(&mut self, context: &mut Context) {
         let Some(wait) = context.policy.preemption_wait else { return };
@@ -20,25 +26,31 @@ impl Partition {
             let starved = !claimants.is_empty() && self.lanes.utilization(leaf, Resources::ZERO) < 1.0 - SLACK;
             let lane = &mut self.lanes[leaf];
             lane.starved_since = starved.then(|| lane.starved_since.unwrap_or(context.now));
-            let under_way = || {
-                self.holds
-                    .values()
-                    .any(|hold| hold.preempting && self.jobs.get(&hold.job).is_some_and(|job| job.leaf == leaf))
-            };
-            if self.lanes[leaf].starved_since.is_none_or(|since| context.now < since + wait) || under_way() {
+            if lane.starved_since.is_none_or(|since| context.now < since + wait) || self.is_making_room_in(leaf) {
                 continue;
             }
-            let plan =
-                claimants.into_iter().find_map(|job| Some((job, self.cheapest_room(job, &context.policy.queues)?)));
-            if let Some((job, (worker, victims))) = plan.filter(|(_, (_, victims))| !victims.is_empty()) {
-                victims.into_iter().for_each(|victim| self.stop_attempt(victim, AttemptState::Preempted, context));
-                self.hold(worker, Hold { job, preempting: true });
-            }
+            let tree = &context.policy.queues;
+            let rule: Rule = &|lanes, claimant, victim, _| {
+                may_take(lanes, tree, (claimant.leaf, claimant.size), (victim.leaf, victim.size))
+            };
+            let plan = claimants.into_iter().find_map(|job| Some((job, self.cheapest_room(job, tree, rule)?)));
+            plan.into_iter().for_each(|(job, plan)| self.make_room(job, plan, context));
+        }
+    }
+
+    pub(super) fn is_making_room_in(&self, leaf: QueueId) -> bool {
+        self.holds.values().any(|hold| hold.preempting && self.jobs.get(&hold.job).is_some_and(|job| job.leaf == leaf))
+    }
+
+    pub(super) fn make_room(&mut self, job: JobId, (worker, victims): Plan, context: &mut Context) {
+        if !victims.is_empty() {
+            victims.into_iter().for_each(|victim| self.stop_attempt(victim, AttemptState::Preempted, context));
+            self.hold(worker, Hold { job, preempting: true });
         }
     }
 
     /// The worker where the job's task would fit by killing the fewest, and then the newest, attempts.
-    fn cheapest_room(&mut self, claimant: JobId, tree: &QueueTree) -> Option<(WorkerId, Vec<AttemptId>)> {
+    pub(super) fn cheapest_room(&mut self, claimant: JobId, tree: &QueueTree, rule: Rule) -> Option<Plan> {
         let taken = |worker: WorkerId| self.holds.get(&worker).is_some_and(|hold| hold.preempting);
         let usable =
             self.fleet.usable().filter(|worker| !taken(worker.id) && self.jobs[&claimant].backlog.may_use(worker));
@@ -47,14 +59,24 @@ impl Partition {
         let dying: Vec<_> =
             self.attempts.values().filter(|attempt| attempt.fate.is_some()).map(|attempt| attempt.job).collect();
         dying.iter().for_each(|job| self.lanes.refund(&self.jobs[job], 1, tree));
-        let options = workers.into_iter().filter_map(|worker| Some((worker, self.victims_on(worker, claimant, tree)?)));
+        let options = workers
+            .into_iter()
+            .filter_map(|worker| Some((worker, self.victims_on(worker, claimant, tree, rule, &dying)?)));
         let best = options.min_by_key(|(_, victims)| (victims.len(), std::cmp::Reverse(victims.last().copied())));
         dying.iter().for_each(|job| self.lanes.charge(&self.jobs[job], 1, tree));
         best
     }
 
     /// The attempts to kill there, newest first, or `None` if no killing would make the task fit.
-    fn victims_on(&mut self, worker: WorkerId, claimant: JobId, tree: &QueueTree) -> Option<Vec<AttemptId>> {
+    /// `losers` has the job of each attempt that is dying anywhere.
+    fn victims_on(
+        &mut self,
+        worker: WorkerId,
+        claimant: JobId,
+        tree: &QueueTree,
+        rule: Rule,
+        losers: &[JobId],
+    ) -> Option<Vec<AttemptId>> {
         let Self { lanes, jobs, attempts, fleet, .. } = self;
         let (job, worker) = (&jobs[&claimant], &fleet[worker]);
         let owner = |attempt: &AttemptId| &jobs[&attempts[attempt].job];
@@ -66,7 +88,9 @@ impl Partition {
         let mut victims = Vec::new();
         for attempt in living.iter().rev() {
             let victim = owner(attempt);
-            if !fits(lanes, free) && may_take(lanes, tree, (job.leaf, job.size), (victim.leaf, victim.size)) {
+            let lost =
+                victims.iter().map(|it| &attempts[it].job).chain(losers).filter(|it| **it == attempts[attempt].job);
+            if !fits(lanes, free) && rule(lanes, job, victim, victim.running.saturating_sub(lost.count() as u32 + 1)) {
                 lanes.refund(victim, 1, tree);
                 free += victim.size;
                 victims.push(*attempt);

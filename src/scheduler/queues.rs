@@ -149,7 +149,12 @@ impl Lanes {
         let Ordering::Fair { size_based_weight } = tree[job.leaf].ordering else { return -i64::from(job.priority) };
         let demand_mb = job.size.memory_mb * u64::from(job.running + job.backlog.len());
         let weight = if size_based_weight { (demand_mb as f64 + 1.0).log2() } else { 1.0 };
-        (dominant(job.used(), WHOLE, self.most) / weight * 1e12) as i64
+        (self.share(job.used()) / weight * 1e12) as i64
+    }
+
+    /// Of the profile's maximum size.
+    pub(super) fn share(&self, amount: Resources) -> f64 {
+        dominant(amount, WHOLE, self.most)
     }
 
     fn user(&mut self, leaf: QueueId, name: &Arc<str>, change: impl FnOnce(&mut UserUse)) {
@@ -206,7 +211,7 @@ impl Lanes {
         if limits.minimum_share >= 1.0 {
             return false;
         }
-        let share = |amount| dominant(amount, WHOLE, self.most);
+        let share = |amount| self.share(amount);
         let waiting = lane.users.iter().filter(|(_, user)| user.listed_jobs > 0);
         let (use_of_waiting, weights) = waiting.fold((share(job.size), 0.0), |(sum, weights), (name, user)| {
             (sum + share(user.used), weights + limits.weight(name))

@@ -15,6 +15,8 @@ pub(crate) struct Stage<'a> {
     pub(crate) admitted: &'a Admitted,
     /// A mark of its largest file. Its tasks prefer workers that have had the same.
     pub(crate) files: Option<u64>,
+    /// The key of the warm processes that can run its tasks.
+    pub(crate) warm_key: Option<u64>,
     /// If only some of its tasks are to run, their indexes in order.
     pub(crate) only: Option<&'a [u32]>,
     pub(crate) is_killed: bool,

@@ -19,6 +19,7 @@ use crate::hadoop::hdfs::{NameNode, NativeAccess};
 use crate::hadoop::http::HttpError;
 use crate::hadoop::login::Caller;
 use crate::hadoop::resource_manager::RemoteFile;
+use crate::hadoop::retry::MayPass;
 use crate::hadoop::webhdfs::WebHdfs;
 
 /// Follows the name that a file is to have, while it is being written.
@@ -47,8 +48,8 @@ pub(crate) enum StagingError {
     Damaged { file: String, problem: String },
 }
 
-impl StagingError {
-    pub(crate) fn may_pass(&self) -> bool {
+impl MayPass for StagingError {
+    fn may_pass(&self) -> bool {
         match self {
             Self::Unreachable(error) => error.is_passing(),
             Self::File { .. } => true,

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio_util::codec::LengthDelimitedCodec;
 
-use crate::model::{self, AttemptId, JobId, Secret, TaskId};
+use crate::model::{self, AttemptId, JobId, Secret, TaskId, WarmProcess};
 
 pub(crate) const PROTOCOL: u32 = 2;
 /// The most output in one message.
@@ -68,6 +68,18 @@ pub(crate) struct Launch {
     pub(crate) brief: Bytes,
     /// For a map whose output the worker is to serve: the key that the job's reducers have.
     pub(crate) shuffle_key: Option<Secret>,
+    pub(crate) warm: Option<Assignment>,
+}
+
+/// A task for a process that is kept warm.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Assignment {
+    /// A process that was started under the same key will do.
+    pub(crate) key: u64,
+    /// What it reads on standard input.
+    pub(crate) line: Secret,
+    /// How long it may wait for the next.
+    pub(crate) patience: Duration,
 }
 
 /// What the `runner` leaves for its slot.
@@ -101,6 +113,8 @@ pub(crate) enum Report {
     /// The attempts that have not ended, and the jobs for which it keeps maps' output.
     Resumed(Vec<AttemptId>, Vec<JobId>),
     Alive,
+    /// All the processes that it keeps warm now.
+    Warm(Vec<WarmProcess>),
 }
 
 /// By now the attempt's processes and files are gone.
@@ -230,6 +244,7 @@ mod tests {
             files: vec![("name".into(), "key".into())],
             brief: "brief".into(),
             shuffle_key: None,
+            warm: None,
         };
         assert_mixed(
             damaged(&encode(&Order::Launch(launch)).unwrap(), 5000).map(|frame| decode::<Order>(&frame).is_ok()),

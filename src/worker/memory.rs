@@ -18,10 +18,13 @@ pub(super) struct Usage {
 
 /// The attempt furthest over its booking, if together they are near the limit.
 pub(super) fn hog(usages: &[Usage], overhead_mb: u64, limit_mb: u64) -> Option<usize> {
-    let total = overhead_mb + usages.iter().map(|usage| usage.used_mb).sum::<u64>();
     let excesses = usages.iter().map(|usage| usage.used_mb.saturating_sub(usage.booked_mb)).enumerate();
     let (index, excess) = excesses.max_by_key(|(_, excess)| *excess)?;
-    (excess > 0 && total * 100 >= limit_mb * ALARM_PERCENT).then_some(index)
+    (excess > 0 && is_near_limit(usages, overhead_mb, limit_mb)).then_some(index)
+}
+
+pub(super) fn is_near_limit(usages: &[Usage], overhead_mb: u64, limit_mb: u64) -> bool {
+    (overhead_mb + usages.iter().map(|usage| usage.used_mb).sum::<u64>()) * 100 >= limit_mb * ALARM_PERCENT
 }
 
 /// As YARN counts it: the sum over the processes, with shared pages in each.

@@ -7,10 +7,12 @@ mod keeper;
 mod link;
 mod memory;
 mod outbox;
+mod process;
 pub(crate) mod slot;
 mod slots;
 mod task;
 mod uplink;
+mod warm;
 
 use std::io;
 use std::time::Duration;
@@ -76,7 +78,7 @@ async fn work(
                 if was_busy {
                     slots.check_memory();
                 } else if last_busy.elapsed() >= SPARE_SLOT_LIFETIME {
-                    slots.keep(1);
+                    slots.end_spares();
                 }
                 slots.bury_unresponsive()
             }
@@ -87,6 +89,8 @@ async fn work(
             // A tick that fell due while nothing ran would only get in this task's way.
             ticks.reset();
         }
+        // Before an attempt's end, so that the next task is sent to the process that it leaves.
+        outbox.send_if_modified(|outbox| outbox.note_warm(slots.warm()));
         if let Some(mut report) = report {
             if let Report::Ended(Ended { kept_at: kept_at @ Some(_), .. }) = &mut report {
                 *kept_at = keeper.address();

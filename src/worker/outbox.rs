@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 
-use crate::model::{AttemptId, JobId};
+use crate::model::{AttemptId, JobId, WarmProcess};
 use crate::wire::{self, Report, Started, WINDOW_BYTES};
 
 #[derive(Default)]
@@ -16,6 +16,8 @@ pub(super) struct Outbox {
     bytes: usize,
     /// Each attempt that has not ended, with the bytes of its output so far.
     running: BTreeMap<AttemptId, u64>,
+    /// As last reported.
+    warm: Vec<WarmProcess>,
 }
 
 struct Kept {
@@ -62,9 +64,21 @@ impl Outbox {
                 }
             }
             Report::Ended(ended) => drop(self.running.remove(&ended.attempt)),
-            Report::Started(_) | Report::Resumed(..) | Report::Alive => return self.keep(&report, Audience::Present),
+            Report::Started(_) | Report::Resumed(..) | Report::Alive | Report::Warm(_) => {
+                return self.keep(&report, Audience::Present);
+            }
         }
         self.keep(&report, Audience::Every);
+    }
+
+    /// Returns whether that is news.
+    pub(super) fn note_warm(&mut self, warm: Vec<WarmProcess>) -> bool {
+        let is_news = warm != self.warm;
+        if is_news {
+            self.warm.clone_from(&warm);
+            self.add(Report::Warm(warm));
+        }
+        is_news
     }
 
     /// Begins again for a new connection, which is to hear all that is kept and then what runs now.
@@ -73,6 +87,8 @@ impl Outbox {
         self.kept.iter_mut().for_each(|kept| kept.audience = Audience::Every);
         (self.passed, self.bytes) = (0, self.kept.iter().map(|kept| kept.frame.len()).sum());
         self.add(Report::Resumed(self.running.keys().copied().collect(), kept_for));
+        let warm = std::mem::take(&mut self.warm);
+        self.note_warm(warm);
     }
 
     /// The frames that this connection has yet to carry.
@@ -123,7 +139,7 @@ mod tests {
             Report::Output { attempt, offset, .. } => format!("out{}@{offset}", attempt.0),
             Report::Ended(ended) => format!("end{}", ended.attempt.0),
             Report::Resumed(running, _) => format!("runs{:?}", Vec::from_iter(running.iter().map(|attempt| attempt.0))),
-            Report::Alive => "alive".into(),
+            Report::Alive | Report::Warm(_) => "alive".into(),
         };
         Vec::from_iter(outbox.take_unsent().iter().map(word)).join(" ")
     }

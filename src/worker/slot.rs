@@ -6,13 +6,16 @@
 
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 
 use nix::sys::signal::SigSet;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use super::folder::Folder;
 use super::link::Link;
-use super::task;
+use super::warm::Waiting;
+use super::{cleanup, task};
+use crate::model::WarmProcess;
 use crate::shelf;
 use crate::wire::{Order, Report};
 
@@ -29,16 +32,10 @@ pub(crate) fn run() -> io::Result<()> {
         signal_hook::low_level::pipe::register(signal, waker.try_clone()?)?;
     }
     let (tasks, worker) = (std::env::current_dir()?, nix::unistd::getppid());
-    let (mut link, mut folder, worker_folder) =
-        (Link::on_stdin()?, Folder::new(&tasks), tasks.parent().unwrap_or(&tasks));
-    let outcome: io::Result<()> = std::iter::repeat(()).try_for_each(|()| match link.receive()? {
-        Order::Launch(launch) => {
-            let ended = task::run(&launch, (worker_folder, &mut folder), &mut link, &signals)?;
-            link.send(&Report::Ended(ended)).map(|()| folder.advance())
-        }
-        // A kill can cross its attempt's end on the way.
-        _ => Ok(()),
-    });
+    let worker_folder = tasks.parent().unwrap_or(&tasks);
+    let mut slot = Slot { link: Link::on_stdin()?, signals, worker_folder, folder: Folder::new(&tasks), warm: None };
+    let outcome = std::iter::repeat(()).try_for_each(|()| slot.take_order());
+    slot.end_warm_process();
     // A NodeManager cannot remove the read-only cache of a worker that it has killed.
     if nix::unistd::getppid() != worker {
         shelf::remove_all(worker_folder);
@@ -47,4 +44,44 @@ pub(crate) fn run() -> io::Result<()> {
     outcome.or_else(|error| {
         if matches!(error.kind(), UnexpectedEof | BrokenPipe | ConnectionReset) { Ok(()) } else { Err(error) }
     })
+}
+
+struct Slot<'a> {
+    link: Link,
+    signals: UnixStream,
+    worker_folder: &'a Path,
+    folder: Folder,
+    /// It stays in its folder.
+    warm: Option<Waiting>,
+}
+
+impl Slot<'_> {
+    fn take_order(&mut self) -> io::Result<()> {
+        if let Some(warm) = &mut self.warm
+            && !warm.lasts_until_an_order(&self.link, &self.signals)?
+        {
+            self.end_warm_process();
+            self.link.send(&Report::Warm(Vec::new()))?;
+        }
+        // Anything else is a kill that has crossed its attempt's end on the way.
+        let Order::Launch(launch) = self.link.receive()? else { return Ok(()) };
+        if self.warm.as_ref().map(|warm| warm.key) != launch.warm.as_ref().map(|task| task.key) {
+            self.end_warm_process();
+        }
+        let folders = (self.worker_folder, &mut self.folder);
+        let ended = task::run(&launch, folders, (&mut self.link, &self.signals), &mut self.warm)?;
+        if let Some(Waiting { key, .. }) = self.warm {
+            self.link.send(&Report::Warm(vec![WarmProcess { key, memory_mb: launch.booked_mb }]))?;
+            return self.link.send(&Report::Ended(ended));
+        }
+        self.link.send(&Report::Ended(ended)).map(|()| self.folder.advance())
+    }
+
+    fn end_warm_process(&mut self) {
+        if self.warm.take().is_some() {
+            cleanup::kill_descendants(&[]);
+            self.folder.clear();
+            self.folder.advance();
+        }
+    }
 }

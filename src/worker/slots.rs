@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::task::Poll;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use nix::unistd::Pid;
@@ -16,9 +16,9 @@ use tokio_util::codec::{Framed, LengthDelimitedCodec};
 use super::cleanup;
 use super::folder::Folder;
 use super::memory::{self, Usage};
-use super::task::GRACE;
+use super::task;
 use crate::hadoop::credentials;
-use crate::model::AttemptId;
+use crate::model::{AttemptId, WarmProcess};
 use crate::wire::{self, Ended, Launch, Order, Outcome, Report};
 use crate::{process, shelf};
 
@@ -38,6 +38,8 @@ struct Slot {
     frames: Framed<UnixStream, LengthDelimitedCodec>,
     process: Child,
     attempt: Option<Attempt>,
+    /// The process that it keeps, as it last said.
+    warm: Option<WarmProcess>,
 }
 
 struct Attempt {
@@ -48,11 +50,24 @@ struct Attempt {
     killed_as_hog: bool,
     /// When its slot was told to stop it.
     killed_at: Option<Instant>,
+    grace: Duration,
 }
 
 impl Slot {
     fn pid(&self) -> Pid {
         Pid::from_raw(self.process.id().cast_signed())
+    }
+
+    fn is_empty(&self) -> bool {
+        self.attempt.is_none() && self.warm.is_none()
+    }
+
+    fn waiting(&self) -> Option<WarmProcess> {
+        self.warm.filter(|_| self.attempt.is_none())
+    }
+
+    fn booked_mb(&self) -> u64 {
+        self.attempt.as_ref().map(|attempt| attempt.booked_mb).or(self.warm.map(|warm| warm.memory_mb)).unwrap_or(0)
     }
 }
 
@@ -74,18 +89,31 @@ impl Slots {
         slots.add().map(|_| slots)
     }
 
-    /// Whether there are several slots, all of them idle.
+    /// Whether nothing runs, and there are several slots that keep no process either.
     pub(super) fn has_spares(&self) -> bool {
-        self.slots.len() > 1 && !self.is_busy()
+        self.slots.iter().filter(|slot| slot.is_empty()).count() > 1 && !self.is_busy()
+    }
+
+    pub(super) fn warm(&self) -> Vec<WarmProcess> {
+        self.slots.iter().filter_map(Slot::waiting).collect()
+    }
+
+    /// Ends the warm process that has waited longest, with its slot. False if there is none.
+    fn evict(&mut self) -> bool {
+        self.slots.iter().position(|slot| slot.waiting().is_some()).map(|index| self.bury(index)).is_some()
     }
 
     pub(super) fn is_busy(&self) -> bool {
         self.slots.iter().any(|slot| slot.attempt.is_some())
     }
 
-    /// Measures every attempt, and kills a hog. Its slot then reports its end as usual.
+    /// Measures every attempt. Near the limit it ends a warm process or else kills a hog, whose slot then reports
+    /// its end as usual.
     pub(super) fn check_memory(&mut self) {
-        let own = Vec::from_iter(self.slots.iter().map(Slot::pid).chain([Pid::this()]));
+        let warm =
+            self.slots.iter().filter(|slot| slot.waiting().is_some()).flat_map(|slot| memory::descendants(slot.pid()));
+        let own = Vec::from_iter(self.slots.iter().map(Slot::pid).chain(warm).chain([Pid::this()]));
+        let keeps_any = !self.warm().is_empty();
         let running = self.slots.iter_mut().filter_map(|slot| Some((slot.pid(), slot.attempt.as_mut()?)));
         let living = running.filter(|(_, attempt)| !attempt.killed_as_hog);
         let mut running: Vec<_> = living.map(|(slot, attempt)| (memory::descendants(slot), attempt)).collect();
@@ -95,7 +123,12 @@ impl Slots {
             Usage { booked_mb: attempt.booked_mb, used_mb }
         };
         let usages: Vec<_> = running.iter_mut().map(measure).collect();
-        let hog = memory::hog(&usages, memory::resident_mb(&own), self.limit_mb).map(|index| &mut running[index]);
+        let overhead_mb = memory::resident_mb(&own);
+        if keeps_any && memory::is_near_limit(&usages, overhead_mb, self.limit_mb) {
+            self.evict();
+            return;
+        }
+        let hog = memory::hog(&usages, overhead_mb, self.limit_mb).map(|index| &mut running[index]);
         let earlier = std::mem::replace(&mut self.suspect, hog.as_ref().map(|(_, attempt)| attempt.id));
         if let Some((processes, attempt)) = hog.filter(|_| earlier == self.suspect) {
             attempt.killed_as_hog = true;
@@ -111,24 +144,38 @@ impl Slots {
         // A slot's environment is the base of its tasks'.
         command.env_remove(credentials::FILE_VARIABLE).current_dir(&self.folder);
         command.envs(self.token_file.iter().map(|file| (credentials::FILE_VARIABLE, file)));
+        command.envs(std::env::current_exe().map(|program| ("MITTEN_PROGRAM", program)));
         let process = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
-        self.slots.push(Slot { frames, process, attempt: None });
+        self.slots.push(Slot { frames, process, attempt: None, warm: None });
         Ok(self.slots.len() - 1)
     }
 
     pub(super) async fn launch(&mut self, launch: Launch) -> Option<Report> {
         let (id, booked_mb) = (launch.started.attempt, launch.booked_mb);
         self.limit_mb = launch.worker_mb;
-        match self.slots.iter().position(|slot| slot.attempt.is_none()).map_or_else(|| self.add(), Ok) {
+        match self.slot_for(&launch) {
             Ok(index) => {
-                self.slots[index].attempt =
-                    Some(Attempt { id, booked_mb, peak_mb: 0, killed_as_hog: false, killed_at: None });
+                let (slot, grace) = (&mut self.slots[index], task::grace(&launch));
+                slot.attempt =
+                    Some(Attempt { id, booked_mb, peak_mb: 0, killed_as_hog: false, killed_at: None, grace });
+                slot.warm = None;
                 self.order(index, Order::Launch(launch)).await
             }
             Err(error) => {
                 Some(failed(id, Outcome::WorkerUnfit(format!("the worker could not start a process: {error}"))))
             }
         }
+    }
+
+    /// One whose warm process can run the task, or else an empty one, once there is room.
+    fn slot_for(&mut self, launch: &Launch) -> io::Result<usize> {
+        let is_match =
+            |slot: &Slot| slot.waiting().zip(launch.warm.as_ref()).is_some_and(|(has, wants)| has.key == wants.key);
+        if let Some(index) = self.slots.iter().rposition(is_match) {
+            return Ok(index);
+        }
+        while self.slots.iter().map(Slot::booked_mb).sum::<u64>() + launch.booked_mb > self.limit_mb && self.evict() {}
+        self.slots.iter().position(Slot::is_empty).map_or_else(|| self.add(), Ok)
     }
 
     pub(super) async fn kill(&mut self, attempt: AttemptId) -> Option<Report> {
@@ -141,7 +188,9 @@ impl Slots {
     /// Kills a slot that has not obeyed a kill, so that a job can always be ended.
     pub(super) fn bury_unresponsive(&mut self) -> Option<Report> {
         let is_overdue = |slot: &Slot| {
-            slot.attempt.as_ref().and_then(|attempt| attempt.killed_at).is_some_and(|at| at.elapsed() > 2 * GRACE)
+            slot.attempt
+                .as_ref()
+                .is_some_and(|attempt| attempt.killed_at.is_some_and(|at| at.elapsed() > 2 * attempt.grace))
         };
         self.bury(self.slots.iter().position(is_overdue)?)
     }
@@ -167,6 +216,11 @@ impl Slots {
             // To the back of the line, so that a flood of output holds nobody up.
             Ok(Report::Output { .. }) => self.slots[index..].rotate_left(1),
             Ok(Report::Ended(ended)) => self.slots[index].attempt.take()?.complete(ended),
+            Ok(Report::Warm(kept)) => {
+                self.slots[index].warm = kept.pop();
+                self.slots[index..].rotate_left(1);
+                return None;
+            }
             Ok(_) | Err(_) => return self.bury(index),
         }
         report.ok()
@@ -184,14 +238,22 @@ impl Slots {
         Some(failed(attempt?.id, Outcome::Lost(format!("the process that watched it ended ({status})"))))
     }
 
-    /// Ends the other slots. A slot kills its task and exits when its socket closes.
-    pub(super) fn keep(&mut self, count: usize) {
-        let processes: Vec<_> = self.slots.drain(count..).map(|slot| slot.process).collect();
+    pub(super) fn end_spares(&mut self) {
+        let mut seen = 0;
+        self.end(|slot| {
+            seen += usize::from(slot.is_empty());
+            slot.is_empty() && seen > 1
+        });
+    }
+
+    /// A slot kills what it runs and exits when its socket closes.
+    fn end(&mut self, mut is_chosen: impl FnMut(&Slot) -> bool) {
+        let processes = Vec::from_iter(self.slots.extract_if(.., |slot| is_chosen(slot)).map(|slot| slot.process));
         processes.into_iter().for_each(|mut process| drop(process.wait()));
     }
 
     pub(super) fn close(mut self) {
-        self.keep(0);
+        self.end(|_| true);
         cleanup::kill_descendants(&[]);
         shelf::remove(&self.folder);
     }

@@ -1,42 +1,44 @@
 //! One attempt, from making its folder to removing it.
 
 use std::fs::File;
-use std::io::{self, PipeReader, PipeWriter, Read, Seek};
-use std::os::fd::AsFd;
+use std::io::{self, PipeReader, Read, Seek};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 
-use super::cleanup::{self, Reaped};
+use super::cleanup;
 use super::folder::Folder;
 use super::link::Link;
+use super::process::{Process, readable};
+use super::warm::{self, Channel, Heard, Waiting};
 use crate::model::Stream;
-use crate::process;
+use crate::process::this_program;
 use crate::shelf::CacheEntry;
-use crate::wire::{self, Account, CHUNK_BYTES, Counter, Ended, Launch, Order, Outcome, Report};
+use crate::wire::{self, Account, Assignment, CHUNK_BYTES, Counter, Ended, Launch, Order, Outcome, Report};
 
-/// From SIGTERM to SIGKILL.
-pub(super) const GRACE: Duration = Duration::from_secs(2);
 const TAIL_BYTES: usize = 2048;
 
+/// From the request to stop to SIGKILL. A warm process has more, since it must also put itself in order.
+pub(super) fn grace(launch: &Launch) -> Duration {
+    Duration::from_secs(if launch.warm.is_some() { 10 } else { 2 })
+}
+
+/// `warm` is the process that is to run it, if there is one already, and afterwards the one to keep.
 /// An error means that the link has failed. Even then nothing of the attempt is left.
 pub(super) fn run(
     launch: &Launch,
     (worker_folder, folder): (&Path, &mut Folder),
-    link: &mut Link,
-    signals: &UnixStream,
+    (link, signals): (&mut Link, &UnixStream),
+    warm: &mut Option<Waiting>,
 ) -> io::Result<Ended> {
     let (path, stderr_tail, counters) = (folder.path(), Vec::new(), Vec::new());
     let mut running =
-        Running { launch, worker_folder, path, link, signals, stderr_tail, counters, peak_memory_kb: None };
+        Running { launch, worker_folder, path, link, signals, warm, stderr_tail, counters, peak_memory_kb: None };
     let outcome = match running.all_steps(folder) {
         Ok(outcome) => Ok(outcome),
         Err(Failure::SetUp(error)) => {
@@ -47,7 +49,10 @@ pub(super) fn run(
             Err(error)
         }
     };
-    folder.clear();
+    match &running.warm {
+        Some(kept) => kept.tidy(launch, &running.path),
+        None => folder.clear(),
+    }
     let outcome = outcome?;
     let stderr_tail = if outcome == Outcome::Exited(0) { &[][..] } else { &running.stderr_tail };
     Ok(Ended {
@@ -78,6 +83,7 @@ struct Running<'a> {
     path: PathBuf,
     link: &'a mut Link,
     signals: &'a UnixStream,
+    warm: &'a mut Option<Waiting>,
     stderr_tail: Vec<u8>,
     counters: Vec<Counter>,
     /// Of its largest process.
@@ -86,10 +92,13 @@ struct Running<'a> {
 
 impl Running<'_> {
     fn all_steps(&mut self, folder: &Folder) -> Result<Outcome, Failure> {
-        let Launch { argv, files, timeout, .. } = self.launch;
+        let Launch { argv, files, timeout, warm: assignment, .. } = self.launch;
+        if let Some((waiting, assignment)) = self.warm.take().zip(assignment.as_ref()) {
+            return self.assign(assignment, waiting.process, waiting.channel, waiting.pins);
+        }
         folder.prepare()?;
         let entries = Vec::from_iter(files.iter().map(|(_, key)| CacheEntry::of(self.worker_folder, key)));
-        let _pins: Vec<File> = entries.iter().map(CacheEntry::pin).collect::<io::Result<_>>()?;
+        let pins: Vec<File> = entries.iter().map(CacheEntry::pin).collect::<io::Result<_>>()?;
         if !entries.iter().all(CacheEntry::is_ready) {
             match self.run_helper("fetch", None)? {
                 Outcome::Exited(0) => self.peak_memory_kb = None,
@@ -97,19 +106,46 @@ impl Running<'_> {
             }
         }
         entries.iter().zip(files).try_for_each(|(entry, (name, _))| entry.link_as(&self.path.join(name)))?;
-        match argv.split_first() {
-            Some((program, arguments)) => {
-                self.run(Command::new(program).args(arguments).stdin(Stdio::null()), *timeout)
-            }
-            None => self.run_helper("run", *timeout),
+        let Some((program, arguments)) = argv.split_first() else { return self.run_helper("run", *timeout) };
+        let mut command = Command::new(program);
+        command.args(arguments);
+        let Some(assignment) = assignment else { return self.run(command, Stdio::null(), *timeout) };
+        let (channel, theirs) = Channel::new()?;
+        match self.start(command, OwnedFd::from(theirs).into())? {
+            Ok(process) => self.assign(assignment, process, channel, pins),
+            Err(outcome) => Ok(outcome),
         }
+    }
+
+    /// Gives the task to a warm process, which is kept if it answers.
+    fn assign(
+        &mut self,
+        task: &Assignment,
+        mut process: Process,
+        mut channel: Channel,
+        pins: Vec<File>,
+    ) -> Result<Outcome, Failure> {
+        if channel.tell(task.line.expose()).is_err() {
+            process.signal(Signal::SIGKILL);
+        }
+        let (outcome, has_answered) =
+            self.watch(&mut process, Some(&mut channel), self.launch.timeout).map_err(Failure::Link)?;
+        *self.warm = has_answered.then(|| Waiting {
+            key: task.key,
+            process,
+            channel,
+            until: Instant::now() + task.patience,
+            pins,
+        });
+        Ok(outcome)
     }
 
     fn run_helper(&mut self, errand: &str, timeout: Option<Duration>) -> Result<Outcome, Failure> {
         let mut brief = tempfile::tempfile_in(&self.path)?;
         brief.write_all_at(&self.launch.brief, 0)?;
-        let mut command = process::this_program("runner");
-        let outcome = self.run(command.arg(errand).arg(self.worker_folder).stdin(brief.try_clone()?), timeout)?;
+        let mut command = this_program("runner");
+        command.arg(errand).arg(self.worker_folder);
+        let outcome = self.run(command, brief.try_clone()?.into(), timeout)?;
         if outcome != Outcome::Exited(0) {
             return Ok(outcome);
         }
@@ -120,80 +156,82 @@ impl Running<'_> {
         Ok(account.outcome.unwrap_or(outcome))
     }
 
-    fn run(&mut self, command: &mut Command, timeout: Option<Duration>) -> Result<Outcome, Failure> {
-        let [(stdout, stdout_writer), (stderr, stderr_writer)]: [(PipeReader, PipeWriter); 2] =
-            [io::pipe()?, io::pipe()?];
-        // The command keeps the pipes' writing ends open, so they never report an end of file, and
-        // the task's exit is one wake-up rather than three.
-        command.envs(["HOME", "TMPDIR", "PWD"].map(|name| (name, &self.path))).current_dir(&self.path);
-        command.envs(self.launch.env.iter().map(|(name, value)| (name, value))).process_group(0);
-        match command.stdout(stdout_writer).stderr(stderr_writer).spawn() {
-            Ok(child) => {
-                self.watch(Pid::from_raw(child.id().cast_signed()), timeout, [&stdout, &stderr]).map_err(Failure::Link)
-            }
-            // A NodeManager that restarts clears its folders, under the workers that live on.
-            Err(error) if !self.path.is_dir() => Err(error.into()),
-            Err(error) => Ok(Outcome::not_started(&command.get_program().to_string_lossy(), &error)),
+    fn run(&mut self, command: Command, input: Stdio, timeout: Option<Duration>) -> Result<Outcome, Failure> {
+        match self.start(command, input)? {
+            Ok(mut process) => Ok(self.watch(&mut process, None, timeout).map_err(Failure::Link)?.0),
+            Err(outcome) => Ok(outcome),
         }
     }
 
-    fn watch(&mut self, pid: Pid, timeout: Option<Duration>, pipes: [&PipeReader; 2]) -> io::Result<Outcome> {
+    fn start(&self, mut command: Command, input: Stdio) -> io::Result<Result<Process, Outcome>> {
+        command.envs(["HOME", "TMPDIR", "PWD"].map(|name| (name, &self.path))).current_dir(&self.path);
+        command.envs(self.launch.env.iter().map(|(name, value)| (name, value))).stdin(input);
+        let program = command.get_program().to_string_lossy().into_owned();
+        match Process::start(command)? {
+            // A NodeManager that restarts clears its folders, under the workers that live on.
+            Err(error) if !self.path.is_dir() => Err(error),
+            started => Ok(started.map_err(|error| Outcome::not_started(&program, &error))),
+        }
+    }
+
+    /// Until the process ends or, if it has a channel, answers. Also returns whether it has answered.
+    fn watch(
+        &mut self,
+        process: &mut Process,
+        mut channel: Option<&mut Channel>,
+        timeout: Option<Duration>,
+    ) -> io::Result<(Outcome, bool)> {
         let (mut signals, own) = (self.signals, self.launch.started.attempt);
         let mut deadline = timeout.map(|timeout| Instant::now() + timeout);
         // Why it is being stopped, once it is.
         let mut stopping = None;
-        let status = loop {
+        let (outcome, has_answered) = loop {
             let wait = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            let [signalled, ordered, stdout, stderr] = readable([&signals, &*self.link, pipes[0], pipes[1]], wait)?;
-            self.forward(pipes, [stdout, stderr])?;
+            let answers: &dyn AsFd = channel.as_ref().map_or(&signals, |channel| channel);
+            let [signalled, ordered, spoke, stdout, stderr] =
+                readable([&signals, &*self.link, answers, &process.pipes[0], &process.pipes[1]], wait)?;
+            self.forward(&process.pipes, [stdout, stderr])?;
             if signalled {
                 let _wake_ups = signals.read(&mut [0; 64])?;
-                if let Some(status) = self.reap(pid) {
-                    break status;
+                if let Some(status) = process.reap() {
+                    break (status.into(), false);
                 }
+            }
+            match channel.as_mut().filter(|_| spoke).map(|channel| channel.listen()) {
+                Some(Heard::Code(code)) => break (Outcome::Exited(code.into()), true),
+                Some(Heard::Nonsense) => {
+                    process.signal(Signal::SIGKILL);
+                    (channel, stopping) = (None, Some(Outcome::Unable("its answer was no exit code".into())));
+                }
+                Some(Heard::Closed) => channel = None,
+                Some(Heard::Part) | None => {}
             }
             let killed = ordered && matches!(self.link.receive()?, Order::Kill(attempt) if attempt == own);
             let overdue = deadline.is_some_and(|deadline| deadline <= Instant::now());
             if stopping.is_none() && (killed || overdue) {
-                (stopping, deadline) =
-                    (Some(if killed { Outcome::Stopped } else { Outcome::TimedOut }), Some(Instant::now() + GRACE));
-                signal(pid, Signal::SIGTERM);
+                stopping = Some(if killed { Outcome::Stopped } else { Outcome::TimedOut });
+                deadline = Some(Instant::now() + grace(self.launch));
+                if channel.as_mut().is_none_or(|channel| channel.tell(warm::STOP).is_err()) {
+                    process.signal(Signal::SIGTERM);
+                }
             } else if overdue {
-                deadline = None;
-                signal(pid, Signal::SIGKILL);
+                (deadline, channel) = (None, None);
+                process.signal(Signal::SIGKILL);
             }
         };
         // Bounded, since a process that is not ours to kill could hold a pipe and write for ever.
         for _ in 0..64 {
-            match readable([pipes[0], pipes[1]], Some(Duration::ZERO))? {
+            match readable([&process.pipes[0], &process.pipes[1]], Some(Duration::ZERO))? {
                 [false, false] => break,
-                ready => self.forward(pipes, ready)?,
+                ready => self.forward(&process.pipes, ready)?,
             }
         }
-        Ok(stopping.unwrap_or_else(|| status.into()))
+        // The worker measures one that lives on.
+        self.peak_memory_kb = process.peak_memory_kb.take().or(Some(0));
+        Ok((stopping.unwrap_or(outcome), has_answered))
     }
 
-    /// Collects the children that have ended. Once `main` has, the rest are killed.
-    fn reap(&mut self, main: Pid) -> Option<ExitStatus> {
-        let mut main_status = None;
-        loop {
-            match cleanup::reap_any() {
-                Reaped::Child { pid, status, peak_memory_kb } => {
-                    self.peak_memory_kb = self.peak_memory_kb.max(Some(peak_memory_kb));
-                    main_status = main_status.or((pid == main).then_some(status));
-                }
-                Reaped::StillRunning if main_status.is_some() => {
-                    // The group at one stroke first, so that what forks fast cannot outrun the search.
-                    let _ = killpg(main, Signal::SIGKILL);
-                    cleanup::kill_descendants(&[]);
-                    return main_status;
-                }
-                Reaped::StillRunning | Reaped::NoChildren => return main_status,
-            }
-        }
-    }
-
-    fn forward(&mut self, pipes: [&PipeReader; 2], ready: [bool; 2]) -> io::Result<()> {
+    fn forward(&mut self, pipes: &[PipeReader; 2], ready: [bool; 2]) -> io::Result<()> {
         for ((stream, mut pipe), _) in
             [Stream::Stdout, Stream::Stderr].into_iter().zip(pipes).zip(ready).filter(|(_, ready)| *ready)
         {
@@ -212,26 +250,5 @@ impl Running<'_> {
             })?;
         }
         Ok(())
-    }
-}
-
-/// To the task's process group or, if its first process has left that, to it alone.
-fn signal(pid: Pid, signal: Signal) {
-    let _ = killpg(pid, signal);
-    if nix::unistd::getpgid(Some(pid)) != Ok(pid) {
-        let _ = kill(pid, signal);
-    }
-}
-
-/// Waits until one of them can be read, for `wait` at most, and says which can.
-fn readable<const N: usize>(sources: [&dyn AsFd; N], wait: Option<Duration>) -> io::Result<[bool; N]> {
-    let mut polled = sources.map(|source| PollFd::new(source.as_fd(), PollFlags::POLLIN));
-    let timeout = wait.map_or(PollTimeout::NONE, |wait| {
-        PollTimeout::try_from(wait.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX)
-    });
-    match poll(&mut polled, timeout) {
-        Ok(_) => Ok(polled.map(|source| source.any() == Some(true))),
-        Err(Errno::EINTR) => readable(sources, Some(Duration::ZERO)),
-        Err(error) => Err(error.into()),
     }
 }

@@ -19,6 +19,7 @@ use url::Url;
 
 use super::http::HttpError;
 use super::login::Caller;
+use super::retry::MayPass;
 use super::webhdfs::{Block, FileStatus, WebHdfs};
 
 /// What Hadoop takes for the block size of a file that has none.
@@ -31,6 +32,12 @@ pub(crate) enum FsError {
     Unreachable(String),
     #[error("{0}")]
     Refused(String),
+}
+
+impl MayPass for FsError {
+    fn may_pass(&self) -> bool {
+        matches!(self, Self::Unreachable(_))
+    }
 }
 
 /// An HDFS, and where it serves WebHDFS.

@@ -32,7 +32,6 @@ struct Direction {
 }
 
 /// Each keeps its state from one message to the next.
-#[expect(clippy::large_enum_variant, reason = "it is boxed as a whole")]
 enum Ciphers {
     TripleDes(cbc::Encryptor<TdesEde2>, cbc::Decryptor<TdesEde2>),
     Rc4(Rc4, Rc4),

@@ -38,7 +38,10 @@ impl World {
                 .readmit(*id, &job.user, std::slice::from_mut(&mut job.admitted), age, !job.tried.is_empty())
                 .unwrap();
             let (spec, admitted, is_killed) = (&job.spec, &job.admitted, job.is_stopping);
-            scheduler.start_stage(*id, Stage { id: *id, spec, admitted, files: None, only: None, is_killed, past });
+            scheduler.start_stage(
+                *id,
+                Stage { id: *id, spec, admitted, files: None, warm_key: None, only: None, is_killed, past },
+            );
             scheduler.close(*id);
             job.idle_beside_room = None;
         }

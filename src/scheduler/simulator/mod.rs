@@ -56,7 +56,16 @@ impl Scheduler {
         let admitted = self.admit(id, user, spec, &[spec])?.remove(0);
         self.start_stage(
             id,
-            Stage { id, spec, admitted: &admitted, files: None, only: None, is_killed: false, past: Vec::new() },
+            Stage {
+                id,
+                spec,
+                admitted: &admitted,
+                files: None,
+                warm_key: None,
+                only: None,
+                is_killed: false,
+                past: Vec::new(),
+            },
         );
         self.close(id);
         Ok(admitted)

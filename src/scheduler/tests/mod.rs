@@ -4,6 +4,7 @@ mod admission;
 mod backoff;
 mod bad_input;
 mod jobs;
+mod leases;
 mod locality;
 mod queues;
 mod sizing;

@@ -1,0 +1,99 @@
+//! Tasks that run until they are stopped, and processes that are kept warm between tasks.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::spec::{check_hosts, require};
+use super::{FieldError, Host, JobSpec};
+
+const MAX_LEASED_TASKS: u32 = 10_000;
+const MAX_SECONDS: f64 = 24.0 * 3600.0;
+/// However it is escaped, it fits a socket's buffer, so a slot never waits for a process to read it.
+const MAX_MESSAGE_BYTES: usize = 16 << 10;
+const DEFAULT_WARM_SECONDS: f64 = 600.0;
+
+/// The command takes its tasks from standard input, and is kept for later jobs of the same user, command,
+/// variables, files and size.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields, expecting = "an object, perhaps with `message` and `for_s`")]
+pub(crate) struct KeepWarm {
+    /// What it is told with each task. No reply shows it.
+    pub(crate) message: String,
+    /// How long it waits for its next task.
+    pub(crate) for_s: Option<f64>,
+}
+
+/// The body of `PUT /v1/jobs/{id}/lease`.
+#[derive(Clone, Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "an object with `tasks`")]
+pub(crate) struct LeaseRenewal {
+    /// How many tasks are wanted. Lowering it stops none.
+    pub(crate) tasks: u32,
+    /// Where those that start from now on prefer to run. By default, the job's `hosts`.
+    #[serde(default)]
+    pub(crate) hosts: Vec<Host>,
+    /// Attempts to stop, at no cost to their tasks.
+    #[serde(default)]
+    pub(crate) stop: Vec<AttemptName>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "an object with `task` and `attempt`")]
+pub(crate) struct AttemptName {
+    pub(crate) task: u32,
+    pub(crate) attempt: u32,
+}
+
+impl KeepWarm {
+    pub(crate) fn duration(&self) -> Duration {
+        Duration::try_from_secs_f64(self.for_s.unwrap_or(DEFAULT_WARM_SECONDS)).unwrap_or_default()
+    }
+}
+
+impl LeaseRenewal {
+    pub(crate) fn check(&self) -> Result<(), FieldError> {
+        check_count(self.tasks)?;
+        require(self.stop.len() <= MAX_LEASED_TASKS as usize, "stop", "has more entries than a job has tasks")?;
+        check_hosts("hosts", &self.hosts)
+    }
+}
+
+impl JobSpec {
+    pub(crate) fn lease(&self) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.lease_s?).ok()
+    }
+
+    pub(super) fn check_lease_and_warmth(&self) -> Result<(), FieldError> {
+        let refuse = |field: &str, others: &[(&str, bool)]| {
+            others
+                .iter()
+                .try_for_each(|(other, is_set)| require(!is_set, field, format_args!("does not go with {other}")))
+        };
+        let tasks_differ = [
+            ("`stages`", !self.stages.is_empty()),
+            ("`input`", self.input.is_some()),
+            ("`output`", self.output.is_some()),
+            ("a list of `tasks`", !self.listed_tasks().is_empty()),
+        ];
+        if let Some(seconds) = self.lease_s {
+            require((1.0..=MAX_SECONDS).contains(&seconds), "lease_s", "must be from a second to a day")?;
+            refuse("lease_s", &tasks_differ)?;
+            refuse("lease_s", &[("`speculative`", self.speculative), ("`max_parallel`", self.max_parallel.is_some())])?;
+            refuse("lease_s", &[("`keep_going`", self.keep_going)])?;
+            check_count(self.task_count())?;
+        }
+        if let Some(KeepWarm { message, for_s }) = self.keep_warm.as_deref() {
+            refuse("keep_warm", &tasks_differ)?;
+            require(message.len() <= MAX_MESSAGE_BYTES, "keep_warm.message", "is limited to 16 KiB")?;
+            let is_sane = for_s.is_none_or(|seconds| (0.0..=MAX_SECONDS).contains(&seconds));
+            require(is_sane, "keep_warm.for_s", "must be from 0 to a day")?;
+        }
+        Ok(())
+    }
+}
+
+fn check_count(tasks: u32) -> Result<(), FieldError> {
+    require(tasks <= MAX_LEASED_TASKS, "tasks", format_args!("a job with a lease has at most {MAX_LEASED_TASKS}"))
+}

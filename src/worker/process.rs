@@ -1,0 +1,81 @@
+//! The first process of a task, with the pipes that it writes to.
+
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+
+use super::cleanup::{self, Reaped};
+
+pub(super) struct Process {
+    pub(super) pid: Pid,
+    /// Its standard output and error.
+    pub(super) pipes: [PipeReader; 2],
+    /// It holds the pipes' writing ends, so they never report an end of file, and an exit is one wake-up
+    /// rather than three.
+    _command: Command,
+    /// Of the largest of its processes that have ended.
+    pub(super) peak_memory_kb: Option<u64>,
+}
+
+impl Process {
+    /// The outer error is the worker's fault, the inner one the command's.
+    pub(super) fn start(mut command: Command) -> io::Result<io::Result<Self>> {
+        let [(stdout, stdout_writer), (stderr, stderr_writer)]: [(PipeReader, PipeWriter); 2] =
+            [io::pipe()?, io::pipe()?];
+        let child = command.stdout(stdout_writer).stderr(stderr_writer).process_group(0).spawn();
+        Ok(child.map(|child| Self {
+            pid: Pid::from_raw(child.id().cast_signed()),
+            pipes: [stdout, stderr],
+            _command: command,
+            peak_memory_kb: None,
+        }))
+    }
+
+    /// To its process group and, if it has left that, to itself.
+    pub(super) fn signal(&self, signal: Signal) {
+        let _ = killpg(self.pid, signal);
+        if nix::unistd::getpgid(Some(self.pid)) != Ok(self.pid) {
+            let _ = kill(self.pid, signal);
+        }
+    }
+
+    /// Collects the slot's children that have ended. Once this one has, the rest are killed.
+    pub(super) fn reap(&mut self) -> Option<ExitStatus> {
+        let mut own_status = None;
+        loop {
+            match cleanup::reap_any() {
+                Reaped::Child { pid, status, peak_memory_kb } => {
+                    self.peak_memory_kb = self.peak_memory_kb.max(Some(peak_memory_kb));
+                    own_status = own_status.or((pid == self.pid).then_some(status));
+                }
+                Reaped::StillRunning if own_status.is_some() => {
+                    // The group at one stroke first, so that what forks fast cannot outrun the search.
+                    let _ = killpg(self.pid, Signal::SIGKILL);
+                    cleanup::kill_descendants(&[]);
+                    return own_status;
+                }
+                Reaped::StillRunning | Reaped::NoChildren => return own_status,
+            }
+        }
+    }
+}
+
+/// Waits until one of them can be read, for `wait` at most, and says which can.
+pub(super) fn readable<const N: usize>(sources: [&dyn AsFd; N], wait: Option<Duration>) -> io::Result<[bool; N]> {
+    let mut polled = sources.map(|source| PollFd::new(source.as_fd(), PollFlags::POLLIN));
+    let timeout = wait.map_or(PollTimeout::NONE, |wait| {
+        PollTimeout::try_from(wait.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX)
+    });
+    match poll(&mut polled, timeout) {
+        Ok(_) => Ok(polled.map(|source| source.any() == Some(true))),
+        Err(Errno::EINTR) => readable(sources, Some(Duration::ZERO)),
+        Err(error) => Err(error.into()),
+    }
+}
