@@ -4,6 +4,7 @@ pub(crate) mod cluster;
 pub(crate) mod faults;
 pub(crate) mod measure;
 pub(crate) mod pool;
+pub(crate) mod spark;
 pub(crate) mod traffic;
 
 use std::path::Path;

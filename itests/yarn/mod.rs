@@ -10,6 +10,7 @@ mod nodes;
 mod rest;
 mod scheduling;
 mod secure;
+mod spark;
 
 use std::cell::Cell;
 use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};

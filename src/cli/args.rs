@@ -77,6 +77,18 @@ pub(super) enum Command {
         #[command(flatten)]
         flags: JobFlags,
     },
+    /// Run a Spark application on the pool's warm executors
+    #[command(after_help = "Spark's own flags apply, and --priority, --tags, --profile and --pool. Mitten's other \
+options go before `spark-submit`. APP is a jar, a Python file, pyspark, spark-shell or spark-sql.
+
+Examples:
+  mitten spark-submit --queue etl --num-executors 2 app.py
+  mitten spark-submit --deploy-mode cluster --class com.example.Report report.jar 2026-12
+  mitten spark-submit --executor-memory 4g pyspark")]
+    SparkSubmit {
+        #[arg(value_name = "[SPARK FLAGS] APP", allow_hyphen_values = true, trailing_var_arg = true)]
+        words: Vec<String>,
+    },
     /// Submit a new job of the tasks that did not succeed, and print its id
     #[command(after_help = "Example:
   mitten retry j65c7d1a2b3c4d")]
@@ -232,7 +244,7 @@ pub(super) struct StartFlags {
     pub(super) timeout: Duration,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(super) struct JobFlags {
     /// A queue of the pool, by its name or its full path
     #[arg(long)]
@@ -389,6 +401,20 @@ pub(super) struct LogFlags {
     pub(super) stream: Option<Stream>,
 }
 
+impl Cli {
+    /// What follows `spark-submit` is Spark's, although it has a `--conf` too.
+    pub(super) fn from_arguments() -> Result<Self, clap::Error> {
+        let mut words = Vec::from_iter(std::env::args_os());
+        if let Some(end) = words.iter().position(|word| word == "spark-submit").map(|place| place + 1)
+            && words.get(end).is_some_and(|next| next != "--help" && next != "-h")
+            && Self::try_parse_from(&words[..end]).is_ok_and(|cli| matches!(cli.command, Command::SparkSubmit { .. }))
+        {
+            words.insert(end, "--".into());
+        }
+        Self::try_parse_from(words)
+    }
+}
+
 impl JobFlags {
     /// The job with the flags that were given put over its own fields.
     pub(super) fn apply(&self, job: JobSpec) -> JobSpec {
@@ -435,7 +461,7 @@ fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-fn megabytes(text: &str) -> Result<u32, &'static str> {
+pub(super) fn megabytes(text: &str) -> Result<u32, &'static str> {
     let text = text.to_lowercase();
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let scale = match unit {

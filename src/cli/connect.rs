@@ -28,21 +28,27 @@ pub(super) struct Context {
 
 impl Context {
     pub(super) fn new(global: Global) -> Result<Self> {
-        let named = global.pool.filter(|name| !name.is_empty());
-        let (is_named, pool) = (named.is_some(), named.unwrap_or_else(|| "default".into()));
-        let is_plain = pool.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
-            && !pool.starts_with('.');
-        ensure!(
-            is_plain && pool.len() <= MAX_NAME_BYTES,
-            "{pool:?} cannot name a pool: use up to {MAX_NAME_BYTES} letters, digits, -, _ and inner dots"
-        );
         let folder = |path: Option<PathBuf>| path.map(std::path::absolute).transpose();
         let sources = Sources {
             hadoop_conf_dir: folder(variable("HADOOP_CONF_DIR").or_else(|| variable("YARN_CONF_DIR")).map(Into::into))?,
             conf_dir: folder(global.conf.or_else(|| variable("MITTEN_CONF_DIR").map(Into::into)))?,
             overrides: global.define,
         };
-        Ok(Self { pool, is_named, json: global.json, pools: Pools { home: Home::from_env()?, sources } })
+        let pools = Pools { home: Home::from_env()?, sources };
+        let mut context = Self { pool: "default".into(), is_named: false, json: global.json, pools };
+        global.pool.into_iter().filter(|name| !name.is_empty()).try_for_each(|name| context.choose(name))?;
+        Ok(context)
+    }
+
+    pub(super) fn choose(&mut self, pool: String) -> Result<()> {
+        let is_plain = pool.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
+            && !pool.starts_with('.');
+        ensure!(
+            is_plain && (1..=MAX_NAME_BYTES).contains(&pool.len()),
+            "{pool:?} cannot name a pool: use up to {MAX_NAME_BYTES} letters, digits, -, _ and inner dots"
+        );
+        (self.pool, self.is_named) = (pool, true);
+        Ok(())
     }
 
     /// The master at `MITTEN_URL`, unless `--pool` names another pool; else the one of that name.

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::connect::{CERTIFICATE_VARIABLE, Context, variable};
 use super::print;
-use crate::launch::Lookup;
+use crate::launch::{Found, Lookup};
 
 /// In a bundle, it follows the pool's certificates.
 pub(super) const DIVIDER: &str = "# Other authorities\n";
@@ -18,6 +18,13 @@ pub(super) async fn print_exports(context: &Context) -> Result<()> {
         Ok(Lookup::Found(found)) => found,
         _ => context.connect().await?,
     };
+    let variables = variables(context, &found)?;
+    let export = |(name, value): &(&str, String)| Ok(format!("export {name}={}", shlex::try_quote(value)?));
+    let exports = variables.iter().map(export).collect::<Result<Vec<_>>>()?.join("\n");
+    print::either(context.json, &BTreeMap::from_iter(variables), |_| exports)
+}
+
+pub(super) fn variables(context: &Context, found: &Found) -> Result<Vec<(&'static str, String)>> {
     let address = &found.client.address;
     let mut variables = vec![("MITTEN_URL", address.url.clone()), ("MITTEN_TOKEN", address.token.expose().into())];
     if let Some(certificates) = &address.certificates {
@@ -25,9 +32,7 @@ pub(super) async fn print_exports(context: &Context) -> Result<()> {
         let path = context.pools.home.save_certificates(&found.view.name, &bundle)?;
         variables.extend([CERTIFICATE_VARIABLE, "CURL_CA_BUNDLE"].map(|name| (name, path.display().to_string())));
     }
-    let export = |(name, value): &(&str, String)| Ok(format!("export {name}={}", shlex::try_quote(value)?));
-    let exports = variables.iter().map(export).collect::<Result<Vec<_>>>()?.join("\n");
-    print::either(context.json, &BTreeMap::from_iter(variables), |_| exports)
+    Ok(variables)
 }
 
 /// Those that curl has trusted so far, and must go on trusting.

@@ -14,6 +14,7 @@ mod print;
 mod progress;
 mod relay;
 mod run;
+mod spark;
 mod start;
 mod submit;
 mod timeline;
@@ -23,7 +24,7 @@ use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 
 use self::args::{Cli, Command, ConfigCommand, PoolCommand};
 use self::connect::Context;
@@ -37,7 +38,7 @@ const EXIT_BROKEN_PIPE: i32 = 141;
 pub fn main() -> ExitCode {
     let outcome = match std::env::args_os().nth(1) {
         Some(first) if first == INTERNAL => internal::run().map(|()| 0),
-        _ => match Cli::try_parse() {
+        _ => match Cli::from_arguments() {
             Ok(cli) => block_on(dispatch(cli)),
             Err(usage) => usage.print().map(|()| if usage.use_stderr() { EXIT_MITTEN } else { 0 }).map_err(Into::into),
         },
@@ -73,6 +74,7 @@ async fn dispatch(cli: Cli) -> Result<i32> {
             .await;
         }
         Command::Mapreduce { steps, flags } => return run::run(&context, &flags, steps.into()).await,
+        Command::SparkSubmit { words } => return spark::submit(context, words).await,
         Command::Retry { job } => submit::retry(&context, job).await,
         Command::Wait { job } => return jobs::wait(&context, job).await,
         Command::Config(ConfigCommand::Check) => return config::check(&context),

@@ -11,7 +11,7 @@ use super::follow::Line;
 use super::print;
 use super::start::Start;
 use crate::client::{Client, ClientError};
-use crate::launch::{Lookup, Site};
+use crate::launch::{Found, Lookup, Site};
 use crate::model::{Command, JobId, JobSpec, JobView, Secret, Tasks, from_json};
 
 /// A job that is ready to be sent.
@@ -40,10 +40,7 @@ pub(super) async fn submit(
 }
 
 pub(super) async fn retry(context: &Context, id: JobId) -> Result<()> {
-    let line = match context.lookup_patiently().await? {
-        Lookup::Missing { site, .. } if site.is_local() => context.start(&Start::FOR_ONE_JOB).await?,
-        lookup => context.require(lookup).await?,
-    };
+    let line = context.connect_or_start().await?;
     let key = new_key()?;
     let job = Line::to(line, context).ask(async |client| Ok(client.retry(id, &key).await?)).await?;
     print::either(context.json, &job, |job| job.id.to_string())
@@ -64,6 +61,14 @@ impl Draft {
 }
 
 impl Context {
+    /// With no pool and no cluster, it starts a local pool that ends by itself.
+    pub(super) async fn connect_or_start(&self) -> Result<Found> {
+        match self.lookup_patiently().await? {
+            Lookup::Missing { site, .. } if site.is_local() => self.start(&Start::FOR_ONE_JOB).await,
+            lookup => self.require(lookup).await,
+        }
+    }
+
     pub(super) fn draft(&self, flags: &JobFlags, job: JobSpec) -> Result<Draft> {
         let (mut spec, mut uploads) = (flags.apply(job), Vec::new());
         if let Some(path) = &flags.each_line {

@@ -7,6 +7,7 @@
 //! locks/                who is starting, or is this machine's master of, each pool
 //! logs/NAME.log         the log of such a master, and in NAME.log.1 of the one before
 //! run/NAME/             a local pool's workers and their tasks, while they run
+//! spark/                an archive of each Spark that has been shipped to a pool
 //! ```
 
 use std::fs::{self, DirBuilder, File};
@@ -96,7 +97,7 @@ impl Home {
         Ok(self.folder("run")?.join(pool))
     }
 
-    pub(super) fn folder(&self, name: &str) -> Result<PathBuf> {
+    pub(crate) fn folder(&self, name: &str) -> Result<PathBuf> {
         let path = self.0.join(name);
         DirBuilder::new()
             .recursive(true)

@@ -10,6 +10,7 @@ use super::{BED, Bed, SETTINGS};
 use crate::support::cluster::Cluster;
 use crate::support::faults;
 use crate::support::pool::{Pool, User};
+use crate::support::spark::Spark;
 use crate::support::{assert_has, until};
 
 /// The second NameNode issues tokens that last a minute, so a test that wants those makes it the active one.
@@ -61,6 +62,16 @@ again! {
     faults::killing_the_application_leaves_no_task_and_the_next_start_resumes_its_jobs,
     rest::a_killed_application_is_replaced_and_a_dead_master_leaves_none,
     drop_in::a_pool_that_was_started_with_curl_is_like_any_other,
+}
+
+#[test]
+#[ignore = "it takes long"]
+fn spark_works_in_both_modes() {
+    BED.set(&SECURE);
+    super::spark::applications_share_a_jvm_and_nothing_else("3.5");
+    let (cluster, _turn) = alone();
+    super::spark::an_application_outlives_an_executor_and_a_master(Spark::get("4"), cluster);
+    super::spark::a_driver_runs_in_the_pool_on_a_spark_that_is_shipped(Spark::get("4"), cluster);
 }
 
 #[test]

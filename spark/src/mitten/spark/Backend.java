@@ -1,0 +1,132 @@
+package mitten.spark;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import java.io.IOException;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+import java.util.stream.Collectors;
+import org.apache.spark.SparkContext;
+import org.apache.spark.deploy.security.HadoopDelegationTokenManager;
+import org.apache.spark.resource.ResourceProfile;
+import org.apache.spark.scheduler.TaskSchedulerImpl;
+import org.apache.spark.scheduler.cluster.CoarseGrainedSchedulerBackend;
+import org.apache.spark.scheduler.cluster.SchedulerBackendUtils;
+import org.apache.spark.util.Utils;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+import scala.Option;
+import scala.concurrent.Future;
+import scala.concurrent.Future$;
+
+/** The driver's side: an application is one job in the pool, and its executors are that job's tasks. */
+final class Backend extends CoarseGrainedSchedulerBackend {
+  private static final Logger LOG = LoggerFactory.getLogger(Backend.class);
+  private static final int DEFAULT_EXECUTORS = 2;
+  private static final int MAX_HOSTS = 100;
+
+  private final TaskSchedulerImpl scheduler;
+  private final SparkContext context;
+  private final Pool pool;
+  private volatile String job;
+  private volatile Lease lease;
+
+  Backend(TaskSchedulerImpl scheduler, SparkContext context, Pool pool) {
+    super(scheduler, context.env().rpcEnv());
+    this.scheduler = scheduler;
+    this.context = context;
+    this.pool = pool;
+  }
+
+  @Override
+  public void start() {
+    super.start();
+    int executors = SchedulerBackendUtils.getInitialTargetExecutorNumber(conf(), DEFAULT_EXECUTORS);
+    job = submit(executors).path("id").asText();
+    LOG.info("The executors are the tasks of Mitten job {}", job);
+    lease = new Lease(pool, job, executors, this::fail);
+    if (!Utils.isDynamicAllocationEnabled(conf())) {
+      // Spark counts from this when the application adds or kills an executor.
+      requestExecutors(executors);
+    }
+  }
+
+  private JsonNode submit(int executors) {
+    try {
+      try {
+        return pool.call("POST", "/v1/jobs", ExecutorJob.describe(context, pool, executors));
+      } catch (IOException error) {
+        if (error instanceof Pool.Refusal) {
+          throw error;
+        }
+        pool.findAgain();
+        return pool.call("POST", "/v1/jobs", ExecutorJob.describe(context, pool, executors));
+      }
+    } catch (IOException | InterruptedException error) {
+      throw new IllegalStateException("Mitten did not take the application: " + error.getMessage(), error);
+    }
+  }
+
+  private void fail(String cause) {
+    LOG.error(cause);
+    try {
+      scheduler.error(cause);
+    } catch (Exception noJobRuns) {
+      LOG.debug("No job was there to fail", noJobRuns);
+    }
+    context.stopInNewThread();
+  }
+
+  @Override
+  public void stop() {
+    if (lease == null) {
+      super.stop();
+      return;
+    }
+    // So that an executor that ends is not started again.
+    lease.wantNone();
+    try {
+      super.stop();
+    } finally {
+      lease.release();
+    }
+  }
+
+  @Override
+  public String applicationId() {
+    return job == null ? super.applicationId() : job;
+  }
+
+  @Override
+  public Option<HadoopDelegationTokenManager> createTokenManager() {
+    return Option.apply(new HadoopDelegationTokenManager(conf(), context.hadoopConfiguration(), driverEndpoint()));
+  }
+
+  @Override
+  public Future<Object> doRequestTotalExecutors(scala.collection.immutable.Map<ResourceProfile, Object> wanted) {
+    // Spark allows only the default profile under a master that it does not know.
+    int executors = Scala.list(wanted.values()).stream().mapToInt(count -> (Integer) count).sum();
+    lease.want(Math.min(executors, ExecutorId.MAX_TASKS), preferredHosts());
+    return Future$.MODULE$.successful(true);
+  }
+
+  /** Those on which the most pending tasks would be local. */
+  private List<String> preferredHosts() {
+    Map<String, Object> tasks = new TreeMap<>();
+    Scala.list(rpHostToLocalTaskCount().values()).forEach(ofProfile -> tasks.putAll(Scala.map(ofProfile)));
+    return tasks.keySet().stream()
+        .sorted((one, other) -> (Integer) tasks.get(other) - (Integer) tasks.get(one))
+        .limit(MAX_HOSTS)
+        .collect(Collectors.toList());
+  }
+
+  /** It overrides Spark's under Scala 2.12, and the next one does under 2.13. */
+  public Future<Object> doKillExecutors(scala.collection.Seq<String> ids) {
+    lease.stop(Scala.list(ids));
+    return Future$.MODULE$.successful(true);
+  }
+
+  public Future<Object> doKillExecutors(scala.collection.immutable.Seq<String> ids) {
+    return doKillExecutors((scala.collection.Seq<String>) ids);
+  }
+}

@@ -1,0 +1,41 @@
+package mitten.spark;
+
+import org.apache.spark.SparkContext;
+import org.apache.spark.scheduler.ExternalClusterManager;
+import org.apache.spark.scheduler.SchedulerBackend;
+import org.apache.spark.scheduler.TaskScheduler;
+import org.apache.spark.scheduler.TaskSchedulerImpl;
+
+/** Claims the masters spark-mitten:// and, with TLS, spark-mittens://. Spark keeps its own task scheduler. */
+public final class ClusterManager implements ExternalClusterManager {
+  // spark-submit refuses a master whose name does not begin with "spark".
+  private static final String PLAIN = "spark-mitten://";
+  private static final String SECURE = "spark-mittens://";
+
+  @Override
+  public boolean canCreate(String master) {
+    return master.startsWith(PLAIN) || master.startsWith(SECURE);
+  }
+
+  @Override
+  public TaskScheduler createTaskScheduler(SparkContext context, String master) {
+    // An executor that moves to another application takes its shuffle files along, which fails a stage's attempt.
+    context.conf().setIfMissing("spark.stage.maxConsecutiveAttempts", "16");
+    if (context.env().securityManager().isAuthenticationEnabled()) {
+      // Executors go by the setting, even if the driver has its secret from elsewhere.
+      context.conf().set("spark.authenticate.secret", context.env().securityManager().getSecretKey());
+    }
+    return new TaskSchedulerImpl(context);
+  }
+
+  @Override
+  public SchedulerBackend createSchedulerBackend(SparkContext context, String master, TaskScheduler scheduler) {
+    String url = master.replace(PLAIN, "http://").replace(SECURE, "https://");
+    return new Backend((TaskSchedulerImpl) scheduler, context, new Pool(url));
+  }
+
+  @Override
+  public void initialize(TaskScheduler scheduler, SchedulerBackend backend) {
+    ((TaskSchedulerImpl) scheduler).initialize(backend);
+  }
+}

@@ -1,0 +1,136 @@
+package mitten.spark;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ArrayNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.Collections;
+import java.util.List;
+import java.util.concurrent.Callable;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.ScheduledExecutorService;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
+import java.util.function.Consumer;
+import org.apache.spark.util.ThreadUtils;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** The application's hold on its job. All that it says to the pool, it says on one thread. */
+final class Lease {
+  private static final Logger LOG = LoggerFactory.getLogger(Lease.class);
+  private static final long RENEWAL_INTERVAL_MS = 2_000;
+  private static final long FAREWELL_TIMEOUT_S = 5;
+
+  private final ScheduledExecutorService thread = ThreadUtils.newDaemonSingleThreadScheduledExecutor("mitten-lease");
+  private final Pool pool;
+  private final String job;
+  private final Consumer<String> onLoss;
+  private final List<String> toStop = new ArrayList<>();
+  private int executors;
+  private List<String> hosts = Collections.emptyList();
+  private String lastNews = "";
+  private boolean isOver;
+
+  /** `onLoss` is told why, if the job ends before {@link #release}. */
+  Lease(Pool pool, String job, int executors, Consumer<String> onLoss) {
+    this.pool = pool;
+    this.job = job;
+    this.executors = executors;
+    this.onLoss = onLoss;
+    thread.scheduleWithFixedDelay(this::renew, RENEWAL_INTERVAL_MS, RENEWAL_INTERVAL_MS, TimeUnit.MILLISECONDS);
+  }
+
+  void want(int executors, List<String> hosts) {
+    thread.execute(() -> {
+      this.executors = executors;
+      this.hosts = hosts;
+      renew();
+    });
+  }
+
+  void stop(Collection<String> executorIds) {
+    thread.execute(() -> {
+      toStop.addAll(executorIds);
+      renew();
+    });
+  }
+
+  /** Returns once the pool knows. */
+  void wantNone() {
+    want(0, Collections.emptyList());
+    await(() -> null);
+  }
+
+  /** Ends the job as a success. If the pool is out of reach, the lease lapses instead. */
+  void release() {
+    await(() -> {
+      isOver = true;
+      return pool.call("DELETE", "/v1/jobs/" + job + "/lease", null);
+    });
+    thread.shutdownNow();
+  }
+
+  private void await(Callable<?> step) {
+    try {
+      thread.submit(step).get(FAREWELL_TIMEOUT_S, TimeUnit.SECONDS);
+    } catch (ExecutionException | InterruptedException | TimeoutException error) {
+      report("could not be ended, so its lease will lapse: " + error);
+    }
+  }
+
+  private void renew() {
+    if (isOver) {
+      return;
+    }
+    ObjectNode renewal = Pool.JSON.createObjectNode().put("tasks", executors);
+    hosts.forEach(renewal.putArray("hosts")::add);
+    ArrayNode stop = renewal.putArray("stop");
+    toStop.forEach(id -> stop.addObject().put("task", ExecutorId.task(id)).put("attempt", ExecutorId.attempt(id)));
+    try {
+      JsonNode view = pool.call("PUT", "/v1/jobs/" + job + "/lease", renewal);
+      toStop.clear();
+      review(view);
+    } catch (IOException error) {
+      if (error instanceof Pool.Refusal && ((Pool.Refusal) error).status != 401) {
+        lose("refuses its lease: " + error.getMessage());
+      } else {
+        report("cannot reach its pool: " + error.getMessage());
+        findAgain();
+      }
+    }
+  }
+
+  private void review(JsonNode view) {
+    JsonNode failure = view.path("failure");
+    if (view.hasNonNull("ended_at")) {
+      String who = failure.hasNonNull("task") ? "an executor on " + failure.path("host").asText() + " " : "";
+      String why = who + failure.path("reason").asText("") + "\n" + failure.path("stderr_tail").asText("");
+      lose(("has ended as " + view.path("state").asText() + ". " + why).trim());
+    } else if (view.path("progress").path("running").asInt() == 0 && view.hasNonNull("waiting")) {
+      report("has no executor yet: " + view.path("waiting").path("detail").asText());
+    }
+  }
+
+  private void findAgain() {
+    try {
+      pool.findAgain();
+    } catch (IOException | InterruptedException error) {
+      LOG.debug("The pool was not found", error);
+    }
+  }
+
+  private void report(String news) {
+    if (!news.equals(lastNews)) {
+      LOG.warn("Mitten job {} {}", job, news);
+    }
+    lastNews = news;
+  }
+
+  private void lose(String cause) {
+    isOver = true;
+    onLoss.accept("Mitten job " + job + " " + cause);
+  }
+}

@@ -1,0 +1,24 @@
+package mitten.spark;
+
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+import scala.Tuple2;
+
+/** Scala's own converters are in another place in each of its versions. */
+final class Scala {
+  private Scala() {}
+
+  static <T> List<T> list(scala.collection.Iterable<T> items) {
+    List<T> list = new ArrayList<>();
+    items.foreach(list::add);
+    return list;
+  }
+
+  static <V> Map<String, V> map(scala.collection.Iterable<Tuple2<String, V>> entries) {
+    Map<String, V> map = new TreeMap<>();
+    entries.foreach(entry -> map.put(entry._1(), entry._2()));
+    return map;
+  }
+}

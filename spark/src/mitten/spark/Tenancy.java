@@ -1,0 +1,94 @@
+package mitten.spark;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import java.io.IOException;
+import java.net.InetSocketAddress;
+import java.net.Socket;
+import java.net.URI;
+import java.util.concurrent.CompletableFuture;
+import org.apache.hadoop.security.UserGroupInformation;
+import org.apache.spark.SparkEnv;
+import org.apache.spark.executor.CoarseGrainedExecutorBackend;
+import org.apache.spark.executor.CoarseGrainedExecutorBackend.Arguments;
+import org.apache.spark.resource.ResourceProfile;
+import org.apache.spark.rpc.RpcEnv;
+import scala.Option;
+
+/** One application's use of the JVM. */
+final class Tenancy {
+  private static final int CONNECT_TIMEOUT_MS = 10_000;
+
+  private final JsonNode message;
+  private final Arguments arguments;
+  private final CompletableFuture<Void> evicted = new CompletableFuture<>();
+  private final Threads threads = new Threads();
+  private volatile Executor executor;
+  private volatile UserGroupInformation user;
+  private volatile String flaw;
+
+  Tenancy(JsonNode order, int cores) throws IOException {
+    message = Pool.JSON.readTree(order.path("message").asText());
+    String id = ExecutorId.of(order.path("task").asInt(), order.path("attempt").asInt());
+    String host = System.getenv("MITTEN_HOST");
+    arguments = new Arguments(message.path("driver").asText(), id, host, host, cores, order.path("job").asText(),
+        Option.empty(), Option.empty(), ResourceProfile.DEFAULT_RESOURCE_PROFILE_ID());
+  }
+
+  /** Returns the exit code, once the executor has stopped. */
+  int run() throws InterruptedException {
+    // A start that fails costs the JVM, and after a driver's death every start would.
+    URI driver = URI.create(arguments.driverUrl());
+    try (Socket probe = new Socket()) {
+      probe.connect(new InetSocketAddress(driver.getHost(), driver.getPort()), CONNECT_TIMEOUT_MS);
+    } catch (IOException error) {
+      System.err.println("mitten: the driver at " + driver.getHost() + ":" + driver.getPort() + " is gone: " + error);
+      return 1;
+    }
+    JsonNode properties = message.path("properties");
+    properties.fieldNames().forEachRemaining(key -> System.setProperty(key, properties.path(key).asText()));
+    // A thread of its own, so that nothing thread-local is left for the next.
+    Thread thread = new Thread(() -> {
+      threads.watch();
+      CoarseGrainedExecutorBackend.run(arguments, this::createExecutor);
+    }, "executor");
+    thread.setUncaughtExceptionHandler((failed, error) -> {
+      error.printStackTrace();
+      flaw = "its executor did not start";
+    });
+    thread.start();
+    thread.join();
+    return flaw != null ? 1 : executor.exitCode();
+  }
+
+  /** The pool wants the room back. It may come at any time. */
+  void evict() {
+    evicted.complete(null);
+  }
+
+  /** Why the JVM is unfit for another application, or null. */
+  String flaw() throws InterruptedException {
+    if (flaw != null || executor == null) {
+      return flaw;
+    }
+    return executor.flaw() != null ? executor.flaw() : threads.flaw();
+  }
+
+  /** Null if the executor never started. */
+  UserGroupInformation user() {
+    return user;
+  }
+
+  int maxUses() {
+    return message.path("max_uses").asInt();
+  }
+
+  private Executor createExecutor(RpcEnv rpc, Arguments given, SparkEnv env, ResourceProfile profile) {
+    try {
+      user = UserGroupInformation.getCurrentUser();
+    } catch (IOException error) {
+      throw new IllegalStateException(error);
+    }
+    executor = new Executor(rpc, given, env, profile, evicted);
+    return executor;
+  }
+}

@@ -1,0 +1,98 @@
+//! `mitten spark-submit`: Spark's own command, with the pool as its master. The add-on in `spark/` does the rest.
+
+mod driver;
+mod flags;
+mod installation;
+
+use std::collections::BTreeMap;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use anyhow::{Context as _, Result, ensure};
+
+use self::flags::Submission;
+use self::installation::Installation;
+use super::connect::Context;
+use super::{env, files};
+use crate::launch::Found;
+use crate::model::{ProviderKind, Secret};
+
+/// Names of applications that are scripts of Spark's.
+const SHELLS: [&str; 3] = ["pyspark", "spark-shell", "spark-sql"];
+const HOME: &str = "spark.mitten.home";
+const ARCHIVE: &str = "spark.mitten.archive";
+
+/// Returns only in cluster mode, or with an error.
+pub(super) async fn submit(mut context: Context, words: Vec<String>) -> Result<i32> {
+    let (mut submission, spark) = (Submission::parse(words)?, Installation::find()?);
+    if let Some(file) = submission.properties_file.clone().or_else(|| spark.defaults_file()) {
+        let text = std::fs::read(&file).with_context(|| format!("cannot read {file}"))?;
+        submission.set_defaults(&String::from_utf8_lossy(&text));
+        submission.properties_file = Some(file);
+    }
+    let add_on = submission.get("spark.mitten.jar").map_or_else(|| spark.add_on(), |jar| Ok(jar.into()))?;
+    let jars = Vec::from_iter(submission.get("spark.jars").into_iter().chain([&*add_on])).join(",");
+    submission.set("spark.jars", jars);
+
+    submission.settings.remove("spark.mitten.pool").into_iter().try_for_each(|pool| context.choose(pool))?;
+    let found = context.connect_or_start().await?;
+    provide_spark(&mut submission, &spark, &context, &found).await?;
+    let master = found.client.address.url.replacen("http", "spark-mitten", 1);
+    submission.set("spark.master", master);
+
+    let mut variables = BTreeMap::from_iter(env::variables(&context, &found)?);
+    variables.remove("CURL_CA_BUNDLE");
+    if submission.is("spark.authenticate", "true") && submission.get("spark.authenticate.secret").is_none() {
+        // Spark makes no secret for a master that it does not know. It demands the setting, and prefers the variable.
+        submission.set("spark.authenticate.secret", "see-the-environment");
+        variables.insert("_SPARK_AUTH_SECRET", Secret::generate()?.expose().into());
+    }
+
+    let is_shell = SHELLS.contains(&&*submission.application);
+    let mode = submission.get("spark.submit.deployMode").unwrap_or("client").to_owned();
+    submission.set("spark.submit.deployMode", "client");
+    if mode != "client" {
+        ensure!(mode == "cluster" && !is_shell, "--deploy-mode is client, or for anything but a shell, cluster");
+        return driver::run(&context, &found, submission, variables).await;
+    }
+    let program = std::env::current_exe()?.display().to_string();
+    variables.insert("MITTEN_LOOKUP", format!("{} {}", shlex::try_quote(&program)?, lookup_words(&context, &found)?));
+    let script = spark.home.join("bin").join(if is_shell { &submission.application } else { "spark-submit" });
+    let mut command = Command::new(&script);
+    command.args(submission.to_flags()).args((!is_shell).then_some(&submission.application));
+    let error = command.args(&submission.arguments).envs(variables).env("SPARK_HOME", &spark.home).exec();
+    Err(error).with_context(|| format!("cannot run {}", script.display()))
+}
+
+/// Sees that the settings name a Spark that the nodes have, or an archive that the pool has.
+async fn provide_spark(
+    submission: &mut Submission,
+    spark: &Installation,
+    context: &Context,
+    found: &Found,
+) -> Result<()> {
+    let archive = match submission.get(ARCHIVE) {
+        Some(archive) => archive.to_owned(),
+        None if submission.get(HOME).is_some() => return Ok(()),
+        None if found.view.provider == ProviderKind::Local => {
+            submission.set(HOME, spark.home.display().to_string());
+            return Ok(());
+        }
+        None => spark.archive(&context.pools.home)?,
+    };
+    let (file, upload) = files::attach(&archive, true, &context.pools.home)?;
+    if let Some(upload) = upload {
+        upload.send(&found.client).await?;
+    }
+    submission.set(ARCHIVE, file.source);
+    Ok(())
+}
+
+/// The arguments with which `mitten` prints where the pool's master is now, on any machine of the cluster.
+fn lookup_words(context: &Context, found: &Found) -> Result<String> {
+    let staging = found.site.iter().map(|site| format!("mitten.staging.dir={}", site.staging.url));
+    let overrides = context.pools.sources.overrides.iter().map(|(key, value)| format!("{key}={value}")).chain(staging);
+    let words = Vec::from_iter(overrides.flat_map(|setting| ["-D".into(), setting]));
+    let words = words.iter().map(String::as_str).chain(["--pool", &found.view.name, "pool", "env", "--json"]);
+    Ok(shlex::try_join(words)?)
+}
