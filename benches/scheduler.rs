@@ -4,10 +4,14 @@
 
 #![allow(clippy::unwrap_used)]
 
-use std::process::{Command, Stdio};
+#[allow(dead_code)]
+#[path = "../itests/support/mod.rs"]
+mod support;
+
 use std::time::Duration;
 
 use mitten::{Load, Treadmill, locality};
+use support::measure::{capacity_scheduler, median};
 
 const ROUNDS: usize = 9;
 const SAMPLE: Duration = Duration::from_millis(400);
@@ -17,29 +21,23 @@ fn main() {
     let [hadoop, stuck, multi_node, multi_node_stuck] =
         [&["0"][..], &["500"], &["0", "multi-node"], &["500", "multi-node"]].map(capacity_scheduler);
     println!(
-        "\n| Scheduler | Placements a second | Against Hadoop | Kept beside 500 stuck jobs | The same, \
+        "\n| Scheduler | Kept beside 500 stuck jobs | The same, \
          backoff off | Cost at 10x |"
     );
-    println!("|---|---|---|---|---|---|");
+    println!("|---|---|---|---|");
     for (name, saturated) in [("Mitten, half full", false), ("Mitten, full", true)] {
         let plain = Load { workers: 1000, jobs: 200, stuck_jobs: 0, backoff: true, saturated };
         let stuck = Load { stuck_jobs: 500, ..plain };
         let [rate, kept, unaided, large] =
             rates([plain, stuck, Load { backoff: false, ..stuck }, Load { workers: 10_000, jobs: 2000, ..plain }]);
-        println!(
-            "| {name} | {rate:.0} | {:.0}x | {:.0}% | {:.0}% | {:.2}x |",
-            rate / hadoop,
-            kept / rate * 100.0,
-            unaided / rate * 100.0,
-            rate / large
-        );
+        println!("| {name} | {:.0}% | {:.0}% | {:.2}x |", kept / rate * 100.0, unaided / rate * 100.0, rate / large);
     }
     for (name, rate, kept) in
         [("CapacityScheduler", hadoop, stuck), ("The same, multi-node placement", multi_node, multi_node_stuck)]
     {
-        println!("| {name} | {rate:.0} | | | {:.0}% | |", kept / rate * 100.0);
+        println!("| {name} | | {:.0}% | |", kept / rate * 100.0);
     }
-    println!("| Target | | 25x | 90% | | 2x |");
+    println!("| Target | 90% | | 2x |");
 }
 
 /// The median rate under each load. They take turns, so that a slow moment hits them alike.
@@ -47,22 +45,7 @@ fn rates<const N: usize>(loads: [Load; N]) -> [f64; N] {
     let mut treadmills = loads.map(Treadmill::new);
     let samples: Vec<_> =
         (0..ROUNDS).map(|_| treadmills.each_mut().map(|treadmill| treadmill.rate_over(SAMPLE))).collect();
-    std::array::from_fn(|index| {
-        let mut own: Vec<_> = samples.iter().map(|round| round[index]).collect();
-        own.sort_by(f64::total_cmp);
-        own[ROUNDS / 2]
-    })
-}
-
-fn capacity_scheduler(arguments: &[&str]) -> f64 {
-    let output_of = |command: &mut Command| {
-        let output = command.current_dir(env!("CARGO_MANIFEST_DIR")).stderr(Stdio::inherit()).output().unwrap();
-        assert!(output.status.success());
-        String::from_utf8(output.stdout).unwrap().trim().to_owned()
-    };
-    let classpath = output_of(Command::new("scripts/hadoop-cluster").arg("jars")) + "/*";
-    let options = ["-Xms2g", "-Xmx2g", "-XX:+UseParallelGC", "-Djdk.net.hosts.file=/etc/hosts", "-cp", &classpath];
-    output_of(Command::new("java").args(options).arg("benches/AllocationRate.java").args(arguments)).parse().unwrap()
+    std::array::from_fn(|index| median(samples.iter().map(|round| round[index])))
 }
 
 fn locality_table() {

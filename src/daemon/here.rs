@@ -52,6 +52,11 @@ pub(crate) async fn run_here(
 
 async fn with_local(blueprint: Blueprint, folder: &Path) -> Result<(Daemon, Box<dyn Provider>)> {
     let daemon = Daemon::start(blueprint, "127.0.0.1", None, Duration::ZERO).await?;
+    #[cfg(feature = "bench")]
+    if std::env::var_os(crate::provider::hollow::VARIABLE).is_some() {
+        let provider = crate::provider::hollow::Hollow::start(daemon.wiring.clone())?;
+        return Ok((daemon, Box::new(provider)));
+    }
     let hosts = daemon.settings.startup.local_hosts.clone();
     let provider = Local::start(daemon.wiring.clone(), folder.to_owned(), hosts).await?;
     Ok((daemon, Box::new(provider)))

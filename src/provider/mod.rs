@@ -1,5 +1,7 @@
 //! Where containers come from.
 
+#[cfg(feature = "bench")]
+pub(crate) mod hollow;
 pub(crate) mod local;
 mod minders;
 pub(crate) mod rest;
