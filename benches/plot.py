@@ -37,7 +37,8 @@ def draw(series: dict[str, list[float]]) -> str:
         points = [f"{x_of(1000 * ordered[len(ordered) * step // 200]):.1f},{y_of(step / 2):.1f}" for step in range(200)]
         parts.append(f'<polyline points="{" ".join(points)}" fill="none" stroke="{COLOURS[row]}" stroke-width="2"/>')
         parts.append(label(RIGHT - 8, BOTTOM - 62 + 17 * row, name, "end", COLOURS[row]))
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" font-family="sans-serif" font-size="13">'
+    font = 'font-family="sans-serif" font-size="13"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" {font}>'
     return "\n".join([head, *parts, "</svg>\n"])
 
 

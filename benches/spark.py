@@ -2,7 +2,7 @@
 
 spark.py load          writes the tables
 spark.py report N R    the Nth application: R rounds of three of the six queries
-spark.py series N      N short applications, one after another
+spark.py series N      N applications of one query, one after another
 """
 
 import hashlib
@@ -30,17 +30,16 @@ QUERIES = [
         WHERE product > {n} GROUP BY 1 ORDER BY 1""",
     """SELECT * FROM (SELECT kind, product, rank() OVER (PARTITION BY kind ORDER BY sum(units) DESC, product) place
         FROM sales JOIN products USING (product) WHERE day <> {n} GROUP BY 1, 2) WHERE place < 4 ORDER BY 1, 3""",
-    """SELECT region, count(*) FROM customers ANTI JOIN (SELECT customer FROM sales WHERE day < 30 + {n}) USING (customer)
-        GROUP BY 1 ORDER BY 1""",
+    """SELECT region, count(*) FROM customers ANTI JOIN (SELECT customer FROM sales WHERE day < 30 + {n})
+        USING (customer) GROUP BY 1 ORDER BY 1""",
 ]
 
 
-def report(number: int, rounds: int) -> dict[str, Any]:
+def report(number: int, count: int) -> dict[str, Any]:
     spark = SparkSession.builder.getOrCreate()
     for table in TABLES:
         spark.read.parquet(f"/tables/{table}").createOrReplaceTempView(table)
-    # Each round goes on where the one before has stopped.
-    queries = [QUERIES[(number + step) % len(QUERIES)].format(n=number + step) for step in range(3 * rounds)]
+    queries = [QUERIES[(number + step) % len(QUERIES)].format(n=number + step) for step in range(count)]
     rows = [spark.sql(query).collect() for query in queries]
     context: Any = spark.sparkContext
     executors = context._jsc.sc().statusStore().executorList(False)
@@ -56,7 +55,7 @@ def report(number: int, rounds: int) -> dict[str, Any]:
 
 def main(task: str, *numbers: str) -> object:
     if task == "report":
-        return report(*map(int, numbers))
+        return report(int(numbers[0]), 3 * int(numbers[1]))
     if task == "series":
         return [report(number, 1)["id"] for number in range(int(numbers[0]))]
     spark = SparkSession.builder.getOrCreate()

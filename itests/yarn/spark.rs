@@ -22,7 +22,7 @@ fn pid(value: &Value) -> u32 {
 }
 
 /// For a Spark that the nodes have.
-fn installed(spark: Spark) -> String {
+pub(super) fn installed(spark: Spark) -> String {
     format!("--conf spark.mitten.home={}", spark.home().display())
 }
 
@@ -179,7 +179,11 @@ fn dynamic_allocation_asks_for_the_hosts_of_the_data_and_gives_executors_back(sp
     );
 }
 
-pub(super) fn a_driver_runs_in_the_pool_on_a_spark_that_is_shipped(spark: Spark, cluster: &Cluster) {
+fn a_driver_runs_in_the_pool_on_a_spark_that_is_shipped(spark: Spark, cluster: &Cluster) {
+    a_driver_in_the_pool_finds_the_next_master(spark, cluster, "");
+}
+
+pub(super) fn a_driver_in_the_pool_finds_the_next_master(spark: Spark, cluster: &Cluster, flags: &str) {
     let pool = steady_pool(cluster, ROOMY);
     let file = format!("/spark/{}", pool.pool_name);
     cluster.put(&file, "", b"line\n");
@@ -193,7 +197,7 @@ pub(super) fn a_driver_runs_in_the_pool_on_a_spark_that_is_shipped(spark: Spark,
             started.display()
         ),
     );
-    let arguments = format!("--deploy-mode cluster --num-executors 1 --py-files lib/helper.py app.py {file}");
+    let arguments = format!("{flags} --deploy-mode cluster --num-executors 1 --py-files lib/helper.py app.py {file}");
     let driver = spark.command(&pool, &arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let waiting = std::thread::spawn(move || Ran::from(driver.wait_with_output().unwrap()));
     until("the driver runs", || started.exists() || waiting.is_finished());

@@ -70,8 +70,9 @@ fn spark_works_in_both_modes() {
     BED.set(&SECURE);
     super::spark::applications_share_a_jvm_and_nothing_else("3.5");
     let (cluster, _turn) = alone();
-    super::spark::an_application_outlives_an_executor_and_a_master(Spark::get("4"), cluster);
-    super::spark::a_driver_runs_in_the_pool_on_a_spark_that_is_shipped(Spark::get("4"), cluster);
+    let spark = Spark::get("4");
+    super::spark::an_application_outlives_an_executor_and_a_master(spark, cluster);
+    super::spark::a_driver_in_the_pool_finds_the_next_master(spark, cluster, &super::spark::installed(spark));
 }
 
 #[test]
