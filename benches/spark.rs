@@ -1,6 +1,7 @@
 //! Spark on a pool beside Spark on YARN, on one cluster, with the results compared.
 //!
-//! Run it with `cargo bench --bench spark`, on an otherwise idle machine. `SPARK_LINE=4` picks that line.
+//! Run it with `cargo bench --bench spark`, on an otherwise idle machine. `SPARK_LINE=4` picks that line, and
+//! `-- serial`, `parallel`, `long` or `series` runs one part.
 
 #![allow(clippy::unwrap_used)]
 
@@ -44,6 +45,8 @@ enum Side {
     Yarn,
 }
 
+type Part = fn(&Bench);
+
 const SIDES: [Side; 2] = [Side::Mitten, Side::Yarn];
 
 fn main() {
@@ -53,12 +56,17 @@ fn main() {
     // On YARN, so that the pool's first application finds no warm JVM.
     bench.run(Side::Yarn, "", "load");
     println!("| Measure | Mitten | Spark on YARN | Result | Target |\n|---|---|---|---|---|");
-    bench.one_after_another();
-    bench.several_at_a_time();
-    let [mitten, yarn] = SIDES.map(|side| bench.run(side, "", "report 0 20"));
-    assert_eq!(mitten.1["rows"], yarn.1["rows"]);
-    saving("one application of 60 queries", [mitten.0, yarn.0], 0.0);
-    bench.series();
+    let named = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
+    let parts: [(&str, Part); 4] = [
+        ("serial", Bench::one_after_another),
+        ("parallel", Bench::several_at_a_time),
+        ("long", Bench::one_long),
+        ("series", Bench::series),
+    ];
+    parts
+        .iter()
+        .filter(|(name, _)| named.is_empty() || named.iter().any(|it| it == name))
+        .for_each(|(_, part)| part(&bench));
 }
 
 fn saving(measure: &str, [mitten, yarn]: [f64; 2], least: f64) {
@@ -131,6 +139,12 @@ impl Bench {
         });
         assert_eq!(mitten.1, yarn.1);
         saving("12 applications, three at a time, fair", [mitten.0, yarn.0], 30.0);
+    }
+
+    fn one_long(&self) {
+        let [mitten, yarn] = SIDES.map(|side| self.run(side, "", "report 0 14"));
+        assert_eq!(mitten.1["rows"], yarn.1["rows"]);
+        saving("one application of 42 queries", [mitten.0, yarn.0], 0.0);
     }
 
     /// With a variable of its own, so that it starts a JVM, and one driver, since only the executor is measured.

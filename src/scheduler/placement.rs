@@ -2,7 +2,7 @@
 
 use super::backoff::Backoff;
 use super::fleet::Worker;
-use super::job::{Attempt, Job};
+use super::job::Attempt;
 use super::locality::{Choice, Surroundings};
 use super::partition::Partition;
 use super::queues::Limit;
@@ -43,7 +43,7 @@ impl Partition {
                     if !met_user_limit {
                         self.lanes.resume_at(leaf, rank);
                     }
-                    return self.launch(id, group, self.best_prepared(&self.jobs[&id], group, worker), context);
+                    return self.launch(id, group, self.best_prepared(id, group, worker), context);
                 }
                 Choice::Wait(until) => self.pass_at = Some(self.pass_at.map_or(until, |other| other.min(until))),
                 Choice::Miss => self.note_miss(id, context),
@@ -53,8 +53,10 @@ impl Partition {
     }
 
     /// Of the workers that are as well placed as `chosen`: one with a warm process for the task, else one that
-    /// need not end a warm process for it, and if possible has its files.
-    fn best_prepared(&self, job: &Job, group: u32, chosen: WorkerId) -> WorkerId {
+    /// need not end a warm process for it, and if possible has its files. A leased job's tasks go to different
+    /// hosts where they can, since an engine then finds more of its data local.
+    fn best_prepared(&self, id: JobId, group: u32, chosen: WorkerId) -> WorkerId {
+        let job = &self.jobs[&id];
         let (chosen, is_indifferent) = (&self.fleet[chosen], job.backlog.is_indifferent(group));
         let find = |wanted: &dyn Fn(&Worker) -> bool| {
             let mut others = self.fleet.offering(job.size).take(WORKERS_CONSIDERED);
@@ -62,13 +64,21 @@ impl Partition {
         };
         let has_spare_room =
             |worker: &Worker| job.size.memory_mb.saturating_add(worker.warm_memory_mb()) <= worker.free.memory_mb;
-        let warm = job.warm_key.and_then(|key| find(&|worker| worker.warm.iter().any(|process| process.key == key)));
-        warm.or_else(|| {
-            job.files.and_then(|files| find(&|worker| worker.files.contains(&files) && has_spare_room(worker)))
-        })
-        .or_else(|| if has_spare_room(chosen) { None } else { find(&has_spare_room) })
-        .unwrap_or(chosen)
-        .id
+        let is_warm = |worker: &Worker| worker.warm.iter().any(|process| Some(process.key) == job.warm_key);
+        let is_apart = |worker: &Worker| {
+            let neighbours = worker.host().into_iter().flat_map(|host| self.fleet.on_host(host));
+            neighbours.flat_map(|it| &self.fleet[*it].attempts).all(|attempt| self.attempts[attempt].job != id)
+        };
+        let has_files = |worker: &Worker| job.files.is_some_and(|files| worker.files.contains(&files));
+        let find_if = |applies: bool, wanted: &dyn Fn(&Worker) -> bool| if applies { find(wanted) } else { None };
+        let (keeps_warm, spreads) = (job.warm_key.is_some(), job.is_leased);
+        find_if(keeps_warm && spreads, &|worker| is_warm(worker) && is_apart(worker))
+            .or_else(|| find_if(keeps_warm, &is_warm))
+            .or_else(|| find_if(spreads, &|worker| is_apart(worker) && has_spare_room(worker)))
+            .or_else(|| find_if(job.files.is_some(), &|worker| has_files(worker) && has_spare_room(worker)))
+            .or_else(|| find_if(!has_spare_room(chosen), &has_spare_room))
+            .unwrap_or(chosen)
+            .id
     }
 
     pub(super) fn launch(&mut self, id: JobId, group: u32, worker: WorkerId, context: &mut Context) {

@@ -79,3 +79,12 @@ fn a_task_goes_to_its_warm_process_and_others_keep_out_of_its_way() {
     rig.settle();
     assert_eq!([plain, id].map(|job| rig.places(job)), [["n2:-"], ["n1:-"]]);
 }
+
+#[test]
+fn a_leased_job_spreads_over_hosts_where_another_is_packed() {
+    for (lease_s, hosts) in [(Some(60), 2), (None, 1)] {
+        let mut rig = Rig::fixed(&["n0", "n0", "n1"], 2, "");
+        let job = rig.submit(json!({"tasks": 2, "lease_s": lease_s}));
+        assert_eq!(std::collections::BTreeSet::from_iter(rig.places(job)).len(), hosts);
+    }
+}
