@@ -35,7 +35,7 @@ enum Rank {
 }
 
 /// Each with the least rank that it takes. `stop` comes last, since it does.
-const ROUTES: [(Rank, &str, &str); 45] = [
+const ROUTES: [(Rank, &str, &str); 47] = [
     (Rank::Nobody, "GET /healthz", ""),
     (Rank::Nobody, "GET /openapi.json", ""),
     (Rank::Nobody, "GET /", ""),
@@ -75,6 +75,8 @@ const ROUTES: [(Rank, &str, &str); 45] = [
     (Rank::Owner, "PUT /ws/v1/cluster/apps/{id}/queue?user.name=ann", r#"{"queue": "ann"}"#),
     (Rank::Owner, "PUT /ws/v1/cluster/apps/{id}/state?user.name=ann", r#"{"state": "KILLED"}"#),
     (Rank::Owner, "DELETE /v1/jobs/{id}", ""),
+    (Rank::Owner, "PUT /v1/jobs/{id}/lease", r#"{"tasks": 1}"#),
+    (Rank::Owner, "DELETE /v1/jobs/{id}/lease", ""),
     (Rank::Owner, "GET /internal/jobs/{id}/output", ""),
     (Rank::Owner, "POST /internal/jobs/{id}/retry", ""),
     (Rank::Admin, "GET /internal/settings", ""),
@@ -92,7 +94,8 @@ fn every_route_is_tried_as_nobody_as_another_user_as_the_owner_and_as_an_admin()
     let pool = Pool::start(None, &format!("{QUEUES} ~root.ann.acl_administer_queue=carl mitten.local.hosts=n1"));
     let [ann, bob, carl, admin] = ["ann", "bob", "carl", "eve --admin"].map(|user| token(&pool, user));
     let spare = text(&pool.json("token create spare")["id"]);
-    pool.first_line(&text(&submit(&pool, &ann, json!({"command": "echo up; sleep 600", "queue": "ann"})).json()["id"]));
+    let job = json!({"command": "echo up; sleep 600", "queue": "ann", "lease_s": 600});
+    pool.first_line(&text(&submit(&pool, &ann, job).json()["id"]));
     let id = text(&pool.get("/ws/v1/cluster/apps")["apps"]["app"][0]["id"]);
     for (path, methods) in pool.get("/openapi.json")["paths"].as_object().unwrap() {
         for route in methods.as_object().unwrap().keys().map(|method| format!("{} {path}", method.to_uppercase())) {

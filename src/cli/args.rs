@@ -78,14 +78,13 @@ pub(super) enum Command {
         flags: JobFlags,
     },
     /// Run a Spark application on the pool's warm executors
-    #[command(after_help = "Spark's own flags apply, and --priority, --tags, --profile and --pool. Mitten's other \
-options go before `spark-submit`. APP is a jar, a Python file, pyspark, spark-shell or spark-sql.
-
-Examples:
+    #[command(after_help = "Examples:
   mitten spark-submit --queue etl --num-executors 2 app.py
   mitten spark-submit --deploy-mode cluster --class com.example.Report report.jar 2026-12
   mitten spark-submit --executor-memory 4g pyspark")]
     SparkSubmit {
+        /// Spark's flags, and --priority, --tags, --profile and --pool; then a jar, a Python file, pyspark,
+        /// spark-shell or spark-sql. Mitten's other options go before `spark-submit`
         #[arg(value_name = "[SPARK FLAGS] APP", allow_hyphen_values = true, trailing_var_arg = true)]
         words: Vec<String>,
     },
