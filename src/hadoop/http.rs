@@ -99,7 +99,7 @@ pub(super) struct Request<'a> {
     is_in_person: bool,
 }
 
-pub(super) enum Upload<'a> {
+pub(crate) enum Upload<'a> {
     Bytes(Bytes),
     File(&'a Path),
 }

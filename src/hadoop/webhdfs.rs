@@ -103,6 +103,14 @@ impl WebHdfs {
         self.0.request(Method::PUT, &segments(path), &query).upload(Upload::File(source)).send().await.map(drop)
     }
 
+    /// Writes a file that only its owner can read, through to the disks. It replaces any that is there, such as
+    /// the part that a DataNode leaves when it fails and the next one is tried.
+    pub(crate) async fn put_private(&self, path: &str, source: Upload<'_>) -> Result<(), HttpError> {
+        let flags = ("createflag", "create,overwrite,sync_block");
+        let query = [("op", "CREATE"), ("permission", "600"), ("overwrite", "true"), flags];
+        self.0.request(Method::PUT, &segments(path), &query).upload(source).send().await.map(drop)
+    }
+
     pub(crate) async fn touch(&self, path: &str) -> Result<(), HttpError> {
         let query = [("op", "CREATE"), ("overwrite", "true")];
         self.0.request(Method::PUT, &segments(path), &query).upload(Upload::Bytes(Bytes::new())).send().await.map(drop)

@@ -16,7 +16,7 @@ use tempfile::{NamedTempFile, TempPath};
 use url::Url;
 
 use crate::hadoop::hdfs::{NameNode, NativeAccess};
-use crate::hadoop::http::HttpError;
+use crate::hadoop::http::{HttpError, Upload};
 use crate::hadoop::login::Caller;
 use crate::hadoop::resource_manager::RemoteFile;
 use crate::hadoop::retry::MayPass;
@@ -56,11 +56,6 @@ impl MayPass for StagingError {
             Self::Damaged { .. } => false,
         }
     }
-}
-
-enum Source<'a> {
-    Bytes(Bytes),
-    File(&'a Path),
 }
 
 pub(super) struct Store {
@@ -116,16 +111,16 @@ impl Store {
     }
 
     pub(super) async fn replace(&self, name: &str, contents: Bytes) -> Result<(), StagingError> {
-        self.write_whole(name, Source::Bytes(contents), true).await
+        self.write_whole(name, Upload::Bytes(contents), true).await
     }
 
     pub(super) async fn copy_in(&self, name: &str, file: &Path) -> Result<(), StagingError> {
-        self.write_whole(name, Source::File(file), false).await
+        self.write_whole(name, Upload::File(file), false).await
     }
 
     /// Writes a file unless it exists.
     pub(super) async fn add(&self, name: &str, contents: Bytes) -> Result<(), StagingError> {
-        self.write_whole(name, Source::Bytes(contents), false).await
+        self.write_whole(name, Upload::Bytes(contents), false).await
     }
 
     /// Writes a file in place, so that a reader may see a part of it. False if it exists.
@@ -197,21 +192,17 @@ impl Store {
         StagingError::File { file: self.url_of(name), problem: problem.to_string() }
     }
 
-    async fn write_whole(&self, name: &str, source: Source<'_>, replace: bool) -> Result<(), StagingError> {
+    async fn write_whole(&self, name: &str, source: Upload<'_>, replace: bool) -> Result<(), StagingError> {
         let draft = format!("{name}{DRAFT_MARK}{:x}", getrandom::u64().map_err(|error| self.error(name, error))?);
         let writing = async {
+            let path = self.path(&draft);
             match (source, &self.hdfs) {
-                (Source::Bytes(contents), _) => {
-                    self.create(&draft, contents)
-                        .await?
-                        .then_some(())
-                        .ok_or_else(|| self.error(name, "its upload broke off"))?;
+                (source, Some(hdfs)) => self.remote(name, hdfs.put_private(&path, source).await)?,
+                (Upload::Bytes(contents), None) => {
+                    self.local(name, off_thread(move || create_durably(Path::new(&path), &*contents)).await)?;
                 }
-                (Source::File(file), Some(hdfs)) => {
-                    self.remote(name, hdfs.put(&self.path(&draft), file, "600").await)?
-                }
-                (Source::File(file), None) => {
-                    let (file, path) = (file.to_owned(), self.path(&draft));
+                (Upload::File(file), None) => {
+                    let file = file.to_owned();
                     self.local(name, off_thread(move || create_durably(Path::new(&path), File::open(file)?)).await)?;
                 }
             }
