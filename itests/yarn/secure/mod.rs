@@ -14,8 +14,10 @@ use crate::support::spark::Spark;
 use crate::support::{assert_has, until};
 
 /// The second NameNode issues tokens that last a minute, so a test that wants those makes it the active one.
-const OWN_SETTINGS: [&str; 7] = [
+/// Without AES, DataNodes would pass the binary on under 3DES, which takes minutes.
+const OWN_SETTINGS: [&str; 8] = [
     "hadoop.rpc.protection=privacy",
+    "dfs.encrypt.data.transfer.cipher.suites=AES/CTR/NoPadding",
     "dfs.namenode.delegation.token.max-lifetime=${token.life.${dfs.ha.namenode.id}}",
     "dfs.namenode.delegation.token.renew-interval=${token.lapse.${dfs.ha.namenode.id}}",
     "token.life.nn=7200000",
@@ -84,7 +86,9 @@ fn the_journal_is_written_natively_under_the_clusters_protection() {
     let application = pool.application_id();
     pool.mitten("pool stop").ok();
     let log = cluster.container_logs(&application, "stderr");
-    assert!(log.contains("the pool has stopped") && !log.contains("WARN"), "{log}");
+    // After another test's failover, the first ResourceManager that it tries is a standby.
+    let is_trouble = |line: &str| line.contains("WARN") && !line.contains("a call to the ResourceManager failed");
+    assert!(log.contains("the pool has stopped") && !log.lines().any(is_trouble), "{log}");
 }
 
 #[test]
