@@ -25,6 +25,13 @@ fn its_holder_adds_and_stops_tasks_and_ends_it_as_a_success_under_the_next_maste
     renew(&pool, &id, json!({"tasks": 1, "stop": [{"task": 0, "attempt": 1}, {"task": 1, "attempt": 7}]}));
     let job = pool.await_field(&id, "/progress/running", 1);
     assert_eq!((&job["progress"]["total"], &job["waiting"], is_alive(first)), (&json!(1), &Value::Null, false));
+    renew(&pool, &id, json!({"tasks": 1}));
+    let log = Vec::from_iter(pool.master_log().lines().flat_map(serde_json::from_str::<Value>));
+    let changes = log.iter().filter(|line| text(&line["message"]).contains("lease") && line["user"] == job["user"]);
+    assert_eq!(
+        Vec::from_iter(changes.map(|line| json!([line["tasks"], line["task"], line["attempt"]]))),
+        [json!([3, null, null]), json!([1, null, null]), json!([null, 0, 1])]
+    );
     pool.await_journal(&id);
     pool.kill_master();
     let pool = pool.user.start("");

@@ -76,7 +76,7 @@ fn the_masters_log_has_one_json_object_a_line() {
     let pool = Pool::start(None, "");
     let id = pool.submit(json!({"command": "exit 3", "name": "a\nb"}));
     pool.ended(&id);
-    let log = fs::read_to_string(pool.path(&format!("home/logs/{}.log", pool.pool_name))).unwrap();
+    let log = pool.master_log();
     let lines = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let [submitted, ended] = &Vec::from_iter(lines.filter(|line| line["job"] == id))[..] else { panic!("{log}") };
     assert_eq!((&submitted["name"], &ended["reason"]), (&json!("a\nb"), &json!("exited with code 3")));

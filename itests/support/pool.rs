@@ -112,6 +112,11 @@ impl User {
         Ran::from(Command::new("sh").args(["-ec", script]).current_dir(self.folder.path()).output().unwrap()).ok()
     }
 
+    /// Of a master on this machine.
+    pub(crate) fn master_log(&self) -> String {
+        std::fs::read_to_string(self.path(&format!("home/logs/{}.log", self.pool_name))).unwrap()
+    }
+
     pub(crate) fn copy_examples(&self) {
         self.shell(&format!("cp {}/* .", project_file("docs/examples").display()));
     }

@@ -32,7 +32,8 @@ pub(super) async fn authenticate(
     };
     let user = user
         .ok_or_else(|| refuse("the token is not this pool's, or was revoked; `mitten pool env` prints the owner's"))?;
-    // Before it is done, since a client that hangs up never gets to the end. A lease is renewed all the time.
+    // Before it is done, since a client that hangs up never gets to the end. A lease is renewed all the time,
+    // so the master logs only those renewals that change it.
     let is_renewal = request.method() == Method::PUT && request.uri().path().ends_with("/lease");
     if !request.method().is_safe() && !is_renewal {
         let (method, path) = (request.method().as_str(), request.uri().path());

@@ -206,7 +206,7 @@ pub(super) async fn renew_lease(
 ) -> Result<Json<JobView>, ApiError> {
     renewal.check()?;
     // It is not waited for by the journal, since the next renewal says it all again.
-    let renew = move |master: &mut Master| master.renew_lease(id, renewal).and_then(|()| master.job(&user, id));
+    let renew = move |master: &mut Master| master.renew_lease(&user, id, renewal).and_then(|()| master.job(&user, id));
     Ok(Json(master.call(renew).await??))
 }
 

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 
 use super::entry::Entry;
 use super::record::JobRecord;
-use super::{Changes, Master, Rejection};
+use super::{Changes, Master, Rejection, User};
 use crate::model::{AttemptName, Host, JobId, JobSpec, LeaseRenewal, Progress, State, Tasks};
 use crate::scheduler::Refusal;
 
@@ -64,19 +64,24 @@ impl JobRecord {
 }
 
 impl Master {
-    /// For a job that has ended or is ending, it does nothing.
-    pub(crate) fn renew_lease(&mut self, id: JobId, renewal: LeaseRenewal) -> Result<(), Rejection> {
+    /// For a job that has ended or is ending, it does nothing. Only one that changes something is logged.
+    pub(crate) fn renew_lease(&mut self, user: &User, id: JobId, renewal: LeaseRenewal) -> Result<(), Rejection> {
         let Some(lease) = self.open_lease(id)? else { return Ok(()) };
-        let wanted = Lease { tasks: renewal.tasks, hosts: renewal.hosts, is_released: false };
+        let LeaseRenewal { tasks, hosts, stop } = renewal;
+        let wanted = Lease { tasks, hosts, is_released: false };
         if *lease != wanted {
+            tracing::info!(user = user.name, job = %id, tasks, "a lease was changed");
             self.commit(Entry::Reshaped(id, wanted));
             self.scheduler.reshape(id, &self.history.jobs[&id].tasks_to_place(0));
         }
-        if !renewal.stop.is_empty() {
-            let running = self.history.running.values().map(|running| running.started).filter(|it| it.job == id);
-            let named =
-                running.filter(|it| renewal.stop.contains(&AttemptName { task: it.task.index(), attempt: it.number }));
-            named.for_each(|started| self.scheduler.stop_attempt(started.attempt));
+        if !stop.is_empty() {
+            for started in self.history.running.values().map(|running| running.started).filter(|it| it.job == id) {
+                let (task, attempt) = (started.task.index(), started.number);
+                if stop.contains(&AttemptName { task, attempt }) {
+                    tracing::info!(user = user.name, job = %id, task, attempt, "a leased attempt is stopped");
+                    self.scheduler.stop_attempt(started.attempt);
+                }
+            }
         }
         self.start_lease(id);
         Ok(())
@@ -108,8 +113,7 @@ impl Master {
         for id in Vec::from_iter(self.leases.iter().filter(|(_, until)| **until <= now).map(|(id, _)| *id)) {
             self.leases.remove(&id);
             if self.open_lease(id).is_ok_and(|lease| lease.is_some()) {
-                self.commit(Entry::KillReason(id, "its lease was not renewed in time".into()));
-                drop(self.kill(id));
+                drop(self.kill_because(id, Some("its lease was not renewed in time".into())));
             }
         }
     }

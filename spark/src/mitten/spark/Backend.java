@@ -44,7 +44,7 @@ final class Backend extends CoarseGrainedSchedulerBackend {
     int executors = SchedulerBackendUtils.getInitialTargetExecutorNumber(conf(), DEFAULT_EXECUTORS);
     job = submit(executors).path("id").asText();
     LOG.info("The executors are the tasks of Mitten job {}", job);
-    lease = new Lease(pool, job, executors, this::fail);
+    lease = new Lease(pool, job, executors, () -> Scala.list(getExecutorIds()), this::fail);
     if (!Utils.isDynamicAllocationEnabled(conf())) {
       // Spark counts from this when the application adds or kills an executor.
       requestExecutors(executors);

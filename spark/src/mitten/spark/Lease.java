@@ -14,6 +14,7 @@ import java.util.concurrent.ScheduledExecutorService;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 import java.util.function.Consumer;
+import java.util.function.Supplier;
 import org.apache.spark.util.ThreadUtils;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -27,6 +28,7 @@ final class Lease {
   private final ScheduledExecutorService thread = ThreadUtils.newDaemonSingleThreadScheduledExecutor("mitten-lease");
   private final Pool pool;
   private final String job;
+  private final Supplier<List<String>> registered;
   private final Consumer<String> onLoss;
   private final List<String> toStop = new ArrayList<>();
   private int executors;
@@ -34,11 +36,12 @@ final class Lease {
   private String lastNews = "";
   private boolean isOver;
 
-  /** `onLoss` is told why, if the job ends before {@link #release}. */
-  Lease(Pool pool, String job, int executors, Consumer<String> onLoss) {
+  /** `registered` gives the driver's executors. `onLoss` is told why, if the job ends before {@link #release}. */
+  Lease(Pool pool, String job, int executors, Supplier<List<String>> registered, Consumer<String> onLoss) {
     this.pool = pool;
     this.job = job;
     this.executors = executors;
+    this.registered = registered;
     this.onLoss = onLoss;
     thread.scheduleWithFixedDelay(this::renew, RENEWAL_INTERVAL_MS, RENEWAL_INTERVAL_MS, TimeUnit.MILLISECONDS);
   }
@@ -91,7 +94,8 @@ final class Lease {
     toStop.forEach(id -> stop.addObject().put("task", ExecutorId.task(id)).put("attempt", ExecutorId.attempt(id)));
     try {
       JsonNode view = pool.call("PUT", "/v1/jobs/" + job + "/lease", renewal);
-      toStop.clear();
+      // A master that dies forgets a stop, so each is said until its executor has gone.
+      toStop.retainAll(registered.get());
       review(view);
     } catch (IOException error) {
       if (error instanceof Pool.Refusal && ((Pool.Refusal) error).status != 401) {
