@@ -7,7 +7,9 @@ spark.py series N      N applications of one query, one after another
 
 import hashlib
 import json
+import os
 import sys
+import urllib.request
 from typing import Any
 
 from pyspark.sql import SparkSession
@@ -53,11 +55,19 @@ def report(number: int, count: int) -> dict[str, Any]:
     return summary
 
 
+def awaited(job: str) -> str:
+    """The executor's JVM is free a moment after its driver has stopped."""
+    url, token = os.environ["MITTEN_URL"], os.environ["MITTEN_TOKEN"]
+    request = urllib.request.Request(f"{url}/v1/jobs/{job}?wait=60", headers={"Authorization": f"Bearer {token}"})
+    urllib.request.urlopen(request).close()
+    return job
+
+
 def main(task: str, *numbers: str) -> object:
     if task == "report":
         return report(int(numbers[0]), 3 * int(numbers[1]))
     if task == "series":
-        return [report(number, 1)["id"] for number in range(int(numbers[0]))]
+        return [awaited(report(number, 1)["id"]) for number in range(int(numbers[0]))]
     spark = SparkSession.builder.getOrCreate()
     for table, query in TABLES.items():
         spark.sql(query).write.parquet(f"/tables/{table}")

@@ -17,7 +17,7 @@ use support::cluster::Cluster;
 use support::measure::{median, row, seconds};
 use support::pool::{Pool, succeed};
 use support::spark::Spark;
-use support::{items, project_file, text, until};
+use support::{items, project_file, text};
 
 const APPLICATIONS: usize = 12;
 const AT_A_TIME: usize = 3;
@@ -151,7 +151,6 @@ impl Bench {
     fn series(&self) {
         let flags = "--num-executors 1 --conf spark.executorEnv.SERIES=1 --conf spark.mitten.jvm.maxUses=51";
         let ids = Vec::from_iter(items(&self.run(Side::Mitten, flags, "series 50").1).iter().map(text));
-        until("the last has ended", || self.pool.get("/v1/pool")["unfinished_jobs"] == 0);
         let said = |number: usize, words: &str| {
             let log = self.pool.mitten(&format!("logs --stream stderr {}", ids[number])).ok();
             log.lines().find_map(|line| line.strip_prefix(words)).unwrap().to_owned()

@@ -35,6 +35,10 @@ pub(super) async fn submit(
         Some(path) => read(path).with_context(|| path.display().to_string())?,
         None => JobSpec { command: Command::Words(command), ..JobSpec::default() },
     };
+    submit_and_leave(context, flags, job).await
+}
+
+pub(super) async fn submit_and_leave(context: &Context, flags: &JobFlags, job: JobSpec) -> Result<()> {
     let (_, job) = context.submit(&context.draft(flags, job)?).await?;
     print::either(context.json, &job, |job| job.id.to_string())
 }

@@ -48,8 +48,8 @@ struct Attempt {
     /// Of all its processes together, at any check.
     peak_mb: u64,
     killed_as_hog: bool,
-    /// When its slot was told to stop it.
-    killed_at: Option<Instant>,
+    /// Once its slot has been told to stop it, when the slot is given up on.
+    deadline: Option<Instant>,
     grace: Duration,
 }
 
@@ -156,8 +156,7 @@ impl Slots {
         match self.slot_for(&launch) {
             Ok(index) => {
                 let (slot, grace) = (&mut self.slots[index], task::grace(&launch));
-                slot.attempt =
-                    Some(Attempt { id, booked_mb, peak_mb: 0, killed_as_hog: false, killed_at: None, grace });
+                slot.attempt = Some(Attempt { id, booked_mb, peak_mb: 0, killed_as_hog: false, deadline: None, grace });
                 slot.warm = None;
                 self.order(index, Order::Launch(launch)).await
             }
@@ -181,17 +180,15 @@ impl Slots {
     pub(super) async fn kill(&mut self, attempt: AttemptId) -> Option<Report> {
         let index =
             self.slots.iter().position(|slot| slot.attempt.as_ref().is_some_and(|running| running.id == attempt))?;
-        self.slots[index].attempt.as_mut()?.killed_at = Some(Instant::now());
+        let running = self.slots[index].attempt.as_mut()?;
+        running.deadline = Some(Instant::now() + 2 * running.grace);
         self.order(index, Order::Kill(attempt)).await
     }
 
     /// Kills a slot that has not obeyed a kill, so that a job can always be ended.
     pub(super) fn bury_unresponsive(&mut self) -> Option<Report> {
-        let is_overdue = |slot: &Slot| {
-            slot.attempt
-                .as_ref()
-                .is_some_and(|attempt| attempt.killed_at.is_some_and(|at| at.elapsed() > 2 * attempt.grace))
-        };
+        let is_overdue =
+            |slot: &Slot| slot.attempt.as_ref().and_then(|it| it.deadline).is_some_and(|at| at < Instant::now());
         self.bury(self.slots.iter().position(is_overdue)?)
     }
 
@@ -202,7 +199,7 @@ impl Slots {
     /// While the outbox `is_full`, only from attempts that are being killed, which have little left
     /// to say. Safe to cancel.
     pub(super) async fn next_report(&mut self, is_full: bool) -> Option<Report> {
-        let is_heard = |slot: &Slot| !is_full || slot.attempt.as_ref().is_some_and(|it| it.killed_at.is_some());
+        let is_heard = |slot: &Slot| !is_full || slot.attempt.as_ref().is_some_and(|it| it.deadline.is_some());
         let (index, mut report) = poll_fn(|context| {
             let slots = self.slots.iter_mut().enumerate().filter(|(_, slot)| is_heard(slot));
             let mut polls =

@@ -9,7 +9,7 @@ use super::flags::Submission;
 use super::{ARCHIVE, HOME, lookup_words};
 use crate::cli::args::{JobFlags, megabytes};
 use crate::cli::connect::{CERTIFICATE_VARIABLE, Context};
-use crate::cli::{print, run};
+use crate::cli::{run, submit};
 use crate::launch::Found;
 use crate::model::{Command, FileSpec, JobSpec};
 
@@ -77,8 +77,7 @@ pub(super) async fn run(
     if !submission.is("spark.yarn.submit.waitAppCompletion", "false") {
         return run::run(context, &flags, job).await;
     }
-    let (_, job) = context.submit(&context.draft(&flags, job)?).await?;
-    print::either(context.json, &job, |job| job.id.to_string()).map(|()| 0)
+    submit::submit_and_leave(context, &flags, job).await.map(|()| 0)
 }
 
 /// Adds a file of this machine to the job's, and returns what the driver is to call it. Any other stays as it is.
