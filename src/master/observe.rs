@@ -44,7 +44,6 @@ impl History {
                 tracing::info!(worker = self.workers.get(worker)?.container.id, "a container is gone")
             }
             Entry::Changed(job, queue, priority) => tracing::info!(%job, queue, priority, "a job was changed"),
-            Entry::Reshaped(job, lease) => tracing::info!(%job, tasks = lease.tasks, "a lease was changed"),
             Entry::TokenCreated(digest, grant) => tracing::info!(
                 id = id_of(digest),
                 holder = grant.user.name,
