@@ -1,0 +1,133 @@
+//! The flags that describe a job.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::values::{duration, megabytes, pair};
+use crate::model::{Host, JobSpec, MapReduce, Tasks};
+
+#[derive(Args, Default)]
+pub(in crate::cli) struct JobFlags {
+    /// A queue of the pool, by its name or its full path
+    #[arg(long)]
+    queue: Option<String>,
+    /// Higher goes first within the queue
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i32>,
+    /// Tags to find the job by
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    tags: Vec<String>,
+    /// A name to show in lists
+    #[arg(long)]
+    name: Option<String>,
+    /// The shape of container to run in
+    #[arg(long)]
+    profile: Option<String>,
+    /// Run the command N times, each with its own MITTEN_TASK_INDEX
+    #[arg(long, value_name = "N")]
+    tasks: Option<u32>,
+    /// Memory to book for each task: megabytes, or a size such as 2g
+    #[arg(long, value_name = "MB", value_parser = megabytes)]
+    memory: Option<u32>,
+    /// Vcores to book for each task
+    #[arg(long, value_name = "N")]
+    vcores: Option<u32>,
+    /// Hosts to prefer
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    hosts: Vec<String>,
+    /// Run on those hosts only
+    #[arg(long)]
+    strict: bool,
+    /// Set a variable for the tasks
+    #[arg(long, value_name = "K=V", value_parser = pair)]
+    env: Vec<(String, String)>,
+    /// Put a file in each task's folder: one of this machine, or an hdfs:// URL
+    #[arg(long = "file", value_name = "PATH[#NAME]")]
+    pub(in crate::cli) files: Vec<String>,
+    /// The same for a tar, tar.gz or zip, which is unpacked
+    #[arg(long = "archive", value_name = "PATH[#NAME]")]
+    pub(in crate::cli) archives: Vec<String>,
+    /// One task for each file on the cluster that matches, with its bytes on stdin
+    #[arg(long, value_name = "GLOB", conflicts_with = "tasks")]
+    input: Option<String>,
+    /// One task for each line of a file on this machine, with the line as its last argument
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["tasks", "input"])]
+    pub(in crate::cli) each_line: Option<PathBuf>,
+    /// A new folder on the cluster, for what the tasks write under MITTEN_OUTPUT
+    #[arg(long, value_name = "DIR")]
+    output: Option<String>,
+    /// Start a second attempt beside a task that is far slower than the others
+    #[arg(long)]
+    speculative: bool,
+    /// Try a failed task again, up to N times
+    #[arg(long, value_name = "N")]
+    retries: Option<u32>,
+    /// Stop an attempt after this long: seconds, or a duration such as 10m
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    timeout: Option<Duration>,
+    /// Run the other tasks even after one has failed
+    #[arg(long)]
+    keep_going: bool,
+    /// Run at most N tasks at once
+    #[arg(long, value_name = "N")]
+    max_parallel: Option<u32>,
+    /// With the same key, the same job is submitted only once
+    #[arg(long, value_name = "KEY")]
+    pub(in crate::cli) idempotency_key: Option<String>,
+}
+
+impl JobFlags {
+    /// The job with the flags that were given put over its own fields.
+    pub(in crate::cli) fn apply(&self, job: JobSpec) -> JobSpec {
+        let hosts = self.hosts.iter().filter(|host| !host.trim().is_empty()).map(|host| Host::new(host));
+        JobSpec {
+            queue: self.queue.clone().or(job.queue),
+            priority: self.priority.or(job.priority),
+            tags: if self.tags.is_empty() { job.tags } else { self.tags.clone() },
+            name: self.name.clone().or(job.name),
+            profile: self.profile.clone().or(job.profile),
+            tasks: self.tasks.map_or(job.tasks, Tasks::Count),
+            memory_mb: self.memory.or(job.memory_mb),
+            vcores: self.vcores.or(job.vcores),
+            hosts: if self.hosts.is_empty() { job.hosts } else { hosts.collect() },
+            strict: self.strict || job.strict,
+            env: job.env.into_iter().chain(self.env.clone()).collect(),
+            retries: self.retries.or(job.retries),
+            speculative: self.speculative || job.speculative,
+            input: self.input.clone().or(job.input),
+            output: self.output.clone().or(job.output),
+            timeout_s: self.timeout.map(|timeout| timeout.as_secs_f64()).or(job.timeout_s),
+            keep_going: self.keep_going || job.keep_going,
+            max_parallel: self.max_parallel.or(job.max_parallel),
+            ..job
+        }
+    }
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct MapReduceFlags {
+    /// A shell command that turns lines of input into lines of a key, a tab and a value
+    #[arg(long, value_name = "CMD", requires_all = ["input", "output"], conflicts_with_all = ["tasks", "each_line"])]
+    mapper: String,
+    /// One that sums up a map's lines, which it gets with each key's together
+    #[arg(long, value_name = "CMD")]
+    combiner: Option<String>,
+    /// One that gets all lines of its keys, sorted by key [default: they are the output]
+    #[arg(long, value_name = "CMD")]
+    reducer: Option<String>,
+    /// How many reducers, and so output files; with 0, each map's lines are output unsorted [default: 1]
+    #[arg(long, value_name = "N")]
+    reducers: Option<u32>,
+    /// The input of one map: megabytes, or a size such as 1g [default: a block]
+    #[arg(long, value_name = "MB", value_parser = megabytes)]
+    split_size: Option<u32>,
+}
+
+impl From<MapReduceFlags> for JobSpec {
+    fn from(MapReduceFlags { mapper, combiner, reducer, reducers, split_size }: MapReduceFlags) -> Self {
+        let steps = MapReduce { mapper, combiner, reducer, reducers, split_mb: split_size };
+        Self { mapreduce: Some(steps.into()), ..Self::default() }
+    }
+}
