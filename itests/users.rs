@@ -1,6 +1,5 @@
 //! Users' tokens, and who may do what.
 
-
 use serde_json::{Value, json};
 
 use crate::support::pool::{Pool, Ran};

@@ -1,6 +1,5 @@
 //! Submitting, listing, changing and killing jobs.
 
-use std::fmt::Display;
 use std::time::Duration;
 
 use axum::Json;
@@ -93,7 +92,9 @@ pub(super) async fn retry(
 ) -> Result<Response, ApiError> {
     let retrier = user.clone();
     let mut submission = master.call(move |master| master.retry_of(&retrier, id)).await??;
-    plan::refresh_files(&mut submission.stages, &master.identity.systems).await?;
+    if let Some(stages) = &mut submission.stages {
+        plan::refresh_files(stages, &master.identity.systems).await?;
+    }
     accept(&master, user, submission, &headers, Duration::ZERO).await
 }
 
@@ -113,7 +114,7 @@ async fn accept(
     let is_owner = user.name == master.identity.owner;
     submission.idempotency_key =
         key.transpose()?.map(|key| if is_owner { key } else { format!("{}\n{key}", user.name) });
-    if submission.stages.is_empty() {
+    if submission.stages.is_none() {
         submission = planned(master, submission).await?;
     }
     let has_key = submission.idempotency_key.is_some();
@@ -150,7 +151,8 @@ async fn planned(master: &Handle, mut submission: Submission) -> Result<Submissi
             return Ok(submission);
         }
     }
-    Ok(Submission { stages: plan::plan(&submission.spec, &master.identity.systems, &uploads).await?, ..submission })
+    let stages = plan::plan(&submission.spec, &master.identity.systems, &uploads).await?;
+    Ok(Submission { stages: Some(stages), ..submission })
 }
 
 /// Show a job
@@ -178,7 +180,7 @@ pub(super) async fn change(
     if change.priority.is_none() && change.queue.is_none() {
         return Err(FieldError::new("the body", "must have `priority` or `queue`").into());
     }
-    apply_change(&master, id, change).await?;
+    master.saved_change(move |master| master.change(id, &change)).await?;
     Ok(Json(master.call(move |master| master.job(&user, id)).await??))
 }
 
@@ -190,8 +192,7 @@ pub(super) async fn kill(
     user: User,
     Controlled(Job(id)): Controlled<Job>,
 ) -> Result<Json<JobView>, ApiError> {
-    let (changes, saved) = master.change(move |master| master.kill(id)).await?;
-    saved.map_err(unsaved)?;
+    let changes = master.saved_change(move |master| master.kill(id)).await?;
     view_once_ended(&master, user, id, changes, KILL_WAIT).await
 }
 
@@ -220,8 +221,7 @@ pub(super) async fn release_lease(
     Params(params): Params<WaitParams>,
 ) -> Result<Json<JobView>, ApiError> {
     let wait = params.duration()?;
-    let (changes, saved) = master.change(move |master| master.release_lease(id)).await?;
-    saved.map_err(unsaved)?;
+    let changes = master.saved_change(move |master| master.release_lease(id)).await?;
     view_once_ended(&master, user, id, changes, wait).await
 }
 
@@ -248,14 +248,6 @@ pub(super) async fn tasks(
 ) -> Result<Json<TaskList>, ApiError> {
     let limit = params.limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE);
     Ok(Json(master.call(move |master| master.tasks(id, params.cursor.unwrap_or(0), limit)).await??))
-}
-
-pub(super) async fn apply_change(master: &Handle, id: JobId, change: JobChange) -> Result<(), Rejection> {
-    master.change(move |master| master.change(id, &change)).await?.1.map_err(unsaved)
-}
-
-pub(super) fn unsaved(cause: impl Display) -> Rejection {
-    Rejection::Unavailable(format!("that was done, but would not survive a crash of the master yet: {cause}"))
 }
 
 /// The job when it ends, or as it is when the time is up.

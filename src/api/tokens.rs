@@ -4,7 +4,6 @@ use axum::Json;
 use axum::extract::State;
 
 use super::extract::Body;
-use super::jobs::unsaved;
 use super::problem::ApiError;
 use crate::client::Renewal;
 use crate::hadoop::login::keyring::KEYRING;
@@ -19,16 +18,14 @@ pub(super) async fn create(
     State(master): State<Handle>,
     Body(new, _): Body<NewToken>,
 ) -> Result<Json<TokenView>, ApiError> {
-    let (token, saved) = master.change(|master| master.create_token(new)).await?;
-    Ok(saved.map(|()| Json(token)).map_err(unsaved)?)
+    Ok(Json(master.saved_change(|master| master.create_token(new)).await?))
 }
 
 pub(super) async fn revoke(
     State(master): State<Handle>,
     Body(it, _): Body<Revocation>,
 ) -> Result<Json<TokenView>, ApiError> {
-    let (token, saved) = master.change(move |master| master.revoke_token(&it.id)).await?;
-    Ok(saved.map(|()| Json(token)).map_err(unsaved)?)
+    Ok(Json(master.saved_change(move |master| master.revoke_token(&it.id)).await?))
 }
 
 pub(super) async fn renew(

@@ -64,7 +64,7 @@ impl Master {
             Some(fault) => fault,
             None => match self.admit_job(id, submission.clone()) {
                 Err(Rejection::Refused(Refusal::Invalid(fault))) if fault.field == "queue" => fault,
-                outcome => return outcome,
+                outcome => return outcome.map(drop),
             },
         };
         let Submission { user, spec, request_bytes, application_type, .. } = submission;

@@ -62,6 +62,17 @@ impl Handle {
         Ok((outcome, receipt.ok_or(Rejection::Stopping)?.granted().await))
     }
 
+    /// The same, where a change that the journal lacks is to be reported as an error, and stands all the same.
+    pub(crate) async fn saved_change<T: Send + 'static>(
+        &self,
+        function: impl FnOnce(&mut Master) -> Result<T, Rejection> + Send + 'static,
+    ) -> Result<T, Rejection> {
+        let (outcome, saved) = self.change(function).await?;
+        saved.map(|()| outcome).map_err(|cause| {
+            Rejection::Unavailable(format!("that was done, but would not survive a crash of the master yet: {cause}"))
+        })
+    }
+
     /// The first bytes of a range of a job's output: at least one whole frame, if the range starts at one.
     pub(crate) async fn read_output(&self, job: JobId, range: Range<u64>) -> Result<Bytes, Rejection> {
         match self.call(move |master| master.output(job, range)).await?? {

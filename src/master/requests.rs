@@ -1,4 +1,4 @@
-//! What clients can ask of the master.
+//! What clients can ask of the master, beside taking a job.
 
 use std::ops::Range;
 
@@ -6,14 +6,12 @@ use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
 use super::entry::Entry;
-use super::history::MAX_UNFINISHED_WEIGHT;
 use super::output::Piece;
 use super::record::JobRecord;
 use super::recovery::CloseError;
 use super::{Changes, LogSelector, LogWindow, Master, Phase, User, delegation};
 use crate::model::{
-    FieldError, JobChange, JobId, JobList, JobSpec, JobView, PoolState, PoolView, QueueView, Role, Secret, StagePlan,
-    State, TaskId, TaskList, WorkerView,
+    FieldError, JobChange, JobId, JobList, JobView, PoolState, PoolView, QueueView, State, TaskId, TaskList, WorkerView,
 };
 use crate::scheduler::Refusal;
 use crate::settings::{Deployed, Settings, Sources};
@@ -32,38 +30,6 @@ pub(crate) enum Rejection {
     Unavailable(String),
 }
 
-#[derive(Clone)]
-pub(crate) struct Submission {
-    pub(crate) user: String,
-    /// Validated.
-    pub(crate) spec: JobSpec,
-    /// None until it is planned, which a job that was submitted before never is.
-    pub(crate) stages: Vec<StagePlan>,
-    pub(crate) request_bytes: usize,
-    pub(crate) idempotency_key: Option<String>,
-    /// If its command is to be run as YARN would run it.
-    pub(crate) application_type: Option<String>,
-}
-
-impl Submission {
-    /// Of a job that has yet to be planned, and whose size is not that of a request.
-    pub(crate) fn of(user: &User, spec: JobSpec) -> Self {
-        let request_bytes = serde_json::to_vec(&spec).map_or(0, |json| json.len());
-        Self::of_request(user, spec, request_bytes)
-    }
-
-    pub(crate) fn of_request(user: &User, spec: JobSpec, request_bytes: usize) -> Self {
-        Self {
-            user: user.name.clone(),
-            spec,
-            stages: Vec::new(),
-            request_bytes,
-            idempotency_key: None,
-            application_type: None,
-        }
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct JobFilter {
     pub(crate) state: Option<State>,
@@ -74,93 +40,6 @@ pub(crate) struct JobFilter {
 }
 
 impl Master {
-    /// The job that was submitted with this key before, if any.
-    pub(crate) fn submitted(&self, submission: &Submission) -> Result<Option<JobId>, Rejection> {
-        let Submission { spec, idempotency_key, .. } = submission;
-        match idempotency_key.as_ref().and_then(|key| self.history.with_key(key)) {
-            Some(id) if self.record(id)?.spec != *spec => {
-                let problem = format!("it belongs to {id}, which is a different job");
-                Err(Refusal::from(FieldError::new("Idempotency-Key", problem)).into())
-            }
-            earlier => Ok(earlier),
-        }
-    }
-
-    /// Returns the job's id and a way to follow it, so that its end cannot be missed.
-    pub(crate) fn submit(&mut self, submission: Submission) -> Result<(JobId, watch::Receiver<Changes>), Rejection> {
-        if let Some(id) = self.submitted(&submission)? {
-            return Ok((id, self.follow(id)?));
-        }
-        if submission.stages.is_empty() {
-            return Err(Rejection::Unavailable("the job with that key has just been forgotten".into()));
-        }
-        self.ensure_open()?;
-        let (id, ids) = (self.next_job, submission.stages.len() as u64);
-        self.admit_job(id, submission)?;
-        self.next_job.0 += ids;
-        Ok((id, self.follow(id)?))
-    }
-
-    pub(super) fn ensure_open(&self) -> Result<(), Rejection> {
-        if *self.phase.borrow() != Phase::Running {
-            return Err(Rejection::Stopping);
-        }
-        self.journal_health().map_err(|cause| Rejection::Unavailable(format!("the job was not taken, since {cause}")))
-    }
-
-    pub(super) fn admit_job(&mut self, id: JobId, submission: Submission) -> Result<(), Rejection> {
-        let Submission { user, spec, stages, request_bytes, idempotency_key, application_type } = submission;
-        if self.history.unfinished_weight + request_bytes > MAX_UNFINISHED_WEIGHT {
-            return Err(Refusal::Full(format!(
-                "the unfinished jobs' records take up their limit of {} MiB",
-                MAX_UNFINISHED_WEIGHT >> 20
-            ))
-            .into());
-        }
-        stages.iter().filter_map(|stage| stage.output.as_ref()).try_for_each(|folder| self.check_unclaimed(folder))?;
-        let shuffle_key = stages.iter().any(|stage| stage.role == Role::Reduce).then(Secret::generate).transpose();
-        let shuffle_key = shuffle_key.map_err(|error| Rejection::Unavailable(error.to_string()))?;
-        let admitted =
-            self.scheduler.admit(id, &user, &spec, &Vec::from_iter((0..stages.len()).map(|it| spec.stage(it))))?;
-        let record = JobRecord::new(spec, user, stages.into_iter().zip(admitted).collect(), request_bytes);
-        self.commit(Entry::Submitted(
-            id,
-            JobRecord { idempotency_key, shuffle_key, application_type, ..record }.into(),
-        ));
-        self.start_lease(id);
-        self.advance(id);
-        Ok(())
-    }
-
-    /// A folder is made only when its stage starts.
-    fn check_unclaimed(&self, folder: &str) -> Result<(), Refusal> {
-        let mut unfinished = self.history.jobs.iter().filter(|(_, record)| !record.state.has_ended());
-        match unfinished
-            .find(|(_, record)| record.stages.iter().any(|stage| stage.plan.output.as_deref() == Some(folder)))
-        {
-            Some((id, _)) => {
-                Err(FieldError::new("output", format!("{folder} is that of the unfinished job {id}")).into())
-            }
-            None => Ok(()),
-        }
-    }
-
-    /// What to submit in order to do what a job did not, with no stages if they must be planned anew.
-    pub(crate) fn retry_of(&self, user: &User, id: JobId) -> Result<Submission, Rejection> {
-        let record = self.record(id)?;
-        if !matches!(record.state, State::Failed | State::Killed) {
-            return Err(Refusal::Conflict(format!("job {id} is {}, so there is nothing to retry", record.state)).into());
-        }
-        let admitted = &record.stages[0].admitted;
-        let spec =
-            JobSpec { queue: Some(admitted.queue.clone()), priority: Some(admitted.priority), ..record.spec.clone() };
-        Ok(Submission {
-            stages: record.plans_for_retry(),
-            application_type: record.application_type.clone(),
-            ..Submission::of(user, spec)
-        })
-    }
-
     /// The job is not forgotten while the receiver lives.
     pub(crate) fn follow(&self, id: JobId) -> Result<watch::Receiver<Changes>, Rejection> {
         Ok(self.record(id)?.changes.subscribe())

@@ -84,15 +84,15 @@ impl JobRecord {
         Some(if ending == Ending::Killed && self.is_released() { Ending::Succeeded } else { ending })
     }
 
-    /// The stages of a job that is to do what this one did not. None if they must be planned anew.
-    pub(super) fn plans_for_retry(&self) -> Vec<StagePlan> {
+    /// The stages of a job that is to do what this one did not. `None` if they must be planned anew.
+    pub(super) fn plans_for_retry(&self) -> Option<Vec<StagePlan>> {
         let again = |(stage, record): (usize, &StageRecord)| {
             let is_left = |index: &u32| record.is_spoilt || self.task(TaskId::new(stage, *index)).0 != State::Succeeded;
             let only = record.plan.tasks.map(|_| record.plan.indexes_from(0).filter(is_left).collect());
             StagePlan { only, ..record.plan.clone() }
         };
         let is_resumable = self.spec.mapreduce.is_none() && self.application_type.is_none() && self.lease.is_none();
-        self.stages.iter().enumerate().filter(|_| is_resumable).map(again).collect()
+        is_resumable.then(|| self.stages.iter().enumerate().map(again).collect())
     }
 }
 

@@ -13,7 +13,6 @@ use super::report::{self, states_of};
 use super::submission::{Context, Field, renamed};
 use crate::api::auth::Controlled;
 use crate::api::extract::Params;
-use crate::api::jobs::{apply_change, unsaved};
 use crate::api::problem::ApiError;
 use crate::master::{Handle, Rejection, Submission, User};
 use crate::model::{FieldError, JobChange, JobId, JobView};
@@ -73,7 +72,7 @@ pub(super) async fn submit(
         Err(PlanError::Invalid(error)) => (Vec::new(), Some(error)),
         Err(other) => return Err(other.into()),
     };
-    let submission = Submission { stages, application_type: Some(kind), ..Submission::of(&user, spec) };
+    let submission = Submission { stages: Some(stages), application_type: Some(kind), ..Submission::of(&user, spec) };
     let taken = master.change(move |master| master.submit_application(id, submission, fault.map(renamed))).await;
     let ((), saved) = taken.map_err(|rejection| match rejection {
         Rejection::Refused(Refusal::Invalid(error)) => Refusal::Invalid(renamed(error)).into(),
@@ -149,7 +148,7 @@ pub(super) async fn kill(
         return Err(FieldError::new("state", "only KILLED can be asked for").into());
     }
     let reason = Field::at(&body, "diagnostics").text()?.map(|it| it.chars().take(MAX_DIAGNOSTICS_LETTERS).collect());
-    master.change(move |master| master.kill_because(id, reason)).await?.1.map_err(unsaved)?;
+    master.saved_change(move |master| master.kill_because(id, reason)).await?;
     let location = format!("{}{BASE}/apps/{}/state", master.identity.url, id.as_application());
     let reply = form.bare("appstate", json!({"state": "KILLING"}));
     Ok((StatusCode::ACCEPTED, [(header::LOCATION, location)], reply).into_response())
@@ -174,7 +173,7 @@ pub(super) async fn reprioritise(
 ) -> Result<Response, ApiError> {
     let field = Field::at(&body, "priority");
     let change = JobChange { priority: Some(field.parse()?.ok_or_else(|| field.missing())?), queue: None };
-    match apply_change(&master, id, change).await {
+    match master.saved_change(move |master| master.change(id, &change)).await {
         Ok(()) | Err(Rejection::Refused(Refusal::Conflict(_))) => {
             priority(State(master), user, form, Application(id)).await
         }
@@ -198,7 +197,8 @@ pub(super) async fn relocate(
     Controlled(Application(id)): Controlled<Application>,
     Document(body): Document,
 ) -> Result<Response, ApiError> {
-    apply_change(&master, id, JobChange { priority: None, queue: Some(Field::at(&body, "queue").required()?) }).await?;
+    let change = JobChange { priority: None, queue: Some(Field::at(&body, "queue").required()?) };
+    master.saved_change(move |master| master.change(id, &change)).await?;
     queue(State(master), user, form, Application(id)).await
 }
 
