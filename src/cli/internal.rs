@@ -15,9 +15,12 @@ use crate::{daemon, log, process, runner, worker};
 pub(super) fn run() -> Result<()> {
     // Started through /proc, the process would be called "exe".
     nix::sys::prctl::set_name(c"mitten")?;
-    process::limit_virtual_memory();
     let arguments: Vec<_> =
         std::env::args_os().skip(2).map(|argument| argument.to_string_lossy().into_owned()).collect();
+    // All but a master on this machine may be in a container.
+    if arguments != ["master"] {
+        process::limit_virtual_memory();
+    }
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
         ["slot"] => Ok(worker::slot::run()?),
         ["runner", errand, folder] => Ok(runner::main(errand, folder.as_ref())?),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
-use super::link::Link;
+use super::link::{Link, Outgoing};
 use crate::model::WorkerId;
 use crate::wire::Order;
 
@@ -14,7 +14,7 @@ enum State {
     Expected,
     /// It may still be running tasks, until then.
     Away(Instant),
-    Connected(mpsc::Sender<Order>),
+    Connected(mpsc::Sender<Outgoing>),
 }
 
 /// A worker that is dismissed is forgotten here.
@@ -84,6 +84,6 @@ impl Connections {
     /// given again when the worker is back.
     pub(super) fn send(&self, worker: WorkerId, order: Order) -> bool {
         let Some(State::Connected(orders)) = self.states.get(&worker) else { return true };
-        !matches!(orders.try_send(order), Err(mpsc::error::TrySendError::Full(_)))
+        !matches!(orders.try_send(order.into()), Err(mpsc::error::TrySendError::Full(_)))
     }
 }

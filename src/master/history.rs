@@ -55,7 +55,7 @@ pub(super) struct Running {
     output_bytes: Option<u64>,
     /// From when it is known until the scheduler has said what it means.
     #[serde(skip)]
-    pub(super) result: Option<Ended>,
+    pub(super) result: Option<Box<Ended>>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,12 +1,14 @@
 //! The task that carries one connection's messages between a worker and the master.
 
 use std::io;
+use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::SinkExt;
-use tokio::io::AsyncRead;
+use bytes::Bytes;
+use futures_util::{SinkExt, Stream, StreamExt, stream};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 use tokio_util::codec::{FramedRead, FramedWrite};
 
 use super::{Master, Message};
@@ -34,9 +36,21 @@ pub(super) enum WorkerEvent {
 
 /// Dropping it closes the connection, and the worker dials again.
 pub(super) struct Link {
-    pub(super) orders: mpsc::Sender<Order>,
+    pub(super) orders: mpsc::Sender<Outgoing>,
     /// Takes how long either side may be silent.
     pub(super) accepted: oneshot::Sender<Duration>,
+}
+
+/// An order that is encoded while its parts are still in the processor's cache.
+pub(super) struct Outgoing {
+    frame: io::Result<Bytes>,
+    is_last: bool,
+}
+
+impl From<Order> for Outgoing {
+    fn from(order: Order) -> Self {
+        Self { frame: wire::encode(&order), is_last: matches!(order, Order::Dismiss) }
+    }
 }
 
 /// By then a worker that is cut off has ended its tasks, so none runs twice at once.
@@ -52,38 +66,10 @@ pub(super) async fn serve(mut stream: tls::Stream, key: &Secret, inbox: &mpsc::S
     drop(inbox.send(Message::Worker(worker, WorkerEvent::Joined(Link { orders, accepted }))).await);
     let Ok(Ok(patience)) = timeout(HANDSHAKE_TIMEOUT, acceptance).await else { return };
     let (mut reader, writer) = tokio::io::split(stream);
-    let (heard, (saved, mut receipts)) = (watch::Sender::new(0), mpsc::channel(1));
-    let writing = async {
-        let mut pings = interval(wire::ping_interval(patience));
-        pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut frames = FramedWrite::new(writer, wire::codec(wire::MAX_ORDER_BYTES));
-        let mut next = Some(Order::Ping(patience));
-        pings.reset();
-        let mut keyring = KEYRING.subscribe();
-        if !keyring.borrow().held.is_empty() {
-            keyring.mark_changed();
-        }
-        while let Some(order) = next {
-            frames.feed(wire::encode(&order)?).await?;
-            if queue.is_empty() {
-                SinkExt::<bytes::Bytes>::flush(&mut frames).await?;
-            }
-            if matches!(order, Order::Dismiss) {
-                tokio::time::sleep(FAREWELL_TIMEOUT).await;
-            }
-            next = tokio::select! {
-                biased;
-                _ = pings.tick() => Some(Order::Ping(patience)),
-                Ok(()) = keyring.changed() => Some(Order::Tokens(keyring.borrow().for_workers().encode().into())),
-                Some(count) = receipts.recv() => Some(Order::Saved(count)),
-                order = queue.recv() => order,
-            };
-        }
-        io::Result::Ok(())
-    };
+    let (heard, (saved, receipts)) = (watch::Sender::new(0), mpsc::channel(1));
     let event = tokio::select! {
         biased;
-        outcome = writing => outcome.err().map(|error| WorkerEvent::Left(error.to_string())),
+        outcome = write(writer, patience, &mut queue, receipts) => outcome.err().map(|error| WorkerEvent::Left(error.to_string())),
         event = read(&mut reader, worker, patience, inbox, &heard) => event,
         _ = acknowledge(inbox, &heard, saved) => None,
     };
@@ -92,6 +78,51 @@ pub(super) async fn serve(mut stream: tls::Stream, key: &Secret, inbox: &mpsc::S
     if let Some(event) = event {
         drop(inbox.send(Message::Worker(worker, event)).await);
     }
+}
+
+/// The first ping tells the worker that it is accepted.
+async fn write(
+    writer: impl AsyncWrite + Unpin,
+    patience: Duration,
+    queue: &mut mpsc::Receiver<Outgoing>,
+    mut receipts: mpsc::Receiver<u64>,
+) -> io::Result<()> {
+    let mut frames = FramedWrite::new(writer, wire::codec(wire::MAX_ORDER_BYTES));
+    let mut pings = interval(wire::ping_interval(patience));
+    pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    pings.reset();
+    let mut tokens = pin!(token_orders());
+    let mut next = Some(Order::Ping(patience).into());
+    while let Some(Outgoing { frame, is_last }) = next {
+        frames.feed(frame?).await?;
+        if queue.is_empty() {
+            SinkExt::<Bytes>::flush(&mut frames).await?;
+        }
+        if is_last {
+            sleep(FAREWELL_TIMEOUT).await;
+        }
+        next = tokio::select! {
+            biased;
+            _ = pings.tick() => Some(Order::Ping(patience).into()),
+            Some(order) = tokens.next() => Some(order.into()),
+            Some(count) = receipts.recv() => Some(Order::Saved(count).into()),
+            outgoing = queue.recv() => outgoing,
+        };
+    }
+    Ok(())
+}
+
+/// The tokens that there are, and then each change. As a stream, it keeps its place among the keyring's waiters.
+fn token_orders() -> impl Stream<Item = Order> {
+    let mut keyring = KEYRING.subscribe();
+    if !keyring.borrow().held.is_empty() {
+        keyring.mark_changed();
+    }
+    stream::unfold(keyring, async |mut keyring| {
+        keyring.changed().await.ok()?;
+        let order = Order::Tokens(keyring.borrow().for_workers().encode().into());
+        Some((order, keyring))
+    })
 }
 
 /// `heard` counts the reports that have been passed on, whenever a receipt for them is due.
@@ -104,9 +135,15 @@ async fn read(
 ) -> Option<WorkerEvent> {
     let mut frames = FramedRead::new(reader, wire::codec(wire::MAX_REPORT_BYTES));
     let (mut count, mut bytes) = (0, 0);
+    // Moving one timer costs less than setting a new one.
+    let mut silence = pin!(sleep(given_up_after(patience)));
     loop {
-        let frame = timeout(given_up_after(patience), wire::receive_frame(&mut frames)).await;
-        let Ok(frame) = frame else { return Some(WorkerEvent::Silent) };
+        silence.as_mut().reset(Instant::now() + given_up_after(patience));
+        let frame = tokio::select! {
+            biased;
+            frame = wire::receive_frame(&mut frames) => frame,
+            () = &mut silence => return Some(WorkerEvent::Silent),
+        };
         match frame.inspect(|frame| bytes += frame.len()).and_then(|frame| wire::decode(&frame)) {
             Ok(Report::Alive) => bytes += RECEIPT_BYTES / 16,
             Ok(report) => inbox.send(Message::Worker(worker, WorkerEvent::Report(report))).await.ok()?,

@@ -321,7 +321,7 @@ impl Master {
             Effect::AttemptEnded { attempt, state, task_state } => {
                 let Some(running) = self.history.running.get_mut(&attempt) else { return };
                 let given_up = || Ended::without_trace(attempt, Outcome::Lost("its worker was given up".into()));
-                let (job, result) = (running.started.job, running.result.take().unwrap_or_else(given_up));
+                let (job, result) = (running.started.job, running.result.take().map_or_else(given_up, |ended| *ended));
                 let unreachable = if let Outcome::SourceLost { address, .. } = &result.outcome {
                     Some(address.clone())
                 } else {

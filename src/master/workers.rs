@@ -141,7 +141,7 @@ impl Master {
             }
             _ => Verdict::Failed,
         };
-        running.result = Some(ended);
+        running.result = Some(ended.into());
         if is_unfit {
             self.penalize_host_of(worker);
             self.scheduler.give_back(worker, false);
@@ -177,7 +177,7 @@ impl Master {
         }
         for (attempt, running) in self.history.running.iter_mut().filter(|(_, running)| running.worker == worker) {
             let lost = || Ended::without_trace(*attempt, Outcome::Lost(format!("its worker was lost: {cause}")));
-            running.result.get_or_insert_with(lost);
+            running.result.get_or_insert_with(|| lost().into());
         }
         self.scheduler.worker_lost(worker, cause);
     }
