@@ -53,13 +53,13 @@ impl Keyring {
         self.held.iter().min_by_key(|held| held.expires_ms)
     }
 
-    /// What workers and tasks may have: nothing for YARN.
+    /// What workers and tasks may have: nothing for YARN. Each token has its service as a second alias. Java's
+    /// input formats look for that, and otherwise ask for a new token, which only a Kerberos login may.
     pub(crate) fn for_workers(&self) -> Credentials {
-        let tokens = self.held.iter().filter(|held| held.is_for_hdfs());
-        Credentials {
-            tokens: tokens.map(|it| (it.audience.clone(), it.token.clone())).collect(),
-            ..Credentials::default()
-        }
+        let held = self.held.iter().filter(|held| held.is_for_hdfs());
+        let tokens =
+            held.flat_map(|it| [&it.audience, &it.token.service].map(|alias| (alias.clone(), it.token.clone())));
+        Credentials { tokens: tokens.collect(), ..Credentials::default() }
     }
 }
 
@@ -80,5 +80,16 @@ mod tests {
         let password = |urls: [&str; 2]| keyring.token_for(&urls.map(|url| url.parse().unwrap())).map(|it| it.password);
         assert_eq!(password(["https://nn1:9871", "https://nn2:9871/"]), Some(vec![7]));
         assert_eq!(password(["http://nn2:9871", "https://other:9871"]), None);
+    }
+
+    #[test]
+    fn tasks_find_a_token_for_hdfs_under_its_service_too_and_none_for_yarn() {
+        let held =
+            [("HDFS_DELEGATION_TOKEN", "ha-hdfs:prod"), ("RM_DELEGATION_TOKEN", "rm:8032")].map(|(kind, service)| {
+                let token = Token { kind: kind.into(), service: service.into(), ..Token::default() };
+                Delegation { audience: "https://master:9871".into(), token, issued_ms: 0, expires_ms: 1 }
+            });
+        let aliases = Keyring::holding(held.into()).for_workers().tokens.into_iter().map(|(alias, _)| alias);
+        assert_eq!(Vec::from_iter(aliases), ["https://master:9871", "ha-hdfs:prod"]);
     }
 }
