@@ -1,6 +1,7 @@
 //! What an operator reads: metrics, the timeline, the master's log, the API's description and completions.
 
 use std::fs;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
@@ -114,4 +115,23 @@ fn bash_completes_commands_and_flags() {
         user.shell(&format!("bash -c '. ./completions; {ask}; echo ${{COMPREPLY[*]}}'"))
     };
     assert_eq!((&*complete("mitten ti"), &*complete("mitten pool stop --n")), ("timeline", "--now"));
+}
+
+/// `scripts/package` checks this by linking, which takes too long for every change.
+#[test]
+fn the_binary_needs_no_function_that_glibc_2_17_lacks() {
+    // Before 2.33 they were macros.
+    const STATS: [&str; 4] = ["stat64", "fstat64", "lstat64", "fstatat64"];
+    let symbols = |script: &str| succeed(Command::new("sh").args(["-c", script, env!("CARGO_BIN_EXE_mitten")]));
+    let is_old =
+        |version: &str| version.split('.').nth(1).is_some_and(|minor| minor.parse().is_ok_and(|it: u32| it <= 17));
+    let offered = symbols(r#"nm --dynamic --defined-only $(ldd "$0" | grep -o '/[^ ]*')"#);
+    let has_old = |name: &str| {
+        let mut versions = offered.lines().filter_map(|line| line.rsplit(' ').next()?.split_once('@'));
+        versions.any(|(other, version)| other == name && is_old(version))
+    };
+    let needed = symbols(r#"nm --dynamic "$0" | grep -o ' U .*@GLIBC_.*'"#);
+    let needed = needed.lines().filter_map(|line| line.strip_prefix(" U ")?.split_once('@'));
+    let lacking = needed.filter(|(name, version)| !is_old(version) && !has_old(name) && !STATS.contains(name));
+    assert_eq!(Vec::from_iter(lacking), []);
 }

@@ -3,11 +3,11 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::sync::OnceLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::gssapi::{self, Failure};
@@ -52,10 +52,20 @@ pub(crate) enum KerberosError {
 impl Keytab {
     /// From now on this process logs in with it. Only the first counts.
     pub(crate) fn install(&self) -> io::Result<()> {
-        let mut file = File::from(memfd_create(c"keytab", MFdFlags::MFD_CLOEXEC)?);
+        let mut file = file_in_memory()?;
         file.write_all(&self.contents)?;
         drop(KEYTAB.set((self.principal.clone(), file)));
         Ok(())
+    }
+}
+
+/// By the system call, since glibc has `memfd_create` only from 2.27.
+#[allow(unsafe_code)]
+fn file_in_memory() -> io::Result<File> {
+    // SAFETY: the name is a C string, and a descriptor that the call returns is nobody else's.
+    unsafe {
+        let descriptor = Errno::result(libc::syscall(libc::SYS_memfd_create, c"keytab".as_ptr(), libc::MFD_CLOEXEC))?;
+        Ok(File::from_raw_fd(descriptor as RawFd))
     }
 }
 
