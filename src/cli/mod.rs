@@ -56,7 +56,8 @@ pub fn main() -> ExitCode {
 /// Every Mitten process has one thread for its tasks: none does enough work to pay for waking another.
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(work);
+    // Boxed, or each copy of it would touch new pages of the stack.
+    let outcome = runtime.block_on(Box::pin(work));
     runtime.shutdown_background();
     outcome
 }

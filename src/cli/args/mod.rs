@@ -45,7 +45,9 @@ pub(super) struct Global {
     pub(super) json: bool,
 }
 
+// Building only the command that was asked for shortens every start.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Command {
     /// Submit a job, stream its output, and exit with its code
     #[command(after_help = "Examples:
@@ -332,6 +334,7 @@ mod tests {
     #[test]
     fn every_example_in_the_help_is_a_valid_command() {
         let (mut commands, mut count) = (vec![Cli::command()], 0);
+        commands[0].build();
         while let Some(command) = commands.pop() {
             for example in command.get_after_help().map(ToString::to_string).unwrap_or_default().lines().skip(1) {
                 Cli::try_parse_from(shlex::split(example).unwrap()).map(drop).expect(example);
