@@ -97,7 +97,9 @@ fn idle(pool: &Pool) {
     let busiest = all.iter().zip(before).map(|(pid, before)| busy_s(pid) - before).fold(0.0, f64::max);
     bound("idle pool, its busiest process", 100.0 * busiest / SPAN.as_secs_f64(), "% of a core", 0.1);
     bound("idle master", resident_mib(master), " MiB", 20.0);
-    bound("idle worker with its slot", of_worker.into_iter().map(resident_mib).sum(), " MiB", 8.0);
+    bound("idle worker with its slot", of_worker.iter().copied().map(resident_mib).sum(), " MiB", 8.0);
+    let own_kib: u32 = of_worker.iter().map(|pid| status_of(*pid, "RssAnon").unwrap()).sum();
+    println!("| of that, not shared | {:.2} MiB | | | |", f64::from(own_kib) / 1024.0);
 }
 
 fn array(pool: &Pool) {

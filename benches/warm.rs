@@ -71,7 +71,7 @@ fn lone_jobs(pool: &Pool) {
 }
 
 fn security(plain: &Pool) {
-    let cluster = Cluster::start(&["--kerberos", "--https"], &["hadoop.rpc.protection=privacy"]).unwrap();
+    let cluster = Cluster::start(&["--kerberos", "--https", "--ha"], &["hadoop.rpc.protection=privacy"]).unwrap();
     let secure = Pool::start(Some(&cluster), "mitten.pool.min-workers=1");
     secure.mitten("run -- true").ok();
     let [plain, secure] = medians(3000, 2000, [&|| warm_job(plain, TRUE) * 1e3, &|| warm_job(&secure, TRUE) * 1e3]);
