@@ -52,7 +52,8 @@ fn no_secret_is_in_a_log_an_error_a_process_list_or_a_world_readable_file() {
         .ok();
     assert_has(&listing, "master.json");
     let tasks_file = fs::read(pool.path("task-tokens")).unwrap();
-    assert_eq!((&tasks_file[..6], tasks_file.last()), (&b"HDTS\0\x01"[..], Some(&0)), "one token, and no secret");
+    assert_eq!((&tasks_file[..6], tasks_file.last()), (&b"HDTS\0\x02"[..], Some(&0)), "two entries, and no secret");
+    assert_eq!(memmem::find_iter(&tasks_file, b"HDFS_DELEGATION_TOKEN").count(), 2, "HDFS's, under both aliases");
     fs::remove_file(pool.path("task-tokens")).unwrap();
 
     let mut seen = vec![("a task's environment".to_owned(), listing.into_bytes())];
