@@ -3,7 +3,7 @@
 use reqwest::Method;
 use url::Url;
 
-use super::http::{HttpError, Service};
+use super::http::{Daemon, HttpError, Service};
 use super::login::Caller;
 use super::proto::ipc::Token;
 use super::proto::yarn::{Container, LaunchContext, StartContainersRequest, StartContainersResponse, StartRequest};
@@ -31,7 +31,7 @@ pub(crate) async fn start_container(
 
 /// The end of one of a container's log files, without the header and footer that the node adds.
 pub(crate) async fn log_tail(node: Url, caller: &Caller, container: &str, file: &str) -> Result<String, HttpError> {
-    let service = Service::new("NodeManager", vec![node], caller)?;
+    let service = Service::new(Daemon::NodeManager, vec![node], caller)?;
     let path = ["ws", "v1", "node", "containers", container, "logs", file];
     let page = service.request(Method::GET, &path, &[("size", LOG_TAIL_BYTES)]).send().await?.text();
     let contents = page.split_once("LogContents:").map_or("", |(_, rest)| rest);

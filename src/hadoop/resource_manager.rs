@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::cluster::ResourceManagerAddress;
-use super::http::{HttpError, Reply, Service};
+use super::http::{Daemon, HttpError, Reply, Service};
 use super::login::Caller;
 use super::login::delegation::Delegation;
 
@@ -142,8 +142,11 @@ pub(crate) struct Node {
 impl ResourceManager {
     pub(crate) fn new(addresses: &[ResourceManagerAddress], caller: &Caller) -> Result<Self, HttpError> {
         let scheme = addresses.first().map_or("http", |address| address.web.scheme()).to_owned();
-        let service =
-            Service::new("ResourceManager", addresses.iter().map(|address| address.web.clone()).collect(), caller)?;
+        let service = Service::new(
+            Daemon::ResourceManager,
+            addresses.iter().map(|address| address.web.clone()).collect(),
+            caller,
+        )?;
         Ok(Self { service, scheme })
     }
 

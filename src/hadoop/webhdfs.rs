@@ -8,7 +8,7 @@ use reqwest::Method;
 use serde::Deserialize;
 use url::Url;
 
-use super::http::{HttpError, Reply, Service, Upload};
+use super::http::{Daemon, HttpError, Reply, Service, Upload};
 use super::login::Caller;
 
 pub(crate) struct WebHdfs(Service);
@@ -59,7 +59,7 @@ struct BlockList {
 
 impl WebHdfs {
     pub(crate) fn new(name_nodes: Vec<Url>, caller: &Caller) -> Result<Self, HttpError> {
-        Service::new("NameNode", name_nodes, caller).map(Self)
+        Service::new(Daemon::NameNode, name_nodes, caller).map(Self)
     }
 
     pub(crate) async fn status(&self, path: &str) -> Result<Option<FileStatus>, HttpError> {
@@ -81,39 +81,33 @@ impl WebHdfs {
 
     /// All of a file, or a part. Of a file that is open for writing, what has been flushed.
     pub(crate) async fn read(&self, path: &str, part: Option<Range<u64>>) -> Result<Option<Bytes>, HttpError> {
-        Ok(found(self.fetch(path, part, false).await)?.map(|reply| reply.body))
+        let Range { start, end } = part.clone().unwrap_or_default();
+        let (offset, length) = (start.to_string(), (end - start).to_string());
+        let query = [("op", "OPEN"), ("offset", &offset), ("length", &length)];
+        let query = if part.is_some() { &query[..] } else { &query[..1] };
+        Ok(found(self.0.request(Method::GET, &segments(path), query).download().send().await)?.map(|reply| reply.body))
     }
 
     pub(crate) async fn open(&self, path: &str, part: Range<u64>) -> Result<reqwest::Response, HttpError> {
-        let reply = self.fetch(path, Some(part), true).await?;
-        reply.stream.ok_or_else(|| HttpError::Source(std::io::ErrorKind::UnexpectedEof.into()))
+        let (offset, length) = (part.start.to_string(), (part.end - part.start).to_string());
+        let query = [("op", "OPEN"), ("offset", &offset), ("length", &length)];
+        self.0.request(Method::GET, &segments(path), &query).stream().await
     }
 
-    async fn fetch(&self, path: &str, part: Option<Range<u64>>, is_streamed: bool) -> Result<Reply, HttpError> {
-        let bounds = part.iter().flat_map(|part| [("offset", part.start), ("length", part.end - part.start)]);
-        let (bounds, path) = (Vec::from_iter(bounds.map(|(name, number)| (name, number.to_string()))), segments(path));
-        let query = Vec::from_iter(bounds.iter().map(|(name, text)| (*name, &**text)).chain([("op", "OPEN")]));
-        let request = self.0.request(Method::GET, &path, &query);
-        if is_streamed { request.stream() } else { request.download() }.send().await
-    }
-
-    /// Copies a local file over any that is there. `mode` is in octal.
-    pub(crate) async fn put(&self, path: &str, source: &Path, mode: &str) -> Result<(), HttpError> {
-        let query = [("op", "CREATE"), ("overwrite", "true"), ("permission", mode)];
-        self.0.request(Method::PUT, &segments(path), &query).upload(Upload::File(source)).send().await.map(drop)
+    /// Copies a local file over any that is there.
+    pub(crate) async fn put(&self, path: &str, source: &Path) -> Result<(), HttpError> {
+        self.create(path, &[("overwrite", "true"), ("permission", "644")], Upload::File(source)).await
     }
 
     /// Writes a file that only its owner can read, through to the disks. It replaces any that is there, such as
     /// the part that a DataNode leaves when it fails and the next one is tried.
     pub(crate) async fn put_private(&self, path: &str, source: Upload<'_>) -> Result<(), HttpError> {
         let flags = ("createflag", "create,overwrite,sync_block");
-        let query = [("op", "CREATE"), ("permission", "600"), ("overwrite", "true"), flags];
-        self.0.request(Method::PUT, &segments(path), &query).upload(source).send().await.map(drop)
+        self.create(path, &[("overwrite", "true"), ("permission", "600"), flags], source).await
     }
 
     pub(crate) async fn touch(&self, path: &str) -> Result<(), HttpError> {
-        let query = [("op", "CREATE"), ("overwrite", "true")];
-        self.0.request(Method::PUT, &segments(path), &query).upload(Upload::Bytes(Bytes::new())).send().await.map(drop)
+        self.create(path, &[("overwrite", "true")], Upload::Bytes(Bytes::new())).await
     }
 
     /// Lets everyone read a file, if everyone can enter the folders above it. Returns whether they can.
@@ -135,11 +129,10 @@ impl WebHdfs {
     /// exists: of several who race to create one file, exactly one succeeds.
     pub(crate) async fn create_private(&self, path: &str, contents: Bytes) -> Result<bool, HttpError> {
         const TAKEN: [&str; 2] = ["FileAlreadyExistsException", "AlreadyBeingCreatedException"];
-        let query =
-            [("op", "CREATE"), ("permission", "600"), ("overwrite", "false"), ("createflag", "create,sync_block")];
-        match self.0.request(Method::PUT, &segments(path), &query).upload(Upload::Bytes(contents)).send().await {
+        let options = [("overwrite", "false"), ("permission", "600"), ("createflag", "create,sync_block")];
+        match self.create(path, &options, Upload::Bytes(contents)).await {
             Err(HttpError::Refused { exception, .. }) if TAKEN.contains(&&*exception) => Ok(false),
-            outcome => outcome.map(|_| true),
+            outcome => outcome.map(|()| true),
         }
     }
 
@@ -165,6 +158,11 @@ impl WebHdfs {
 
     pub(crate) async fn delete(&self, path: &str) -> Result<(), HttpError> {
         self.call(Method::DELETE, path, &[("op", "DELETE"), ("recursive", "true")]).await.map(drop)
+    }
+
+    async fn create(&self, path: &str, options: &[(&str, &str)], source: Upload<'_>) -> Result<(), HttpError> {
+        let query = [&[("op", "CREATE")], options].concat();
+        self.0.request(Method::PUT, &segments(path), &query).upload(source).send().await.map(drop)
     }
 
     async fn call(&self, method: Method, path: &str, query: &[(&str, &str)]) -> Result<Reply, HttpError> {

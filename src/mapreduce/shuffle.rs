@@ -18,6 +18,8 @@ use crate::wire::{self, Outcome, handshake};
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// A worker serves only so many reducers at once.
 const TURN_TIMEOUT: Duration = Duration::from_secs(180);
+/// Of a run, held in memory at once.
+const PIECE_BYTES: u64 = 256 << 10;
 
 /// Copies all of the task's runs into `runs`, as its first reducer's.
 pub(super) async fn fetch(task: &Task, runs: &mut Runs) -> Result<(), Setback> {
@@ -30,10 +32,10 @@ pub(super) async fn fetch(task: &Task, runs: &mut Runs) -> Result<(), Setback> {
             timeout(TURN_TIMEOUT, connect(task, address)).await.map_err(io::Error::from).flatten().map_err(lost)?;
         for attempt in attempts {
             for length in in_time(ask(&mut stream, *attempt, task.index)).await.map_err(lost)? {
-                let (start, mut buffer) = (runs.file.stream_position()?, vec![0; length.min(256 << 10) as usize]);
+                let (start, mut buffer) = (runs.file.stream_position()?, vec![0; length.min(PIECE_BYTES) as usize]);
                 let mut left = length;
                 while left > 0 {
-                    let piece = &mut buffer[..left.min(256 << 10) as usize];
+                    let piece = &mut buffer[..left.min(PIECE_BYTES) as usize];
                     left -= in_time(stream.read_exact(piece)).await.map_err(lost)? as u64;
                     runs.file.write_all(piece)?;
                 }

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
+use super::backlog::Backlog;
 use super::backoff::Backoff;
-use super::locality::Backlog;
 use super::queues::Listing;
 use super::speculation::Speculation;
 use super::{Ending, Verdict};

@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
+use super::backlog::Backlog;
 use super::job::Job;
-use super::locality::Backlog;
 use super::partition::Partition;
 use super::{Context, Scheduler};
 use crate::model::{AttemptId, AttemptState, JobId, JobSpec};

@@ -14,6 +14,7 @@
 //! An event about a job, worker or attempt that the scheduler does not know is ignored.
 
 mod admission;
+mod backlog;
 mod backoff;
 mod demand;
 mod effects;

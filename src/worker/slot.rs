@@ -19,7 +19,7 @@ use crate::model::WarmProcess;
 use crate::shelf;
 use crate::wire::{Order, Report};
 
-/// Serves the worker on standard input until it goes away. Tasks run below the current folder.
+/// Serves the worker on standard input and output until it goes away. Tasks run below the current folder.
 pub(crate) fn run() -> io::Result<()> {
     nix::unistd::setsid()?;
     nix::sys::prctl::set_child_subreaper(true)?;
@@ -33,17 +33,16 @@ pub(crate) fn run() -> io::Result<()> {
     }
     let (tasks, worker) = (std::env::current_dir()?, nix::unistd::getppid());
     let worker_folder = tasks.parent().unwrap_or(&tasks);
-    let mut slot = Slot { link: Link::on_stdin()?, signals, worker_folder, folder: Folder::new(&tasks), warm: None };
+    let mut slot =
+        Slot { link: Link::on_standard_streams()?, signals, worker_folder, folder: Folder::new(&tasks), warm: None };
     let outcome = std::iter::repeat(()).try_for_each(|()| slot.take_order());
     slot.end_warm_process();
     // A NodeManager cannot remove the read-only cache of a worker that it has killed.
     if nix::unistd::getppid() != worker {
         shelf::remove_all(worker_folder);
     }
-    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-    outcome.or_else(|error| {
-        if matches!(error.kind(), UnexpectedEof | BrokenPipe | ConnectionReset) { Ok(()) } else { Err(error) }
-    })
+    use io::ErrorKind::{BrokenPipe, UnexpectedEof};
+    outcome.or_else(|error| if matches!(error.kind(), UnexpectedEof | BrokenPipe) { Ok(()) } else { Err(error) })
 }
 
 struct Slot<'a> {

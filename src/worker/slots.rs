@@ -2,16 +2,15 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::process::{Child, Stdio};
+use std::process::Child;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use nix::unistd::Pid;
-use tokio::net::UnixStream;
-use tokio_util::codec::{Framed, LengthDelimitedCodec};
+use tokio::net::unix::pipe;
+use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
 use super::cleanup;
 use super::folder::Folder;
@@ -35,7 +34,8 @@ pub(super) struct Slots {
 }
 
 struct Slot {
-    frames: Framed<UnixStream, LengthDelimitedCodec>,
+    orders: FramedWrite<pipe::Sender, LengthDelimitedCodec>,
+    reports: FramedRead<pipe::Receiver, LengthDelimitedCodec>,
     process: Child,
     attempt: Option<Attempt>,
     /// The process that it keeps, as it last said.
@@ -137,16 +137,17 @@ impl Slots {
     }
 
     fn add(&mut self) -> io::Result<usize> {
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        ours.set_nonblocking(true)?;
-        let frames = Framed::new(UnixStream::from_std(ours)?, wire::codec(wire::MAX_ORDER_BYTES));
+        let ((its_input, orders), (reports, its_output)) = (io::pipe()?, io::pipe()?);
+        let orders = FramedWrite::new(pipe::Sender::from_owned_fd(orders.into())?, wire::codec(wire::MAX_ORDER_BYTES));
+        let reports =
+            FramedRead::new(pipe::Receiver::from_owned_fd(reports.into())?, wire::codec(wire::MAX_ORDER_BYTES));
         let mut command = process::this_program("slot");
         // A slot's environment is the base of its tasks'.
         command.env_remove(credentials::FILE_VARIABLE).current_dir(&self.folder);
         command.envs(self.token_file.iter().map(|file| (credentials::FILE_VARIABLE, file)));
         command.envs(std::env::current_exe().map(|program| ("MITTEN_PROGRAM", program)));
-        let process = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
-        self.slots.push(Slot { frames, process, attempt: None, warm: None });
+        let process = command.stdin(its_input).stdout(its_output).spawn()?;
+        self.slots.push(Slot { orders, reports, process, attempt: None, warm: None });
         Ok(self.slots.len() - 1)
     }
 
@@ -193,7 +194,7 @@ impl Slots {
     }
 
     async fn order(&mut self, index: usize, order: Order) -> Option<Report> {
-        wire::send(&mut self.slots[index].frames, &order).await.err().and_then(|_| self.bury(index))
+        wire::send(&mut self.slots[index].orders, &order).await.err().and_then(|_| self.bury(index))
     }
 
     /// While the outbox `is_full`, only from attempts that are being killed, which have little left
@@ -202,8 +203,8 @@ impl Slots {
         let is_heard = |slot: &Slot| !is_full || slot.attempt.as_ref().is_some_and(|it| it.deadline.is_some());
         let (index, mut report) = poll_fn(|context| {
             let slots = self.slots.iter_mut().enumerate().filter(|(_, slot)| is_heard(slot));
-            let mut polls =
-                slots.map(|(index, slot)| (index, std::pin::pin!(wire::receive(&mut slot.frames)).poll_unpin(context)));
+            let mut polls = slots
+                .map(|(index, slot)| (index, std::pin::pin!(wire::receive(&mut slot.reports)).poll_unpin(context)));
             polls
                 .find(|(_, poll)| poll.is_ready())
                 .map_or(Poll::Pending, |(index, poll)| poll.map(|report| (index, report)))
@@ -243,7 +244,7 @@ impl Slots {
         });
     }
 
-    /// A slot kills what it runs and exits when its socket closes.
+    /// A slot kills what it runs and exits when its pipes close.
     fn end(&mut self, mut is_chosen: impl FnMut(&Slot) -> bool) {
         let processes = Vec::from_iter(self.slots.extract_if(.., |slot| is_chosen(slot)).map(|slot| slot.process));
         processes.into_iter().for_each(|mut process| drop(process.wait()));

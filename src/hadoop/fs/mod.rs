@@ -161,7 +161,7 @@ impl FileSystem {
     /// Copies a local file, over any that is there, and makes the folders above it.
     pub(crate) async fn put(&self, source: &Path, path: &str) -> Result<(), FsError> {
         match &self.hdfs {
-            Some(hdfs) => self.remote(path, hdfs.put(path, source, "644").await),
+            Some(hdfs) => self.remote(path, hdfs.put(path, source).await),
             None => self.mounted(path, make_folder_of(path).and_then(|()| fs::copy(source, path)).map(drop)),
         }
     }

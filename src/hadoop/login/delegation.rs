@@ -9,7 +9,7 @@ use url::Url;
 
 use super::Caller;
 use crate::hadoop::credentials::{get_bytes, get_number};
-use crate::hadoop::http::{HttpError, Service, origin};
+use crate::hadoop::http::{Daemon, HttpError, Service, origin};
 use crate::hadoop::proto::ipc::{Token, YarnTokenIdentifier};
 
 const HDFS_KIND: &str = "HDFS_DELEGATION_TOKEN";
@@ -81,7 +81,7 @@ impl Issuers {
             // The kind that WebHDFS gives by default is of no use to a NodeManager or to Java's client.
             let query = [("op", "GETDELEGATIONTOKEN"), ("kind", HDFS_KIND), ("renewer", self.name_of(renewer, caller))];
             let query = Vec::from_iter(query.into_iter().chain(service.as_deref().map(|it| ("service", it))));
-            let name_node = Service::new("NameNode", addresses.clone(), caller)?;
+            let name_node = Service::new(Daemon::NameNode, addresses.clone(), caller)?;
             let reply = name_node.request(Method::GET, &["webhdfs", "v1", ""], &query).in_person().send().await?;
             let mut token = reply.read(|json| issued(addresses, json["Token"]["urlString"].as_str()?))?;
             if renewer == Renewer::Owner {
@@ -97,7 +97,7 @@ impl Issuers {
     pub(crate) async fn renew(&self, caller: &Caller, token: &Delegation) -> Result<u64, HttpError> {
         let own =
             self.file_systems.iter().find(|(addresses, _)| addresses.iter().any(|it| origin(it) == token.audience));
-        let name_node = Service::new("NameNode", own.map(|(it, _)| it.clone()).unwrap_or_default(), caller)?;
+        let name_node = Service::new(Daemon::NameNode, own.map(|(it, _)| it.clone()).unwrap_or_default(), caller)?;
         let query = [("op", "RENEWDELEGATIONTOKEN"), ("token", &token.token.to_url_string())];
         let reply = name_node.request(Method::PUT, &["webhdfs", "v1", ""], &query).in_person().send().await?;
         reply.read(|json| json["long"].as_u64())
@@ -105,7 +105,7 @@ impl Issuers {
 
     /// `None` from a ResourceManager whose web port takes names on trust, and so issues none.
     pub(crate) async fn yarn_token(&self, caller: &Caller, renewer: Renewer) -> Result<Option<Delegation>, HttpError> {
-        let manager = Service::new("ResourceManager", self.resource_managers.clone(), caller)?;
+        let manager = Service::new(Daemon::ResourceManager, self.resource_managers.clone(), caller)?;
         let (path, body) =
             (["ws", "v1", "cluster", "delegation-token"], json!({"renewer": self.name_of(renewer, caller)}));
         let reply = match manager.request(Method::POST, &path, &[]).json(&body).in_person().send().await {
@@ -129,11 +129,11 @@ impl Issuers {
     /// The short name that the cluster's own rules make of the principal that is logged in.
     pub(crate) async fn who_am_i(&self, caller: &Caller) -> Result<String, HttpError> {
         let Some((addresses, _)) = self.file_systems.first() else {
-            let manager = Service::new("ResourceManager", self.resource_managers.clone(), caller)?;
+            let manager = Service::new(Daemon::ResourceManager, self.resource_managers.clone(), caller)?;
             let reply = manager.request(Method::GET, &["ws", "v1", "cluster", "userinfo"], &[]).send().await?;
             return reply.read(|json| Some(json["clusterUserInfo"]["requestedUser"].as_str()?.into()));
         };
-        let name_node = Service::new("NameNode", addresses.clone(), caller)?;
+        let name_node = Service::new(Daemon::NameNode, addresses.clone(), caller)?;
         let reply =
             name_node.request(Method::GET, &["webhdfs", "v1", ""], &[("op", "GETHOMEDIRECTORY")]).send().await?;
         reply.read(|json| Some(json["Path"].as_str()?.rsplit('/').next()?.into()))

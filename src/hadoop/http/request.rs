@@ -1,9 +1,8 @@
-//! What Hadoop's HTTP services share: logging in, standbys, redirects and the form of errors.
+//! One call on its way: to the daemon that is active, through its login, and on to where it redirects.
 
 use std::collections::BTreeMap;
-use std::error::Error;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -11,18 +10,16 @@ use bytes::Bytes;
 use reqwest::header::{
     ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, LOCATION, SET_COOKIE, WWW_AUTHENTICATE,
 };
-use reqwest::{Certificate, Client, Method, RequestBuilder, Response, StatusCode, redirect};
-use serde::de::DeserializeOwned;
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde_json::Value;
 use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
 use url::Url;
 
-use super::login::Caller;
-use super::login::kerberos::{self, KerberosError};
-use super::login::keyring::KEYRING;
+use super::{Daemon, HttpError, Reply, Service, origin, root_cause};
+use crate::hadoop::login::kerberos;
+use crate::hadoop::login::keyring::KEYRING;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 /// And a second more for each megabyte.
@@ -32,61 +29,11 @@ const MAX_REDIRECTS: usize = 3;
 const MAX_DETOURS: usize = 12;
 
 const STANDBY: &str = "a standby";
-const NAME_NODE: &str = "NameNode";
 
 /// By daemon. Each spares this process a Kerberos login for hours.
 static COOKIES: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum HttpError {
-    /// No daemon of the service answered, or only standbys did.
-    #[error("cannot reach the {service} at {tried}")]
-    Unreachable { service: &'static str, tried: String },
-    #[error("the {service} at {address} demands a login, but not by Kerberos, which is the one that Mitten has")]
-    Login { service: &'static str, address: String },
-    #[error("cannot log in to the {service} at {address}: {cause}")]
-    Kerberos { service: &'static str, address: String, cause: KerberosError },
-    #[error(
-        "the {service} no longer takes the pool's delegation token: run `kinit`, and then `mitten pool renew`, or `mitten pool start` if the pool has ended"
-    )]
-    DeadToken { service: &'static str },
-    /// `exception` is the Java class without its package, or empty.
-    #[error("the {service} answered {status}: {message}")]
-    Refused { service: &'static str, status: StatusCode, exception: String, message: String },
-    #[error("the answer from {address} is not a {service}'s: {problem}")]
-    Malformed { service: &'static str, address: String, problem: serde_json::Error },
-    #[error("cannot read the file to upload: {0}")]
-    Source(std::io::Error),
-    #[error("cannot set up HTTP: {0}")]
-    Setup(reqwest::Error),
-}
-
-impl HttpError {
-    /// Whether the same call may well succeed in a while, with nobody's help.
-    pub(crate) fn is_passing(&self) -> bool {
-        match self {
-            Self::Unreachable { .. } | Self::Kerberos { cause: KerberosError::Unreachable(_), .. } => true,
-            Self::Refused { exception, .. } => ["SafeModeException", "RetriableException"].contains(&&**exception),
-            _ => false,
-        }
-    }
-
-    pub(crate) fn is_not_found(&self) -> bool {
-        matches!(self, Self::Refused { status: StatusCode::NOT_FOUND, .. })
-    }
-}
-
-/// A daemon, or an HA group of which one is active.
-pub(super) struct Service {
-    name: &'static str,
-    addresses: Vec<Url>,
-    /// The one that answered last, which is tried first.
-    active: AtomicUsize,
-    user: String,
-    client: Client,
-}
-
-pub(super) struct Request<'a> {
+pub(crate) struct Request<'a> {
     service: &'a Service,
     method: Method,
     path: &'a [&'a str],
@@ -104,14 +51,6 @@ pub(crate) enum Upload<'a> {
     File(&'a Path),
 }
 
-pub(super) struct Reply {
-    service: &'static str,
-    address: String,
-    pub(super) body: Bytes,
-    /// In place of the body, for a request that is streamed.
-    pub(super) stream: Option<Response>,
-}
-
 /// Why one daemon gave no result.
 enum Miss {
     TryNext(String),
@@ -124,22 +63,7 @@ enum Miss {
 }
 
 impl Service {
-    pub(super) fn new(name: &'static str, addresses: Vec<Url>, caller: &Caller) -> Result<Self, HttpError> {
-        // Reading the system's certificates takes longer than most commands do.
-        let needs_tls = addresses.iter().any(|address| address.scheme() == "https");
-        let builder = Client::builder().no_proxy().redirect(redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT);
-        let own = Certificate::from_pem_bundle(caller.authorities.as_bytes()).map_err(HttpError::Setup)?;
-        let builder = builder.tls_built_in_root_certs(needs_tls && own.is_empty());
-        let client =
-            own.into_iter().fold(builder, |it, own| it.add_root_certificate(own)).build().map_err(HttpError::Setup)?;
-        Ok(Self { name, addresses, active: AtomicUsize::new(0), user: caller.user.clone(), client })
-    }
-
-    pub(super) fn user(&self) -> &str {
-        &self.user
-    }
-
-    pub(super) fn request<'a>(
+    pub(crate) fn request<'a>(
         &'a self,
         method: Method,
         path: &'a [&'a str],
@@ -160,36 +84,46 @@ impl Service {
 }
 
 impl<'a> Request<'a> {
-    pub(super) fn json(self, body: &'a Value) -> Self {
+    pub(crate) fn json(self, body: &'a Value) -> Self {
         Self { json: Some(body), ..self }
     }
 
     /// For a call that no delegation token is good for.
-    pub(super) fn in_person(self) -> Self {
+    pub(crate) fn in_person(self) -> Self {
         Self { is_in_person: true, ..self }
     }
 
     /// Bytes for the DataNode that the NameNode redirects to.
-    pub(super) fn upload(self, upload: Upload<'a>) -> Self {
+    pub(crate) fn upload(self, upload: Upload<'a>) -> Self {
         Self { upload: Some(upload), ..self.download() }
     }
 
-    pub(super) fn download(self) -> Self {
+    pub(crate) fn download(self) -> Self {
         Self { is_transfer: true, ..self }
     }
 
-    /// The reader must see to a time-out of its own, once the answer has begun.
-    pub(super) fn stream(self) -> Self {
-        Self { is_streamed: true, ..self.download() }
+    pub(crate) async fn send(self) -> Result<Reply, HttpError> {
+        let (address, body) = self.send_and_read(Response::bytes).await?;
+        Ok(Reply { service: self.service.daemon, address, body })
     }
 
-    pub(super) async fn send(self) -> Result<Reply, HttpError> {
-        let Service { name, addresses, active, .. } = self.service;
+    /// Returns once a download has begun. From there on, the reader must see to a time-out of its own.
+    pub(crate) async fn stream(self) -> Result<Response, HttpError> {
+        let request = Self { is_streamed: true, ..self.download() };
+        Ok(request.send_and_read(futures_util::future::ok).await?.1)
+    }
+
+    /// With the address that answered. A failure to `read` its answer counts as no answer.
+    async fn send_and_read<T, F>(&self, read: fn(Response) -> F) -> Result<(String, T), HttpError>
+    where
+        F: Future<Output = reqwest::Result<T>>,
+    {
+        let Service { daemon, addresses, active, .. } = self.service;
         let mut tried = Vec::new();
         for (index, address) in
             addresses.iter().enumerate().cycle().skip(active.load(Ordering::Relaxed)).take(addresses.len())
         {
-            match self.send_around_dead_nodes(address).await {
+            match self.send_around_dead_nodes(address, read).await {
                 Ok(reply) => {
                     active.store(index, Ordering::Relaxed);
                     return Ok(reply);
@@ -207,13 +141,16 @@ impl<'a> Request<'a> {
             tried += ": its CA must be in ssl-client.xml's trust store, which keytool must be able to read, or else \
                 in SSL_CERT_FILE";
         }
-        Err(HttpError::Unreachable { service: name, tried })
+        Err(HttpError::Unreachable { service: *daemon, tried })
     }
 
-    async fn send_around_dead_nodes(&self, address: &Url) -> Result<Reply, Miss> {
+    async fn send_around_dead_nodes<T, F>(&self, address: &Url, read: fn(Response) -> F) -> Result<(String, T), Miss>
+    where
+        F: Future<Output = reqwest::Result<T>>,
+    {
         let (mut url, mut dead) = (address.clone(), Vec::new());
         loop {
-            match self.send_to(url).await {
+            match self.send_to(url, read).await {
                 Err(Miss::Astray { host, .. }) if self.is_transfer && dead.len() < MAX_DETOURS => {
                     // The NameNode knows its DataNodes by address only.
                     let found = tokio::net::lookup_host((&*host, 0)).await.ok().and_then(|mut found| found.next());
@@ -226,8 +163,11 @@ impl<'a> Request<'a> {
         }
     }
 
-    async fn send_to(&self, mut url: Url) -> Result<Reply, Miss> {
-        let service = self.service.name;
+    async fn send_to<T, F>(&self, mut url: Url, read: fn(Response) -> F) -> Result<(String, T), Miss>
+    where
+        F: Future<Output = reqwest::Result<T>>,
+    {
+        let service = self.service.daemon;
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().extend(self.path);
         }
@@ -248,15 +188,15 @@ impl<'a> Request<'a> {
                 url = target.ok_or_else(|| Miss::TryNext(format!("{STANDBY}, which knows of no active one")))?;
                 continue;
             }
-            if status.is_success() && self.is_streamed {
-                return Ok(Reply { service, address, body: Bytes::new(), stream: Some(response) });
+            if status.is_success() {
+                let answer = read(response).await.map_err(|error| failed(root_cause(&error)))?;
+                return Ok((address, answer));
             }
             let body = response.bytes().await.map_err(|error| failed(root_cause(&error)))?;
             return match status {
-                _ if status.is_success() => Ok(Reply { service, address, body, stream: None }),
                 StatusCode::UNAUTHORIZED => Err(Miss::Final(HttpError::Login { service, address })),
                 // A standby knows none of the tokens that the active one has issued.
-                StatusCode::FORBIDDEN if token.is_some() && service != NAME_NODE => {
+                StatusCode::FORBIDDEN if token.is_some() && service != Daemon::NameNode => {
                     Err(Miss::TryNext("it refuses the pool's delegation token".into()))
                 }
                 _ => Err(refusal(service, status, &body)),
@@ -273,7 +213,7 @@ impl<'a> Request<'a> {
         token: Option<&str>,
         failed: impl Fn(String) -> Miss,
     ) -> Result<Response, Miss> {
-        let (service, address) = (self.service.name, origin(url));
+        let (service, address) = (self.service.daemon, origin(url));
         let send = async |request: RequestBuilder| {
             match self.is_streamed {
                 true => timeout(DOWNLOAD_TIMEOUT, request.send()).await.map_err(|_| failed("no answer in time".into())),
@@ -284,7 +224,7 @@ impl<'a> Request<'a> {
         let cookies = || COOKIES.lock().unwrap_or_else(PoisonError::into_inner);
         let (request, cookie) = (self.build(url, hop).await?, cookies().get(&address).cloned());
         let response = send(match (token, cookie) {
-            (Some(token), _) if service != NAME_NODE => request.header("X-Hadoop-Delegation-Token", token),
+            (Some(token), _) if service != Daemon::NameNode => request.header("X-Hadoop-Delegation-Token", token),
             (None, Some(cookie)) => request.header(COOKIE, cookie),
             // A redirect has the query already.
             _ if hop > 0 => request,
@@ -338,26 +278,7 @@ impl Upload<'_> {
     }
 }
 
-impl Reply {
-    pub(super) fn json<T: DeserializeOwned>(self) -> Result<T, HttpError> {
-        let Self { service, address, body, .. } = self;
-        serde_json::from_slice(&body).map_err(|problem| HttpError::Malformed { service, address, problem })
-    }
-
-    /// For a reply of which little is needed.
-    pub(super) fn read<T>(self, pick: impl FnOnce(&Value) -> Option<T>) -> Result<T, HttpError> {
-        let (service, address) = (self.service, self.address.clone());
-        let lacking =
-            || HttpError::Malformed { service, address, problem: serde::de::Error::custom("it lacks a field") };
-        pick(&self.json()?).ok_or_else(lacking)
-    }
-
-    pub(super) fn text(self) -> String {
-        String::from_utf8_lossy(&self.body).into_owned()
-    }
-}
-
-fn refusal(service: &'static str, status: StatusCode, body: &[u8]) -> Miss {
+fn refusal(service: Daemon, status: StatusCode, body: &[u8]) -> Miss {
     let json: Value = serde_json::from_slice(body).unwrap_or_default();
     let field = |name| json["RemoteException"][name].as_str();
     let exception = field("exception").unwrap_or_default().to_owned();
@@ -371,18 +292,4 @@ fn refusal(service: &'static str, status: StatusCode, body: &[u8]) -> Miss {
         return Miss::Final(HttpError::DeadToken { service });
     }
     Miss::Final(HttpError::Refused { service, status, exception, message: message.chars().take(500).collect() })
-}
-
-/// Without the path and query, which may hold a token.
-pub(super) fn origin(url: &Url) -> String {
-    url.origin().ascii_serialization()
-}
-
-/// The innermost cause, which is the one that says what happened.
-pub(crate) fn root_cause(error: &reqwest::Error) -> String {
-    if error.is_timeout() {
-        return "no answer in time".into();
-    }
-    let causes = std::iter::successors(Some(error as &dyn Error), |error| (*error).source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
 }
