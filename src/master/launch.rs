@@ -58,7 +58,7 @@ impl Master {
             Some(Assignment { key, line: format!("{line}\n").into(), patience: warm.duration() })
         };
         let is_plain = spec.input.is_none() && spec.output.is_none();
-        let (argv, env) = match record.application_type {
+        let (argv, mut env) = match record.application_type {
             Some(_) => (
                 launch_script::argv(spec),
                 vec![
@@ -67,12 +67,16 @@ impl Master {
                     ("APP_SUBMIT_TIME_ENV".into(), record.submitted_at.millis().to_string()),
                 ],
             ),
-            None => (if is_plain { spec.argv(index) } else { Vec::new() }, spec.env(index).collect()),
+            None => (
+                if is_plain { spec.argv(index) } else { Vec::new() },
+                spec.env(index).map(|(name, value)| (name.into(), value)).collect(),
+            ),
         };
+        env.extend(own.map(|(name, value)| (name.into(), value)));
         Some(Launch {
             started,
             argv,
-            env: env.into_iter().chain(own.map(|(name, value)| (name.to_owned(), value))).collect(),
+            env,
             timeout: spec.timeout(),
             booked_mb: stage.admitted.size.memory_mb,
             worker_mb: stage.admitted.worker_size.memory_mb,

@@ -4,12 +4,13 @@ use std::io;
 use std::pin::pin;
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::{SinkExt, Stream, StreamExt, stream};
-use tokio::io::{AsyncRead, AsyncWrite};
+use bytes::{Bytes, BytesMut};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, SinkExt, StreamExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
-use tokio_util::codec::{FramedRead, FramedWrite};
+use tokio_util::codec::{Decoder, FramedWrite};
 
 use super::{Master, Message};
 use crate::hadoop::login::keyring::KEYRING;
@@ -24,10 +25,13 @@ const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_QUEUED_ORDERS: usize = 4 * 4096;
 /// A worker is told what it may forget only once that is worth a message.
 const RECEIPT_BYTES: usize = wire::WINDOW_BYTES / 32;
+/// A connection's buffers start this small, since there may be thousands.
+const BUFFER_BYTES: usize = 512;
 
 pub(super) enum WorkerEvent {
     Joined(Link),
-    Report(Report),
+    /// All that had come by then, so that the orders which answer them leave in one write too.
+    Reports(Vec<Report>),
     /// The connection has broken, and the worker may be working on.
     Left(String),
     /// The worker has been silent for so long that it has ended its tasks.
@@ -65,14 +69,17 @@ pub(super) async fn serve(mut stream: tls::Stream, key: &Secret, inbox: &mpsc::S
     let ((orders, mut queue), (accepted, acceptance)) = (mpsc::channel(MAX_QUEUED_ORDERS), oneshot::channel());
     drop(inbox.send(Message::Worker(worker, WorkerEvent::Joined(Link { orders, accepted }))).await);
     let Ok(Ok(patience)) = timeout(HANDSHAKE_TIMEOUT, acceptance).await else { return };
-    let (mut reader, writer) = tokio::io::split(stream);
-    let (heard, (saved, receipts)) = (watch::Sender::new(0), mpsc::channel(1));
-    let event = tokio::select! {
-        biased;
-        outcome = write(writer, patience, &mut queue, receipts) => outcome.err().map(|error| WorkerEvent::Left(error.to_string())),
-        event = read(&mut reader, worker, patience, inbox, &heard) => event,
-        _ = acknowledge(inbox, &heard, saved) => None,
-    };
+    let (reader, writer) = tokio::io::split(stream);
+    let (heard, (asides, urgent)) = (watch::Sender::new(0), mpsc::channel(1));
+    let writing = write(writer, patience, &mut queue, urgent);
+    // Unlike `select!`, it polls only the part that was woken.
+    let parts = FuturesUnordered::from_iter([
+        writing.map(|outcome| outcome.err().map(|error| WorkerEvent::Left(error.to_string()))).boxed(),
+        read(reader, worker, patience, inbox, &heard).boxed(),
+        ping_and_share_tokens(patience, &asides).map(|_| None).boxed(),
+        acknowledge(inbox, &heard, &asides).map(|_| None).boxed(),
+    ]);
+    let event = parts.into_future().await.0.flatten();
     // The master tells this connection's end from that of an earlier one by its closed queue.
     drop(queue);
     if let Some(event) = event {
@@ -80,18 +87,15 @@ pub(super) async fn serve(mut stream: tls::Stream, key: &Secret, inbox: &mpsc::S
     }
 }
 
-/// The first ping tells the worker that it is accepted.
+/// The first ping tells the worker that it is accepted. What is `urgent` goes before the master's `queue`.
 async fn write(
     writer: impl AsyncWrite + Unpin,
     patience: Duration,
     queue: &mut mpsc::Receiver<Outgoing>,
-    mut receipts: mpsc::Receiver<u64>,
+    mut urgent: mpsc::Receiver<Order>,
 ) -> io::Result<()> {
-    let mut frames = FramedWrite::new(writer, wire::codec(wire::MAX_ORDER_BYTES));
-    let mut pings = interval(wire::ping_interval(patience));
-    pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    pings.reset();
-    let mut tokens = pin!(token_orders());
+    let mut frames = FramedWrite::with_capacity(writer, wire::codec(wire::MAX_ORDER_BYTES), BUFFER_BYTES);
+    frames.set_backpressure_boundary(wire::CHUNK_BYTES);
     let mut next = Some(Order::Ping(patience).into());
     while let Some(Outgoing { frame, is_last }) = next {
         frames.feed(frame?).await?;
@@ -103,53 +107,69 @@ async fn write(
         }
         next = tokio::select! {
             biased;
-            _ = pings.tick() => Some(Order::Ping(patience).into()),
-            Some(order) = tokens.next() => Some(order.into()),
-            Some(count) = receipts.recv() => Some(Order::Saved(count).into()),
+            Some(order) = urgent.recv() => Some(order.into()),
             outgoing = queue.recv() => outgoing,
         };
     }
     Ok(())
 }
 
-/// The tokens that there are, and then each change. As a stream, it keeps its place among the keyring's waiters.
-fn token_orders() -> impl Stream<Item = Order> {
+/// The worker gets the tokens that there are, and then each change.
+async fn ping_and_share_tokens(patience: Duration, asides: &mpsc::Sender<Order>) -> Option<()> {
+    let mut pings = interval(wire::ping_interval(patience));
+    pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    pings.reset();
     let mut keyring = KEYRING.subscribe();
     if !keyring.borrow().held.is_empty() {
         keyring.mark_changed();
     }
-    stream::unfold(keyring, async |mut keyring| {
-        keyring.changed().await.ok()?;
-        let order = Order::Tokens(keyring.borrow().for_workers().encode().into());
-        Some((order, keyring))
-    })
+    loop {
+        let order = tokio::select! {
+            _ = pings.tick() => Order::Ping(patience),
+            Ok(()) = keyring.changed() => Order::Tokens(keyring.borrow().for_workers().encode().into()),
+        };
+        asides.send(order).await.ok()?;
+    }
 }
 
 /// `heard` counts the reports that have been passed on, whenever a receipt for them is due.
 async fn read(
-    reader: impl AsyncRead + Unpin,
+    mut reader: impl AsyncRead + Unpin,
     worker: WorkerId,
     patience: Duration,
     inbox: &mpsc::Sender<Message>,
     heard: &watch::Sender<u64>,
 ) -> Option<WorkerEvent> {
-    let mut frames = FramedRead::new(reader, wire::codec(wire::MAX_REPORT_BYTES));
+    let (mut codec, mut buffer) = (wire::codec(wire::MAX_REPORT_BYTES), BytesMut::new());
     let (mut count, mut bytes) = (0, 0);
     // Moving one timer costs less than setting a new one.
     let mut silence = pin!(sleep(given_up_after(patience)));
     loop {
         silence.as_mut().reset(Instant::now() + given_up_after(patience));
-        let frame = tokio::select! {
+        buffer.reserve(BUFFER_BYTES);
+        let read = tokio::select! {
             biased;
-            frame = wire::receive_frame(&mut frames) => frame,
+            read = reader.read_buf(&mut buffer) => read,
             () = &mut silence => return Some(WorkerEvent::Silent),
         };
-        match frame.inspect(|frame| bytes += frame.len()).and_then(|frame| wire::decode(&frame)) {
-            Ok(Report::Alive) => bytes += RECEIPT_BYTES / 16,
-            Ok(report) => inbox.send(Message::Worker(worker, WorkerEvent::Report(report))).await.ok()?,
-            Err(error) => return Some(WorkerEvent::Left(error.to_string())),
+        let mut reports = Vec::new();
+        let outcome = read.and_then(|length| {
+            bytes += length;
+            while let Some(frame) = codec.decode(&mut buffer)? {
+                match wire::decode(&frame)? {
+                    Report::Alive => bytes += RECEIPT_BYTES / 16,
+                    report => reports.push(report),
+                }
+                count += 1;
+            }
+            if length == 0 { Err(wire::closed()) } else { Ok(()) }
+        });
+        if !reports.is_empty() {
+            inbox.send(Message::Worker(worker, WorkerEvent::Reports(reports))).await.ok()?;
         }
-        count += 1;
+        if let Err(error) = outcome {
+            return Some(WorkerEvent::Left(error.to_string()));
+        }
         if bytes >= RECEIPT_BYTES {
             bytes = 0;
             heard.send_replace(count);
@@ -161,7 +181,7 @@ async fn read(
 async fn acknowledge(
     inbox: &mpsc::Sender<Message>,
     heard: &watch::Sender<u64>,
-    saved: mpsc::Sender<u64>,
+    asides: &mpsc::Sender<Order>,
 ) -> Option<()> {
     let (mut news, mut acknowledged) = (heard.subscribe(), 0);
     loop {
@@ -169,6 +189,6 @@ async fn acknowledge(
         let (reply, receipt) = oneshot::channel();
         inbox.send(Message::Call(Box::new(|master: &mut Master| master.awaiting_receipts.push(reply)))).await.ok()?;
         receipt.await.ok()?.granted_at_last().await;
-        saved.send(count - std::mem::replace(&mut acknowledged, count)).await.ok()?;
+        asides.send(Order::Saved(count - std::mem::replace(&mut acknowledged, count))).await.ok()?;
     }
 }

@@ -45,8 +45,7 @@ impl Master {
     pub(super) fn on_worker(&mut self, worker: WorkerId, event: WorkerEvent) {
         match event {
             WorkerEvent::Joined(link) => self.admit(worker, link),
-            WorkerEvent::Report(report) if self.connections.has(worker) => self.on_report(worker, report),
-            WorkerEvent::Report(_) => {}
+            WorkerEvent::Reports(reports) => reports.into_iter().for_each(|report| self.on_report(worker, report)),
             _ if !self.connections.has_broken(worker) => {}
             WorkerEvent::Silent => self.lose_worker(worker, SILENT),
             WorkerEvent::Left(cause) if self.history.attempts_on(worker).is_empty() => self.lose_worker(worker, &cause),
@@ -79,6 +78,7 @@ impl Master {
 
     fn on_report(&mut self, worker: WorkerId, report: Report) {
         match report {
+            _ if !self.connections.has(worker) => {}
             Report::Started(started) => self.adopt(worker, started),
             Report::Output { attempt, stream, offset, bytes } => {
                 let entries = self.history.sift_output((worker, attempt), stream, offset, bytes);
@@ -112,6 +112,7 @@ impl Master {
             }
             Report::Alive => {}
         }
+        self.carry_out();
     }
 
     /// A launch is not waited for by the journal, so a worker may know of one that the journal does not.

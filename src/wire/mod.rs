@@ -5,6 +5,7 @@
 
 pub(crate) mod handshake;
 
+use std::borrow::Cow;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -57,7 +58,7 @@ pub(crate) struct Started {
 pub(crate) struct Launch {
     pub(crate) started: Started,
     pub(crate) argv: Vec<String>,
-    pub(crate) env: Vec<(String, String)>,
+    pub(crate) env: Vec<(Cow<'static, str>, String)>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) booked_mb: u64,
     /// The limit of the whole container.
@@ -198,7 +199,12 @@ pub(crate) fn codec(max_bytes: usize) -> LengthDelimitedCodec {
 }
 
 pub(crate) fn encode(message: &impl Serialize) -> io::Result<Bytes> {
-    postcard::to_stdvec(message).map(Bytes::from).map_err(io::Error::other)
+    // Measuring it first costs less than growing a buffer.
+    let length = postcard::serialize_with_flavor(message, postcard::ser_flavors::Size::default());
+    length
+        .and_then(|length| postcard::to_extend(message, Vec::with_capacity(length)))
+        .map(Bytes::from)
+        .map_err(io::Error::other)
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(frame: &[u8]) -> io::Result<T> {
@@ -212,18 +218,16 @@ pub(crate) async fn send(
     frames.send(encode(message)?).await
 }
 
+/// It is safe to cancel.
 pub(crate) async fn receive<T: DeserializeOwned>(
     frames: &mut (impl Stream<Item = io::Result<BytesMut>> + Unpin),
 ) -> io::Result<T> {
-    decode(&receive_frame(frames).await?)
+    decode(&frames.next().await.ok_or_else(closed)??)
 }
 
-/// The end of the stream is an `UnexpectedEof` error. It is safe to cancel.
-pub(crate) async fn receive_frame(
-    frames: &mut (impl Stream<Item = io::Result<BytesMut>> + Unpin),
-) -> io::Result<BytesMut> {
-    let closed = || io::Error::new(io::ErrorKind::UnexpectedEof, "the connection closed");
-    frames.next().await.ok_or_else(closed)?
+/// What the end of a stream of messages is taken as.
+pub(crate) fn closed() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "the connection closed")
 }
 
 #[cfg(test)]

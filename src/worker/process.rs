@@ -24,18 +24,25 @@ pub(super) struct Process {
     pub(super) peak_memory_kb: Option<u64>,
 }
 
+/// For a process that has yet to start: those of its standard output and error.
+pub(super) struct Pipes([(PipeReader, PipeWriter); 2]);
+
+impl Pipes {
+    pub(super) fn new() -> io::Result<Self> {
+        Ok(Self([io::pipe()?, io::pipe()?]))
+    }
+}
+
 impl Process {
-    /// The outer error is the worker's fault, the inner one the command's.
-    pub(super) fn start(mut command: Command) -> io::Result<io::Result<Self>> {
-        let [(stdout, stdout_writer), (stderr, stderr_writer)]: [(PipeReader, PipeWriter); 2] =
-            [io::pipe()?, io::pipe()?];
-        let child = command.stdout(stdout_writer).stderr(stderr_writer).process_group(0).spawn();
-        Ok(child.map(|child| Self {
+    pub(super) fn start(mut command: Command, pipes: Pipes) -> io::Result<Self> {
+        let [(stdout, stdout_writer), (stderr, stderr_writer)] = pipes.0;
+        let child = command.stdout(stdout_writer).stderr(stderr_writer).process_group(0).spawn()?;
+        Ok(Self {
             pid: Pid::from_raw(child.id().cast_signed()),
             pipes: [stdout, stderr],
             _command: command,
             peak_memory_kb: None,
-        }))
+        })
     }
 
     /// To its process group and, if it has left that, to itself.

@@ -4,15 +4,15 @@
 //! child and is known to be that task's. It has its own session, so it outlives a worker that is
 //! killed along with its process group, and cleans up then too.
 
-use std::io;
-use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::io::{self, PipeReader};
+use std::path::PathBuf;
 
 use nix::sys::signal::SigSet;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use super::folder::Folder;
 use super::link::Link;
+use super::process::{Pipes, Process};
 use super::warm::Waiting;
 use super::{cleanup, task};
 use crate::model::WarmProcess;
@@ -25,7 +25,7 @@ pub(crate) fn run() -> io::Result<()> {
     nix::sys::prctl::set_child_subreaper(true)?;
     // A NodeManager's JVM hands down a blocked SIGQUIT, which tasks must not inherit.
     SigSet::empty().thread_set_mask()?;
-    let (signals, waker) = UnixStream::pair()?;
+    let (signals, waker) = io::pipe()?;
     // Only the first means anything. The others are caught so that they cannot cut a clean-up short,
     // and so that a task gets their defaults even if the pool was started with them ignored.
     for signal in [SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT] {
@@ -33,8 +33,15 @@ pub(crate) fn run() -> io::Result<()> {
     }
     let (tasks, worker) = (std::env::current_dir()?, nix::unistd::getppid());
     let worker_folder = tasks.parent().unwrap_or(&tasks);
-    let mut slot =
-        Slot { link: Link::on_standard_streams()?, signals, worker_folder, folder: Folder::new(&tasks), warm: None };
+    let mut slot = Slot {
+        link: Link::on_standard_streams()?,
+        signals,
+        worker_folder: worker_folder.into(),
+        folder: Folder::new(&tasks),
+        warm: None,
+        spent: None,
+        pipes: None,
+    };
     let outcome = std::iter::repeat(()).try_for_each(|()| slot.take_order());
     slot.end_warm_process();
     // A NodeManager cannot remove the read-only cache of a worker that it has killed.
@@ -45,17 +52,23 @@ pub(crate) fn run() -> io::Result<()> {
     outcome.or_else(|error| if matches!(error.kind(), UnexpectedEof | BrokenPipe) { Ok(()) } else { Err(error) })
 }
 
-struct Slot<'a> {
-    link: Link,
-    signals: UnixStream,
-    worker_folder: &'a Path,
-    folder: Folder,
+pub(super) struct Slot {
+    pub(super) link: Link,
+    /// It can be read once a child has ended.
+    pub(super) signals: PipeReader,
+    pub(super) worker_folder: PathBuf,
+    pub(super) folder: Folder,
     /// It stays in its folder.
-    warm: Option<Waiting>,
+    pub(super) warm: Option<Waiting>,
+    /// Pipes are closed and made while a result travels, when nobody waits for that.
+    pub(super) spent: Option<Process>,
+    pub(super) pipes: Option<Pipes>,
 }
 
-impl Slot<'_> {
+impl Slot {
     fn take_order(&mut self) -> io::Result<()> {
+        self.spent = None;
+        self.pipes = self.pipes.take().or_else(|| Pipes::new().ok());
         if let Some(warm) = &mut self.warm
             && !warm.lasts_until_an_order(&self.link, &self.signals)?
         {
@@ -67,8 +80,7 @@ impl Slot<'_> {
         if self.warm.as_ref().map(|warm| warm.key) != launch.warm.as_ref().map(|task| task.key) {
             self.end_warm_process();
         }
-        let folders = (self.worker_folder, &mut self.folder);
-        let ended = task::run(&launch, folders, (&mut self.link, &self.signals), &mut self.warm)?;
+        let ended = task::run(&launch, self)?;
         if let Some(Waiting { key, .. }) = self.warm {
             self.link.send(&Report::Warm(vec![WarmProcess { key, memory_mb: launch.booked_mb }]))?;
             return self.link.send(&Report::Ended(ended));

@@ -4,17 +4,15 @@ use std::fs::File;
 use std::io::{self, PipeReader, Read, Seek};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
-use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
 use super::cleanup;
-use super::folder::Folder;
-use super::link::Link;
-use super::process::{Process, readable};
+use super::process::{Pipes, Process, readable};
+use super::slot::Slot;
 use super::warm::{self, Channel, Heard, Waiting};
 use crate::model::Stream;
 use crate::process::this_program;
@@ -28,18 +26,12 @@ pub(super) fn grace(launch: &Launch) -> Duration {
     Duration::from_secs(if launch.warm.is_some() { 10 } else { 2 })
 }
 
-/// `warm` is the process that is to run it, if there is one already, and afterwards the one to keep.
-/// An error means that the link has failed. Even then nothing of the attempt is left.
-pub(super) fn run(
-    launch: &Launch,
-    (worker_folder, folder): (&Path, &mut Folder),
-    (link, signals): (&mut Link, &UnixStream),
-    warm: &mut Option<Waiting>,
-) -> io::Result<Ended> {
-    let (path, stderr_tail, counters) = (folder.path(), Vec::new(), Vec::new());
-    let mut running =
-        Running { launch, worker_folder, path, link, signals, warm, stderr_tail, counters, peak_memory_kb: None };
-    let outcome = match running.all_steps(folder) {
+/// A warm process that the slot has runs it. An error means that the link has failed. Even then nothing of the attempt
+/// is left.
+pub(super) fn run(launch: &Launch, slot: &mut Slot) -> io::Result<Ended> {
+    let (path, stderr_tail, counters) = (slot.folder.path(), Vec::new(), Vec::new());
+    let mut running = Running { launch, slot, path, stderr_tail, counters, peak_memory_kb: None };
+    let outcome = match running.all_steps() {
         Ok(outcome) => Ok(outcome),
         Err(Failure::SetUp(error)) => {
             Ok(Outcome::WorkerUnfit(format!("the worker could not set up {}: {error}", running.path.display())))
@@ -49,9 +41,9 @@ pub(super) fn run(
             Err(error)
         }
     };
-    match &running.warm {
+    match &running.slot.warm {
         Some(kept) => kept.tidy(launch, &running.path),
-        None => folder.clear(),
+        None => running.slot.folder.clear(),
     }
     let outcome = outcome?;
     let stderr_tail = if outcome == Outcome::Exited(0) { &[][..] } else { &running.stderr_tail };
@@ -79,11 +71,8 @@ impl From<io::Error> for Failure {
 
 struct Running<'a> {
     launch: &'a Launch,
-    worker_folder: &'a Path,
+    slot: &'a mut Slot,
     path: PathBuf,
-    link: &'a mut Link,
-    signals: &'a UnixStream,
-    warm: &'a mut Option<Waiting>,
     stderr_tail: Vec<u8>,
     counters: Vec<Counter>,
     /// Of its largest process.
@@ -91,13 +80,13 @@ struct Running<'a> {
 }
 
 impl Running<'_> {
-    fn all_steps(&mut self, folder: &Folder) -> Result<Outcome, Failure> {
+    fn all_steps(&mut self) -> Result<Outcome, Failure> {
         let Launch { argv, files, timeout, warm: assignment, .. } = self.launch;
-        if let Some((waiting, assignment)) = self.warm.take().zip(assignment.as_ref()) {
+        if let Some((waiting, assignment)) = self.slot.warm.take().zip(assignment.as_ref()) {
             return self.assign(assignment, waiting.process, waiting.channel, waiting.pins);
         }
-        folder.prepare()?;
-        let entries = Vec::from_iter(files.iter().map(|(_, key)| CacheEntry::of(self.worker_folder, key)));
+        self.slot.folder.prepare()?;
+        let entries = Vec::from_iter(files.iter().map(|(_, key)| CacheEntry::of(&self.slot.worker_folder, key)));
         let pins: Vec<File> = entries.iter().map(CacheEntry::pin).collect::<io::Result<_>>()?;
         if !entries.iter().all(CacheEntry::is_ready) {
             match self.run_helper("fetch", None)? {
@@ -130,7 +119,7 @@ impl Running<'_> {
         }
         let (outcome, has_answered) =
             self.watch(&mut process, Some(&mut channel), self.launch.timeout).map_err(Failure::Link)?;
-        *self.warm = has_answered.then(|| Waiting {
+        self.slot.warm = has_answered.then(|| Waiting {
             key: task.key,
             process,
             channel,
@@ -144,7 +133,7 @@ impl Running<'_> {
         let mut brief = tempfile::tempfile_in(&self.path)?;
         brief.write_all_at(&self.launch.brief, 0)?;
         let mut command = this_program("runner");
-        command.arg(errand).arg(self.worker_folder);
+        command.arg(errand).arg(&self.slot.worker_folder);
         let outcome = self.run(command, brief.try_clone()?.into(), timeout)?;
         if outcome != Outcome::Exited(0) {
             return Ok(outcome);
@@ -158,16 +147,21 @@ impl Running<'_> {
 
     fn run(&mut self, command: Command, input: Stdio, timeout: Option<Duration>) -> Result<Outcome, Failure> {
         match self.start(command, input)? {
-            Ok(mut process) => Ok(self.watch(&mut process, None, timeout).map_err(Failure::Link)?.0),
+            Ok(mut process) => {
+                let (outcome, _) = self.watch(&mut process, None, timeout).map_err(Failure::Link)?;
+                self.slot.spent = Some(process);
+                Ok(outcome)
+            }
             Err(outcome) => Ok(outcome),
         }
     }
 
-    fn start(&self, mut command: Command, input: Stdio) -> io::Result<Result<Process, Outcome>> {
+    /// The outer error is the worker's fault, the inner one the command's.
+    fn start(&mut self, mut command: Command, input: Stdio) -> io::Result<Result<Process, Outcome>> {
         command.envs(["HOME", "TMPDIR", "PWD"].map(|name| (name, &self.path))).current_dir(&self.path);
-        command.envs(self.launch.env.iter().map(|(name, value)| (name, value))).stdin(input);
+        command.envs(self.launch.env.iter().map(|(name, value)| (&**name, value))).stdin(input);
         let program = command.get_program().to_string_lossy().into_owned();
-        match Process::start(command)? {
+        match Process::start(command, self.slot.pipes.take().map_or_else(Pipes::new, Ok)?) {
             // A NodeManager that restarts clears its folders, under the workers that live on.
             Err(error) if !self.path.is_dir() => Err(error),
             started => Ok(started.map_err(|error| Outcome::not_started(&program, &error))),
@@ -181,18 +175,19 @@ impl Running<'_> {
         mut channel: Option<&mut Channel>,
         timeout: Option<Duration>,
     ) -> io::Result<(Outcome, bool)> {
-        let (mut signals, own) = (self.signals, self.launch.started.attempt);
+        let own = self.launch.started.attempt;
         let mut deadline = timeout.map(|timeout| Instant::now() + timeout);
         // Why it is being stopped, once it is.
         let mut stopping = None;
         let (outcome, has_answered) = loop {
             let wait = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            let answers: &dyn AsFd = channel.as_ref().map_or(&signals, |channel| channel);
+            let signals = &self.slot.signals;
+            let answers: &dyn AsFd = channel.as_ref().map_or(signals, |channel| channel);
             let [signalled, ordered, spoke, stdout, stderr] =
-                readable([&signals, &*self.link, answers, &process.pipes[0], &process.pipes[1]], wait)?;
+                readable([signals, &self.slot.link, answers, &process.pipes[0], &process.pipes[1]], wait)?;
             self.forward(&process.pipes, [stdout, stderr])?;
             if signalled {
-                let _wake_ups = signals.read(&mut [0; 64])?;
+                let _wake_ups = self.slot.signals.read(&mut [0; 64])?;
                 if let Some(status) = process.reap() {
                     break (status.into(), false);
                 }
@@ -206,7 +201,7 @@ impl Running<'_> {
                 Some(Heard::Closed) => channel = None,
                 Some(Heard::Part) | None => {}
             }
-            let killed = ordered && matches!(self.link.receive()?, Order::Kill(attempt) if attempt == own);
+            let killed = ordered && matches!(self.slot.link.receive()?, Order::Kill(attempt) if attempt == own);
             let overdue = deadline.is_some_and(|deadline| deadline <= Instant::now());
             if stopping.is_none() && (killed || overdue) {
                 stopping = Some(if killed { Outcome::Stopped } else { Outcome::TimedOut });
@@ -242,7 +237,7 @@ impl Running<'_> {
                 self.stderr_tail.extend_from_slice(&bytes);
                 self.stderr_tail.drain(..self.stderr_tail.len().saturating_sub(TAIL_BYTES));
             }
-            self.link.send(&Report::Output {
+            self.slot.link.send(&Report::Output {
                 attempt: self.launch.started.attempt,
                 stream,
                 offset: 0,

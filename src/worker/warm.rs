@@ -2,7 +2,7 @@
 //! task and answers with a line that has the task's exit code.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -86,7 +86,7 @@ impl Waiting {
     }
 
     /// Returns true once an order can be read, or false if the process has ended or its time is up.
-    pub(super) fn lasts_until_an_order(&mut self, link: &Link, mut signals: &UnixStream) -> io::Result<bool> {
+    pub(super) fn lasts_until_an_order(&mut self, link: &Link, mut signals: &PipeReader) -> io::Result<bool> {
         while let Some(wait) = self.until.checked_duration_since(Instant::now()) {
             let [stdout, stderr] = &self.process.pipes;
             let [signalled, ordered, spoke, wrote @ ..] =
