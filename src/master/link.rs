@@ -5,8 +5,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, SinkExt, StreamExt};
+use futures_util::SinkExt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
@@ -70,16 +69,15 @@ pub(super) async fn serve(mut stream: tls::Stream, key: &Secret, inbox: &mpsc::S
     drop(inbox.send(Message::Worker(worker, WorkerEvent::Joined(Link { orders, accepted }))).await);
     let Ok(Ok(patience)) = timeout(HANDSHAKE_TIMEOUT, acceptance).await else { return };
     let (reader, writer) = tokio::io::split(stream);
-    let (heard, (asides, urgent)) = (watch::Sender::new(0), mpsc::channel(1));
-    let writing = write(writer, patience, &mut queue, urgent);
-    // Unlike `select!`, it polls only the part that was woken.
-    let parts = FuturesUnordered::from_iter([
-        writing.map(|outcome| outcome.err().map(|error| WorkerEvent::Left(error.to_string()))).boxed(),
-        read(reader, worker, patience, inbox, &heard).boxed(),
-        ping_and_share_tokens(patience, &asides).map(|_| None).boxed(),
-        acknowledge(inbox, &heard, &asides).map(|_| None).boxed(),
-    ]);
-    let event = parts.into_future().await.0.flatten();
+    let ((heard, news), (asides, urgent)) = (watch::channel(0), mpsc::channel(1));
+    // These are seldom due, so they are kept out of the way of each report and order. They end soon after this does.
+    tokio::spawn(ping_and_share_tokens(patience, asides.clone()));
+    tokio::spawn(acknowledge(inbox.clone(), news, asides));
+    let event = tokio::select! {
+        biased;
+        outcome = write(writer, patience, &mut queue, urgent) => outcome.err().map(|error| WorkerEvent::Left(error.to_string())),
+        event = read(reader, worker, patience, inbox, heard) => event,
+    };
     // The master tells this connection's end from that of an earlier one by its closed queue.
     drop(queue);
     if let Some(event) = event {
@@ -115,7 +113,7 @@ async fn write(
 }
 
 /// The worker gets the tokens that there are, and then each change.
-async fn ping_and_share_tokens(patience: Duration, asides: &mpsc::Sender<Order>) -> Option<()> {
+async fn ping_and_share_tokens(patience: Duration, asides: mpsc::Sender<Order>) -> Option<()> {
     let mut pings = interval(wire::ping_interval(patience));
     pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
     pings.reset();
@@ -138,7 +136,7 @@ async fn read(
     worker: WorkerId,
     patience: Duration,
     inbox: &mpsc::Sender<Message>,
-    heard: &watch::Sender<u64>,
+    heard: watch::Sender<u64>,
 ) -> Option<WorkerEvent> {
     let (mut codec, mut buffer) = (wire::codec(wire::MAX_REPORT_BYTES), BytesMut::new());
     let (mut count, mut bytes) = (0, 0);
@@ -179,13 +177,13 @@ async fn read(
 
 /// The master takes messages in order, so a receipt that it issues now covers all that was heard.
 async fn acknowledge(
-    inbox: &mpsc::Sender<Message>,
-    heard: &watch::Sender<u64>,
-    asides: &mpsc::Sender<Order>,
+    inbox: mpsc::Sender<Message>,
+    mut heard: watch::Receiver<u64>,
+    asides: mpsc::Sender<Order>,
 ) -> Option<()> {
-    let (mut news, mut acknowledged) = (heard.subscribe(), 0);
+    let mut acknowledged = 0;
     loop {
-        let count = *news.wait_for(|count| *count > acknowledged).await.ok()?;
+        let count = *heard.wait_for(|count| *count > acknowledged).await.ok()?;
         let (reply, receipt) = oneshot::channel();
         inbox.send(Message::Call(Box::new(|master: &mut Master| master.awaiting_receipts.push(reply)))).await.ok()?;
         receipt.await.ok()?.granted_at_last().await;

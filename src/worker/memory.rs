@@ -1,5 +1,6 @@
 //! Keeping a worker under its container's limit, so that YARN never kills a hog's neighbours with it.
 
+use std::ffi::{c_int, c_void};
 use std::fs;
 use std::time::Duration;
 
@@ -31,8 +32,32 @@ pub(super) fn is_near_limit(usages: &[Usage], overhead_mb: u64, limit_mb: u64) -
 pub(super) fn resident_mb(processes: &[Pid]) -> u64 {
     let pages =
         |pid: &Pid| fs::read_to_string(format!("/proc/{pid}/statm")).ok()?.split(' ').nth(1)?.parse::<u64>().ok();
-    let page_bytes = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, libc::c_long::unsigned_abs);
-    (processes.iter().filter_map(pages).sum::<u64>() * page_bytes) >> 20
+    (processes.iter().filter_map(pages).sum::<u64>() * page_bytes()) >> 20
+}
+
+/// Unmaps this process's code and constants, and its libraries'. What it goes on using comes back from the page cache,
+/// and what only its start has touched, which is two fifths of it, no longer counts against the container.
+#[allow(unsafe_code)]
+pub(super) fn shed_start_up_pages() {
+    unsafe extern "C" fn shed(object: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid description of an object that is loaded.
+        let (base, segments) = unsafe {
+            ((*object).dlpi_addr, std::slice::from_raw_parts((*object).dlpi_phdr, (*object).dlpi_phnum.into()))
+        };
+        for segment in segments.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W == 0) {
+            let (start, page) = (base + segment.p_vaddr, page_bytes());
+            let (start, end) = (start.next_multiple_of(page), (start + segment.p_memsz) / page * page);
+            // SAFETY: these whole pages were never writable, so they read the same when they are mapped again.
+            unsafe { libc::madvise(start as *mut c_void, end.saturating_sub(start) as usize, libc::MADV_DONTNEED) };
+        }
+        0
+    }
+    // SAFETY: `shed` has no use for the last argument.
+    unsafe { libc::dl_iterate_phdr(Some(shed), std::ptr::null_mut()) };
+}
+
+fn page_bytes() -> u64 {
+    sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, libc::c_long::unsigned_abs)
 }
 
 /// By the kernel's lists of children, which are cheap to read but may miss one that comes or goes.

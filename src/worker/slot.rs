@@ -14,7 +14,7 @@ use super::folder::Folder;
 use super::link::Link;
 use super::process::{Pipes, Process};
 use super::warm::Waiting;
-use super::{cleanup, task};
+use super::{cleanup, memory, task};
 use crate::model::WarmProcess;
 use crate::shelf;
 use crate::wire::{Order, Report};
@@ -42,6 +42,7 @@ pub(crate) fn run() -> io::Result<()> {
         spent: None,
         pipes: None,
     };
+    memory::shed_start_up_pages();
     let outcome = std::iter::repeat(()).try_for_each(|()| slot.take_order());
     slot.end_warm_process();
     // A NodeManager cannot remove the read-only cache of a worker that it has killed.

@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::codec::{FramedRead, FramedWrite};
 
 use super::keeper::Keeper;
+use super::memory;
 use super::outbox::Outbox;
 use crate::hadoop::login::keyring::KEYRING;
 use crate::model::WorkerId;
@@ -94,6 +95,7 @@ impl<'a> Uplink<'a> {
         let mut orders = FramedRead::new(reader, wire::codec(wire::MAX_ORDER_BYTES));
         // The master speaks first, once it has accepted the worker.
         let first = wire::receive(&mut orders).await?;
+        memory::shed_start_up_pages();
         self.outbox.send_modify(|outbox| outbox.rewind(self.keeper.jobs()));
         let reading = async {
             let mut order = first;
