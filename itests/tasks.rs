@@ -68,6 +68,23 @@ fn a_task_has_its_own_variables_and_none_of_the_starters() {
 }
 
 #[test]
+fn a_jobs_variables_replace_the_pools_for_that_job_alone() {
+    let pool = Pool::start(None, "mitten.worker.vcores=1 mitten.pool.max-workers=1");
+    pool.write("bin/tool", "/usr/bin/env");
+    pool.shell("chmod +x bin/tool");
+    let values = |flags_and_program: &str, name: &str| {
+        let output = pool.mitten(&format!("run {flags_and_program}")).ok();
+        Vec::from_iter(output.lines().filter_map(|line| line.strip_prefix(&format!("{name}=")).map(String::from)))
+    };
+    let bin = pool.path("bin").display().to_string();
+    assert_eq!(values(&format!("--env PATH={bin} -- /usr/bin/env"), "PATH"), [&*bin]);
+    assert_eq!(values(&format!("--env PATH={bin} --env A=b=c -- tool"), "A"), ["b=c"]);
+    assert_eq!(values("--env HOME=/nowhere -- env", "HOME"), ["/nowhere"]);
+    assert_eq!(values("-- env", "PATH"), ["/usr/bin:/bin"]);
+    assert!(values("-- env", "A").is_empty());
+}
+
+#[test]
 fn a_task_never_inherits_what_the_last_one_did_to_its_folder() {
     let pool = Pool::start(None, "");
     let kept = pool.write("kept/file", "");

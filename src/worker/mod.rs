@@ -2,6 +2,7 @@
 
 mod application;
 mod cleanup;
+mod environment;
 mod folder;
 mod keeper;
 mod link;

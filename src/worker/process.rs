@@ -3,7 +3,7 @@
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitStatus};
+use std::process::{Child, Command, ExitStatus};
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -34,9 +34,13 @@ impl Pipes {
 }
 
 impl Process {
-    pub(super) fn start(mut command: Command, pipes: Pipes) -> io::Result<Self> {
+    pub(super) fn start(
+        mut command: Command,
+        pipes: Pipes,
+        spawn: impl FnOnce(&mut Command) -> io::Result<Child>,
+    ) -> io::Result<Self> {
         let [(stdout, stdout_writer), (stderr, stderr_writer)] = pipes.0;
-        let child = command.stdout(stdout_writer).stderr(stderr_writer).process_group(0).spawn()?;
+        let child = spawn(command.stdout(stdout_writer).stderr(stderr_writer).process_group(0))?;
         Ok(Self {
             pid: Pid::from_raw(child.id().cast_signed()),
             pipes: [stdout, stderr],

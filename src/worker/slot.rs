@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use nix::sys::signal::SigSet;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
+use super::environment::Environment;
 use super::folder::Folder;
 use super::link::Link;
 use super::process::{Pipes, Process};
@@ -38,6 +39,7 @@ pub(crate) fn run() -> io::Result<()> {
         signals,
         worker_folder: worker_folder.into(),
         folder: Folder::new(&tasks),
+        environment: Environment::inherited()?,
         warm: None,
         spent: None,
         pipes: None,
@@ -59,6 +61,7 @@ pub(super) struct Slot {
     pub(super) signals: PipeReader,
     pub(super) worker_folder: PathBuf,
     pub(super) folder: Folder,
+    pub(super) environment: Environment,
     /// It stays in its folder.
     pub(super) warm: Option<Waiting>,
     /// Pipes are closed and made while a result travels, when nobody waits for that.

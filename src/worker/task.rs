@@ -1,5 +1,7 @@
 //! One attempt, from making its folder to removing it.
 
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, PipeReader, Read, Seek};
 use std::os::fd::{AsFd, OwnedFd};
@@ -158,10 +160,14 @@ impl Running<'_> {
 
     /// The outer error is the worker's fault, the inner one the command's.
     fn start(&mut self, mut command: Command, input: Stdio) -> io::Result<Result<Process, Outcome>> {
-        command.envs(["HOME", "TMPDIR", "PWD"].map(|name| (name, &self.path))).current_dir(&self.path);
-        command.envs(self.launch.env.iter().map(|(name, value)| (&**name, value))).stdin(input);
+        let folders = ["HOME", "TMPDIR", "PWD"].map(|name| (OsStr::new(name), self.path.as_os_str()));
+        let asked = self.launch.env.iter().map(|(name, value)| (OsStr::new(&**name), OsStr::new(value)));
+        let mut variables = BTreeMap::from(folders);
+        variables.extend(asked);
+        command.current_dir(&self.path).stdin(input);
+        let pipes = self.slot.pipes.take().map_or_else(Pipes::new, Ok)?;
         let program = command.get_program().to_string_lossy().into_owned();
-        match Process::start(command, self.slot.pipes.take().map_or_else(Pipes::new, Ok)?) {
+        match Process::start(command, pipes, |command| self.slot.environment.spawn(command, &variables)) {
             // A NodeManager that restarts clears its folders, under the workers that live on.
             Err(error) if !self.path.is_dir() => Err(error),
             started => Ok(started.map_err(|error| Outcome::not_started(&program, &error))),

@@ -1,0 +1,41 @@
+//! A task's environment: the slot's own, under the task's variables.
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr, OsString, c_char};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::process::{Child, Command};
+
+/// The slot's, with each variable as a program gets it. `Command::env` would copy them all, three times for each task.
+pub(super) struct Environment(Vec<(OsString, CString)>);
+
+impl Environment {
+    pub(super) fn inherited() -> io::Result<Self> {
+        let entries = std::env::vars_os().map(|(name, value)| entry(&name, &value).map(|entry| (name, entry)));
+        entries.collect::<io::Result<_>>().map(Self)
+    }
+
+    /// Only a slot may call this, since it has one thread.
+    #[allow(unsafe_code)]
+    pub(super) fn spawn(&self, command: &mut Command, own: &BTreeMap<&OsStr, &OsStr>) -> io::Result<Child> {
+        unsafe extern "C" {
+            static mut environ: *const *const c_char;
+        }
+        let added: Vec<_> = own.iter().map(|(name, value)| entry(name, value)).collect::<io::Result<_>>()?;
+        let kept = self.0.iter().filter(|(name, _)| !own.contains_key(&**name)).map(|(_, entry)| entry);
+        let entries = Vec::from_iter(kept.chain(&added).map(|entry| entry.as_ptr()).chain([std::ptr::null()]));
+        // Told of a new `PATH`, `Command` searches it with `execvp`, which also runs a script that has no `#!`.
+        command.envs(own.get_key_value(OsStr::new("PATH")));
+        // SAFETY: no other thread reads `environ`, and it is put back before `entries` and its strings are dropped.
+        unsafe {
+            let before = std::ptr::replace(&raw mut environ, entries.as_ptr());
+            let child = command.spawn();
+            environ = before;
+            child
+        }
+    }
+}
+
+fn entry(name: &OsStr, value: &OsStr) -> io::Result<CString> {
+    CString::from_vec_with_nul([name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat()).map_err(io::Error::other)
+}
