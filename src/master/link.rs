@@ -190,3 +190,48 @@ async fn acknowledge(
         asides.send(Order::Saved(count - std::mem::replace(&mut acknowledged, count))).await.ok()?;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::AttemptId;
+    use crate::wire::{Ended, Outcome};
+
+    fn framed(report: &Report) -> Vec<u8> {
+        let body = wire::encode(report).unwrap();
+        [&(body.len() as u32).to_be_bytes(), &body[..]].concat()
+    }
+
+    fn end(attempt: u64) -> Vec<u8> {
+        framed(&Report::Ended(Ended::without_trace(AttemptId(attempt), Outcome::Exited(0))))
+    }
+
+    /// The attempts in each message to the master, and why the connection ended.
+    async fn heard_in(first_read: &[u8], second_read: &[u8]) -> (Vec<Vec<u64>>, String) {
+        let ((inbox, mut messages), reads) = (mpsc::channel(8), first_read.chain(second_read));
+        let last = read(reads, WorkerId(1), Duration::from_secs(60), &inbox, watch::Sender::new(0)).await;
+        let Some(WorkerEvent::Left(cause)) = last else { panic!("it did not leave") };
+        let attempt = |report| if let Report::Ended(ended) = report { ended.attempt.0 } else { panic!("{report:?}") };
+        let batches = std::iter::from_fn(|| match messages.try_recv().ok()? {
+            Message::Worker(_, WorkerEvent::Reports(reports)) => Some(reports.into_iter().map(attempt).collect()),
+            _ => panic!("it is no batch of reports"),
+        });
+        (batches.collect(), cause)
+    }
+
+    #[tokio::test]
+    async fn the_reports_that_one_read_completes_reach_the_master_together() {
+        let bytes = [end(1), framed(&Report::Alive), end(2), end(3)].concat();
+        let (first, second) = bytes.split_at(bytes.len() - 1);
+        assert_eq!(heard_in(first, second).await, (vec![vec![1, 2], vec![3]], "the connection closed".into()));
+    }
+
+    #[tokio::test]
+    async fn what_came_before_a_damaged_report_still_counts() {
+        for damage in [&[0, 0, 0, 1, 99][..], &[0xff; 4]] {
+            let (batches, cause) = heard_in(&[&end(1), damage, &end(2)].concat(), &end(3)).await;
+            assert_eq!(batches, [[1]]);
+            assert_ne!(cause, "the connection closed");
+        }
+    }
+}

@@ -137,16 +137,15 @@ impl Slots {
     }
 
     fn add(&mut self) -> io::Result<usize> {
-        let ((its_input, orders), (reports, its_output)) = (io::pipe()?, io::pipe()?);
-        let orders = FramedWrite::new(pipe::Sender::from_owned_fd(orders.into())?, wire::codec(wire::MAX_ORDER_BYTES));
-        let reports =
-            FramedRead::new(pipe::Receiver::from_owned_fd(reports.into())?, wire::codec(wire::MAX_ORDER_BYTES));
+        let ((orders, its_input), (its_output, reports)) = (pipe::pipe()?, pipe::pipe()?);
+        let orders = FramedWrite::new(orders, wire::codec(wire::MAX_ORDER_BYTES));
+        let reports = FramedRead::new(reports, wire::codec(wire::MAX_ORDER_BYTES));
         let mut command = process::this_program("slot");
         // A slot's environment is the base of its tasks'.
         command.env_remove(credentials::FILE_VARIABLE).current_dir(&self.folder);
         command.envs(self.token_file.iter().map(|file| (credentials::FILE_VARIABLE, file)));
         command.envs(std::env::current_exe().map(|program| ("MITTEN_PROGRAM", program)));
-        let process = command.stdin(its_input).stdout(its_output).spawn()?;
+        let process = command.stdin(its_input.into_blocking_fd()?).stdout(its_output.into_blocking_fd()?).spawn()?;
         self.slots.push(Slot { orders, reports, process, attempt: None, warm: None });
         Ok(self.slots.len() - 1)
     }

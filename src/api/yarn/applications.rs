@@ -130,7 +130,7 @@ pub(super) async fn state(
     form: Form,
     Application(id): Application,
 ) -> Result<Response, ApiError> {
-    Ok(form.bare("appstate", json!({"state": states_of(job(&master, user.clone(), id).await?.state).0})))
+    Ok(form.bare("appstate", json!({"state": states_of(job(&master, user, id).await?.state).0})))
 }
 
 pub(super) async fn kill(
@@ -160,7 +160,7 @@ pub(super) async fn priority(
     form: Form,
     Application(id): Application,
 ) -> Result<Response, ApiError> {
-    Ok(form.bare("applicationpriority", json!({"priority": job(&master, user.clone(), id).await?.priority})))
+    Ok(form.bare("applicationpriority", json!({"priority": job(&master, user, id).await?.priority})))
 }
 
 /// It is no error if the application has ended.
@@ -187,7 +187,7 @@ pub(super) async fn queue(
     form: Form,
     Application(id): Application,
 ) -> Result<Response, ApiError> {
-    Ok(form.bare("appqueue", json!({"queue": job(&master, user.clone(), id).await?.queue})))
+    Ok(form.bare("appqueue", json!({"queue": job(&master, user, id).await?.queue})))
 }
 
 pub(super) async fn relocate(
