@@ -36,7 +36,7 @@ pub(super) fn resident_mb(processes: &[Pid]) -> u64 {
 }
 
 /// Unmaps this process's code and constants, and its libraries'. What it goes on using comes back from the page cache,
-/// and what only its start has touched, which is two fifths of it, no longer counts against the container.
+/// and what only its start has touched no longer counts against the container.
 #[allow(unsafe_code)]
 pub(super) fn shed_start_up_pages() {
     unsafe extern "C" fn shed(object: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
