@@ -47,8 +47,12 @@ impl Installation {
         };
         let program = std::env::current_exe()?;
         let jar = program.ancestors().nth(2).unwrap_or(&program).join(format!("spark/mitten-spark-{line}.jar"));
-        let advice = format!("build it with `spark/build {line}`, or name it with --conf spark.mitten.jar=PATH");
-        ensure!(jar.exists(), "the add-on {} is missing: {advice}", jar.display());
+        ensure!(
+            jar.exists(),
+            "the add-on {} is missing: `spark/build {line}` makes it in target/spark; \
+             copy it from there, or name it with --conf spark.mitten.jar=PATH",
+            jar.display()
+        );
         Ok(jar.display().to_string())
     }
 
