@@ -68,13 +68,19 @@ fn on_yarn() -> [Vec<f64>; 2] {
     drop(crowded);
     let [spawn_s, job_s, beside_s, by_cli_s] = [&spawn, &job, &beside, &by_cli].map(|it| median(it.iter().copied()));
     latency("warm `true` over HTTP, on YARN", job_s, (spawn_s, "a bare spawn"), 4.0);
-    let [cold] = medians(4, 9, [&|| cold_container(&cluster)]);
-    let (baseline, ratio) = (format!("{:.0} ms, a cold container", cold * 1e3), cold / job_s);
-    row("the same", String::new(), &baseline, &format!("{ratio:.0}x faster"), ("100x", ratio >= 100.0));
+    against_a_cold_container(&cluster, &pool);
     latency("the same, with 1,000,000 tasks waiting", beside_s, (job_s, "with none"), 1.5);
     latency("`mitten run -- true`", by_cli_s, (spawn_s, "a bare spawn"), 6.0);
     array(&pool);
     [job, by_cli]
+}
+
+fn against_a_cold_container(cluster: &Cluster, pool: &Pool) {
+    // The first jobs of a round run while YARN still clears the container away.
+    let jobs = || medians(100, 200, [&|| warm_job(pool, TRUE)])[0];
+    let [cold, warm] = medians(4, 15, [&|| cold_container(cluster), &jobs]);
+    let (took, baseline) = (format!("{:.2} ms", warm * 1e3), format!("{:.0} ms, a cold container", cold * 1e3));
+    row("the same", took, &baseline, &format!("{:.0}x faster", cold / warm), ("100x", cold / warm >= 100.0));
 }
 
 fn resident_mib(pid: u32) -> f64 {

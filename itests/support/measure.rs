@@ -1,13 +1,13 @@
 //! Timing, for the benchmarks.
 
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use serde_json::{Value, json};
 
 use super::cluster::Cluster;
 use super::pool::Pool;
-use super::{text, until};
+use super::{eventually, text, until};
 
 pub(crate) const TRUE: &str = r#"{"command":["true"]}"#;
 
@@ -45,7 +45,7 @@ pub(crate) fn row(measure: &str, mitten: String, baseline: &str, result: &str, (
     println!("| {measure} | {mitten} | {baseline} | {result} | {target}: {} |", if is_met { "met" } else { "MISSED" });
 }
 
-/// From submitting an application with nothing to localize until its `touch` is seen.
+/// From submitting an application with nothing to localize until the time of the file that it touches.
 pub(crate) fn cold_container(cluster: &Cluster) -> f64 {
     let id = text(&cluster.call("POST", "/apps/new-application", &Value::Null)["application-id"]);
     let mark = cluster.folder.join(&id);
@@ -54,12 +54,11 @@ pub(crate) fn cold_container(cluster: &Cluster) -> f64 {
         "application-id": id, "max-app-attempts": 1, "priority": 0,
         "resource": {"memory": 256, "vCores": 1}, "am-container-spec": {"commands": {"command": command}},
     });
-    let took = seconds(|| {
-        cluster.call("POST", "/apps", &application);
-        until("the container runs", || mark.exists());
-    });
+    let submitted = SystemTime::now();
+    cluster.call("POST", "/apps", &application);
+    let touched = eventually("the container runs", || mark.metadata().ok()).modified().unwrap();
     until("the application ends", || cluster.application(&id)["state"] == "FAILED");
-    took
+    touched.duration_since(submitted).unwrap().as_secs_f64()
 }
 
 /// Placements a second, by `benches/AllocationRate.java`.
