@@ -8,8 +8,8 @@ use reqwest::{Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::hadoop::http::root_cause;
 use crate::hadoop::login::delegation::Delegation;
+use crate::log::root_cause;
 use crate::model::{ATTEMPT_HEADER, Digest, Frame, JobChange, JobId, JobSpec, JobView, PoolView, Problem};
 use crate::settings::{Deployed, Sources};
 use crate::staging::Address;

@@ -1,5 +1,6 @@
-//! A master's own log: JSON lines on standard error, or text if that is a terminal.
+//! A master's own log: JSON lines on standard error, or text if that is a terminal. Also how errors are worded.
 
+use std::error::Error;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
@@ -24,6 +25,15 @@ pub(crate) fn to_bounded_stderr() {
         }
         _ => to_stderr(),
     }
+}
+
+/// The innermost cause of a failed request, which is the one that says what happened.
+pub(crate) fn root_cause(error: &reqwest::Error) -> String {
+    if error.is_timeout() {
+        return "no answer in time".into();
+    }
+    let causes = std::iter::successors(Some(error as &dyn Error), |error| (*error).source());
+    causes.last().map(ToString::to_string).unwrap_or_default()
 }
 
 fn install(output: impl Write + Send + 'static) {

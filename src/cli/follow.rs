@@ -12,9 +12,9 @@ use super::print;
 use super::start::Start;
 use crate::client::{Client, ClientError};
 use crate::daemon;
-use crate::hadoop::retry::poll_pause;
 use crate::launch::{Found, Lookup, Site};
 use crate::model::{JobId, JobView, ProviderKind};
+use crate::retry::poll_pause;
 
 const MIN_PAUSE: Duration = Duration::from_millis(100);
 /// A new master is usually there by then, with no need to speak of it.

@@ -10,7 +10,8 @@ use crate::hadoop::credentials::Credentials;
 use crate::launch::{BLUEPRINT_ALIAS, Home};
 use crate::model::WorkerId;
 use crate::staging::{BRIEFING_ALIAS, Briefing};
-use crate::{daemon, log, process, runner, worker};
+use crate::task::runner;
+use crate::{daemon, log, process, worker};
 
 pub(super) fn run() -> Result<()> {
     // Started through /proc, the process would be called "exe".

@@ -12,9 +12,9 @@ use crate::hadoop::login::delegation::Delegation;
 use crate::hadoop::login::keyring::{KEYRING, Keyring};
 use crate::hadoop::proto::yarn::RegisterRequest;
 use crate::hadoop::resource_manager::application_of;
-use crate::hadoop::retry::patiently;
 use crate::launch::Blueprint;
 use crate::provider::yarn::{Application, Yarn};
+use crate::retry::patiently;
 
 /// A later attempt has running tasks to take over, so it waits this long for staging rather than fail.
 /// YARN gives it ten minutes to register.

@@ -8,11 +8,11 @@ use tokio::sync::mpsc;
 
 use super::open;
 use crate::api;
-use crate::hadoop::retry::patiently;
 use crate::launch::Site;
 use crate::master::{self, History, Identity, Recovered, Setup};
 use crate::model::{ProviderKind, Secret};
 use crate::provider::NoContainers;
+use crate::retry::patiently;
 use crate::settings::{Settings, Sources};
 use crate::staging::{Address, Staging};
 

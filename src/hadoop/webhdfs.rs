@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use bytes::Bytes;
-use reqwest::Method;
+use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use url::Url;
 
@@ -39,6 +39,19 @@ struct Listing {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Batch {
+    directory_listing: Page,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page {
+    partial_listing: Listing,
+    remaining_entries: u64,
+}
+
+#[derive(Deserialize)]
 pub(crate) struct Block {
     pub(crate) offset: u64,
     pub(crate) length: u64,
@@ -67,10 +80,24 @@ impl WebHdfs {
         reply.map(|reply| Ok(reply.json::<Status<FileStatus>>()?.file_status)).transpose()
     }
 
-    /// Empty if there is no such folder.
-    pub(crate) async fn list(&self, path: &str) -> Result<Vec<FileStatus>, HttpError> {
-        let reply = found(self.call(Method::GET, path, &[("op", "LISTSTATUS")]).await)?;
-        reply.map_or(Ok(Vec::new()), |reply| Ok(reply.json::<Listing>()?.file_statuses.file_status))
+    /// A page of the entries whose names come after `after`, and whether more follow. Empty if there is no such folder.
+    pub(crate) async fn list(&self, path: &str, after: &str) -> Result<(Vec<FileStatus>, bool), HttpError> {
+        let query = [("op", "LISTSTATUS_BATCH"), ("startAfter", after)];
+        match found(self.call(Method::GET, path, if after.is_empty() { &query[..1] } else { &query }).await) {
+            Ok(None) => Ok((Vec::new(), false)),
+            Ok(Some(reply)) => {
+                let page = reply.json::<Batch>()?.directory_listing;
+                Ok((page.partial_listing.file_statuses.file_status, page.remaining_entries > 0))
+            }
+            // A Router lists only whole folders.
+            Err(HttpError::Refused { status: StatusCode::BAD_REQUEST, .. }) if after.is_empty() => {
+                let Some(reply) = found(self.call(Method::GET, path, &[("op", "LISTSTATUS")]).await)? else {
+                    return Ok((Vec::new(), false));
+                };
+                Ok((reply.json::<Listing>()?.file_statuses.file_status, false))
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// In order.
@@ -94,22 +121,6 @@ impl WebHdfs {
         self.0.request(Method::GET, &segments(path), &query).stream().await
     }
 
-    /// Copies a local file over any that is there.
-    pub(crate) async fn put(&self, path: &str, source: &Path) -> Result<(), HttpError> {
-        self.create(path, &[("overwrite", "true"), ("permission", "644")], Upload::File(source)).await
-    }
-
-    /// Writes a file that only its owner can read, through to the disks. It replaces any that is there, such as
-    /// the part that a DataNode leaves when it fails and the next one is tried.
-    pub(crate) async fn put_private(&self, path: &str, source: Upload<'_>) -> Result<(), HttpError> {
-        let flags = ("createflag", "create,overwrite,sync_block");
-        self.create(path, &[("overwrite", "true"), ("permission", "600"), flags], source).await
-    }
-
-    pub(crate) async fn touch(&self, path: &str) -> Result<(), HttpError> {
-        self.create(path, &[("overwrite", "true")], Upload::Bytes(Bytes::new())).await
-    }
-
     /// Lets everyone read a file, if everyone can enter the folders above it. Returns whether they can.
     pub(crate) async fn publish(&self, path: &str) -> Result<bool, HttpError> {
         for folder in Path::new(path).ancestors().skip(1) {
@@ -125,14 +136,22 @@ impl WebHdfs {
         self.call(Method::PUT, path, &[("op", "MKDIRS")]).await.map(drop)
     }
 
-    /// Writes a file that only its owner can read, and any missing folders above it. False if it
-    /// exists: of several who race to create one file, exactly one succeeds.
-    pub(crate) async fn create_private(&self, path: &str, contents: Bytes) -> Result<bool, HttpError> {
+    /// Writes a file in place, through to the disks, and makes any missing folders above it. `mode` is in octal.
+    /// Without `replace`, false means that the file exists: of several who race to create it, exactly one succeeds.
+    pub(crate) async fn create(
+        &self,
+        path: &str,
+        source: Upload<'_>,
+        mode: &str,
+        replace: bool,
+    ) -> Result<bool, HttpError> {
         const TAKEN: [&str; 2] = ["FileAlreadyExistsException", "AlreadyBeingCreatedException"];
-        let options = [("overwrite", "false"), ("permission", "600"), ("createflag", "create,sync_block")];
-        match self.create(path, &options, Upload::Bytes(contents)).await {
-            Err(HttpError::Refused { exception, .. }) if TAKEN.contains(&&*exception) => Ok(false),
-            outcome => outcome.map(|()| true),
+        let (overwrite, flags) =
+            if replace { ("true", "create,overwrite,sync_block") } else { ("false", "create,sync_block") };
+        let query = [("op", "CREATE"), ("overwrite", overwrite), ("permission", mode), ("createflag", flags)];
+        match self.0.request(Method::PUT, &segments(path), &query).upload(source).send().await {
+            Err(HttpError::Refused { exception, .. }) if !replace && TAKEN.contains(&&*exception) => Ok(false),
+            outcome => outcome.map(|_| true),
         }
     }
 
@@ -156,13 +175,9 @@ impl WebHdfs {
         }
     }
 
-    pub(crate) async fn delete(&self, path: &str) -> Result<(), HttpError> {
-        self.call(Method::DELETE, path, &[("op", "DELETE"), ("recursive", "true")]).await.map(drop)
-    }
-
-    async fn create(&self, path: &str, options: &[(&str, &str)], source: Upload<'_>) -> Result<(), HttpError> {
-        let query = [&[("op", "CREATE")], options].concat();
-        self.0.request(Method::PUT, &segments(path), &query).upload(source).send().await.map(drop)
+    /// Without `recursive`, a folder that holds anything is refused.
+    pub(crate) async fn delete(&self, path: &str, recursive: bool) -> Result<(), HttpError> {
+        self.call(Method::DELETE, path, &[("op", "DELETE"), ("recursive", &recursive.to_string())]).await.map(drop)
     }
 
     async fn call(&self, method: Method, path: &str, query: &[(&str, &str)]) -> Result<Reply, HttpError> {

@@ -9,13 +9,13 @@ use url::Url;
 use super::Home;
 use crate::hadoop::cluster::{self, ResourceManagerAddress};
 use crate::hadoop::conf::{Configuration, Finding};
-use crate::hadoop::fs::{FileSystems, Mount};
 use crate::hadoop::login::delegation::Issuers;
 use crate::hadoop::login::{Caller, trust};
 use crate::hadoop::resource_manager::ResourceManager;
 use crate::model::ProviderKind;
 use crate::settings;
 use crate::staging::{Location, Staging};
+use crate::storage::{FileSystems, Mount};
 
 const HDFS_SCHEMES: [&str; 3] = ["hdfs", "webhdfs", "swebhdfs"];
 

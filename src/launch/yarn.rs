@@ -11,9 +11,9 @@ use crate::hadoop::node_manager;
 use crate::hadoop::resource_manager::{
     Application, ApplicationOptions, NewApplication, RemoteFile, ResourceManager, Submission,
 };
-use crate::hadoop::retry::poll_pause;
 use crate::model::Resources;
 use crate::process;
+use crate::retry::poll_pause;
 use crate::settings::Settings;
 use crate::staging::{Address, Staging};
 

@@ -8,9 +8,8 @@ use super::history::Running;
 use super::record::{JobRecord, StageRecord};
 use super::{Master, launch_script};
 use crate::model::{AttemptId, KeepWarm, Role, WorkerId};
-use crate::runner::{Brief, Work};
-use crate::wire::{self, Assignment, Ended, Launch, Order, Outcome, Started};
-use crate::{mapreduce, plan};
+use crate::plan;
+use crate::wire::{self, Assignment, Brief, Ended, Launch, MapReduceTask, Order, Outcome, Started, Work};
 
 const OF_THE_WORKER: [&str; 2] = ["MITTEN_HOST", "MITTEN_WORKER_ID"];
 
@@ -95,7 +94,7 @@ impl Master {
         let (spec, stage, index) = (record.spec.stage(task.stage()), record.stages.get(task.stage())?, task.index());
         let work = match &spec.mapreduce {
             None => Work::Command(spec.argv(index)),
-            Some(steps) => Work::MapReduce(mapreduce::Task {
+            Some(steps) => Work::MapReduce(MapReduceTask {
                 steps: (**steps).clone(),
                 role: stage.plan.role,
                 job,
@@ -107,7 +106,7 @@ impl Master {
             }),
         };
         Some(Brief {
-            systems: self.identity.systems.clone(),
+            systems: wire::encode(&self.identity.systems).ok()?,
             files: stage.plan.files.clone(),
             cache_bytes: self.settings.cache_bytes,
             splits: stage.plan.splits_of(index).to_vec(),

@@ -51,7 +51,6 @@ pub(crate) use self::requests::{JobFilter, Rejection};
 pub(crate) use self::submission::Submission;
 pub(crate) use self::users::User;
 pub(crate) use self::views::{LogSelector, LogWindow};
-use crate::hadoop::fs::FileSystems;
 use crate::metrics::METRICS;
 use crate::model::{JobId, ProviderKind, Secret, Time, WorkerId};
 use crate::provider::{self, Provider};
@@ -59,6 +58,7 @@ use crate::scheduler::Scheduler;
 use crate::settings::{Settings, Sources};
 use crate::staging::journal::{Journal, Receipt, Unsaved};
 use crate::staging::{Holding, Staging};
+use crate::storage::FileSystems;
 
 /// Senders wait when the inbox is full, which slows a flooding task rather than the master.
 const INBOX_SIZE: usize = 256;

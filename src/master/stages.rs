@@ -7,11 +7,11 @@ use super::Master;
 use super::entry::Entry;
 use super::history::History;
 use super::record::{JobRecord, StagePhase, StageRecord};
-use crate::hadoop::fs::FsError;
-use crate::hadoop::retry::patiently;
 use crate::model::{JobId, JobSpec, Role, Split, StagePlan, State, TaskId, TaskSpec, Tasks, Time, WaitReason, Waiting};
 use crate::plan;
+use crate::retry::patiently;
 use crate::scheduler::{Ending, PastTask, Scheduler, Setbacks, Stage};
+use crate::storage::StorageError;
 
 const SUCCEEDED: StagePhase = StagePhase::Ended(Ending::Succeeded);
 
@@ -172,7 +172,7 @@ impl Master {
                 if let Some(folder) = &output {
                     plan::output::prepare(&systems, folder).await?;
                 }
-                Ok::<_, FsError>(splits)
+                Ok::<_, StorageError>(splits)
             };
             let outcome = patiently(Duration::MAX, prepare).await;
             move |master: &mut Master| match outcome {

@@ -6,9 +6,8 @@ use std::ops::Range;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::hadoop::fs::{FileSystems, FsError};
-use crate::hadoop::webhdfs::{Block, FileStatus};
 use crate::model::{Host, MAX_LISTED_TASKS, Split};
+use crate::storage::{self, Block, Entry, FileSystems, StorageError};
 
 const LOOKUPS_AT_ONCE: usize = 16;
 const HOSTS_OF_A_SPLIT: usize = 3;
@@ -17,12 +16,12 @@ const OTHER_CODECS: [&str; 6] = [".bz2", ".snappy", ".lz4", ".zst", ".deflate", 
 
 struct File {
     location: String,
-    status: FileStatus,
+    status: Entry,
     blocks: Vec<Block>,
 }
 
-pub(crate) async fn whole_files(systems: &FileSystems, glob: &str) -> Result<Vec<Split>, FsError> {
-    Ok(files(systems, glob).await?.iter().map(|file| file.split(0..file.status.length)).collect())
+pub(crate) async fn whole_files(systems: &FileSystems, glob: &str) -> Result<Vec<Split>, StorageError> {
+    Ok(files(systems, glob).await?.iter().map(|file| file.split(0..file.status.bytes)).collect())
 }
 
 /// One for each block, unless `split_bytes` is given. Also returns the smallest such size.
@@ -30,14 +29,14 @@ pub(super) async fn splits(
     systems: &FileSystems,
     glob: &str,
     split_bytes: Option<u64>,
-) -> Result<(Vec<Split>, u64), FsError> {
+) -> Result<(Vec<Split>, u64), StorageError> {
     let (files, mut splits) = (files(systems, glob).await?, Vec::new());
-    let size_in = |file: &File| split_bytes.unwrap_or(file.status.block_size).max(1);
+    let size_in = |file: &File| split_bytes.unwrap_or(file.status.block_bytes).max(1);
     for file in &files {
         if OTHER_CODECS.iter().any(|extension| file.location.ends_with(extension)) {
-            return Err(FsError::Refused(format!("{} is compressed, and only gzip can be read", file.location)));
+            return Err(StorageError::Refused(format!("{} is compressed, and only gzip can be read", file.location)));
         }
-        let (mut start, length, size) = (0, file.status.length, size_in(file));
+        let (mut start, length, size) = (0, file.status.bytes, size_in(file));
         // As in Hadoop, the last split may be a tenth larger rather than leave a sliver.
         while !file.location.ends_with(".gz") && length - start > size + size / 10 && splits.len() <= MAX_LISTED_TASKS {
             splits.push(file.split(start..start + size));
@@ -46,7 +45,9 @@ pub(super) async fn splits(
         splits.extend((length > 0).then(|| file.split(start..length)));
     }
     if splits.len() > MAX_LISTED_TASKS {
-        return Err(FsError::Refused(format!("{glob} makes more than {MAX_LISTED_TASKS} splits: make them larger")));
+        return Err(StorageError::Refused(format!(
+            "{glob} makes more than {MAX_LISTED_TASKS} splits: make them larger"
+        )));
     }
     if splits.is_empty() {
         splits.extend(files.first().map(|file| file.split(0..0)));
@@ -54,14 +55,18 @@ pub(super) async fn splits(
     Ok((splits, files.iter().map(size_in).min().unwrap_or_default()))
 }
 
-async fn files(systems: &FileSystems, glob: &str) -> Result<Vec<File>, FsError> {
+async fn files(systems: &FileSystems, glob: &str) -> Result<Vec<File>, StorageError> {
     let (system, path) = systems.open(glob)?;
-    let found = system.glob(&path, MAX_LISTED_TASKS).await?;
+    let check = |held| match held <= MAX_LISTED_TASKS {
+        true => Ok(()),
+        false => Err(StorageError::Refused(format!("{glob} matches more than {MAX_LISTED_TASKS} files"))),
+    };
+    let found = storage::glob(&*system, &path, check).await?;
     if found.is_empty() {
-        return Err(FsError::Refused(format!("{} matches no file", system.location(&path))));
+        return Err(StorageError::Refused(format!("{} matches no file", system.location(&path))));
     }
     let system = &system;
-    let locate = |(path, status): (String, FileStatus)| async move {
+    let locate = |(path, status): (String, Entry)| async move {
         Ok(File { blocks: system.blocks(&path).await?, location: system.location(&path), status })
     };
     stream::iter(found).map(locate).buffered(LOOKUPS_AT_ONCE).try_collect().await
@@ -81,6 +86,6 @@ impl File {
         let most = held.first().map_or(0, |(_, bytes)| *bytes);
         let hosts = held.iter().take(HOSTS_OF_A_SPLIT).filter(|(_, bytes)| 2 * bytes >= most);
         let hosts = hosts.map(|(host, _)| Host::new(host)).collect();
-        Split { location: self.location.clone(), range, file_bytes: self.status.length, hosts }
+        Split { location: self.location.clone(), range, file_bytes: self.status.bytes, hosts }
     }
 }

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use sha2::{Digest as _, Sha256};
 
 pub(crate) use self::input::whole_files;
-use crate::hadoop::fs::{FileSystems, FsError};
 use crate::model::{Digest, FieldError, FileSpec, JobSpec, MAIN_STAGE, MapReduce, PlannedFile, Role, StagePlan};
+use crate::storage::{FileSystems, StorageError};
 
 /// A MapReduce job runs as one task if it has no more input than this, or than a block.
 const UBER_BYTES: u64 = 16 << 20;
@@ -28,10 +28,12 @@ pub(crate) enum PlanError {
 pub(crate) type Uploads = BTreeMap<Digest, (String, u64)>;
 
 impl PlanError {
-    fn of(field: &str) -> impl Fn(FsError) -> Self {
+    fn of(field: &str) -> impl Fn(StorageError) -> Self {
         move |error| match error {
-            FsError::Unreachable(cause) => Self::Unreachable(cause),
-            FsError::Refused(problem) => Self::Invalid(FieldError::new(field, problem)),
+            StorageError::Unreachable(cause) | StorageError::DeadToken(cause) => Self::Unreachable(cause),
+            StorageError::Refused(problem) | StorageError::NoAccess(problem) => {
+                Self::Invalid(FieldError::new(field, problem))
+            }
         }
     }
 }
@@ -90,21 +92,21 @@ async fn plan_stage(spec: &JobSpec, systems: &FileSystems, uploads: &Uploads) ->
     Ok(stage)
 }
 
-async fn plan_file(file: &FileSpec, systems: &FileSystems, uploads: &Uploads) -> Result<PlannedFile, FsError> {
+async fn plan_file(file: &FileSpec, systems: &FileSystems, uploads: &Uploads) -> Result<PlannedFile, StorageError> {
     let FileSpec { source, name, unpack } = file.clone();
     let (location, bytes, modified_ms, version) = match file.digest() {
         Some(digest) => {
             let missing =
-                || FsError::Refused(format!("{source} is not in the pool: PUT it to /v1/files/{digest} first"));
+                || StorageError::Refused(format!("{source} is not in the pool: PUT it to /v1/files/{digest} first"));
             let (location, bytes) = uploads.get(&digest).ok_or_else(missing)?.clone();
             (location, bytes, None, digest)
         }
         None => {
             let (system, path) = systems.open(&source)?;
             let status = system.status(&path).await?.filter(|status| !status.is_folder);
-            let status = status.ok_or_else(|| FsError::Refused(format!("there is no file {source}")))?;
-            let identity = format!("{source} {} {}", status.length, status.modification_time);
-            (source, status.length, Some(status.modification_time), Digest::of(Sha256::new_with_prefix(identity)))
+            let status = status.ok_or_else(|| StorageError::Refused(format!("there is no file {source}")))?;
+            let identity = format!("{source} {} {}", status.bytes, status.modified_ms);
+            (source, status.bytes, Some(status.modified_ms), Digest::of(Sha256::new_with_prefix(identity)))
         }
     };
     let key = format!("{version}{}", if unpack { "-unpacked" } else { "" });
@@ -117,7 +119,7 @@ async fn plan_mapreduce(
     steps: &MapReduce,
     whole: StagePlan,
     systems: &FileSystems,
-) -> Result<Vec<StagePlan>, FsError> {
+) -> Result<Vec<StagePlan>, StorageError> {
     let split_bytes = steps.split_mb.map(|megabytes| u64::from(megabytes) << 20);
     let (splits, block_bytes) = input::splits(systems, spec.input.as_deref().unwrap_or_default(), split_bytes).await?;
     let bytes: u64 = splits.iter().map(|split| split.range.end - split.range.start).sum();

@@ -3,27 +3,27 @@
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::hadoop::fs::{FileSystem, FileSystems, FsError};
 use crate::model::JobId;
+use crate::storage::{FileSystems, Source, Storage, StorageError};
 
 const TEMPORARY: &str = "_temporary";
 const MOVES_AT_ONCE: usize = 8;
 
 /// Returns the folder's location in full.
-pub(super) async fn check_unused(systems: &FileSystems, folder: &str) -> Result<String, FsError> {
+pub(super) async fn check_unused(systems: &FileSystems, folder: &str) -> Result<String, StorageError> {
     let (system, path) = systems.open(folder)?;
     match system.status(&path).await? {
         Some(_) => {
-            Err(FsError::Refused(format!("{} exists already: remove it, or name another", system.location(&path))))
+            Err(StorageError::Refused(format!("{} exists already: remove it, or name another", system.location(&path))))
         }
         None => Ok(system.location(&path)),
     }
 }
 
 /// Fails before any task has run if the folder cannot be written.
-pub(crate) async fn prepare(systems: &FileSystems, folder: &str) -> Result<(), FsError> {
+pub(crate) async fn prepare(systems: &FileSystems, folder: &str) -> Result<(), StorageError> {
     let (system, path) = systems.open(folder)?;
-    system.make_folder(&format!("{path}/{TEMPORARY}")).await
+    system.put(&format!("{path}/{TEMPORARY}/probe"), Source::Bytes(Default::default())).await
 }
 
 pub(crate) fn of_attempt(folder: &str, job: JobId, index: u32, number: u32) -> String {
@@ -39,34 +39,35 @@ pub(crate) async fn commit(
     job: JobId,
     winners: &[(u32, u32)],
     is_complete: bool,
-) -> Result<(), FsError> {
+) -> Result<(), StorageError> {
     let (system, path) = systems.open(folder)?;
     let moves = Vec::from_iter(
-        winners.iter().map(|(index, number)| move_up(&system, of_attempt(&path, job, *index, *number), &path)),
+        winners.iter().map(|(index, number)| move_up(&*system, of_attempt(&path, job, *index, *number), &path)),
     );
     stream::iter(moves).buffer_unordered(MOVES_AT_ONCE).try_collect::<()>().await?;
-    system.remove(&format!("{path}/{TEMPORARY}")).await?;
+    system.delete(&format!("{path}/{TEMPORARY}")).await?;
     if is_complete {
-        system.touch(&format!("{path}/_SUCCESS")).await?;
-    } else if system.list(&path).await?.is_empty() {
-        system.remove(&path).await?;
+        system.put(&format!("{path}/_SUCCESS"), Source::Bytes(Default::default())).await?;
+    } else if system.list_all(&path).await?.is_empty() {
+        system.delete(&path).await?;
     }
     Ok(())
 }
 
 /// Tasks may share folders, but not files.
-async fn move_up(system: &FileSystem, from: String, to: &str) -> Result<(), FsError> {
+async fn move_up(system: &dyn Storage, from: String, to: &str) -> Result<(), StorageError> {
     let mut folders = vec![String::new()];
     while let Some(folder) = folders.pop() {
-        for entry in system.list(&format!("{from}{folder}")).await? {
-            let name = format!("{folder}/{}", entry.path_suffix);
+        for entry in system.list_all(&format!("{from}{folder}")).await? {
+            let name = format!("{folder}/{}", entry.name);
             if entry.is_folder {
-                system.make_folder(&format!("{to}{name}")).await?;
                 folders.push(name);
-            } else if name != "/_SUCCESS" && !system.rename(&format!("{from}{name}"), &format!("{to}{name}")).await? {
+            } else if name != "/_SUCCESS"
+                && !system.complete_upload(&format!("{from}{name}"), &format!("{to}{name}")).await?
+            {
                 let (name, advice) =
                     (&name[1..], "give each task's files names of their own, say with MITTEN_TASK_INDEX");
-                return Err(FsError::Refused(format!("two tasks wrote {name}: {advice}")));
+                return Err(StorageError::Refused(format!("two tasks wrote {name}: {advice}")));
             }
         }
     }

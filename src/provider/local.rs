@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use super::minders::Minders;
 use super::{Event, Inherited, Provider, Request, Wiring};
 use crate::model::{Host, Rack, WorkerId};
-use crate::{process, shelf};
+use crate::{process, task};
 
 /// What a worker inherits. The rest of the starting shell's variables may be secrets, and would
 /// reach every later job.
@@ -78,7 +78,7 @@ impl Provider for Local {
             let cause = run_worker(worker, &wiring, &folder, &news.released)
                 .await
                 .unwrap_or_else(|error| format!("it could not be run: {error}"));
-            shelf::remove(&folder);
+            task::remove(&folder);
             wiring.report(Event::Gone { worker, cause }).await;
         });
     }
@@ -144,7 +144,7 @@ async fn mind_orphan(folder: &Path, released: &CancellationToken) {
             drop(ended.await);
         }
     }
-    shelf::remove(folder);
+    task::remove(folder);
 }
 
 async fn overdue(released: &CancellationToken) {

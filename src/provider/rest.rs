@@ -13,10 +13,10 @@ use crate::hadoop::http::HttpError;
 use crate::hadoop::login::Caller;
 use crate::hadoop::login::delegation::{Issuers, Renewer};
 use crate::hadoop::resource_manager::{ApplicationOptions, RemoteFile, ResourceManager, Submission, application_of};
-use crate::hadoop::retry::poll_pause;
 use crate::metrics::ProviderError;
 use crate::model::{Host, WorkerId};
 use crate::process;
+use crate::retry::poll_pause;
 use crate::staging::BRIEFING_ALIAS;
 
 const APPLICATION_TYPE: &str = "MITTEN-WORKER";

@@ -12,10 +12,13 @@
 //! ```
 
 pub(crate) mod journal;
-mod store;
+mod root;
 mod sweep;
 
+use std::fs::DirBuilder;
+use std::io::{self, Write};
 use std::ops::Range;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -25,11 +28,12 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use self::journal::{Claim, Contents, Folder};
-use self::store::Store;
-pub(crate) use self::store::{Location, StagingError, write_private};
+use self::root::Root;
+pub(crate) use self::root::{Location, StagingError};
 use crate::hadoop::login::Caller;
 use crate::hadoop::resource_manager::RemoteFile;
 use crate::model::{Secret, Time};
+use crate::storage::Source;
 
 const MASTER: &str = "master.json";
 const SETTINGS: &str = "settings.json";
@@ -113,15 +117,15 @@ pub(crate) enum Holding {
 }
 
 #[derive(Clone)]
-pub(crate) struct Staging(Arc<Store>);
+pub(crate) struct Staging(Arc<Root>);
 
 impl Staging {
     pub(crate) fn open(location: &Location, caller: &Caller) -> Result<Self, StagingError> {
-        Store::open(location, caller).map(Arc::new).map(Self)
+        Root::open(location, caller).map(Arc::new).map(Self)
     }
 
     pub(crate) async fn publish(&self, pool: &str, published: &Published) -> Result<(), StagingError> {
-        self.0.replace(&pool_file(pool, MASTER), encode(published)).await
+        self.0.put(&pool_file(pool, MASTER), encode(published)).await
     }
 
     pub(crate) async fn published(&self, pool: &str) -> Result<Option<Published>, StagingError> {
@@ -136,8 +140,8 @@ impl Staging {
     /// look for a master then end.
     pub(crate) async fn withdraw(&self, pool: &str, own: &Address) -> Result<(), StagingError> {
         if self.address(pool).await?.is_some_and(|published| published.url == own.url) {
-            self.0.remove(&pool_file(pool, MASTER)).await?;
-            self.0.remove(&pool_file(pool, SETTINGS)).await?;
+            self.0.delete(&pool_file(pool, MASTER)).await?;
+            self.0.delete(&pool_file(pool, SETTINGS)).await?;
         }
         Ok(())
     }
@@ -158,22 +162,22 @@ impl Staging {
     }
 
     fn journal(&self, pool: &str) -> Folder {
-        Folder { store: self.0.clone(), path: pool_file(pool, JOURNAL) }
+        Folder { root: self.0.clone(), path: pool_file(pool, JOURNAL) }
     }
 
     pub(crate) async fn save_output(&self, pool: &str, file: &str, bytes: Bytes) -> Result<(), StagingError> {
-        self.0.replace(&Holding::Output.file(pool, file), bytes).await
+        self.0.put(&Holding::Output.file(pool, file), bytes).await
     }
 
     pub(crate) async fn read_output(&self, pool: &str, file: &str, part: Range<u64>) -> Result<Bytes, StagingError> {
         let path = Holding::Output.file(pool, file);
-        let bytes = self.0.read(&path, Some(part.clone())).await?;
+        let bytes = self.0.get(&path, Some(part.clone())).await?;
         let bytes = bytes.filter(|bytes| bytes.len() as u64 == part.end - part.start);
         bytes.ok_or_else(|| self.0.error(&path, "it is missing, or cut short"))
     }
 
     pub(crate) async fn save_upload(&self, pool: &str, name: &str, file: &Path) -> Result<(), StagingError> {
-        self.0.copy_in(&Holding::Uploads.file(pool, name), file).await
+        self.0.put_if_absent(&Holding::Uploads.file(pool, name), Source::File(file)).await.map(drop)
     }
 
     pub(crate) fn location_of_upload(&self, pool: &str, name: &str) -> String {
@@ -181,15 +185,15 @@ impl Staging {
     }
 
     pub(crate) async fn remove(&self, pool: &str, holding: Holding, file: &str) -> Result<(), StagingError> {
-        self.0.remove(&holding.file(pool, file)).await
+        self.0.delete(&holding.file(pool, file)).await
     }
 
     pub(crate) async fn files(&self, pool: &str, holding: Holding) -> Result<Vec<String>, StagingError> {
-        self.0.list(&holding.file(pool, "")).await
+        self.0.names(&holding.folder(pool)).await
     }
 
     pub(crate) async fn pool_names(&self) -> Result<Vec<String>, StagingError> {
-        self.0.list("pools").await
+        self.0.names("pools").await
     }
 
     pub(crate) async fn save_settings(
@@ -198,9 +202,7 @@ impl Staging {
         application_id: &str,
         settings: impl Serialize,
     ) -> Result<(), StagingError> {
-        self.0
-            .replace(&pool_file(pool, SETTINGS), encode(&Saved { application_id: application_id.into(), settings }))
-            .await
+        self.0.put(&pool_file(pool, SETTINGS), encode(&Saved { application_id: application_id.into(), settings })).await
     }
 
     /// `None` unless they were saved by the same application.
@@ -222,19 +224,20 @@ impl Staging {
         on_upload: impl FnOnce(),
     ) -> Result<RemoteFile, StagingError> {
         let path = format!("bin/{}/mitten", hex::encode(Sha256::digest(&binary)));
-        let mut file = self.0.describe(&path).await?;
+        let mut file = self.0.status(&path).await?;
         if file.is_none() {
             on_upload();
-            self.0.add(&path, binary).await?;
-            file = self.0.describe(&path).await?;
+            self.0.put_if_absent(&path, Source::Bytes(binary)).await?;
+            file = self.0.status(&path).await?;
         }
         let file = file.ok_or_else(|| self.0.error(&path, "it vanished as soon as it was written"))?;
-        Ok(RemoteFile { is_public: tries_public && self.0.publish(&path).await?, ..file })
+        let is_public = tries_public && self.0.storage.share(&self.0.path(&path)).await?;
+        Ok(RemoteFile { url: self.0.url_of(&path), size: file.bytes, modified_ms: file.modified_ms, is_public })
     }
 
     async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, StagingError> {
         self.0
-            .read(path, None)
+            .get(path, None)
             .await?
             .map(|bytes| decode(&bytes).map_err(|problem| self.0.error(path, problem)))
             .transpose()
@@ -246,8 +249,12 @@ fn pool_file(pool: &str, name: &str) -> String {
 }
 
 impl Holding {
+    fn folder(self, pool: &str) -> String {
+        pool_file(pool, if self == Self::Output { "output" } else { "files" })
+    }
+
     fn file(self, pool: &str, file: &str) -> String {
-        pool_file(pool, &format!("{}/{file}", if self == Self::Output { "output" } else { "files" }))
+        format!("{}/{file}", self.folder(pool))
     }
 }
 
@@ -267,4 +274,13 @@ pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
         }
         _ => serde_json::from_value(json).map_err(damaged),
     }
+}
+
+/// Replaces a local file in one step with one that only its owner can read, making the folders above it as needed.
+pub(crate) fn write_private(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    draft.write_all(contents)?;
+    Ok(draft.persist(path).map(drop)?)
 }

@@ -13,14 +13,14 @@ const BINARY_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 impl Staging {
     /// Lets a pool's journal and output be removed from then on, once its master has closed the journal.
     pub(crate) async fn keep_until(&self, pool: &str, until: Time) -> Result<(), StagingError> {
-        self.0.replace(&pool_file(pool, KEEP), encode(&Keep { until })).await
+        self.0.put(&pool_file(pool, KEEP), encode(&Keep { until })).await
     }
 
     /// `own` is the binary that the caller's pool runs from.
     pub(crate) async fn sweep(&self, own: Option<&RemoteFile>) -> Result<(), StagingError> {
         if let Some(digest) = own.and_then(|binary| binary.url.path_segments()?.nth_back(1)) {
             let keep = Keep { until: Time(SystemTime::now() + BINARY_LIFETIME) };
-            self.0.replace(&format!("bin/{digest}/{KEEP}"), encode(&keep)).await?;
+            self.0.put(&format!("bin/{digest}/{KEEP}"), encode(&keep)).await?;
         }
         let mut all_mark_their_binary = true;
         for pool in self.pool_names().await? {
@@ -32,9 +32,9 @@ impl Staging {
             }
         }
         let is_digest = |name: &String| name.len() == 64 && hex::decode(name).is_ok();
-        for digest in self.0.list("bin").await?.into_iter().filter(is_digest).filter(|_| all_mark_their_binary) {
+        for digest in self.0.names("bin").await?.into_iter().filter(is_digest).filter(|_| all_mark_their_binary) {
             let folder = format!("bin/{digest}");
-            let uploaded = self.0.describe(&folder).await?.map(|folder| Duration::from_millis(folder.modified_ms));
+            let uploaded = self.0.status(&folder).await?.map(|folder| Duration::from_millis(folder.modified_ms));
             let unmarked_until = uploaded.map(|since_1970| Time(UNIX_EPOCH + since_1970 + BINARY_LIFETIME));
             self.remove_if_expired(&folder, unmarked_until).await?;
         }
@@ -51,7 +51,7 @@ impl Staging {
     async fn remove_if_expired(&self, folder: &str, unmarked_until: Option<Time>) -> Result<(), StagingError> {
         let keep: Option<Keep> = self.read(&format!("{folder}/{KEEP}")).await?;
         if keep.map(|keep| keep.until).or(unmarked_until).is_some_and(|until| until <= Time::now()) {
-            self.0.remove(folder).await?;
+            self.0.delete(folder).await?;
         }
         Ok(())
     }

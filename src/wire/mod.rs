@@ -3,6 +3,7 @@
 //! A frame is a big-endian `u32` length and a postcard body. A change to any message needs a new
 //! [`PROTOCOL`], since workers can outlive their master and meet one of another build.
 
+mod brief;
 pub(crate) mod handshake;
 
 use std::borrow::Cow;
@@ -17,9 +18,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio_util::codec::LengthDelimitedCodec;
 
+pub(crate) use self::brief::{Account, Brief, MapReduceTask, Work};
 use crate::model::{self, AttemptId, JobId, Secret, TaskId, WarmProcess};
 
-pub(crate) const PROTOCOL: u32 = 2;
+pub(crate) const PROTOCOL: u32 = 3;
 /// The most output in one message.
 pub(crate) const CHUNK_BYTES: usize = 64 << 10;
 pub(crate) const MAX_REPORT_BYTES: usize = 2 * CHUNK_BYTES;
@@ -81,13 +83,6 @@ pub(crate) struct Assignment {
     pub(crate) line: Secret,
     /// How long it may wait for the next.
     pub(crate) patience: Duration,
-}
-
-/// What the `runner` leaves for its slot.
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Account {
-    pub(crate) outcome: Option<Outcome>,
-    pub(crate) counters: Vec<Counter>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use crate::shelf::remove;
+use crate::task::remove;
 
 const MODE: u32 = 0o700;
 

@@ -1,17 +1,17 @@
 //! The long-lived process in a container. It dials the master and hands each task to a [`slot`].
 
 mod application;
-mod cleanup;
+mod attempt;
 mod environment;
 mod folder;
-mod keeper;
 mod link;
 mod memory;
 mod outbox;
 mod process;
+mod reaper;
+mod shuffle_server;
 pub(crate) mod slot;
 mod slots;
-mod task;
 mod uplink;
 mod warm;
 
@@ -22,13 +22,13 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 pub(crate) use self::application::attend;
-use self::keeper::Keeper;
 use self::outbox::Outbox;
+use self::shuffle_server::ShuffleServer;
 use self::slots::Slots;
 use self::uplink::Uplink;
 use crate::model::WorkerId;
-use crate::shelf;
 use crate::staging::Briefing;
+use crate::task;
 use crate::wire::{Ended, Order, Report};
 
 /// After so long without a task, all slots but one are ended: YARN charges the container for each.
@@ -39,17 +39,17 @@ pub(crate) async fn run(id: WorkerId, briefing: &Briefing) -> io::Result<()> {
     // If a slot is killed, what it ran becomes ours to end.
     nix::sys::prctl::set_child_subreaper(true)?;
     let folder = std::env::current_dir()?;
-    let mut slots = Slots::start(folder.join("tasks"), briefing.is_kerberized.then(|| folder.join(shelf::TOKEN_FILE)))?;
-    let keeper = Keeper::new(folder.clone(), briefing.contact.pin.is_some());
+    let mut slots = Slots::start(folder.join("tasks"), briefing.is_kerberized.then(|| folder.join(task::TOKEN_FILE)))?;
+    let shuffle = ShuffleServer::new(folder.clone(), briefing.contact.pin.is_some());
     let (outbox, (sender, orders)) = (watch::Sender::default(), mpsc::unbounded_channel());
-    let uplink = Uplink::new(id, briefing, &outbox, &keeper, sender);
+    let uplink = Uplink::new(id, briefing, &outbox, &shuffle, sender);
     let outcome = tokio::select! {
         biased;
         outcome = uplink.run() => outcome,
-        () = work(&mut slots, orders, &outbox, &keeper) => Ok(()),
+        () = work(&mut slots, orders, &outbox, &shuffle) => Ok(()),
     };
     slots.close();
-    shelf::remove_all(&folder);
+    task::remove_all(&folder);
     outcome
 }
 
@@ -58,7 +58,7 @@ async fn work(
     slots: &mut Slots,
     mut orders: mpsc::UnboundedReceiver<Order>,
     outbox: &watch::Sender<Outbox>,
-    keeper: &Keeper,
+    shuffle: &ShuffleServer,
 ) {
     // It ticks only while there is something to check, so an idle worker wakes only for pings.
     let mut ticks = interval(memory::CHECK_INTERVAL);
@@ -94,7 +94,7 @@ async fn work(
         outbox.send_if_modified(|outbox| outbox.note_warm(slots.warm()));
         if let Some(mut report) = report {
             if let Report::Ended(Ended { kept_at: kept_at @ Some(_), .. }) = &mut report {
-                *kept_at = keeper.address();
+                *kept_at = shuffle.address();
             }
             outbox.send_modify(|outbox| outbox.add(report));
         }

@@ -11,7 +11,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
-use super::cleanup::{self, Reaped};
+use super::reaper::{self, Reaped};
 
 pub(super) struct Process {
     pub(super) pid: Pid,
@@ -61,7 +61,7 @@ impl Process {
     pub(super) fn reap(&mut self) -> Option<ExitStatus> {
         let mut own_status = None;
         loop {
-            match cleanup::reap_any() {
+            match reaper::reap_any() {
                 Reaped::Child { pid, status, peak_memory_kb } => {
                     self.peak_memory_kb = self.peak_memory_kb.max(Some(peak_memory_kb));
                     own_status = own_status.or((pid == self.pid).then_some(status));
@@ -69,7 +69,7 @@ impl Process {
                 Reaped::StillRunning if own_status.is_some() => {
                     // The group at one stroke first, so that what forks fast cannot outrun the search.
                     let _ = killpg(self.pid, Signal::SIGKILL);
-                    cleanup::kill_descendants(&[]);
+                    reaper::kill_descendants(&[]);
                     return own_status;
                 }
                 Reaped::StillRunning | Reaped::NoChildren => return own_status,

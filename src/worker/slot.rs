@@ -15,9 +15,9 @@ use super::folder::Folder;
 use super::link::Link;
 use super::process::{Pipes, Process};
 use super::warm::Waiting;
-use super::{cleanup, memory, task};
+use super::{attempt, memory, reaper};
 use crate::model::WarmProcess;
-use crate::shelf;
+use crate::task;
 use crate::wire::{Order, Report};
 
 /// Serves the worker on standard input and output until it goes away. Tasks run below the current folder.
@@ -49,7 +49,7 @@ pub(crate) fn run() -> io::Result<()> {
     slot.end_warm_process();
     // A NodeManager cannot remove the read-only cache of a worker that it has killed.
     if nix::unistd::getppid() != worker {
-        shelf::remove_all(worker_folder);
+        task::remove_all(worker_folder);
     }
     use io::ErrorKind::{BrokenPipe, UnexpectedEof};
     outcome.or_else(|error| if matches!(error.kind(), UnexpectedEof | BrokenPipe) { Ok(()) } else { Err(error) })
@@ -84,7 +84,7 @@ impl Slot {
         if self.warm.as_ref().map(|warm| warm.key) != launch.warm.as_ref().map(|task| task.key) {
             self.end_warm_process();
         }
-        let ended = task::run(&launch, self)?;
+        let ended = attempt::run(&launch, self)?;
         if let Some(Waiting { key, .. }) = self.warm {
             self.link.send(&Report::Warm(vec![WarmProcess { key, memory_mb: launch.booked_mb }]))?;
             return self.link.send(&Report::Ended(ended));
@@ -94,7 +94,7 @@ impl Slot {
 
     fn end_warm_process(&mut self) {
         if self.warm.take().is_some() {
-            cleanup::kill_descendants(&[]);
+            reaper::kill_descendants(&[]);
             self.folder.clear();
             self.folder.advance();
         }

@@ -12,14 +12,14 @@ use nix::unistd::Pid;
 use tokio::net::unix::pipe;
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
-use super::cleanup;
+use super::attempt;
 use super::folder::Folder;
 use super::memory::{self, Usage};
-use super::task;
+use super::reaper;
 use crate::hadoop::credentials;
 use crate::model::{AttemptId, WarmProcess};
 use crate::wire::{self, Ended, Launch, Order, Outcome, Report};
-use crate::{process, shelf};
+use crate::{process, task};
 
 /// As many as are needed at once. The master books the room, so no task is refused here.
 pub(super) struct Slots {
@@ -155,7 +155,7 @@ impl Slots {
         self.limit_mb = launch.worker_mb;
         match self.slot_for(&launch) {
             Ok(index) => {
-                let (slot, grace) = (&mut self.slots[index], task::grace(&launch));
+                let (slot, grace) = (&mut self.slots[index], attempt::grace(&launch));
                 slot.attempt = Some(Attempt { id, booked_mb, peak_mb: 0, killed_as_hog: false, deadline: None, grace });
                 slot.warm = None;
                 self.order(index, Order::Launch(launch)).await
@@ -230,8 +230,8 @@ impl Slots {
             .kill()
             .and_then(|()| process.wait())
             .map_or_else(|error| error.to_string(), |status| status.to_string());
-        cleanup::kill_descendants(&Vec::from_iter(self.slots.iter().map(Slot::pid)));
-        shelf::remove(&Folder::parent_for(process.id(), &self.folder));
+        reaper::kill_descendants(&Vec::from_iter(self.slots.iter().map(Slot::pid)));
+        task::remove(&Folder::parent_for(process.id(), &self.folder));
         Some(failed(attempt?.id, Outcome::Lost(format!("the process that watched it ended ({status})"))))
     }
 
@@ -251,8 +251,8 @@ impl Slots {
 
     pub(super) fn close(mut self) {
         self.end(|_| true);
-        cleanup::kill_descendants(&[]);
-        shelf::remove(&self.folder);
+        reaper::kill_descendants(&[]);
+        task::remove(&self.folder);
     }
 }
 

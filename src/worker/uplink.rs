@@ -12,14 +12,14 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::codec::{FramedRead, FramedWrite};
 
-use super::keeper::Keeper;
 use super::memory;
 use super::outbox::Outbox;
+use super::shuffle_server::ShuffleServer;
 use crate::hadoop::login::keyring::KEYRING;
 use crate::model::WorkerId;
 use crate::staging::{self, Briefing, Contact, Published, Staging};
 use crate::wire::{self, Ended, Launch, Order, Outcome, Report, Started, handshake};
-use crate::{shelf, tls};
+use crate::{task, tls};
 
 /// Until a master has said how long to wait for it.
 const FIRST_PATIENCE: Duration = Duration::from_secs(30);
@@ -32,7 +32,7 @@ pub(super) struct Uplink<'a> {
     id: WorkerId,
     briefing: &'a Briefing,
     outbox: &'a watch::Sender<Outbox>,
-    keeper: &'a Keeper,
+    shuffle: &'a ShuffleServer,
     /// Launches and kills, for the slots. The master sends no more than it has booked room for.
     orders: mpsc::UnboundedSender<Order>,
     /// When the worker ends, unless it hears a ping first.
@@ -47,11 +47,11 @@ impl<'a> Uplink<'a> {
         id: WorkerId,
         briefing: &'a Briefing,
         outbox: &'a watch::Sender<Outbox>,
-        keeper: &'a Keeper,
+        shuffle: &'a ShuffleServer,
         orders: mpsc::UnboundedSender<Order>,
     ) -> Self {
         let [cut_off_at, doubt_at] = [FIRST_PATIENCE, MAX_PAUSE].map(|wait| watch::Sender::new(Instant::now() + wait));
-        Self { id, briefing, outbox, keeper, orders, cut_off_at, doubt_at, last_error: Cell::default() }
+        Self { id, briefing, outbox, shuffle, orders, cut_off_at, doubt_at, last_error: Cell::default() }
     }
 
     /// Returns when the worker is dismissed, or its pool has stopped.
@@ -96,7 +96,7 @@ impl<'a> Uplink<'a> {
         // The master speaks first, once it has accepted the worker.
         let first = wire::receive(&mut orders).await?;
         memory::shed_start_up_pages();
-        self.outbox.send_modify(|outbox| outbox.rewind(self.keeper.jobs()));
+        self.outbox.send_modify(|outbox| outbox.rewind(self.shuffle.jobs()));
         let reading = async {
             let mut order = first;
             while self.obey(order, own_ip) {
@@ -136,7 +136,7 @@ impl<'a> Uplink<'a> {
             }
             Order::Saved(count) => self.outbox.send_modify(|outbox| outbox.forget(count)),
             Order::Launch(launch) => self.launch(launch, own_ip),
-            Order::Discard(job) => self.keeper.discard(job),
+            Order::Discard(job) => self.shuffle.discard(job),
             Order::Tokens(file) => keep_tokens(&file),
             Order::Kill(_) => drop(self.orders.send(order)),
         }
@@ -149,7 +149,7 @@ impl<'a> Uplink<'a> {
             if !outbox.note_start(launch.started) {
                 return false;
             }
-            let Some(Err(error)) = launch.shuffle_key.clone().map(|key| self.keeper.keep(job, key, own_ip)) else {
+            let Some(Err(error)) = launch.shuffle_key.clone().map(|key| self.shuffle.keep(job, key, own_ip)) else {
                 drop(self.orders.send(Order::Launch(launch)));
                 return false;
             };
@@ -183,8 +183,8 @@ impl<'a> Uplink<'a> {
 
 /// If the file cannot be written, the old one stays, and tasks say so once its tokens are dead.
 fn keep_tokens(contents: &[u8]) {
-    if staging::write_private(&Path::new(".").join(shelf::TOKEN_FILE), contents).is_ok() {
-        KEYRING.send_modify(|keyring| keyring.file = Some(shelf::TOKEN_FILE.into()));
+    if staging::write_private(&Path::new(".").join(task::TOKEN_FILE), contents).is_ok() {
+        KEYRING.send_modify(|keyring| keyring.file = Some(task::TOKEN_FILE.into()));
     }
 }
 

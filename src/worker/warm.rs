@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 use super::link::Link;
 use super::memory;
 use super::process::{Process, readable};
-use crate::shelf;
+use crate::task;
 use crate::wire::{CHUNK_BYTES, Launch};
 
 pub(super) const STOP: &str = "{\"stop\":true}\n";
@@ -80,7 +80,7 @@ impl Waiting {
         memory::kill_all(&others);
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
             if launch.files.iter().all(|(name, _)| entry.file_name() != name.as_str()) {
-                shelf::remove(&entry.path());
+                task::remove(&entry.path());
             }
         }
     }

@@ -1,7 +1,5 @@
 //! How a call to one of Hadoop's HTTP services fails.
 
-use std::error::Error;
-
 use reqwest::StatusCode;
 
 use super::Daemon;
@@ -44,13 +42,4 @@ impl HttpError {
     pub(crate) fn is_not_found(&self) -> bool {
         matches!(self, Self::Refused { status: StatusCode::NOT_FOUND, .. })
     }
-}
-
-/// The innermost cause, which is the one that says what happened.
-pub(crate) fn root_cause(error: &reqwest::Error) -> String {
-    if error.is_timeout() {
-        return "no answer in time".into();
-    }
-    let causes = std::iter::successors(Some(error as &dyn Error), |error| (*error).source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
 }

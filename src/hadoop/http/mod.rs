@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
-pub(crate) use self::error::{HttpError, root_cause};
+pub(crate) use self::error::HttpError;
 pub(crate) use self::request::Upload;
 use super::login::Caller;
 

@@ -16,9 +16,10 @@ use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
 use url::Url;
 
-use super::{Daemon, HttpError, Reply, Service, origin, root_cause};
+use super::{Daemon, HttpError, Reply, Service, origin};
 use crate::hadoop::login::kerberos;
 use crate::hadoop::login::keyring::KEYRING;
+use crate::log::root_cause;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(60);

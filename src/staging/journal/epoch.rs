@@ -4,7 +4,7 @@
 //! before it reads the journal. It acknowledges a write only if it looked for its own claim, and
 //! found it, less than [`LEASE`] before the write ended, or after. So whatever a master has
 //! acknowledged was written before its successor began to read. Clocks need not agree on the time,
-//! only roughly on its speed.
+//! only roughly on its speed. Every look that this rests on goes past the client's cache, which NFS would answer from.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -28,22 +28,22 @@ impl Claim {
     pub(in crate::staging) async fn take(folder: Folder) -> Result<Self, StagingError> {
         // A new journal starts from the time, so that a master of one that was removed never finds its claim again.
         let first = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as u32;
-        let mut epoch = folder.names().await?.last().map_or(first, |name| name.epoch.saturating_add(1));
+        let mut epoch = folder.fresh_names().await?.last().map_or(first, |name| name.epoch.saturating_add(1));
         // A retried request can find the file that its own first try made.
-        if !folder.store.create(&folder.file(Name::claim(epoch)), Default::default()).await? {
+        if !folder.create_claim(epoch).await? {
             epoch = epoch.saturating_add(1);
-            if !folder.store.create(&folder.file(Name::claim(epoch)), Default::default()).await? {
+            if !folder.create_claim(epoch).await? {
                 return Err(overtaken(&folder));
             }
         }
         // The name may have been free only because a later master had removed it already.
-        let names = folder.names().await?;
+        let names = folder.fresh_names().await?;
         if names.last().is_some_and(|name| name.epoch > epoch) {
             return Err(overtaken(&folder));
         }
         let mut quiet_at = Instant::now();
         for name in names.into_iter().filter(|name| name.kind == Kind::Claim && name.epoch < epoch) {
-            folder.store.remove(&folder.file(name)).await?;
+            folder.root.delete(&folder.file(name)).await?;
             quiet_at = Instant::now() + LEASE;
         }
         Ok(Self { folder, epoch, quiet_at })
@@ -58,10 +58,10 @@ impl Claim {
     }
 
     pub(super) async fn stands(&self) -> Result<bool, StagingError> {
-        Ok(self.folder.store.describe(&self.file()).await?.is_some())
+        self.folder.root.revalidate(&self.file()).await
     }
 }
 
 fn overtaken(folder: &Folder) -> StagingError {
-    folder.store.error(&folder.path, "another master of this pool is starting at the same moment")
+    folder.root.error(&folder.path, "another master of this pool is starting at the same moment")
 }

@@ -9,7 +9,7 @@ use std::str::FromStr;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::staging::store::DRAFT_MARK;
+use crate::storage::DRAFT_MARK;
 
 /// With the format's version last.
 pub(super) const FILE_HEAD: &[u8; 8] = b"MITTENJ\x01";

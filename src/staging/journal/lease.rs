@@ -26,7 +26,7 @@ pub(super) struct Lease {
 
 impl Lease {
     pub(super) fn new(claim: Arc<Claim>) -> Self {
-        Self { name_node: claim.folder.store.name_node(), claim, seen_at: None }
+        Self { name_node: claim.folder.root.name_node(), claim, seen_at: None }
     }
 
     /// Looks for the claim, unless the last look is good until `moment`. RPC is quicker where it works.
@@ -34,7 +34,7 @@ impl Lease {
         if self.seen_at.is_some_and(|seen_at| moment < seen_at + LEASE) {
             return Ok(());
         }
-        let (began, path) = (Instant::now(), self.claim.folder.store.path(&self.claim.file()));
+        let (began, path) = (Instant::now(), self.claim.folder.root.path(&self.claim.file()));
         let stands = if let Some(name_node) = self.name_node.as_mut().filter(|_| rpc_works)
             && let Ok(Ok(stands)) = timeout(NATIVE_TIMEOUT, name_node.exists(&path)).await
         {

@@ -29,7 +29,7 @@ pub(super) struct Logs {
 
 impl Logs {
     pub(super) fn new(claim: Arc<Claim>, is_untidy: bool) -> Self {
-        let (name_node, untidy_since) = (claim.folder.store.name_node(), is_untidy.then(Instant::now));
+        let (name_node, untidy_since) = (claim.folder.root.name_node(), is_untidy.then(Instant::now));
         Self { claim, open: None, files_begun: 0, name_node, native_retry: None, untidy_since }
     }
 
@@ -45,9 +45,9 @@ impl Logs {
             Some(log) if log.has_room_for(bytes.len()) => log,
             _ => self.open_next(bytes.len()).await?,
         };
-        let store = self.claim.folder.store.clone();
+        let root = self.claim.folder.root.clone();
         if !bytes.is_empty()
-            && let Err(error) = log.append(&store, bytes).await
+            && let Err(error) = log.append(&root, bytes).await
         {
             self.abandon(&log.file, log.has_batches).await;
             return Err(error);
@@ -58,9 +58,9 @@ impl Logs {
 
     async fn open_next(&mut self, batch_bytes: usize) -> Result<Log, StagingError> {
         let (claim, mut native_error) = (self.claim.clone(), None);
-        let (store, mut file) = (&claim.folder.store, claim.folder.file(self.next_name(Kind::Log)));
+        let (root, mut file) = (&claim.folder.root, claim.folder.file(self.next_name(Kind::Log)));
         if let Some(name_node) = &mut self.name_node {
-            match Log::open_natively(name_node, store, file.clone(), batch_bytes).await {
+            match Log::open_natively(name_node, root, file.clone(), batch_bytes).await {
                 Ok(log) => {
                     self.native_retry = None;
                     return Ok(log);
@@ -70,7 +70,7 @@ impl Logs {
             self.abandon(&file, false).await;
             file = claim.folder.file(self.next_name(Kind::Log));
         }
-        let opened = Log::open(store, file.clone()).await;
+        let opened = Log::open(root, file.clone()).await;
         match (&opened, native_error) {
             (Err(_), _) => self.abandon(&file, false).await,
             (Ok(_), Some(error)) => {
@@ -85,7 +85,7 @@ impl Logs {
 
     /// A file with nothing saved in it goes at once, so that a full disk does not gather them.
     async fn abandon(&mut self, file: &str, has_batches: bool) {
-        if has_batches || self.claim.folder.store.remove(file).await.is_err() {
+        if has_batches || self.claim.folder.root.delete(file).await.is_err() {
             self.untidy_since.get_or_insert_with(Instant::now);
         }
     }

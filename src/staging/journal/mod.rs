@@ -75,6 +75,9 @@ impl Claim {
     /// Waits until earlier masters can acknowledge nothing more, and reads what they have left.
     pub(crate) async fn read(&self) -> Result<Contents, StagingError> {
         self.outwait_predecessor().await;
+        for name in self.folder.fresh_names().await? {
+            self.folder.root.revalidate(&self.folder.file(name)).await?;
+        }
         Contents::read(&self.folder).await
     }
 }

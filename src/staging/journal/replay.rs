@@ -30,11 +30,10 @@ impl Contents {
 
     pub(in crate::staging) async fn read(folder: &Folder) -> Result<Self, StagingError> {
         let mut reader = Backwards::default();
-        let damaged = |name, problem| StagingError::Damaged { file: folder.store.url_of(&folder.file(name)), problem };
+        let damaged =
+            |name, problem| StagingError::Damaged { file: folder.root.location_of(&folder.file(name)), problem };
         for name in folder.names().await?.into_iter().rev().filter(|name| name.kind != Kind::Claim) {
-            let file = folder.file(name);
-            let bytes = folder.store.read_left_open(&file).await?;
-            let bytes = bytes.ok_or_else(|| folder.store.error(&file, "it vanished while the journal was read"))?;
+            let bytes = folder.read(name).await?;
             if reader.add(name, &bytes).map_err(|problem| damaged(name, problem))? {
                 break;
             }

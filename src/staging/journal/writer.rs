@@ -156,7 +156,7 @@ impl Writer {
             let (folder, file) = (&claim.folder, snapshot.encode(FILE_HEAD.to_vec()));
             drop(snapshot);
             let compacting = async {
-                folder.store.replace(&folder.file(name), file).await?;
+                folder.root.put(&folder.file(name), file).await?;
                 // A successor that has not seen the snapshot needs the older files.
                 if claim.stands().await? { folder.remove_before(name).await } else { Ok(()) }
             };
@@ -169,7 +169,7 @@ impl Writer {
     /// Gives up the claim, which spares the next master its wait.
     async fn close(&mut self) {
         OptionFuture::from(self.compaction.take()).await;
-        drop(self.claim.folder.store.remove(&self.claim.file()).await);
+        drop(self.claim.folder.root.delete(&self.claim.file()).await);
     }
 }
 

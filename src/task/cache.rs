@@ -1,27 +1,21 @@
-//! What a worker keeps on disk beyond one task, which it shares with its slots and their helpers:
+//! The layout and the locks of a worker's cache of files:
 //!
 //! ```text
 //! cache/KEY/content   a file, or an unpacked archive
 //! cache/KEY/size      its bytes, in text; the time of this file is that of its last use
 //! cache/KEY/lock      held by whoever fills it
-//! kept/JOB/ATTEMPT    a map's output, until its job ends
 //! ```
 //!
 //! A slot holds a shared lock on `cache/KEY` while its task uses it, which keeps it from being evicted.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::model::{AttemptId, JobId};
+use super::{CACHE, remove};
 
-/// In a worker's folder, on a Kerberized cluster.
-pub(crate) const TOKEN_FILE: &str = "hdfs-tokens";
-
-const CACHE: &str = "cache";
-const KEPT: &str = "kept";
 /// The time of all content that is complete. One that a task has written to in spite of its mode has another.
 const SEALED: Duration = Duration::from_secs(1_000_000_000);
 
@@ -94,38 +88,5 @@ pub(crate) fn evict_down_to(worker_folder: &Path, bytes: u64) {
             remove(&folder);
             total -= size;
         }
-    }
-}
-
-pub(crate) fn kept_folder(worker_folder: &Path, job: JobId) -> PathBuf {
-    worker_folder.join(KEPT).join(job.to_string())
-}
-
-/// The file, and its index.
-pub(crate) fn kept_files(worker_folder: &Path, job: JobId, attempt: AttemptId) -> [PathBuf; 2] {
-    ["", ".index"].map(|extension| kept_folder(worker_folder, job).join(format!("{}{extension}", attempt.0)))
-}
-
-pub(crate) fn remove_all(worker_folder: &Path) {
-    [CACHE, KEPT].into_iter().for_each(|name| remove(&worker_folder.join(name)));
-}
-
-/// A file or a folder, also if it is read-only or a task has taken away its own rights in it.
-/// Links are never followed.
-pub(crate) fn remove(path: &Path) {
-    let removed = fs::remove_dir(path).or_else(|_| fs::remove_dir_all(path)).or_else(|_| {
-        unlock(path);
-        fs::remove_dir_all(path).or_else(|_| fs::remove_file(path))
-    });
-    if let Some(error) = removed.err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
-        eprintln!("cannot remove {}: {error}", path.display());
-    }
-}
-
-fn unlock(path: &Path) {
-    if path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir())
-        && fs::set_permissions(path, Permissions::from_mode(0o700)).is_ok()
-    {
-        fs::read_dir(path).into_iter().flatten().flatten().for_each(|entry| unlock(&entry.path()));
     }
 }

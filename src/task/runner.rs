@@ -4,11 +4,6 @@
 //! As a process in the task's group, it is stopped, timed and measured like any part of the task. Its
 //! standard input is a file that holds a [`Brief`], which it replaces with an [`Account`].
 
-mod cache;
-pub(crate) mod program;
-pub(crate) mod storage;
-mod unpack;
-
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
@@ -16,50 +11,31 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use serde::{Deserialize, Serialize};
-
-use self::program::Setback;
-use self::storage::Storage;
-use crate::hadoop::fs::FileSystems;
-use crate::mapreduce;
-use crate::model::{PlannedFile, Split};
-use crate::wire::{self, Account, Outcome};
+use super::program::{self, Setback};
+use super::transfer::Transfers;
+use super::{fetch, mapreduce};
+use crate::model::Split;
+use crate::wire::{self, Account, Brief, Outcome, Work};
 
 /// In the task's folder.
 const OUTPUT_FOLDER: &str = ".mitten-output";
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Brief {
-    pub(crate) systems: FileSystems,
-    pub(crate) files: Vec<PlannedFile>,
-    pub(crate) cache_bytes: u64,
-    pub(crate) splits: Vec<Split>,
-    pub(crate) upload_to: Option<String>,
-    pub(crate) work: Work,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Work {
-    Command(Vec<String>),
-    MapReduce(mapreduce::Task),
-}
 
 /// `errand` is `fetch` or `run`.
 pub(crate) fn main(errand: &str, worker_folder: &Path) -> io::Result<()> {
     let (mut file, mut bytes) = (File::from(io::stdin().as_fd().try_clone_to_owned()?), Vec::new());
     file.read_to_end(&mut bytes)?;
     let brief: Brief = wire::decode(&bytes)?;
-    let (storage, mut account) = (Storage::new(brief.systems.clone())?, Account::default());
+    let (transfers, mut account) = (Transfers::new(wire::decode(&brief.systems)?)?, Account::default());
     let outcome = match errand {
-        "fetch" => cache::fill(&storage, &brief, worker_folder).map_err(Setback::from),
-        _ => run(&storage, &brief, worker_folder, &mut account),
+        "fetch" => fetch::fill(&transfers, &brief, worker_folder).map_err(Setback::from),
+        _ => run(&transfers, &brief, worker_folder, &mut account),
     };
     account.outcome = Some(outcome.map_or_else(|Setback(outcome)| outcome, |()| Outcome::Exited(0)));
     file.set_len(0)?;
     file.write_all_at(&wire::encode(&account)?, 0)
 }
 
-fn run(storage: &Storage, brief: &Brief, worker_folder: &Path, account: &mut Account) -> Result<(), Setback> {
+fn run(transfers: &Transfers, brief: &Brief, worker_folder: &Path, account: &mut Account) -> Result<(), Setback> {
     // The command has its grace after SIGTERM only if this process lives as long.
     signal_hook::flag::register(
         signal_hook::consts::SIGTERM,
@@ -78,11 +54,13 @@ fn run(storage: &Storage, brief: &Brief, worker_folder: &Path, account: &mut Acc
             program::run(&mut command, |stdin| {
                 // The file may have been mended since it was planned, as before a retry.
                 let copy =
-                    |Split { location, .. }: &Split| storage.copy(location, storage.status(location)?.length, stdin);
+                    |Split { location, .. }: &Split| transfers.copy(location, transfers.status(location)?.bytes, stdin);
                 brief.splits.iter().try_for_each(copy)
             })?;
         }
-        Work::MapReduce(task) => task.run(storage, &brief.splits, (worker_folder, &output), &mut account.counters)?,
+        Work::MapReduce(task) => {
+            mapreduce::run(task, transfers, &brief.splits, (worker_folder, &output), &mut account.counters)?
+        }
     }
-    Ok(brief.upload_to.iter().try_for_each(|folder| storage.upload(&output, folder))?)
+    Ok(brief.upload_to.iter().try_for_each(|folder| transfers.upload(&output, folder))?)
 }

@@ -1,4 +1,4 @@
-//! A reducer's side of the shuffle. `worker::keeper` has the protocol.
+//! A reducer's side of the shuffle. `worker::shuffle_server` has the protocol.
 
 use std::io::{self, Seek, Write};
 use std::time::Duration;
@@ -7,12 +7,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::Task;
 use super::merge::Runs;
 use crate::model::AttemptId;
-use crate::runner::program::Setback;
+use crate::task::program::Setback;
 use crate::tls;
-use crate::wire::{self, Outcome, handshake};
+use crate::wire::{self, MapReduceTask, Outcome, handshake};
 
 /// For each step. A worker that is silent for so long has its maps run again.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -22,7 +21,7 @@ const TURN_TIMEOUT: Duration = Duration::from_secs(180);
 const PIECE_BYTES: u64 = 256 << 10;
 
 /// Copies all of the task's runs into `runs`, as its first reducer's.
-pub(super) async fn fetch(task: &Task, runs: &mut Runs) -> Result<(), Setback> {
+pub(super) async fn fetch(task: &MapReduceTask, runs: &mut Runs) -> Result<(), Setback> {
     // Each reducer starts at another worker.
     let first = task.index as usize % task.sources.len().max(1);
     for (address, attempts) in task.sources[first..].iter().chain(&task.sources[..first]) {
@@ -46,7 +45,7 @@ pub(super) async fn fetch(task: &Task, runs: &mut Runs) -> Result<(), Setback> {
     Ok(())
 }
 
-async fn connect(task: &Task, address: &str) -> io::Result<BufReader<tls::Stream>> {
+async fn connect(task: &MapReduceTask, address: &str) -> io::Result<BufReader<tls::Stream>> {
     let (address, pin) = wire::source_parts(address);
     let mut stream = tls::secure(TcpStream::connect(address).await?, pin).await?;
     handshake::introduce(&mut stream, task.job.0, &task.key).await?;

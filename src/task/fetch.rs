@@ -1,22 +1,23 @@
-//! Filling a worker's cache, and keeping it within its bound. `shelf` says how it is laid out and locked.
+//! Filling a worker's cache, and keeping it within its bound. `cache` says how it is laid out and locked.
 
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use super::storage::Storage;
-use super::{Brief, unpack};
+use super::cache::{self, CacheEntry};
+use super::transfer::Transfers;
+use super::unpack;
 use crate::model::PlannedFile;
-use crate::shelf::{self, CacheEntry};
+use crate::wire::Brief;
 
 /// Its slot has pinned every entry of the brief.
-pub(super) fn fill(storage: &Storage, brief: &Brief, worker_folder: &Path) -> io::Result<()> {
+pub(super) fn fill(transfers: &Transfers, brief: &Brief, worker_folder: &Path) -> io::Result<()> {
     for file in &brief.files {
         let entry = CacheEntry::of(worker_folder, &file.key);
         let _alone = entry.lock_for_filling()?;
         if !entry.is_ready() {
-            let filled = fill_entry(storage, file, &entry, (worker_folder, brief.cache_bytes));
+            let filled = fill_entry(transfers, file, &entry, (worker_folder, brief.cache_bytes));
             filled
                 .inspect_err(|_| entry.clear())
                 .map_err(|error| io::Error::other(format!("{}: {error}", file.name)))?;
@@ -26,7 +27,7 @@ pub(super) fn fill(storage: &Storage, brief: &Brief, worker_folder: &Path) -> io
 }
 
 fn fill_entry(
-    storage: &Storage,
+    transfers: &Transfers,
     file: &PlannedFile,
     entry: &CacheEntry,
     (worker_folder, limit): (&Path, u64),
@@ -35,11 +36,11 @@ fn fill_entry(
         return Err(unpack::too_large(limit));
     }
     entry.clear();
-    shelf::evict_down_to(worker_folder, limit - file.bytes);
+    cache::evict_down_to(worker_folder, limit - file.bytes);
     let download = |target: &mut File| {
-        storage.copy(&file.location, file.bytes, target)?;
+        transfers.copy(&file.location, file.bytes, target)?;
         match file.modified_ms {
-            Some(planned) if storage.status(&file.location)?.modification_time != planned => {
+            Some(planned) if transfers.status(&file.location)?.modified_ms != planned => {
                 Err(io::Error::other(format!("{} has changed since the job was submitted", file.location)))
             }
             _ => Ok(()),
@@ -56,6 +57,6 @@ fn fill_entry(
         file.bytes
     };
     entry.seal(bytes)?;
-    shelf::evict_down_to(worker_folder, limit);
+    cache::evict_down_to(worker_folder, limit);
     Ok(())
 }

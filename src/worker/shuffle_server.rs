@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::model::{AttemptId, JobId, Secret};
 use crate::wire::{self, handshake};
-use crate::{shelf, tls};
+use crate::{task, tls};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -29,7 +29,7 @@ const BUFFER_BYTES: usize = 128 << 10;
 
 type Keys = BTreeMap<JobId, Secret>;
 
-pub(super) struct Keeper {
+pub(super) struct ShuffleServer {
     folder: PathBuf,
     keys: watch::Sender<Keys>,
     /// It listens only from its first map on.
@@ -37,7 +37,7 @@ pub(super) struct Keeper {
     has_tls: bool,
 }
 
-impl Keeper {
+impl ShuffleServer {
     pub(super) fn new(folder: PathBuf, has_tls: bool) -> Self {
         Self { folder, keys: watch::Sender::default(), address: watch::Sender::default(), has_tls }
     }
@@ -66,8 +66,8 @@ impl Keeper {
 
     pub(super) fn discard(&self, job: JobId) {
         self.keys.send_modify(|keys| drop(keys.remove(&job)));
-        let folder = shelf::kept_folder(&self.folder, job);
-        tokio::task::spawn_blocking(move || shelf::remove(&folder));
+        let folder = task::kept_folder(&self.folder, job);
+        tokio::task::spawn_blocking(move || task::remove(&folder));
     }
 }
 
@@ -105,7 +105,7 @@ async fn answer(
         stream.flush().await?;
         let asking = async { io::Result::Ok((AttemptId(stream.read_u64().await?), stream.read_u32().await?)) };
         let (attempt, reducer) = timeout(SILENCE_TIMEOUT, asking).await??;
-        let [file, index] = shelf::kept_files(folder, job, attempt);
+        let [file, index] = task::kept_files(folder, job, attempt);
         let index: Vec<Vec<Range<u64>>> = wire::decode(&tokio::fs::read(index).await?)?;
         let runs = index.get(reducer as usize).ok_or(io::ErrorKind::NotFound)?;
         stream.write_u32(runs.len() as u32).await?;

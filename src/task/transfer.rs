@@ -2,18 +2,16 @@
 
 use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
-use std::pin::Pin;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::AsyncReadExt;
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
-use crate::hadoop::fs::{FileSystems, FsError};
-use crate::hadoop::retry::patiently;
-use crate::hadoop::webhdfs::FileStatus;
 use crate::model::Split;
+use crate::retry::patiently;
+use crate::storage::{self, Entry, FileSystems, StorageError};
 
 /// For a file system that is out of reach, or a stream that is silent.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -23,27 +21,27 @@ const MAX_BREAKS: u32 = 8;
 const OVERRUN_BYTES: u64 = 64 << 10;
 const UPLOADS_AT_ONCE: usize = 4;
 
-pub(crate) struct Storage {
+pub(crate) struct Transfers {
     pub(crate) runtime: Runtime,
     systems: FileSystems,
 }
 
 /// From the start of a split to the end of its file, at the length that the split gives it.
 pub(crate) struct Reader<'a> {
-    storage: &'a Storage,
+    transfers: &'a Transfers,
     split: &'a Split,
     position: u64,
     /// Where the open stream ends, or the next is to.
     end: u64,
-    stream: Option<Pin<Box<dyn AsyncRead>>>,
+    stream: Option<storage::Reader>,
 }
 
-impl Storage {
+impl Transfers {
     pub(super) fn new(systems: FileSystems) -> io::Result<Self> {
         Ok(Self { runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?, systems })
     }
 
-    pub(super) fn status(&self, location: &str) -> io::Result<FileStatus> {
+    pub(super) fn status(&self, location: &str) -> io::Result<Entry> {
         let (system, path) = self.systems.open(location).map_err(io::Error::other)?;
         let status = self.runtime.block_on(patiently(PATIENCE, || system.status(&path))).map_err(io::Error::other)?;
         status.ok_or_else(|| io::Error::other(format!("there is no file {location} any more")))
@@ -56,7 +54,7 @@ impl Storage {
 
     /// `expected_end` only saves fetching what will not be read.
     pub(crate) fn reader<'a>(&'a self, split: &'a Split, expected_end: u64) -> Reader<'a> {
-        Reader { storage: self, split, position: split.range.start, end: expected_end, stream: None }
+        Reader { transfers: self, split, position: split.range.start, end: expected_end, stream: None }
     }
 
     /// All files in a local folder, at any depth. Links are followed.
@@ -76,14 +74,15 @@ impl Storage {
                 _ => return Err(unfit("is neither a file nor a folder")),
             }
         }
-        let uploads = stream::iter(&files).map(|(local, path)| patiently(PATIENCE, || system.put(local, path)));
+        let uploads =
+            stream::iter(&files).map(|(local, path)| patiently(PATIENCE, || system.begin_upload(local, path, "")));
         let outcome = self.runtime.block_on(uploads.buffer_unordered(UPLOADS_AT_ONCE).try_collect());
         outcome.map_err(|error| io::Error::other(format!("its output could not be stored: {error}")))
     }
 }
 
 impl Reader<'_> {
-    async fn read_some(&mut self, buffer: &mut [u8]) -> Result<usize, FsError> {
+    async fn read_some(&mut self, buffer: &mut [u8]) -> Result<usize, StorageError> {
         let Split { location, file_bytes, .. } = self.split;
         let mut cause = String::new();
         for _ in 0..MAX_BREAKS {
@@ -94,7 +93,7 @@ impl Reader<'_> {
                 Some(stream) => stream,
                 none => {
                     let ((system, path), part) =
-                        (self.storage.systems.open(location)?, self.position..self.end.min(*file_bytes));
+                        (self.transfers.systems.open(location)?, self.position..self.end.min(*file_bytes));
                     none.insert(patiently(PATIENCE, || system.read(&path, part.clone())).await?)
                 }
             };
@@ -108,7 +107,7 @@ impl Reader<'_> {
             };
             self.stream = None;
         }
-        Err(FsError::Refused(format!("{location}: {cause}")))
+        Err(StorageError::Refused(format!("{location}: {cause}")))
     }
 }
 
@@ -117,7 +116,7 @@ impl Read for Reader<'_> {
         if buffer.is_empty() || self.position >= self.split.file_bytes {
             return Ok(0);
         }
-        let outcome = self.storage.runtime.block_on(self.read_some(buffer));
+        let outcome = self.transfers.runtime.block_on(self.read_some(buffer));
         outcome.map_err(|error| io::Error::other(format!("a file could not be read: {error}")))
     }
 }

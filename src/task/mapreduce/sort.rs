@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use memchr::{memchr, memchr_iter};
 
 use super::merge::Runs;
-use crate::runner::program::Setback;
+use crate::task::program::Setback;
 
 pub(super) struct Buffer {
     /// Lines, each with a tab after its key and ending in LF.

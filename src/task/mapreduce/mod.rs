@@ -15,78 +15,61 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use flate2::read::MultiGzDecoder;
-use serde::{Deserialize, Serialize};
 
 use self::lines::Lines;
 use self::merge::Runs;
 use self::reporter::Counts;
 use self::sort::Buffer;
-use crate::model::{AttemptId, JobId, MapReduce, Role, Secret, Split};
-use crate::runner::program::{self, Setback};
-use crate::runner::storage::Storage;
-use crate::shelf;
-use crate::wire::{self, Counter};
+use super::program::{self, Setback};
+use super::transfer::Transfers;
+use super::{kept_files, kept_folder};
+use crate::model::{Role, Split};
+use crate::wire::{self, Counter, MapReduceTask};
 
 /// Of a task's booking, for sorting. The rest is for the user's programs.
 const SORT_SHARE: u64 = 3;
 const MAX_SORT_BYTES: u64 = 1 << 30;
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Task {
-    pub(crate) steps: MapReduce,
-    pub(crate) role: Role,
-    pub(crate) job: JobId,
-    pub(crate) attempt: AttemptId,
-    pub(crate) index: u32,
-    pub(crate) memory_mb: u64,
-    /// What the job's workers know each other by.
-    pub(crate) key: Secret,
-    /// For a reducer: each worker's `host:port`, and the maps whose output it has.
-    pub(crate) sources: Vec<(String, Vec<AttemptId>)>,
-}
-
 /// One attempt at work.
 struct Context<'a> {
-    task: &'a Task,
-    storage: &'a Storage,
+    task: &'a MapReduceTask,
+    transfers: &'a Transfers,
     output: &'a Path,
     counts: Counts,
 }
 
-impl Task {
-    /// The job's output files go in `output`.
-    pub(crate) fn run(
-        &self,
-        storage: &Storage,
-        splits: &[Split],
-        (worker_folder, output): (&Path, &Path),
-        counters: &mut Vec<Counter>,
-    ) -> Result<(), Setback> {
-        let context = Context { task: self, storage, output, counts: Counts::default() };
-        let reducers = self.steps.reducer_count();
-        match self.role {
-            _ if reducers == 0 => {
-                (self.index..).zip(splits).try_for_each(|(index, split)| context.map_only(split, index))?
-            }
-            Role::Map => {
-                let [file, index] = shelf::kept_files(worker_folder, self.job, self.attempt);
-                fs::create_dir_all(shelf::kept_folder(worker_folder, self.job))?;
-                let runs = context.map(splits, File::create_new(file)?)?;
-                fs::write(index, wire::encode(&runs.by_reducer)?)?;
-            }
-            Role::Reduce => {
-                let mut runs = Runs::new(tempfile::tempfile_in(".")?, 1);
-                storage.runtime.block_on(shuffle::fetch(self, &mut runs))?;
-                context.reduce(&mut runs, 0, self.index)?;
-            }
-            Role::Uber | Role::Command => {
-                let mut runs = context.map(splits, tempfile::tempfile_in(".")?)?;
-                (0..reducers).try_for_each(|reducer| context.reduce(&mut runs, reducer as usize, reducer))?;
-            }
+/// The job's output files go in `output`.
+pub(super) fn run(
+    task: &MapReduceTask,
+    transfers: &Transfers,
+    splits: &[Split],
+    (worker_folder, output): (&Path, &Path),
+    counters: &mut Vec<Counter>,
+) -> Result<(), Setback> {
+    let context = Context { task, transfers, output, counts: Counts::default() };
+    let reducers = task.steps.reducer_count();
+    match task.role {
+        _ if reducers == 0 => {
+            (task.index..).zip(splits).try_for_each(|(index, split)| context.map_only(split, index))?
         }
-        *counters = context.counts.into_counters();
-        Ok(())
+        Role::Map => {
+            let [file, index] = kept_files(worker_folder, task.job, task.attempt);
+            fs::create_dir_all(kept_folder(worker_folder, task.job))?;
+            let runs = context.map(splits, File::create_new(file)?)?;
+            fs::write(index, wire::encode(&runs.by_reducer)?)?;
+        }
+        Role::Reduce => {
+            let mut runs = Runs::new(tempfile::tempfile_in(".")?, 1);
+            transfers.runtime.block_on(shuffle::fetch(task, &mut runs))?;
+            context.reduce(&mut runs, 0, task.index)?;
+        }
+        Role::Uber | Role::Command => {
+            let mut runs = context.map(splits, tempfile::tempfile_in(".")?)?;
+            (0..reducers).try_for_each(|reducer| context.reduce(&mut runs, reducer as usize, reducer))?;
+        }
     }
+    *counters = context.counts.into_counters();
+    Ok(())
 }
 
 impl Context<'_> {
@@ -97,7 +80,7 @@ impl Context<'_> {
     }
 
     fn map(&self, splits: &[Split], file: File) -> Result<Runs, Setback> {
-        let Task { steps, memory_mb, index, .. } = self.task;
+        let MapReduceTask { steps, memory_mb, index, .. } = self.task;
         let (reducers, buffers) = (steps.reducer_count(), 1 + u64::from(steps.combiner.is_some()));
         let bytes = (((memory_mb << 20) / SORT_SHARE).min(MAX_SORT_BYTES) / buffers) as usize;
         let (mut mapped, mut combined) = (Buffer::new(bytes, reducers), Buffer::new(bytes, reducers));
@@ -128,7 +111,7 @@ impl Context<'_> {
         command
             .envs(["MITTEN_INPUT", "mapreduce_map_input_file", "map_input_file"].map(|name| (name, &split.location)));
         let feed = |stdin: &mut dyn Write| {
-            let bytes = self.storage.reader(split, split.range.end + lines::LIKELY_OVERRUN);
+            let bytes = self.transfers.reader(split, split.range.end + lines::LIKELY_OVERRUN);
             let (bytes, range): (Box<dyn Read>, _) = match split.location.ends_with(".gz") && split.file_bytes > 0 {
                 true => (Box::new(MultiGzDecoder::new(bytes)), 0..u64::MAX),
                 false => (Box::new(bytes), split.range.clone()),

@@ -12,13 +12,13 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use super::cleanup;
 use super::process::{Pipes, Process, readable};
+use super::reaper;
 use super::slot::Slot;
 use super::warm::{self, Channel, Heard, Waiting};
 use crate::model::Stream;
 use crate::process::this_program;
-use crate::shelf::CacheEntry;
+use crate::task::cache::CacheEntry;
 use crate::wire::{self, Account, Assignment, CHUNK_BYTES, Counter, Ended, Launch, Order, Outcome, Report};
 
 const TAIL_BYTES: usize = 2048;
@@ -39,7 +39,7 @@ pub(super) fn run(launch: &Launch, slot: &mut Slot) -> io::Result<Ended> {
             Ok(Outcome::WorkerUnfit(format!("the worker could not set up {}: {error}", running.path.display())))
         }
         Err(Failure::Link(error)) => {
-            cleanup::kill_descendants(&[]);
+            reaper::kill_descendants(&[]);
             Err(error)
         }
     };

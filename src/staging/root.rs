@@ -1,0 +1,115 @@
+//! The staging folder on its storage. Names are relative to it, and every file is for its owner alone.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::hadoop::hdfs::{NameNode, NativeAccess};
+use crate::hadoop::login::Caller;
+use crate::retry::MayPass;
+use crate::storage::{self, Entry, Readers, Source, Storage, StorageError};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Location {
+    /// The folder, as NodeManagers know it.
+    pub(crate) url: Url,
+    /// Where its file system serves WebHDFS. Empty for `file://`.
+    pub(crate) name_nodes: Vec<Url>,
+    #[serde(default)]
+    pub(crate) native: NativeAccess,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StagingError {
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+    #[error("{file}: {problem}")]
+    File { file: String, problem: String },
+    #[error(
+        "the journal cannot be opened: {file}: {problem}. Restore that file; or move its folder away, and \
+         the pool starts with no jobs"
+    )]
+    Damaged { file: String, problem: String },
+}
+
+/// Staging is the pool's own, so a refusal there is likely to be a full disk or a race, which both pass.
+impl MayPass for StagingError {
+    fn may_pass(&self) -> bool {
+        matches!(self, Self::File { .. } | Self::Storage(StorageError::Unreachable(_) | StorageError::Refused(_)))
+    }
+}
+
+pub(super) struct Root {
+    pub(super) storage: Arc<dyn Storage>,
+    location: Location,
+    caller: Caller,
+    /// The folder's path in its storage, with no slash at the end.
+    path: String,
+}
+
+impl Root {
+    pub(super) fn open(location: &Location, caller: &Caller) -> Result<Self, StagingError> {
+        let Location { url, name_nodes, .. } = location;
+        let storage = storage::open(&url[..url::Position::BeforePath], name_nodes.clone(), caller, Readers::Owner)?;
+        let path = percent_encoding::percent_decode_str(url.path().trim_end_matches('/')).decode_utf8_lossy().into();
+        Ok(Self { storage, location: location.clone(), caller: caller.clone(), path })
+    }
+
+    /// A client of its own for HDFS's native protocols, if the storage has them.
+    pub(super) fn name_node(&self) -> Option<NameNode> {
+        let native = &self.location.native;
+        (!native.name_nodes.is_empty())
+            .then(|| NameNode::new(native.clone(), self.location.name_nodes.clone(), self.caller.clone()))
+    }
+
+    pub(super) async fn status(&self, name: &str) -> Result<Option<Entry>, StagingError> {
+        Ok(self.storage.status(&self.path(name)).await?)
+    }
+
+    pub(super) async fn revalidate(&self, name: &str) -> Result<bool, StagingError> {
+        Ok(self.storage.revalidate(&self.path(name)).await?)
+    }
+
+    pub(super) async fn names(&self, folder: &str) -> Result<Vec<String>, StagingError> {
+        Ok(self.storage.list_all(&self.path(folder)).await?.into_iter().map(|entry| entry.name).collect())
+    }
+
+    pub(super) async fn get(&self, name: &str, part: Option<Range<u64>>) -> Result<Option<Bytes>, StagingError> {
+        Ok(self.storage.get(&self.path(name), part).await?)
+    }
+
+    pub(super) async fn put(&self, name: &str, contents: Bytes) -> Result<(), StagingError> {
+        Ok(self.storage.put(&self.path(name), Source::Bytes(contents)).await?)
+    }
+
+    pub(super) async fn put_if_absent(&self, name: &str, source: Source<'_>) -> Result<bool, StagingError> {
+        Ok(self.storage.put_if_absent(&self.path(name), source).await?)
+    }
+
+    pub(super) async fn delete(&self, name: &str) -> Result<(), StagingError> {
+        Ok(self.storage.delete(&self.path(name)).await?)
+    }
+
+    pub(super) fn error(&self, name: &str, problem: impl Display) -> StagingError {
+        StagingError::File { file: self.location_of(name), problem: problem.to_string() }
+    }
+
+    pub(super) fn path(&self, name: &str) -> String {
+        format!("{}/{name}", self.path)
+    }
+
+    pub(super) fn location_of(&self, name: &str) -> String {
+        self.storage.location(&self.path(name))
+    }
+
+    /// As a NodeManager is told it.
+    pub(super) fn url_of(&self, name: &str) -> Url {
+        let mut url = self.location.url.clone();
+        url.set_path(&format!("{}/{name}", url.path().trim_end_matches('/')));
+        url
+    }
+}

@@ -1,0 +1,45 @@
+//! What a task's runner is told, and what it answers.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Counter, Outcome};
+use crate::model::{AttemptId, JobId, MapReduce, PlannedFile, Role, Secret, Split};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Brief {
+    /// The pool's `storage::FileSystems`, encoded. The master's core only passes them on.
+    pub(crate) systems: Bytes,
+    pub(crate) files: Vec<PlannedFile>,
+    pub(crate) cache_bytes: u64,
+    pub(crate) splits: Vec<Split>,
+    pub(crate) upload_to: Option<String>,
+    pub(crate) work: Work,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Work {
+    Command(Vec<String>),
+    MapReduce(MapReduceTask),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct MapReduceTask {
+    pub(crate) steps: MapReduce,
+    pub(crate) role: Role,
+    pub(crate) job: JobId,
+    pub(crate) attempt: AttemptId,
+    pub(crate) index: u32,
+    pub(crate) memory_mb: u64,
+    /// The secret by which the job's workers know each other.
+    pub(crate) key: Secret,
+    /// For a reducer: each worker's `host:port`, and the maps whose output it has.
+    pub(crate) sources: Vec<(String, Vec<AttemptId>)>,
+}
+
+/// What the runner leaves for its slot.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Account {
+    pub(crate) outcome: Option<Outcome>,
+    pub(crate) counters: Vec<Counter>,
+}
