@@ -5,14 +5,12 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Method, RequestBuilder, Response};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use crate::hadoop::login::delegation::Delegation;
 use crate::log::root_cause;
+use crate::model::Address;
 use crate::model::{ATTEMPT_HEADER, Digest, Frame, JobChange, JobId, JobSpec, JobView, PoolView, Problem};
-use crate::settings::{Deployed, Sources};
-use crate::staging::Address;
 use crate::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -41,12 +39,6 @@ impl ClientError {
     pub(crate) fn is_unavailable(&self) -> bool {
         matches!(self, Self::Unreachable { .. } | Self::Refused(Problem { status: 503, .. }))
     }
-}
-
-/// What `pool renew` sends.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Renewal {
-    pub(crate) tokens: Vec<Delegation>,
 }
 
 pub(crate) struct Client {
@@ -153,12 +145,12 @@ impl Client {
         self.download(self.request(Method::GET, &format!("/internal/jobs/{id}/output"))).await
     }
 
-    pub(crate) async fn sources(&self) -> Result<Sources, ClientError> {
+    pub(crate) async fn sources<T: DeserializeOwned>(&self) -> Result<T, ClientError> {
         self.get("/internal/settings", &[]).await
     }
 
     /// Returns the master's notes for the user.
-    pub(crate) async fn reload(&self, deployed: &Deployed) -> Result<Vec<String>, ClientError> {
+    pub(crate) async fn reload(&self, deployed: &impl Serialize) -> Result<Vec<String>, ClientError> {
         self.json(self.request(Method::PUT, "/internal/settings").json(deployed), REPLY_TIMEOUT).await
     }
 

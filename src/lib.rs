@@ -6,18 +6,17 @@
 mod api;
 mod cli;
 mod client;
+mod cluster;
 mod daemon;
 #[cfg(test)]
 mod fuzz;
 mod hadoop;
-mod launch;
 mod log;
 mod master;
 mod metrics;
 mod model;
 mod plan;
 mod process;
-mod provider;
 mod retry;
 mod scheduler;
 mod settings;

@@ -5,9 +5,7 @@ use axum::extract::State;
 
 use super::extract::Body;
 use super::problem::ApiError;
-use crate::client::Renewal;
-use crate::hadoop::login::keyring::KEYRING;
-use crate::master::Handle;
+use crate::master::{Handle, Renewal};
 use crate::model::{NewToken, PoolView, Revocation, TokenList, TokenView};
 
 pub(super) async fn list(State(master): State<Handle>) -> Result<Json<TokenList>, ApiError> {
@@ -32,6 +30,6 @@ pub(super) async fn renew(
     State(master): State<Handle>,
     Body(it, _): Body<Renewal>,
 ) -> Result<Json<PoolView>, ApiError> {
-    KEYRING.send_modify(|keyring| keyring.offer(it.tokens));
+    it.apply();
     Ok(Json(master.call(|master| master.pool()).await?))
 }

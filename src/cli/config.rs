@@ -7,8 +7,8 @@ use serde_json::json;
 use super::connect::Context;
 use super::print;
 use super::start::deploy;
+use crate::cluster::Site;
 use crate::hadoop::conf::{Configuration, Finding};
-use crate::launch::Site;
 use crate::model::{EXIT_MITTEN, QueueSummary};
 use crate::settings::{Checked, Settings, Sources};
 
@@ -68,7 +68,7 @@ pub(super) fn get(context: &Context, key: &str) -> Result<()> {
 /// What was given at the start still applies, unless it is given anew.
 pub(super) async fn reload(context: &Context) -> Result<()> {
     let found = context.connect().await?;
-    let (old, new) = (found.client.sources().await?, context.pools.sources.clone());
+    let (old, new) = (found.client.sources::<Sources>().await?, context.pools.sources.clone());
     let kept = old.overrides.into_iter().filter(|(key, _)| new.overrides.iter().all(|(other, _)| other != key));
     let sources = Sources {
         hadoop_conf_dir: new.hadoop_conf_dir.or(old.hadoop_conf_dir.filter(|folder| folder.is_dir())),

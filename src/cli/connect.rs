@@ -9,10 +9,10 @@ use super::args::Global;
 use super::follow::Outage;
 use super::print;
 use crate::client::Client;
-use crate::launch::{Found, Home, Launcher, Lookup, Pools};
+use crate::cluster::{Found, Home, Lookup, Pool, Pools, Site};
+use crate::model::Address;
 use crate::model::ProviderKind;
 use crate::settings::{Settings, Sources};
-use crate::staging::Address;
 
 /// It names a file whose first certificate is that of the master at `MITTEN_URL`.
 pub(super) const CERTIFICATE_VARIABLE: &str = "MITTEN_CERTIFICATE";
@@ -49,6 +49,10 @@ impl Context {
         );
         (self.pool, self.is_named) = (pool, true);
         Ok(())
+    }
+
+    pub(super) fn pool_at<'a>(&'a self, site: &'a Site) -> Pool<'a> {
+        Pool { name: &self.pool, site, home: &self.pools.home, progress: &print::note }
     }
 
     /// The master at `MITTEN_URL`, unless `--pool` names another pool; else the one of that name.
@@ -89,7 +93,7 @@ impl Context {
             else {
                 return Ok(lookup);
             };
-            if site.resource_manager()?.application(id).await.ok().is_none_or(|application| application.has_ended()) {
+            if site.cluster().describe(&self.pool_at(site), id).await.is_none_or(|(_, will_return)| !will_return) {
                 return Ok(lookup);
             }
             outage.get_or_insert_with(|| Outage::begin(self)).pause(error).await?;
@@ -121,7 +125,7 @@ impl Context {
         };
         let mut message = format!("the pool {pool} does not answer ({error})");
         if let Some(id) = &address.application_id
-            && let Ok(state) = Launcher::new(pool, &site, &print::note)?.describe(id).await
+            && let Some((state, _)) = site.cluster().describe(&self.pool_at(&site), id).await
         {
             message += &format!(", and {state}");
         }

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::connect::{CERTIFICATE_VARIABLE, Context, variable};
 use super::print;
-use crate::launch::{Found, Lookup};
+use crate::cluster::{Found, Lookup};
 
 /// In a bundle, it follows the pool's certificates.
 pub(super) const DIVIDER: &str = "# Other authorities\n";

@@ -13,7 +13,7 @@ use tokio_util::io::ReaderStream;
 
 use super::progress;
 use crate::client::Client;
-use crate::launch::Home;
+use crate::cluster::Home;
 use crate::model::{Digest, FileSpec, MAX_LISTED_TASKS, TaskSpec};
 
 /// A smaller file is hashed as quickly as its hash is looked up.

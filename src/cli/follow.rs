@@ -11,8 +11,8 @@ use super::connect::Context;
 use super::print;
 use super::start::Start;
 use crate::client::{Client, ClientError};
+use crate::cluster::{Found, Lookup, Site};
 use crate::daemon;
-use crate::launch::{Found, Lookup, Site};
 use crate::model::{JobId, JobView, ProviderKind};
 use crate::retry::poll_pause;
 

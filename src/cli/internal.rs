@@ -5,15 +5,12 @@ use std::io::{self, Write};
 use anyhow::{Context, Result, bail};
 
 use super::block_on;
-use crate::hadoop::allocator::Allocator;
-use crate::hadoop::credentials::Credentials;
-use crate::launch::{BLUEPRINT_ALIAS, Home};
-use crate::model::WorkerId;
-use crate::staging::{BRIEFING_ALIAS, Briefing};
+use crate::cluster::{self, Cluster};
+use crate::model::{ProviderKind, WorkerId};
 use crate::task::runner;
 use crate::{daemon, log, process, worker};
 
-pub(super) fn run() -> Result<()> {
+pub(super) fn run() -> Result<i32> {
     // Started through /proc, the process would be called "exe".
     nix::sys::prctl::set_name(c"mitten")?;
     let arguments: Vec<_> =
@@ -23,42 +20,36 @@ pub(super) fn run() -> Result<()> {
         process::limit_virtual_memory();
     }
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
-        ["slot"] => Ok(worker::slot::run()?),
-        ["runner", errand, folder] => Ok(runner::main(errand, folder.as_ref())?),
-        ["local-worker", id] => block_on(work(id, &serde_json::from_reader(io::stdin().lock())?)),
-        ["yarn-worker", id] => block_on(work(id, &briefing(&Credentials::of_container()?)?)),
-        ["rest-worker", id, schedulers] => {
-            let credentials = Credentials::of_container()?;
-            let briefing = briefing(&credentials)?;
-            let allocator = Allocator::new(
-                schedulers.split(',').map(String::from).collect(),
-                &credentials,
-                briefing.caller.rpc_protection,
-            )?;
-            let own = (std::env::var("NM_HOST")?, briefing.contact.tracking_url());
-            block_on(worker::attend(allocator, own, work(id, &briefing)))
+        ["slot"] => worker::slot::run()?,
+        ["runner", errand, folder] => runner::main(errand, folder.as_ref())?,
+        ["sweep", code] => {
+            process::kill_orphans_of(&std::env::current_dir()?);
+            return Ok(code.parse()?);
         }
         ["master"] => {
             process::detach()?;
             log::to_bounded_stderr();
-            let blueprint = serde_json::from_reader(io::stdin().lock())?;
             let ready = |address: &_| Ok(writeln!(io::stdout(), "{}", serde_json::to_string(address)?)?);
-            block_on(daemon::run_here(blueprint, &Home::from_env()?, ready))
+            block_on(daemon::run(cluster::of(ProviderKind::Local).blueprint()?, ready))?;
         }
-        ["yarn-master"] => {
+        [role] => {
             log::to_bounded_stderr();
-            let credentials = Credentials::of_container()?;
-            let blueprint = credentials.secrets.get(BLUEPRINT_ALIAS).context("the container has no blueprint")?;
-            block_on(daemon::run_in_container(serde_json::from_slice(blueprint)?, &credentials))
+            block_on(daemon::run(cluster_in(role, "master")?.blueprint()?, |_| Ok(())))?;
         }
-        _ => bail!("`internal` is only for the processes that Mitten starts itself"),
+        [role, id, ref rest @ ..] => {
+            let cluster = cluster_in(role, "worker")?;
+            let (id, briefing) = (WorkerId(id.parse()?), cluster.briefing()?);
+            let work = Box::pin(async { worker::run(id, &briefing).await.context("the worker has ended") });
+            block_on(cluster.attend(rest, &briefing, work))?;
+        }
+        [] => bail!(NOT_FOR_USERS),
     }
+    Ok(0)
 }
 
-fn briefing(credentials: &Credentials) -> Result<Briefing> {
-    Ok(serde_json::from_slice(credentials.secrets.get(BRIEFING_ALIAS).context("the container has no briefing")?)?)
-}
+const NOT_FOR_USERS: &str = "`internal` is only for the processes that Mitten starts itself";
 
-async fn work(id: &str, briefing: &Briefing) -> Result<()> {
-    worker::run(WorkerId(id.parse()?), briefing).await.context("the worker has ended")
+/// From a role such as `yarn-worker`.
+fn cluster_in(role: &str, part: &str) -> Result<&'static dyn Cluster> {
+    cluster::KINDS.into_iter().find(|kind| role == format!("{kind}-{part}")).map(cluster::of).context(NOT_FOR_USERS)
 }

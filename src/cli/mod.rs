@@ -37,7 +37,7 @@ const EXIT_BROKEN_PIPE: i32 = 141;
 /// Runs the `mitten` command with this process's arguments.
 pub fn main() -> ExitCode {
     let outcome = match std::env::args_os().nth(1) {
-        Some(first) if first == INTERNAL => internal::run().map(|()| 0),
+        Some(first) if first == INTERNAL => internal::run(),
         _ => match Cli::from_arguments() {
             Ok(cli) => block_on(dispatch(cli)),
             Err(usage) => usage.print().map(|()| if usage.use_stderr() { EXIT_MITTEN } else { 0 }).map_err(Into::into),

@@ -1,18 +1,16 @@
 //! The commands on pools.
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
 use serde_json::json;
 
 use super::args::StartFlags;
 use super::connect::Context;
-use super::start::{Start, stage_for_rest};
+use super::start::Start;
 use super::{jobs, print};
 use crate::client::ClientError;
-use crate::hadoop::credentials::Credentials;
-use crate::launch::{Launcher, Lookup, Site};
+use crate::cluster::{self, Lookup, Site};
+use crate::model::Address;
 use crate::model::{PoolView, ProfileView, ProviderKind, QueueList, QueueView, WorkerList, WorkerView};
-use crate::provider::local;
-use crate::staging::Address;
 use crate::{daemon, log};
 
 pub(super) async fn start(mut context: Context, flags: StartFlags) -> Result<()> {
@@ -31,34 +29,20 @@ pub(super) async fn start(mut context: Context, flags: StartFlags) -> Result<()>
 }
 
 pub(super) async fn serve(context: &Context, provider: ProviderKind) -> Result<()> {
-    if provider == ProviderKind::Yarn {
-        return serve_in_container(context).await;
-    }
-    let (mut blueprint, settings) = context.blueprint(Some(provider), false).await?;
-    if let Lookup::Found(found) = context.pools.find_from(&context.pool, async { Ok(blueprint.site.clone()) }).await? {
+    let (cluster, (mut blueprint, settings)) = (cluster::of(provider), context.blueprint(Some(provider), false).await?);
+    let site = blueprint.site.clone();
+    if !cluster.runs_masters()
+        && let Lookup::Found(found) = context.pools.find_from(&context.pool, async { Ok(site.clone()) }).await?
+    {
         bail!("the pool {} is already running, at {}", context.pool, found.view.url);
     }
-    stage_for_rest(&mut blueprint, &settings).await?;
-    log::to_stderr();
-    daemon::run_here(blueprint, &context.pools.home, |_| Ok(())).await
-}
-
-/// As the command of an application that someone else has submitted, so with no blueprint but what it finds.
-async fn serve_in_container(context: &Context) -> Result<()> {
-    let credentials = Credentials::of_container()
-        .context("the yarn provider's master runs on the cluster: use `mitten pool start`")?;
-    let ((mut blueprint, settings), (id, _)) =
-        (context.blueprint(Some(ProviderKind::Yarn), false).await?, daemon::own_attempt()?);
-    let launcher = Launcher::new(&context.pool, &blueprint.site, &print::note)?;
-    if let Some(first) = launcher.live_application().await?.filter(|first| first.id != id) {
-        bail!("the pool {} is already running, as {}", context.pool, first.id);
+    cluster.prepare(&context.pool_at(&site), &mut blueprint, &settings).await?;
+    if cluster.runs_masters() {
+        log::to_bounded_stderr()
+    } else {
+        log::to_stderr()
     }
-    blueprint.binary = Some(launcher.prepare(&settings).await?.1);
-    // Clients keep their token from one attempt to the next.
-    let published = blueprint.site.open_staging()?.address(&context.pool).await?;
-    blueprint.token = published.filter(|it| it.application_id == Some(id)).map_or(blueprint.token, |it| it.token);
-    log::to_bounded_stderr();
-    daemon::run_in_container(blueprint, &credentials).await
+    daemon::run(blueprint, |_| Ok(())).await
 }
 
 pub(super) async fn stop(context: &Context, now: bool) -> Result<()> {
@@ -77,7 +61,7 @@ pub(super) async fn stop(context: &Context, now: bool) -> Result<()> {
                 outcome => outcome?,
             }
             if let Some((site, id)) = found.site.as_ref().zip(found.view.application_id.as_ref()) {
-                Launcher::new(&found.view.name, site, &print::note)?.await_end(id).await?;
+                site.cluster().await_end(&context.pool_at(site), id).await?;
             }
             context.pools.home.remove_bookmark(&found.view.name, &found.client.address);
             (found.view.name, true)
@@ -92,19 +76,9 @@ pub(super) async fn stop(context: &Context, now: bool) -> Result<()> {
 
 /// Ends what is left of a pool whose master does not answer. Returns whether it had an application.
 async fn clear_away(context: &Context, site: &Site, published: Option<Address>, now: bool) -> Result<bool> {
-    let mut had_application = false;
-    if !site.is_local() {
-        let launcher = Launcher::new(&context.pool, site, &print::note)?;
-        if let Some(application) = launcher.live_application().await? {
-            if application.state == "RUNNING" && !now {
-                bail!(
-                    "{} runs, but its master does not answer: `mitten pool stop --now` kills it with its jobs",
-                    application.id
-                );
-            }
-            launcher.kill(&application.id).await?;
-            had_application = true;
-        }
+    let (target, mut had_application) = (context.pool_at(site), false);
+    for kind in cluster::KINDS {
+        had_application |= cluster::of(kind).end_master(&target, now).await?;
     }
     let (pool, staging) = (&context.pool, site.open_staging()?);
     if let Some(address) = published {
@@ -119,7 +93,9 @@ async fn clear_away(context: &Context, site: &Site, published: Option<Address>, 
             "{jobs} unfinished jobs wait for `mitten pool start`; `mitten pool stop --now` kills them"
         )),
     }
-    local::clear_away(&context.pools.home.run_folder(pool)?).await;
+    for kind in cluster::KINDS {
+        cluster::of(kind).end_workers(&target).await?;
+    }
     Ok(had_application)
 }
 

@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use super::connect::Context;
 use super::print;
 use crate::client::ClientError;
+use crate::cluster::{self, Blueprint, Found, Lookup, Site};
 use crate::hadoop::conf::{Configuration, Finding};
-use crate::launch::{self, Blueprint, Found, Launcher, Lookup, Site};
 use crate::model::{PoolState, ProviderKind, Secret};
 use crate::settings::{Deployed, Settings, Sources, is_pool_key};
 
@@ -28,7 +28,7 @@ impl Context {
     /// Starts the pool unless it is running.
     pub(super) async fn start(&self, how: &Start) -> Result<Found> {
         let pool = &self.pool;
-        let (mut blueprint, settings) = self.blueprint(how.provider, how.until_idle).await?;
+        let (blueprint, settings) = self.blueprint(how.provider, how.until_idle).await?;
         let turn = self.pools.home.lock_file(&format!("{pool}.start"))?;
         turn.lock()?;
         let site = blueprint.site.clone();
@@ -50,12 +50,8 @@ impl Context {
             }
             return Ok(found);
         }
-        let address = if blueprint.provider == ProviderKind::Yarn {
-            Launcher::new(pool, &site, &print::note)?.start(blueprint, &settings, how.timeout).await?
-        } else {
-            stage_for_rest(&mut blueprint, &settings).await?;
-            launch::start_in_background(&blueprint, &self.pools.home)?
-        };
+        let cluster = cluster::of(blueprint.provider);
+        let address = cluster.start(&self.pool_at(&site), blueprint, &settings, how.timeout).await?;
         if how.until_idle {
             let idle = humantime::format_duration(settings.policy.idle_timeout);
             print::note(&format!(
@@ -90,15 +86,6 @@ impl Context {
             settings,
         ))
     }
-}
-
-/// Under `rest`, the master runs here but its workers need the binary in staging.
-pub(super) async fn stage_for_rest(blueprint: &mut Blueprint, settings: &Settings) -> Result<()> {
-    if blueprint.provider == ProviderKind::Rest {
-        let (_, binary) = Launcher::new(&blueprint.pool, &blueprint.site, &print::note)?.prepare(settings).await?;
-        blueprint.binary = Some(binary);
-    }
-    Ok(())
 }
 
 /// The part of a configuration that a master gets, if it has no errors. Prints its warnings.

@@ -11,7 +11,7 @@ use super::follow::Line;
 use super::print;
 use super::start::Start;
 use crate::client::{Client, ClientError};
-use crate::launch::{Found, Lookup, Site};
+use crate::cluster::{Found, Lookup, Site};
 use crate::model::{Command, JobId, JobSpec, JobView, Secret, Tasks, from_json};
 
 /// A job that is ready to be sent.

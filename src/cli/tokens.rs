@@ -5,8 +5,8 @@ use anyhow::{Context as _, Result};
 use super::args::TokenCommand;
 use super::connect::Context;
 use super::{jobs, print};
-use crate::client::Renewal;
 use crate::hadoop::login::delegation::Renewer;
+use crate::master::Renewal;
 use crate::model::{NewToken, Revocation, TokenList, TokenView};
 
 pub(super) async fn manage(context: &Context, command: TokenCommand) -> Result<()> {

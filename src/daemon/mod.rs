@@ -1,8 +1,5 @@
 //! A master's process: it puts the journal, the master, a provider and the API together, and takes them apart.
 
-mod container;
-mod delegation;
-mod here;
 mod stopped;
 
 use std::net::IpAddr;
@@ -15,19 +12,17 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-pub(crate) use self::container::{own_attempt, run_in_container};
-pub(crate) use self::here::run_here;
 pub(crate) use self::stopped::{close_dead_pool, serve_history};
+use crate::cluster::provider::{Provider, Wiring};
+use crate::cluster::{self, Blueprint, Bookmark, Seat};
 use crate::hadoop::resource_manager::RemoteFile;
-use crate::launch::Blueprint;
 use crate::master::{self, History, Identity, Master, Phase, Recovered, Setup};
-use crate::model::Secret;
-use crate::provider::{Event, Provider, Wiring};
+use crate::model::{Address, ProviderEvent, Secret};
 use crate::retry::patiently;
 use crate::settings::Settings;
 use crate::staging::journal::{Claim, Journal};
-use crate::staging::{Address, Briefing, Contact, Published, Staging};
-use crate::{api, tls, wire};
+use crate::staging::{Contact, Published, Staging};
+use crate::{api, process, tls, wire};
 
 /// For a journal that was left open on DataNodes that have restarted or died since.
 const REPLAY_PATIENCE: Duration = Duration::from_secs(60);
@@ -47,17 +42,32 @@ struct Daemon {
     journal: Journal,
     recovered: Recovered,
     wiring: Wiring,
-    events: mpsc::Receiver<Event>,
+    events: mpsc::Receiver<ProviderEvent>,
+}
+
+/// Runs a master until its pool stops, or it is cut off. `ready` is called once it takes jobs.
+pub(crate) async fn run(mut blueprint: Blueprint, ready: impl FnOnce(&Address) -> Result<()>) -> Result<()> {
+    process::raise_open_files();
+    let cluster = cluster::of(blueprint.provider);
+    let seat = cluster.take_seat(&mut blueprint).await?;
+    let daemon = Daemon::start(blueprint, &seat).await?;
+    let provider = cluster.provider(&daemon.blueprint, &daemon.settings, daemon.wiring.clone()).await?;
+    let Some((home, _)) = &seat.here else {
+        // A signal from the cluster is followed by SIGKILL too soon to be of any use.
+        return daemon.serve(provider, std::future::pending(), || {}).await;
+    };
+    let Blueprint { pool, site, deployed, .. } = &daemon.blueprint;
+    let (pool, address, hadoop_conf_dir) =
+        (pool.clone(), daemon.address.clone(), deployed.sources.hadoop_conf_dir.clone());
+    home.save_bookmark(&pool, &Bookmark { hadoop_conf_dir, site: site.clone(), address: address.clone() })?;
+    let signalled = process::asked_to_end()?;
+    ready(&address)?;
+    daemon.serve(provider, signalled, || home.remove_bookmark(&pool, &address)).await
 }
 
 impl Daemon {
-    /// It waits for `patience` while staging is out of reach.
-    async fn start(
-        blueprint: Blueprint,
-        own_host: &str,
-        application_id: Option<String>,
-        patience: Duration,
-    ) -> Result<Self> {
+    async fn start(blueprint: Blueprint, seat: &Seat) -> Result<Self> {
+        let (own_host, application_id, patience) = (&*seat.host, seat.application_id.clone(), seat.patience);
         let Blueprint { pool, site, token, .. } = &blueprint;
         let settings = Settings::read(&blueprint.deployed.conf, blueprint.provider)?;
         let bind = settings.startup.bind.as_deref().unwrap_or(own_host);
@@ -85,20 +95,9 @@ impl Daemon {
         let (journal, history) = opened?;
         let recovered = Recovered::new(history, settings.policy.clone(), contact.epoch)?;
 
-        let briefing = Briefing {
-            contact: contact.clone(),
-            staging: site.staging.clone(),
-            caller: site.caller.clone(),
-            is_kerberized: site.kerberos.is_some(),
-            pool: pool.clone(),
-        };
         let (sender, events) = mpsc::channel(64);
-        let wiring = Wiring { briefing: serde_json::to_string(&briefing)?.into(), events: sender };
+        let wiring = Wiring::new(&blueprint, contact.clone(), sender)?;
         Ok(Self { blueprint, settings, staging, listener, tls, address, contact, journal, recovered, wiring, events })
-    }
-
-    fn binary(&self) -> Result<RemoteFile> {
-        self.blueprint.binary.clone().context("the blueprint names no binary")
     }
 
     /// Serves until the pool is stopped, or `signalled` ends. `tidy` runs before the stop is reported.

@@ -8,13 +8,13 @@ use tokio::sync::mpsc;
 
 use super::open;
 use crate::api;
-use crate::launch::Site;
+use crate::cluster::Site;
+use crate::cluster::provider::NoContainers;
 use crate::master::{self, History, Identity, Recovered, Setup};
-use crate::model::{ProviderKind, Secret};
-use crate::provider::NoContainers;
+use crate::model::{Address, ProviderKind, Secret};
 use crate::retry::patiently;
 use crate::settings::{Settings, Sources};
-use crate::staging::{Address, Staging};
+use crate::staging::Staging;
 
 /// A master that is only out of our reach may compact the journal while it is read.
 const READ_PATIENCE: Duration = Duration::from_secs(5);

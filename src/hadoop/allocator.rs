@@ -39,7 +39,7 @@ impl Allocator {
     }
 
     /// The address that the next call goes to.
-    pub(crate) fn address(&self) -> &str {
+    fn address(&self) -> &str {
         self.addresses.first().map_or("", String::as_str)
     }
 

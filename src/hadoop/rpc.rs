@@ -47,6 +47,11 @@ impl RpcError {
         matches!(self, Self::Remote { class, .. } if class == "ApplicationMasterNotRegisteredException")
     }
 
+    /// Whether the ResourceManager will never grant a container that was asked for.
+    pub(crate) fn refuses_request(&self) -> bool {
+        matches!(self, Self::Remote { class, .. } if class.ends_with("ResourceRequestException"))
+    }
+
     /// Whether trying again is useless, as when the application has been killed or this attempt replaced.
     pub(crate) fn is_final(&self) -> bool {
         const VERDICTS: [&str; 3] =

@@ -82,7 +82,7 @@ impl WebHdfs {
 
     /// A page of the entries whose names come after `after`, and whether more follow. Empty if there is no such folder.
     pub(crate) async fn list(&self, path: &str, after: &str) -> Result<(Vec<FileStatus>, bool), HttpError> {
-        let query = [("op", "LISTSTATUS_BATCH"), ("startAfter", after)];
+        let query = [("op", "LISTSTATUS_BATCH"), ("startafter", after)];
         match found(self.call(Method::GET, path, if after.is_empty() { &query[..1] } else { &query }).await) {
             Ok(None) => Ok((Vec::new(), false)),
             Ok(Some(reply)) => {

@@ -2,11 +2,24 @@
 
 use std::time::Duration;
 
+use crate::hadoop::login::delegation::Delegation;
 use crate::hadoop::login::keyring::KEYRING;
 use crate::model::{DelegationView, Time};
 
 /// `pool renew` gets tokens that last a day on a stock cluster, so it could do nothing about an earlier warning.
 const LONGEST_NOTICE: Duration = Duration::from_secs(24 * 3600);
+
+/// What `pool renew` sends.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(crate) struct Renewal {
+    pub(crate) tokens: Vec<Delegation>,
+}
+
+impl Renewal {
+    pub(crate) fn apply(self) {
+        KEYRING.send_modify(|keyring| keyring.offer(self.tokens));
+    }
+}
 
 /// `None` if it has none. There is a warning in the last third of their life.
 pub(super) fn status() -> Option<DelegationView> {

@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use super::Master;
 use super::entry::Entry;
+use crate::cluster::provider;
 use crate::model::{State, TaskId, Time, WorkerId};
-use crate::provider;
 use crate::scheduler::Effect;
 use crate::wire::{Ended, Order, Outcome, Started};
 

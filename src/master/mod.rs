@@ -39,6 +39,7 @@ use self::archive::Archive;
 use self::arrivals::Arrivals;
 use self::chores::Chores;
 use self::connections::Connections;
+pub(crate) use self::delegation::Renewal;
 use self::entry::Entry;
 pub(crate) use self::handle::{Handle, Phase};
 pub(crate) use self::history::History;
@@ -51,9 +52,9 @@ pub(crate) use self::requests::{JobFilter, Rejection};
 pub(crate) use self::submission::Submission;
 pub(crate) use self::users::User;
 pub(crate) use self::views::{LogSelector, LogWindow};
+use crate::cluster::provider::Provider;
 use crate::metrics::METRICS;
 use crate::model::{JobId, ProviderKind, Secret, Time, WorkerId};
-use crate::provider::{self, Provider};
 use crate::scheduler::Scheduler;
 use crate::settings::{Settings, Sources};
 use crate::staging::journal::{Journal, Receipt, Unsaved};
@@ -95,7 +96,7 @@ pub(crate) struct Setup {
     /// Whether the pool stops by itself after an idle time-out without jobs.
     pub(crate) until_idle: bool,
     pub(crate) provider: Box<dyn Provider>,
-    pub(crate) provider_events: mpsc::Receiver<provider::Event>,
+    pub(crate) provider_events: mpsc::Receiver<crate::model::ProviderEvent>,
 }
 
 enum Message {
@@ -174,7 +175,11 @@ pub(crate) fn spawn(setup: Setup) -> Handle {
 }
 
 impl Master {
-    async fn run(mut self, mut inbox: mpsc::Receiver<Message>, mut provider: mpsc::Receiver<provider::Event>) {
+    async fn run(
+        mut self,
+        mut inbox: mpsc::Receiver<Message>,
+        mut provider: mpsc::Receiver<crate::model::ProviderEvent>,
+    ) {
         let mut timer = std::pin::pin!(tokio::time::sleep_until(self.tick_at.into()));
         let mut messages = Vec::with_capacity(INBOX_SIZE);
         loop {

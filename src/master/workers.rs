@@ -9,8 +9,8 @@ use super::link::{Link, WorkerEvent, given_up_after};
 use super::stages::stage_id;
 use super::{Master, Phase};
 use crate::metrics::ProviderError;
+use crate::model::ProviderEvent as Event;
 use crate::model::{Time, WorkerId};
-use crate::provider::Event;
 use crate::scheduler::Verdict;
 use crate::wire::{Ended, Order, Outcome, Report, Started};
 

@@ -32,7 +32,7 @@ use self::root::Root;
 pub(crate) use self::root::{Location, StagingError};
 use crate::hadoop::login::Caller;
 use crate::hadoop::resource_manager::RemoteFile;
-use crate::model::{Secret, Time};
+use crate::model::{Address, Secret, Time};
 use crate::storage::Source;
 
 const MASTER: &str = "master.json";
@@ -41,17 +41,6 @@ const JOURNAL: &str = "journal";
 const KEEP: &str = "keep.json";
 /// Of every JSON file that Mitten stores.
 const FORMAT_VERSION: u32 = 1;
-
-/// How to reach a pool's master.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Address {
-    pub(crate) url: String,
-    pub(crate) token: Secret,
-    pub(crate) application_id: Option<String>,
-    /// As PEM, if it has TLS. The first is the one to expect.
-    #[serde(default)]
-    pub(crate) certificates: Option<String>,
-}
 
 /// How a worker reaches one master of its pool.
 #[derive(Clone, Debug, Serialize, Deserialize)]

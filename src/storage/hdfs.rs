@@ -80,6 +80,9 @@ impl Storage for Hdfs {
             let Some(after) = after else { return Ok(None) };
             let (page, has_more) = self.check(folder, self.web.list(folder, &after).await)?;
             let next = page.last().filter(|_| has_more).map(|last| last.path_suffix.clone());
+            if next.as_ref() == Some(&after) {
+                return Err(StorageError::Refused(format!("{}: its listing never ends", self.location(folder))));
+            }
             // HDFS lists a file as a folder with one nameless entry.
             Ok(Some((page.into_iter().filter(|file| !file.path_suffix.is_empty()).map(entry).collect(), next)))
         });

@@ -1,6 +1,5 @@
 //! The long-lived process in a container. It dials the master and hands each task to a [`slot`].
 
-mod application;
 mod attempt;
 mod environment;
 mod folder;
@@ -21,7 +20,6 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
-pub(crate) use self::application::attend;
 use self::outbox::Outbox;
 use self::shuffle_server::ShuffleServer;
 use self::slots::Slots;

@@ -10,7 +10,7 @@ use super::{ARCHIVE, HOME, lookup_words};
 use crate::cli::args::{JobFlags, megabytes};
 use crate::cli::connect::{CERTIFICATE_VARIABLE, Context};
 use crate::cli::{run, submit};
-use crate::launch::Found;
+use crate::cluster::Found;
 use crate::model::{Command, FileSpec, JobSpec};
 
 const SHIPPED_HOME: &str = "__spark__";

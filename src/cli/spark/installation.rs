@@ -10,7 +10,7 @@ use std::process::Command;
 use anyhow::{Context as _, Result, bail, ensure};
 
 use crate::cli::connect::variable;
-use crate::launch::Home;
+use crate::cluster::Home;
 
 /// All that executors and a driver need.
 const SHIPPED: [&str; 3] = ["bin", "jars", "python/lib"];

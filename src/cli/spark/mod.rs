@@ -14,7 +14,7 @@ use self::flags::Submission;
 use self::installation::Installation;
 use super::connect::Context;
 use super::{env, files};
-use crate::launch::Found;
+use crate::cluster::Found;
 use crate::model::{ProviderKind, Secret};
 
 /// Names of applications that are scripts of Spark's.

@@ -8,7 +8,9 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::Session;
 use super::ledger::{Ledger, News};
+use crate::cluster::provider::Wiring;
 use crate::hadoop::allocator::Allocator;
 use crate::hadoop::credentials::Credentials;
 use crate::hadoop::login::keyring::KEYRING;
@@ -18,22 +20,21 @@ use crate::hadoop::proto::yarn::{
     AllocateResponse, Container, LaunchContext, NodeToken, RegisterRequest, RegisterResponse,
 };
 use crate::hadoop::rpc::RpcError;
-use crate::metrics::ProviderError;
-use crate::model::{Host, WorkerId};
+use crate::hadoop::sasl::Protection;
+use crate::model::{Host, ProviderEvent as Event, WorkerId};
 use crate::process;
-use crate::provider::{Event, Wiring};
 use crate::staging::BRIEFING_ALIAS;
 
 /// Grants come only in replies. While one is awaited, the pause starts short and grows.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const WAITING_PAUSE: Duration = Duration::from_millis(200);
 const IDLE_PAUSE: Duration = Duration::from_secs(1);
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
+const REGISTER_TIMEOUT: Duration = Duration::from_secs(10);
 const FINISH_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(super) struct Heartbeat {
-    allocator: Allocator,
-    registration: RegisterRequest,
+    session: Session,
+    protection: Protection,
     context: LaunchContext,
     ledger: watch::Sender<Ledger>,
     wiring: Wiring,
@@ -42,8 +43,6 @@ pub(super) struct Heartbeat {
     node_count: Option<i32>,
     nodes_changed: Arc<Notify>,
     last_ask: Instant,
-    /// Whether the present outage has been logged.
-    is_cut_off: bool,
 }
 
 impl Heartbeat {
@@ -55,35 +54,17 @@ impl Heartbeat {
         wiring: Wiring,
         nodes_changed: Arc<Notify>,
     ) -> Self {
-        let (node_tokens, last_ask) = (HashMap::new(), Instant::now());
-        Self {
-            allocator,
-            registration,
-            context,
-            ledger,
-            wiring,
-            node_tokens,
-            node_count: None,
-            nodes_changed,
-            last_ask,
-            is_cut_off: false,
-        }
+        let (protection, node_tokens, last_ask) = (allocator.protection(), HashMap::new(), Instant::now());
+        let session = Session::new(allocator, registration);
+        Self { session, protection, context, ledger, wiring, node_tokens, node_count: None, nodes_changed, last_ask }
     }
 
     /// Gives up on a ResourceManager that stays out of reach, so that a wrong address shows as an error.
     pub(super) async fn register(&mut self) -> Result<(), RpcError> {
-        let deadline = Instant::now() + Duration::from_secs(10);
-        loop {
-            match self.allocator.register(&self.registration).await {
-                Err(error @ RpcError::Io(_)) if Instant::now() < deadline => self.pause_after(&error).await,
-                Err(error) => return Err(error),
-                Ok(RegisterResponse { survivors, node_tokens }) => {
-                    self.keep_tokens(&node_tokens);
-                    self.quietly(|ledger| ledger.survivors = survivors);
-                    return Ok(());
-                }
-            }
-        }
+        let RegisterResponse { survivors, node_tokens } = self.session.register(REGISTER_TIMEOUT).await?;
+        self.keep_tokens(&node_tokens);
+        self.quietly(|ledger| ledger.survivors = survivors);
+        Ok(())
     }
 
     pub(super) async fn run(mut self, stop: CancellationToken) {
@@ -120,25 +101,24 @@ impl Heartbeat {
 
     /// One `allocate`, tried until it is answered. An error is final.
     async fn beat(&mut self) -> Result<(), RpcError> {
-        let mut batch = self.ledger.borrow().next_batch(Instant::now().into_std());
-        let news = loop {
-            match self.allocator.allocate(&mut batch.request).await {
-                Ok(response) => {
-                    self.note(&response);
-                    break self.quietly(|ledger| ledger.settle(&batch, &response));
-                }
-                Err(RpcError::Remote { class, message })
-                    if class.ends_with("ResourceRequestException") && !batch.asking.is_empty() =>
-                {
-                    break self
-                        .quietly(|ledger| ledger.refuse(&batch, &format!("YARN refuses such a container: {message}")));
-                }
-                Err(error) if error.asks_to_register() => {
-                    return self.register_again().await;
-                }
-                Err(error) if error.is_final() => return Err(error),
-                Err(error) => self.pause_after(&error).await,
+        let batch = self.ledger.borrow().next_batch(Instant::now().into_std());
+        let news = match self.session.allocate(&batch.request).await {
+            Ok(Some(response)) => {
+                self.note(&response);
+                self.quietly(|ledger| ledger.settle(&batch, &response))
             }
+            Ok(None) => {
+                self.quietly(Ledger::forget_asks);
+                return Ok(());
+            }
+            Err(ref error @ RpcError::Remote { ref message, .. }) if error.refuses_request() => {
+                if batch.asking.is_empty() {
+                    tracing::warn!(cause = %error, "the ResourceManager refuses a heartbeat");
+                    sleep(IDLE_PAUSE).await;
+                }
+                self.quietly(|ledger| ledger.refuse(&batch, &format!("YARN refuses such a container: {message}")))
+            }
+            Err(error) => return Err(error),
         };
         if !batch.asking.is_empty() {
             self.last_ask = Instant::now();
@@ -153,20 +133,7 @@ impl Heartbeat {
         Ok(())
     }
 
-    async fn register_again(&mut self) -> Result<(), RpcError> {
-        tracing::info!("the ResourceManager has restarted: registering again");
-        self.quietly(Ledger::forget_asks);
-        while let Err(error) = self.allocator.register(&self.registration).await {
-            if error.is_final() {
-                return Err(error);
-            }
-            self.pause_after(&error).await;
-        }
-        Ok(())
-    }
-
     fn note(&mut self, response: &AllocateResponse) {
-        self.is_cut_off = false;
         self.keep_tokens(&response.node_tokens);
         let count_changed =
             self.node_count.replace(response.node_count).is_some_and(|count| count != response.node_count);
@@ -188,12 +155,11 @@ impl Heartbeat {
                 host: Host::new(&container.node.host),
             })
             .await;
-        let command = vec![process::container_command(&format!("yarn-worker {}", worker.0))];
+        let command = vec![process::worker_command(&format!("yarn-worker {}", worker.0))];
         // The briefing travels as a credential, because anyone can read a container's command and environment.
         let secrets = [(BRIEFING_ALIAS.into(), wiring.briefing.expose().into())].into();
         let credentials = Credentials { secrets, ..KEYRING.borrow().for_workers() }.encode();
-        let (context, protection) =
-            (LaunchContext { command, credentials, ..self.context.clone() }, self.allocator.protection());
+        let (context, protection) = (LaunchContext { command, credentials, ..self.context.clone() }, self.protection);
         let token = self.node_tokens.get(&node).cloned().unwrap_or_default();
         tokio::spawn(async move {
             if let Err(error) = node_manager::start_container(container, (&token, protection), context).await {
@@ -210,23 +176,7 @@ impl Heartbeat {
     async fn finish(&mut self) -> Result<(), RpcError> {
         self.quietly(Ledger::release_all);
         self.beat().await?;
-        loop {
-            match self.allocator.finish(Ok("The pool was stopped.")).await {
-                Ok(true) => return Ok(()),
-                Ok(false) => sleep(FIRST_PAUSE).await,
-                Err(error) if error.asks_to_register() => self.register_again().await?,
-                Err(error) if error.is_final() => return Err(error),
-                Err(error) => self.pause_after(&error).await,
-            }
-        }
-    }
-
-    async fn pause_after(&mut self, error: &RpcError) {
-        ProviderError::ResourceManager.count();
-        if !std::mem::replace(&mut self.is_cut_off, true) {
-            tracing::warn!(cause = %error, next = self.allocator.address(), "a call to the ResourceManager failed");
-        }
-        sleep(RETRY_PAUSE).await;
+        self.session.finish(Ok("The pool was stopped.")).await
     }
 
     /// Changes the ledger without waking ourselves.

@@ -7,9 +7,8 @@ use anyhow::Result;
 use super::{Bookmark, Home, Site};
 use crate::client::{Client, ClientError};
 use crate::hadoop::conf::Configuration;
-use crate::model::{PoolView, ProviderKind};
+use crate::model::{Address, PoolView, ProviderKind};
 use crate::settings::Sources;
-use crate::staging::Address;
 
 /// The pools that this user can reach with one configuration.
 pub(crate) struct Pools {

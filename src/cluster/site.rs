@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::Home;
+use super::{Cluster, Home};
 use crate::hadoop::cluster::{self, ResourceManagerAddress};
 use crate::hadoop::conf::{Configuration, Finding};
 use crate::hadoop::login::delegation::Issuers;
@@ -57,7 +57,9 @@ impl Site {
             caller.authorities = trust::authorities(conf_dir)?;
         }
         if let Some(issuers) = &draft.kerberos {
-            settings::way_in(conf)?.1.read_keytab()?.iter().try_for_each(|keytab| keytab.install())?;
+            if let Some(keytab) = settings::way_in(conf)?.1.read_keytab()? {
+                keytab.install()?;
+            }
             if !draft.is_local() {
                 caller.user = issuers.who_am_i(&caller).await?;
             }
@@ -110,6 +112,11 @@ impl Site {
             staging: Location { native: cluster::native_access(conf, &url)?, url, name_nodes },
             has_own_staging: own_staging.is_some(),
         })
+    }
+
+    /// The provider that knows of any application at this site.
+    pub(crate) fn cluster(&self) -> &'static dyn Cluster {
+        super::of(if self.is_local() { ProviderKind::Local } else { ProviderKind::Yarn })
     }
 
     pub(crate) fn is_local(&self) -> bool {

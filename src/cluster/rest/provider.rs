@@ -1,5 +1,4 @@
-//! One YARN application for each worker, so that the master can stay outside the cluster and each
-//! profile can be charged to a YARN queue of its own.
+//! Submitting, watching and ending the workers' applications.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,64 +6,64 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use tokio::time::sleep;
 
-use super::minders::{Minders, News};
-use super::{Event, Inherited, Provider, Request, Wiring, sites_of};
+use crate::cluster::provider::{Provider, Request, Wiring, sites_of};
+use crate::cluster::watchers::{News, Watchers};
 use crate::hadoop::http::HttpError;
 use crate::hadoop::login::Caller;
 use crate::hadoop::login::delegation::{Issuers, Renewer};
 use crate::hadoop::resource_manager::{ApplicationOptions, RemoteFile, ResourceManager, Submission, application_of};
 use crate::metrics::ProviderError;
-use crate::model::{Host, WorkerId};
+use crate::model::{Host, Inherited, ProviderEvent as Event, WorkerId};
 use crate::process;
 use crate::retry::poll_pause;
 use crate::staging::BRIEFING_ALIAS;
 
-const APPLICATION_TYPE: &str = "MITTEN-WORKER";
+pub(super) const APPLICATION_TYPE: &str = "MITTEN-WORKER";
 /// A worker's death shows on its connection first, so a running application is seldom asked after.
 const RUNNING_PAUSE: Duration = Duration::from_secs(10);
 /// How long a dismissed worker has to unregister, which ends its application as a success.
 const GRACE: Duration = Duration::from_secs(5);
 
 /// What all of a pool's submissions have in common.
-pub(crate) struct Submitter {
-    pub(crate) rest: ResourceManager,
+pub(super) struct Submitter {
+    pub(super) rest: ResourceManager,
     /// Of every application, by which the pool's are known from others'.
-    pub(crate) name: String,
-    pub(crate) options: ApplicationOptions,
-    pub(crate) binary: RemoteFile,
+    pub(super) name: String,
+    pub(super) options: ApplicationOptions,
+    pub(super) binary: RemoteFile,
     /// Where a worker registers: each ResourceManager's `host:port`.
-    pub(crate) schedulers: Vec<String>,
-    pub(crate) wiring: Wiring,
+    pub(super) schedulers: Vec<String>,
+    pub(super) wiring: Wiring,
     /// On a Kerberized cluster, each application needs a token of its own to fetch the binary with.
-    pub(crate) kerberos: Option<(Issuers, Caller)>,
+    pub(super) kerberos: Option<(Issuers, Caller)>,
 }
 
-pub(crate) struct Rest {
+pub(super) struct Applications {
     submitter: Arc<Submitter>,
     /// The applications that earlier masters of the pool have left.
     leftovers: Vec<String>,
-    minders: Minders,
+    watchers: Watchers,
 }
 
-impl Rest {
-    pub(crate) async fn start(submitter: Submitter) -> Result<Self, HttpError> {
+impl Applications {
+    pub(super) async fn start(submitter: Submitter) -> Result<Self, HttpError> {
         let rest = &submitter.rest;
         let live = rest.live_applications(APPLICATION_TYPE, &submitter.name).await?;
         let leftovers = live.into_iter().map(|application| application.id).collect();
         submitter.wiring.report(Event::Nodes(sites_of(&rest.running_nodes().await?))).await;
-        Ok(Self { submitter: submitter.into(), leftovers, minders: Minders::default() })
+        Ok(Self { submitter: submitter.into(), leftovers, watchers: Watchers::default() })
     }
 }
 
-impl Provider for Rest {
+impl Provider for Applications {
     fn adopt(&mut self, workers: Vec<Inherited>) {
         for Inherited { worker, container, .. } in workers {
             let own = application_of(&container).map(|(id, _)| id);
             let id = self.leftovers.extract_if(.., |id| Some(&*id) == own.as_ref()).next();
             let submitter = self.submitter.clone();
-            self.minders.spawn(worker, |news| async move {
+            self.watchers.spawn(worker, |news| async move {
                 let cause = match id {
-                    Some(id) => submitter.mind(&id, None, &news).await,
+                    Some(id) => submitter.see_through(&id, None, &news).await,
                     None => "its application ended while the pool had no master".into(),
                 };
                 submitter.wiring.report(Event::Gone { worker, cause }).await;
@@ -72,28 +71,28 @@ impl Provider for Rest {
         }
         for id in self.leftovers.drain(..) {
             let submitter = self.submitter.clone();
-            self.minders.tidy(async move { submitter.end(&id).await });
+            self.watchers.tidy(async move { end(&submitter.rest, &id).await });
         }
     }
 
     fn request(&mut self, request: Request) {
         let (submitter, worker) = (self.submitter.clone(), request.worker);
-        self.minders.spawn(worker, |news| async move {
+        self.watchers.spawn(worker, |news| async move {
             let cause = submitter.run(&request, &news).await.unwrap_or_else(|error| error.to_string());
             submitter.wiring.report(Event::Gone { worker, cause }).await;
         });
     }
 
     fn doubt(&mut self, worker: WorkerId) {
-        self.minders.doubt(worker);
+        self.watchers.doubt(worker);
     }
 
     fn release(&mut self, worker: WorkerId) {
-        self.minders.release(worker);
+        self.watchers.release(worker);
     }
 
     fn shut_down(&mut self) -> BoxFuture<'static, ()> {
-        self.minders.shut_down()
+        self.watchers.shut_down()
     }
 }
 
@@ -103,16 +102,16 @@ impl Submitter {
         let id = self.rest.new_application().await?.application_id;
         if let Err(error) = self.submit(&id, request).await {
             // Even a submission that failed may have arrived.
-            self.end(&id).await;
+            end(&self.rest, &id).await;
             return Err(error);
         }
-        Ok(self.mind(&id, Some(request.worker), news).await)
+        Ok(self.see_through(&id, Some(request.worker), news).await)
     }
 
     /// Until the application is gone. `waiting` is its worker, if that has yet to be granted a container.
-    async fn mind(&self, id: &str, waiting: Option<WorkerId>, news: &News) -> String {
+    async fn see_through(&self, id: &str, waiting: Option<WorkerId>, news: &News) -> String {
         let cause = news.released.run_until_cancelled(self.watch(id, waiting, news)).await;
-        self.end(id).await;
+        end(&self.rest, id).await;
         cause.unwrap_or_else(|| "it was released".into())
     }
 
@@ -140,7 +139,7 @@ impl Submitter {
             keeps_containers: false,
             memory_mb: profile.size.memory_mb,
             vcores: profile.size.vcores,
-            command: &process::container_command(&role),
+            command: &process::worker_command(&role),
             files: [("mitten", &self.binary)].into(),
             secrets: [(BRIEFING_ALIAS, self.wiring.briefing.expose().into())].into(),
             tokens: &tokens,
@@ -180,20 +179,20 @@ impl Submitter {
             }
         }
     }
+}
 
-    /// Returns once the ResourceManager has the container back.
-    async fn end(&self, id: &str) {
-        let started = Instant::now();
-        loop {
-            match self.rest.application(id).await {
-                Ok(application) if application.is_gone() => return,
-                Ok(application)
-                    if application.has_ended() || (application.state == "RUNNING" && started.elapsed() < GRACE) => {}
-                Ok(_) => drop(self.rest.kill(id).await),
-                Err(error) if error.is_not_found() => return,
-                Err(_) => {}
-            }
-            sleep(poll_pause(started)).await;
+/// Returns once the ResourceManager has the container back.
+pub(super) async fn end(rest: &ResourceManager, id: &str) {
+    let started = Instant::now();
+    loop {
+        match rest.application(id).await {
+            Ok(application) if application.is_gone() => return,
+            Ok(application)
+                if application.has_ended() || (application.state == "RUNNING" && started.elapsed() < GRACE) => {}
+            Ok(_) => drop(rest.kill(id).await),
+            Err(error) if error.is_not_found() => return,
+            Err(_) => {}
         }
+        sleep(poll_pause(started)).await;
     }
 }

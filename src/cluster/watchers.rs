@@ -12,7 +12,7 @@ use crate::model::WorkerId;
 const SHUT_DOWN_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub(super) struct Minders {
+pub(super) struct Watchers {
     guards: HashMap<WorkerId, (DropGuard, CancellationToken)>,
     tasks: TaskTracker,
 }
@@ -24,7 +24,7 @@ pub(super) struct News {
     pub(super) doubted: CancellationToken,
 }
 
-impl Minders {
+impl Watchers {
     pub(super) fn spawn<Task: Future<Output = ()> + Send + 'static>(
         &mut self,
         worker: WorkerId,
@@ -41,7 +41,9 @@ impl Minders {
     }
 
     pub(super) fn doubt(&mut self, worker: WorkerId) {
-        self.guards.get(&worker).into_iter().for_each(|(_, doubted)| doubted.cancel());
+        if let Some((_, doubted)) = self.guards.get(&worker) {
+            doubted.cancel();
+        }
     }
 
     pub(super) fn release(&mut self, worker: WorkerId) {

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use super::Site;
 use crate::hadoop::http::HttpError;
 use crate::hadoop::login::Caller;
 use crate::hadoop::login::delegation::{Delegation, Issuers, Renewer};
 use crate::hadoop::login::keyring::{KEYRING, Keyring};
-use crate::launch::Site;
 use crate::model::Time;
 
 const MIN_PAUSE: Duration = Duration::from_secs(1);

@@ -5,27 +5,27 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use tokio::time::sleep;
 
-use super::{Blueprint, Site};
+use crate::cluster::{Blueprint, Pool, Site};
 use crate::hadoop::login::delegation::Renewer;
 use crate::hadoop::node_manager;
 use crate::hadoop::resource_manager::{
     Application, ApplicationOptions, NewApplication, RemoteFile, ResourceManager, Submission,
 };
-use crate::model::Resources;
+use crate::model::{Address, Resources};
 use crate::process;
 use crate::retry::poll_pause;
 use crate::settings::Settings;
-use crate::staging::{Address, Staging};
+use crate::staging::Staging;
 
 /// The name of the [`Blueprint`] among the master's credentials.
-pub(crate) const BLUEPRINT_ALIAS: &str = "mitten.blueprint";
+pub(super) const BLUEPRINT_ALIAS: &str = "mitten.blueprint";
 const APPLICATION_TYPE: &str = "MITTEN";
 const MASTER_MEMORY_MB: u64 = 1024;
 /// Until then, being ACCEPTED needs no explaining.
 const PATIENCE: Duration = Duration::from_secs(3);
 const END_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(crate) struct Launcher<'a> {
+pub(in crate::cluster) struct Launcher<'a> {
     pool: &'a str,
     site: &'a Site,
     rest: ResourceManager,
@@ -34,19 +34,24 @@ pub(crate) struct Launcher<'a> {
 }
 
 impl<'a> Launcher<'a> {
-    pub(crate) fn new(pool: &'a str, site: &'a Site, progress: &'a dyn Fn(&str)) -> Result<Self> {
+    pub(in crate::cluster) fn new(&Pool { name: pool, site, progress, .. }: &Pool<'a>) -> Result<Self> {
         Ok(Self { pool, site, rest: site.resource_manager()?, staging: site.open_staging()?, progress })
     }
 
     /// The pool's application, in whatever state short of ended. Of several, the first to start.
-    pub(crate) async fn live_application(&self) -> Result<Option<Application>> {
+    pub(in crate::cluster) async fn live_application(&self) -> Result<Option<Application>> {
         let name = self.site.application_name(self.pool);
         let own = self.rest.live_applications(APPLICATION_TYPE, &name).await?.into_iter();
         Ok(own.min_by_key(|application| (application.started_time, application.id.clone())))
     }
 
     /// Submits the application unless it exists, and returns once its master takes jobs.
-    pub(crate) async fn start(&self, blueprint: Blueprint, settings: &Settings, timeout: Duration) -> Result<Address> {
+    pub(in crate::cluster) async fn start(
+        &self,
+        blueprint: Blueprint,
+        settings: &Settings,
+        timeout: Duration,
+    ) -> Result<Address> {
         let id = match self.live_application().await? {
             Some(application) => application.id,
             None => self.submit(blueprint, settings).await?,
@@ -56,7 +61,7 @@ impl<'a> Launcher<'a> {
 
     /// Checks that the cluster can hold the pool's workers, and stages the binary for them. YARN
     /// states its limits only along with a new application's id, which is returned too.
-    pub(crate) async fn prepare(&self, settings: &Settings) -> Result<(NewApplication, RemoteFile)> {
+    pub(in crate::cluster) async fn prepare(&self, settings: &Settings) -> Result<(NewApplication, RemoteFile)> {
         let new = self.rest.new_application().await?;
         let largest = Resources::new(new.maximum_resource_capability.memory, new.maximum_resource_capability.v_cores);
         if let Some(profile) = settings.policy.profiles.iter().find(|profile| !profile.size.fits_in(largest)) {
@@ -150,13 +155,13 @@ impl<'a> Launcher<'a> {
         }
     }
 
-    pub(crate) async fn kill(&self, id: &str) -> Result<()> {
+    pub(in crate::cluster) async fn kill(&self, id: &str) -> Result<()> {
         self.rest.kill(id).await?;
         self.await_end(id).await
     }
 
     /// Waits until the ResourceManager has all the containers back.
-    pub(crate) async fn await_end(&self, id: &str) -> Result<()> {
+    pub(in crate::cluster) async fn await_end(&self, id: &str) -> Result<()> {
         let started = Instant::now();
         loop {
             let application = self.rest.application(id).await?;
@@ -168,12 +173,6 @@ impl<'a> Launcher<'a> {
             }
             sleep(poll_pause(started)).await;
         }
-    }
-
-    /// How an application is doing, in YARN's words.
-    pub(crate) async fn describe(&self, id: &str) -> Result<String> {
-        let application = self.rest.application(id).await?;
-        Ok(format!("{id} is {}. {}", application.state, application.gist()).trim_end().to_owned())
     }
 
     fn report_clamp(&self, application: &Application, asked: &ApplicationOptions) {

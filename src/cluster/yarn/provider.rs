@@ -1,9 +1,5 @@
 //! Containers from YARN, with the master as their ApplicationMaster.
 
-mod heartbeat;
-mod ledger;
-mod penalties;
-
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,27 +8,27 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use self::heartbeat::Heartbeat;
-use self::ledger::Ledger;
-use super::{Event, Inherited, Provider, Request, Wiring, sites_of};
+use super::heartbeat::Heartbeat;
+use super::ledger::Ledger;
+use crate::cluster::provider::{Provider, Request, Wiring, sites_of};
 use crate::hadoop::allocator::Allocator;
 use crate::hadoop::proto::yarn::{LaunchContext, LocalResource, NamedResource, RegisterRequest, Url};
 use crate::hadoop::resource_manager::{RemoteFile, ResourceManager};
 use crate::hadoop::rpc::RpcError;
-use crate::model::{Host, WorkerId};
+use crate::model::{Host, Inherited, ProviderEvent as Event, WorkerId};
 
 const REST_RETRY: Duration = Duration::from_secs(5);
 
 /// The application that the master runs in.
-pub(crate) struct Application {
-    pub(crate) id: String,
-    pub(crate) allocator: Allocator,
-    pub(crate) rest: Arc<ResourceManager>,
-    pub(crate) registration: RegisterRequest,
-    pub(crate) binary: RemoteFile,
+pub(super) struct Application {
+    pub(super) id: String,
+    pub(super) allocator: Allocator,
+    pub(super) rest: Arc<ResourceManager>,
+    pub(super) registration: RegisterRequest,
+    pub(super) binary: RemoteFile,
 }
 
-pub(crate) struct Yarn {
+pub(super) struct Containers {
     /// Every change to it wakes the heartbeat.
     ledger: watch::Sender<Ledger>,
     priority: watch::Sender<Option<i32>>,
@@ -40,9 +36,9 @@ pub(crate) struct Yarn {
     heartbeat: Option<JoinHandle<()>>,
 }
 
-impl Yarn {
+impl Containers {
     /// Registers with the ResourceManager, after which the application is RUNNING.
-    pub(crate) async fn start(application: Application, wiring: Wiring) -> Result<Self, RpcError> {
+    pub(super) async fn start(application: Application, wiring: Wiring) -> Result<Self, RpcError> {
         let Application { id, allocator, rest, registration, binary } = application;
         let (ledger, priority) = (watch::Sender::new(Ledger::default()), watch::Sender::new(None));
         let (stop, nodes_changed) = (CancellationToken::new(), Arc::new(Notify::new()));
@@ -59,7 +55,7 @@ impl Yarn {
     }
 }
 
-impl Provider for Yarn {
+impl Provider for Containers {
     fn adopt(&mut self, workers: Vec<Inherited>) {
         self.ledger.send_modify(|ledger| ledger.adopt(workers));
     }

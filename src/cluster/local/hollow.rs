@@ -7,9 +7,9 @@ use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Handle};
 use tokio_util::codec::Framed;
 
-use super::{Event, Inherited, Provider, Request, Wiring};
-use crate::model::{Host, WorkerId};
-use crate::staging::{Briefing, Contact};
+use crate::cluster::provider::{Provider, Request, Wiring};
+use crate::model::{Host, Inherited, ProviderEvent as Event, WorkerId};
+use crate::staging::Contact;
 use crate::wire::{self, Ended, Order, Outcome, Report, handshake};
 
 /// If it is set, a local pool has these workers.
@@ -17,16 +17,14 @@ pub(crate) const VARIABLE: &str = "MITTEN_HOLLOW_WORKERS";
 
 pub(crate) struct Hollow {
     wiring: Wiring,
-    contact: Contact,
     /// Of the one thread that they all share, which is not the master's.
     runtime: Handle,
 }
 
 impl Hollow {
     pub(crate) fn start(wiring: Wiring) -> io::Result<Self> {
-        let Briefing { contact, .. } = serde_json::from_str(wiring.briefing.expose())?;
         let runtime = Builder::new_current_thread().enable_all().build()?;
-        let hollow = Self { wiring, contact, runtime: runtime.handle().clone() };
+        let hollow = Self { wiring, runtime: runtime.handle().clone() };
         std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
         Ok(hollow)
     }
@@ -36,10 +34,10 @@ impl Provider for Hollow {
     fn adopt(&mut self, _: Vec<Inherited>) {}
 
     fn request(&mut self, Request { worker, .. }: Request) {
-        let (wiring, contact, name) = (self.wiring.clone(), self.contact.clone(), format!("hollow-{}", worker.0));
+        let (wiring, name) = (self.wiring.clone(), format!("hollow-{}", worker.0));
         self.runtime.spawn(async move {
             wiring.report(Event::Granted { worker, host: Host::new(&name), container: name }).await;
-            let cause = format!("{:?}", pretend(worker, &contact).await);
+            let cause = format!("{:?}", pretend(worker, &wiring.contact).await);
             wiring.report(Event::Gone { worker, cause }).await;
         });
     }

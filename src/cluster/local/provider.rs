@@ -14,14 +14,15 @@ use futures_util::future::BoxFuture;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
-use super::minders::Minders;
-use super::{Event, Inherited, Provider, Request, Wiring};
-use crate::model::{Host, Rack, WorkerId};
-use crate::{process, task};
+use crate::cluster::provider::{Provider, Request, Wiring};
+use crate::cluster::watchers::Watchers;
+use crate::model::{Host, Inherited, ProviderEvent as Event, Rack, WorkerId};
+use crate::process;
+use crate::storage::remove_tree;
 
 /// What a worker inherits. The rest of the starting shell's variables may be secrets, and would
 /// reach every later job.
@@ -30,35 +31,37 @@ const INHERITED: [&str; 8] = ["PATH", "LANG", "TZ", "USER", "LOGNAME", "JAVA_HOM
 const GRACE: Duration = Duration::from_secs(1);
 const PID_FILE: &str = "pid";
 
-pub(crate) struct Local {
+pub(super) struct Processes {
     wiring: Wiring,
     folder: PathBuf,
     hosts: Vec<Host>,
     placed: HashMap<WorkerId, Host>,
     started: u64,
-    minders: Minders,
+    watchers: Watchers,
 }
 
-impl Local {
-    pub(crate) async fn start(wiring: Wiring, folder: PathBuf, mut nodes: Vec<(Host, Rack)>) -> io::Result<Self> {
+impl Processes {
+    pub(super) async fn start(wiring: Wiring, folder: PathBuf, mut nodes: Vec<(Host, Rack)>) -> io::Result<Self> {
         if nodes.is_empty() {
             nodes.push((Host::new(&nix::unistd::gethostname()?.to_string_lossy()), Rack::default()));
         }
         let hosts = nodes.iter().map(|(host, _)| host.clone()).collect();
         wiring.report(Event::Nodes(nodes)).await;
-        Ok(Self { wiring, folder, hosts, placed: HashMap::new(), started: 0, minders: Minders::default() })
+        Ok(Self { wiring, folder, hosts, placed: HashMap::new(), started: 0, watchers: Watchers::default() })
     }
 }
 
-impl Provider for Local {
+impl Provider for Processes {
     fn adopt(&mut self, workers: Vec<Inherited>) {
         let is_stray = |folder: &PathBuf| !workers.iter().any(|worker| folder.ends_with(&worker.container));
-        worker_folders(&self.folder).filter(is_stray).for_each(|folder| self.minders.tidy(end_orphan(folder)));
+        for folder in worker_folders(&self.folder).filter(is_stray) {
+            self.watchers.tidy(end_orphan(folder));
+        }
         for Inherited { worker, container, host } in workers {
             self.placed.insert(worker, host);
             let (wiring, folder) = (self.wiring.clone(), self.folder.join(container));
-            self.minders.spawn(worker, |news| async move {
-                mind_orphan(&folder, &news.released).await;
+            self.watchers.spawn(worker, |news| async move {
+                watch_orphan(&folder, &news.released).await;
                 wiring.report(Event::Gone { worker, cause: "its process ended".into() }).await;
             });
         }
@@ -73,28 +76,32 @@ impl Provider for Local {
         self.started += 1;
         let container = format!("local_{}_{:06}", std::process::id(), self.started);
         let (wiring, folder) = (self.wiring.clone(), self.folder.join(&container));
-        self.minders.spawn(worker, |news| async move {
+        self.watchers.spawn(worker, |news| async move {
             wiring.report(Event::Granted { worker, container, host }).await;
-            let cause = run_worker(worker, &wiring, &folder, &news.released)
+            let cause = run_worker(worker, &wiring, folder.clone(), &news.released)
                 .await
                 .unwrap_or_else(|error| format!("it could not be run: {error}"));
-            task::remove(&folder);
+            clear_up(folder).await;
             wiring.report(Event::Gone { worker, cause }).await;
         });
     }
 
     fn release(&mut self, worker: WorkerId) {
         self.placed.remove(&worker);
-        self.minders.release(worker);
+        self.watchers.release(worker);
     }
 
     fn shut_down(&mut self) -> BoxFuture<'static, ()> {
-        self.minders.shut_down()
+        let (ending, folder) = (self.watchers.shut_down(), self.folder.clone());
+        Box::pin(async move {
+            ending.await;
+            drop(tokio::fs::remove_dir(folder).await);
+        })
     }
 }
 
 /// Ends the workers that a dead master has left in a pool's folder, and removes it.
-pub(crate) async fn clear_away(folder: &Path) {
+pub(super) async fn clear_away(folder: &Path) {
     futures_util::future::join_all(worker_folders(folder).map(end_orphan)).await;
     drop(fs::remove_dir(folder));
 }
@@ -103,19 +110,29 @@ fn worker_folders(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// Returns how it ended.
-async fn run_worker(id: WorkerId, wiring: &Wiring, folder: &Path, released: &CancellationToken) -> io::Result<String> {
+/// It blocks.
+fn spawn_worker(id: WorkerId, folder: &Path) -> io::Result<Child> {
     fs::create_dir_all(folder)?;
     let mut pid_file = File::create(folder.join(PID_FILE))?;
     pid_file.lock()?;
     let inherited = std::env::vars_os()
         .filter(|(name, _)| name.to_str().is_some_and(|name| INHERITED.contains(&name) || name.starts_with("LC_")));
     let mut command = Command::from(process::this_program("local-worker"));
-    command.arg(id.0.to_string()).env_clear().envs(inherited).current_dir(folder).process_group(0);
+    command.arg(id.0.to_string()).env_clear().envs(inherited).envs(process::open_files_variable());
     // The lock goes with the descriptor, which the worker never writes to or hands down.
-    let mut child = command.stdin(Stdio::piped()).stdout(pid_file.try_clone()?).spawn()?;
-    write!(pid_file, "{}", child.id().unwrap_or_default())?;
-    drop((command, pid_file));
+    let child =
+        command.current_dir(folder).process_group(0).stdin(Stdio::piped()).stdout(pid_file.try_clone()?).spawn()?;
+    write!(pid_file, "{}", child.id().unwrap_or_default()).map(|()| child)
+}
+
+/// Returns how it ended.
+async fn run_worker(
+    id: WorkerId,
+    wiring: &Wiring,
+    folder: PathBuf,
+    released: &CancellationToken,
+) -> io::Result<String> {
+    let mut child = spawn_blocking(move || spawn_worker(id, &folder)).await??;
     if let Some(mut stdin) = child.stdin.take() {
         stdin.write_all(wiring.briefing.expose().as_bytes()).await?;
     }
@@ -128,11 +145,11 @@ async fn run_worker(id: WorkerId, wiring: &Wiring, folder: &Path, released: &Can
 async fn end_orphan(folder: PathBuf) {
     let released = CancellationToken::new();
     released.cancel();
-    mind_orphan(&folder, &released).await;
+    watch_orphan(&folder, &released).await;
 }
 
 /// Returns once a worker that an earlier master started has ended, and its folder is gone.
-async fn mind_orphan(folder: &Path, released: &CancellationToken) {
+async fn watch_orphan(folder: &Path, released: &CancellationToken) {
     let path = folder.join(PID_FILE);
     let pid = fs::read_to_string(&path).ok().and_then(|pid| pid.parse().ok()).filter(|pid| *pid > 0);
     let mut ended = spawn_blocking(move || File::open(path)?.lock());
@@ -140,11 +157,24 @@ async fn mind_orphan(folder: &Path, released: &CancellationToken) {
         biased;
         _ = &mut ended => {}
         () = overdue(released) => {
-            pid.into_iter().for_each(|pid| _ = kill(Pid::from_raw(pid), Signal::SIGKILL));
+            if let Some(pid) = pid {
+                _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+            }
             drop(ended.await);
         }
     }
-    task::remove(folder);
+    clear_up(folder.to_owned()).await;
+}
+
+/// Kills what an ended worker's tasks have left running, and removes its folder.
+async fn clear_up(folder: PathBuf) {
+    let clearing = spawn_blocking(move || {
+        process::kill_orphans_of(&folder);
+        remove_tree(&folder).map_err(|error| format!("{}: {error}", folder.display()))
+    });
+    if let Ok(Err(cause)) = clearing.await {
+        tracing::warn!(cause, "cannot remove a worker's folder");
+    }
 }
 
 async fn overdue(released: &CancellationToken) {

@@ -1,21 +1,16 @@
 //! Where containers come from.
 
-#[cfg(feature = "bench")]
-pub(crate) mod hollow;
-pub(crate) mod local;
-mod minders;
-pub(crate) mod rest;
-pub(crate) mod yarn;
-
 use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
 
+use super::Blueprint;
 use crate::hadoop::resource_manager::Node;
-use crate::model::{Host, Place, Rack, Secret, WorkerId};
+use crate::model::{Host, Inherited, Place, ProviderEvent as Event, Rack, Secret, WorkerId};
 use crate::settings::Profile;
+use crate::staging::{Briefing, Contact};
 
 /// No call blocks: each result comes back as an [`Event`].
 pub(crate) trait Provider: Send {
@@ -57,12 +52,6 @@ impl Provider for NoContainers {
     }
 }
 
-pub(crate) struct Inherited {
-    pub(crate) worker: WorkerId,
-    pub(crate) container: String,
-    pub(crate) host: Host,
-}
-
 #[derive(Clone, Debug)]
 pub(crate) struct Request {
     pub(crate) worker: WorkerId,
@@ -72,48 +61,33 @@ pub(crate) struct Request {
     pub(crate) relax_at: Instant,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Event {
-    /// All the hosts on which a container can be had.
-    Nodes(Vec<(Host, Rack)>),
-    Granted {
-        worker: WorkerId,
-        container: String,
-        host: Host,
-    },
-    /// The worker could not be started. Its container is held until it is released.
-    Failed {
-        worker: WorkerId,
-        cause: String,
-    },
-    Gone {
-        worker: WorkerId,
-        cause: String,
-    },
-    /// The cluster will take the container soon. With `substitute`, another of its size would do.
-    WantedBack {
-        worker: WorkerId,
-        substitute: bool,
-    },
-    /// The pool has lost its right to containers, and must end.
-    Revoked(String),
-}
-
 /// What every provider needs to start workers and to tell the master of them.
 #[derive(Clone)]
 pub(crate) struct Wiring {
     /// For every worker, as JSON.
-    pub(crate) briefing: Secret,
-    pub(crate) events: mpsc::Sender<Event>,
+    pub(super) briefing: Secret,
+    pub(super) contact: Contact,
+    events: mpsc::Sender<Event>,
 }
 
 impl Wiring {
+    /// For a master that workers reach at `contact`.
+    pub(crate) fn new(
+        Blueprint { pool, site, .. }: &Blueprint,
+        contact: Contact,
+        events: mpsc::Sender<Event>,
+    ) -> serde_json::Result<Self> {
+        let (staging, caller, is_kerberized) = (site.staging.clone(), site.caller.clone(), site.kerberos.is_some());
+        let briefing = Briefing { contact: contact.clone(), staging, caller, pool: pool.clone(), is_kerberized };
+        Ok(Self { briefing: serde_json::to_string(&briefing)?.into(), contact, events })
+    }
+
     /// A master that has ended needs no news.
-    async fn report(&self, event: Event) {
+    pub(super) async fn report(&self, event: Event) {
         let _ = self.events.send(event).await;
     }
 }
 
-fn sites_of(nodes: &[Node]) -> Vec<(Host, Rack)> {
+pub(super) fn sites_of(nodes: &[Node]) -> Vec<(Host, Rack)> {
     nodes.iter().map(|node| (Host::new(&node.node_host_name), Rack::new(&node.rack))).collect()
 }

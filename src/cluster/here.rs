@@ -1,16 +1,23 @@
-//! Starting a master on this machine, in the background.
+//! A master on the machine where its pool is started.
 
 use std::fs::File;
 use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 
-use super::{Blueprint, Home};
+use super::{Blueprint, Home, Seat, delegation};
+use crate::model::Address;
 use crate::process;
-use crate::staging::Address;
+
+/// How long a master waits for the one before it to exit.
+const HANDOVER: Duration = Duration::from_secs(6);
 
 /// The master reads its blueprint on standard input, and answers with its address once it is ready.
-pub(crate) fn start_in_background(blueprint: &Blueprint, home: &Home) -> Result<Address> {
+pub(super) fn start_in_background(blueprint: &Blueprint, home: &Home) -> Result<Address> {
     let log = home.folder("logs")?.join(format!("{}.log", blueprint.pool));
     drop(std::fs::rename(&log, log.with_extension("log.1")));
     let mut command = process::this_program("master");
@@ -23,4 +30,17 @@ pub(crate) fn start_in_background(blueprint: &Blueprint, home: &Home) -> Result<
         let said = std::fs::read_to_string(&log).unwrap_or_default();
         anyhow!("the master did not start: {}", said.trim().trim_start_matches("error: "))
     })
+}
+
+/// Lets a master that is stopping finish first. One that hangs is shut out like any other.
+pub(super) async fn take_seat(blueprint: &Blueprint, host: String) -> Result<Seat> {
+    let home = Home::from_env()?;
+    let lock = Arc::new(home.lock_file(&format!("{}.master", blueprint.pool))?);
+    let waiting = lock.clone();
+    drop(timeout(HANDOVER, spawn_blocking(move || waiting.lock())).await);
+    if let Some(keytab) = &blueprint.keytab {
+        keytab.install()?;
+    }
+    delegation::keep_supplied(&blueprint.site).await;
+    Ok(Seat { host, application_id: None, patience: Duration::ZERO, here: Some((home, lock)) })
 }

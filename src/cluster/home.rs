@@ -18,7 +18,8 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Site;
-use crate::staging::{self, Address};
+use crate::model::Address;
+use crate::staging;
 
 #[derive(Clone)]
 pub(crate) struct Home(PathBuf);

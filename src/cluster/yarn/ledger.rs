@@ -7,11 +7,12 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::penalties::Penalties;
+use crate::cluster::provider::Request;
 use crate::hadoop::proto::yarn::{AllocateRequest, AllocateResponse, Container, ContainerId, ContainerStatus};
 use crate::hadoop::proto::yarn::{NodeId, NodeReport, Preempted, Preemption, Priority, Resource, ResourceRequest};
 use crate::hadoop::resource_manager::Node;
 use crate::model::{Host, WorkerId};
-use crate::provider::{Event, Inherited, Request};
+use crate::model::{Inherited, ProviderEvent as Event};
 use crate::settings::Profile;
 
 /// Before 3.5, a node's heartbeat is good for one container unless the ask names that node. On a

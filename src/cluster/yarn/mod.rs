@@ -1,0 +1,157 @@
+//! The `yarn` provider: a pool is one YARN application, and its master is that application's ApplicationMaster.
+
+mod heartbeat;
+mod launcher;
+mod ledger;
+mod penalties;
+mod provider;
+mod session;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use serde::de::DeserializeOwned;
+
+use self::launcher::BLUEPRINT_ALIAS;
+pub(super) use self::launcher::Launcher;
+use self::provider::{Application, Containers};
+pub(super) use self::session::Session;
+use super::provider::{Provider, Wiring};
+use super::{Blueprint, Cluster, Pool, Seat, delegation};
+use crate::hadoop::allocator::Allocator;
+use crate::hadoop::credentials::Credentials;
+use crate::hadoop::login::delegation::Delegation;
+use crate::hadoop::login::keyring::{KEYRING, Keyring};
+use crate::hadoop::proto::yarn::RegisterRequest;
+use crate::hadoop::resource_manager::application_of;
+use crate::model::Address;
+use crate::retry::patiently;
+use crate::settings::Settings;
+use crate::staging::{BRIEFING_ALIAS, Briefing};
+
+/// A later attempt has running tasks to take over, so it waits this long for staging rather than fail.
+/// YARN gives it ten minutes to register.
+const SUCCESSOR_PATIENCE: Duration = Duration::from_secs(240);
+
+pub(super) struct Yarn;
+
+#[async_trait(?Send)]
+impl Cluster for Yarn {
+    /// As the command of an application that someone else has submitted.
+    async fn prepare(&self, pool: &Pool<'_>, blueprint: &mut Blueprint, settings: &Settings) -> Result<()> {
+        Credentials::of_container()
+            .context("the yarn provider's master runs on the cluster: use `mitten pool start`")?;
+        let (launcher, (id, _)) = (Launcher::new(pool)?, own_attempt()?);
+        if let Some(first) = launcher.live_application().await?.filter(|first| first.id != id) {
+            bail!("the pool {} is already running, as {}", pool.name, first.id);
+        }
+        blueprint.binary = Some(launcher.prepare(settings).await?.1);
+        // Clients keep their token from one attempt to the next.
+        if let Some(address) = pool.site.open_staging()?.address(pool.name).await?
+            && address.application_id == Some(id)
+        {
+            blueprint.token = address.token;
+        }
+        Ok(())
+    }
+
+    async fn start(
+        &self,
+        pool: &Pool<'_>,
+        blueprint: Blueprint,
+        settings: &Settings,
+        timeout: Duration,
+    ) -> Result<Address> {
+        Launcher::new(pool)?.start(blueprint, settings, timeout).await
+    }
+
+    fn runs_masters(&self) -> bool {
+        true
+    }
+
+    async fn end_master(&self, pool: &Pool<'_>, now: bool) -> Result<bool> {
+        if pool.site.is_local() {
+            return Ok(false);
+        }
+        let launcher = Launcher::new(pool)?;
+        let Some(application) = launcher.live_application().await? else { return Ok(false) };
+        if application.state == "RUNNING" && !now {
+            let id = application.id;
+            bail!("{id} runs, but its master does not answer: `mitten pool stop --now` kills it with its jobs");
+        }
+        launcher.kill(&application.id).await.map(|()| true)
+    }
+
+    async fn await_end(&self, pool: &Pool<'_>, id: &str) -> Result<()> {
+        Launcher::new(pool)?.await_end(id).await
+    }
+
+    async fn describe(&self, pool: &Pool<'_>, id: &str) -> Option<(String, bool)> {
+        let application = pool.site.resource_manager().ok()?.application(id).await.ok()?;
+        let state = format!("{id} is {}. {}", application.state, application.gist());
+        Some((state.trim_end().to_owned(), !application.has_ended()))
+    }
+
+    fn blueprint(&self) -> Result<Blueprint> {
+        secret_of_container(BLUEPRINT_ALIAS)
+    }
+
+    async fn take_seat(&self, blueprint: &mut Blueprint) -> Result<Seat> {
+        let (id, attempt) = own_attempt()?;
+        if let Some(keytab) = &blueprint.keytab {
+            keytab.install()?;
+            delegation::keep_supplied(&blueprint.site).await;
+        } else {
+            let credentials = Credentials::of_container()?;
+            let submitted = credentials.tokens.iter().filter_map(|(alias, token)| Delegation::new(alias, token));
+            KEYRING.send_replace(Keyring::holding(submitted.collect()));
+        }
+        let patience = if attempt > 1 { SUCCESSOR_PATIENCE } else { Duration::ZERO };
+        if attempt > 1 {
+            let staging = blueprint.site.open_staging()?;
+            if let Some(reloaded) = patiently(patience, || staging.saved_settings(&blueprint.pool, &id)).await? {
+                blueprint.deployed = reloaded;
+            }
+        }
+        Ok(Seat { host: variable("NM_HOST")?, application_id: Some(id), patience, here: None })
+    }
+
+    async fn provider(&self, blueprint: &Blueprint, _: &Settings, wiring: Wiring) -> Result<Box<dyn Provider>> {
+        let (site, contact) = (&blueprint.site, &wiring.contact);
+        let (host, port) = contact.master.rsplit_once(':').context("the master's address has no port")?;
+        let application = Application {
+            id: own_attempt()?.0,
+            allocator: Allocator::new(site.schedulers(), &Credentials::of_container()?, site.caller.rpc_protection)?,
+            rest: Arc::new(site.resource_manager()?),
+            registration: RegisterRequest {
+                host: host.into(),
+                port: port.parse()?,
+                tracking_url: contact.tracking_url(),
+            },
+            binary: blueprint.binary()?,
+        };
+        let failure = || format!("cannot register with the ResourceManager at {}", site.schedulers().join(" or "));
+        Ok(Box::new(Containers::start(application, wiring).await.with_context(failure)?))
+    }
+
+    fn briefing(&self) -> Result<Briefing> {
+        secret_of_container(BRIEFING_ALIAS)
+    }
+}
+
+/// The application and the number of the attempt that this process is the master of.
+fn own_attempt() -> Result<(String, u32)> {
+    application_of(&variable("CONTAINER_ID")?).context("CONTAINER_ID is not a container's id")
+}
+
+fn variable(name: &str) -> Result<String> {
+    std::env::var(name).with_context(|| format!("{name} is not set"))
+}
+
+fn secret_of_container<T: DeserializeOwned>(alias: &str) -> Result<T> {
+    let credentials = Credentials::of_container()?;
+    let secret = credentials.secrets.get(alias).with_context(|| format!("the container has no {alias}"))?;
+    Ok(serde_json::from_slice(secret)?)
+}

@@ -1,0 +1,51 @@
+//! How a pool is reached, and what its provider and its master tell each other.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Host, Rack, Secret, WorkerId};
+
+/// How to reach a pool's master.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Address {
+    pub(crate) url: String,
+    pub(crate) token: Secret,
+    pub(crate) application_id: Option<String>,
+    /// As PEM, if it has TLS. The first is the one to expect.
+    #[serde(default)]
+    pub(crate) certificates: Option<String>,
+}
+
+/// A worker of an earlier master.
+#[derive(Debug)]
+pub(crate) struct Inherited {
+    pub(crate) worker: WorkerId,
+    pub(crate) container: String,
+    pub(crate) host: Host,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum ProviderEvent {
+    /// All the hosts on which a container can be had.
+    Nodes(Vec<(Host, Rack)>),
+    Granted {
+        worker: WorkerId,
+        container: String,
+        host: Host,
+    },
+    /// The worker could not be started. Its container is held until it is released.
+    Failed {
+        worker: WorkerId,
+        cause: String,
+    },
+    Gone {
+        worker: WorkerId,
+        cause: String,
+    },
+    /// The cluster will take the container soon. With `substitute`, another of its size would do.
+    WantedBack {
+        worker: WorkerId,
+        substitute: bool,
+    },
+    /// The pool has lost its right to containers, and must end.
+    Revoked(String),
+}
