@@ -5,6 +5,8 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use tokio_util::sync::CancellationToken;
+
 use super::cache::{self, CacheEntry};
 use super::transfer::Transfers;
 use super::unpack;
@@ -37,10 +39,11 @@ fn fill_entry(
     }
     entry.clear();
     cache::evict_down_to(worker_folder, limit - file.bytes);
+    let never = &CancellationToken::new();
     let download = |target: &mut File| {
-        transfers.copy(&file.location, file.bytes, target)?;
+        transfers.copy(&file.location, file.bytes, target, never)?;
         match file.modified_ms {
-            Some(planned) if transfers.status(&file.location)?.modified_ms != planned => {
+            Some(planned) if transfers.status(&file.location, never)?.modified_ms != planned => {
                 Err(io::Error::other(format!("{} has changed since the job was submitted", file.location)))
             }
             _ => Ok(()),

@@ -11,10 +11,11 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::program::{self, Setback};
+use super::program::{Program, Setback};
 use super::transfer::Transfers;
 use super::{fetch, mapreduce};
 use crate::model::Split;
+use crate::process::tree;
 use crate::wire::{self, Account, Brief, Outcome, Work};
 
 /// In the task's folder.
@@ -51,16 +52,21 @@ fn run(transfers: &Transfers, brief: &Brief, worker_folder: &Path, account: &mut
             let mut command = Command::new(argv.first().map_or("", String::as_str));
             command.args(argv.iter().skip(1)).envs(variables);
             command.envs(brief.splits.first().map(|split| ("MITTEN_INPUT", &split.location)));
-            program::run(&mut command, |stdin| {
-                // The file may have been mended since it was planned, as before a retry.
-                let copy =
-                    |Split { location, .. }: &Split| transfers.copy(location, transfers.status(location)?.bytes, stdin);
-                brief.splits.iter().try_for_each(copy)
+            Program::start(&mut command)?.finish(|stdin, ended| {
+                for Split { location, .. } in &brief.splits {
+                    // The file may have been mended since it was planned, as before a retry.
+                    transfers.copy(location, transfers.status(location, ended)?.bytes, stdin, ended)?;
+                }
+                Ok(())
             })?;
         }
         Work::MapReduce(task) => {
             mapreduce::run(task, transfers, &brief.splits, (worker_folder, &output), &mut account.counters)?
         }
     }
+    // What the programs have left running must not change the files while they are uploaded. It is all below the slot,
+    // which leads this session.
+    let slot = nix::unistd::getsid(None).map_err(io::Error::from)?;
+    tree::kill_until_gone(|| tree::descendants(slot));
     Ok(brief.upload_to.iter().try_for_each(|folder| transfers.upload(&output, folder))?)
 }

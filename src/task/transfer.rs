@@ -8,6 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::io::AsyncReadExt;
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use crate::model::Split;
 use crate::retry::patiently;
@@ -21,15 +22,16 @@ const MAX_BREAKS: u32 = 8;
 const OVERRUN_BYTES: u64 = 64 << 10;
 const UPLOADS_AT_ONCE: usize = 4;
 
-pub(crate) struct Transfers {
-    pub(crate) runtime: Runtime,
+pub(super) struct Transfers {
+    pub(super) runtime: Runtime,
     systems: FileSystems,
 }
 
 /// From the start of a split to the end of its file, at the length that the split gives it.
-pub(crate) struct Reader<'a> {
+pub(super) struct Reader<'a> {
     transfers: &'a Transfers,
     split: &'a Split,
+    needless: &'a CancellationToken,
     position: u64,
     /// Where the open stream ends, or the next is to.
     end: u64,
@@ -41,20 +43,41 @@ impl Transfers {
         Ok(Self { runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?, systems })
     }
 
-    pub(super) fn status(&self, location: &str) -> io::Result<Entry> {
-        let (system, path) = self.systems.open(location).map_err(io::Error::other)?;
-        let status = self.runtime.block_on(patiently(PATIENCE, || system.status(&path))).map_err(io::Error::other)?;
-        status.ok_or_else(|| io::Error::other(format!("there is no file {location} any more")))
+    /// Runs a call, unless its outcome has become `needless` first.
+    fn wait_for<T>(
+        &self,
+        call: impl Future<Output = storage::Result<T>>,
+        needless: &CancellationToken,
+    ) -> io::Result<T> {
+        let outcome = self.runtime.block_on(needless.run_until_cancelled(call)).ok_or(io::ErrorKind::BrokenPipe)?;
+        outcome.map_err(|error| io::Error::other(format!("a file could not be read: {error}")))
     }
 
-    pub(super) fn copy(&self, location: &str, bytes: u64, target: &mut dyn Write) -> io::Result<()> {
+    pub(super) fn status(&self, location: &str, needless: &CancellationToken) -> io::Result<Entry> {
+        let (storage, path) = self.systems.open(location).map_err(io::Error::other)?;
+        let entry = self.wait_for(patiently(PATIENCE, || storage.status(&path)), needless)?;
+        entry.ok_or_else(|| io::Error::other(format!("there is no file {location} any more")))
+    }
+
+    pub(super) fn copy(
+        &self,
+        location: &str,
+        bytes: u64,
+        target: &mut dyn Write,
+        needless: &CancellationToken,
+    ) -> io::Result<()> {
         let whole = Split { location: location.into(), range: 0..bytes, file_bytes: bytes, hosts: Vec::new() };
-        io::copy(&mut BufReader::with_capacity(256 << 10, self.reader(&whole, bytes)), target).map(drop)
+        io::copy(&mut BufReader::with_capacity(256 << 10, self.reader(&whole, bytes, needless)), target).map(drop)
     }
 
     /// `expected_end` only saves fetching what will not be read.
-    pub(crate) fn reader<'a>(&'a self, split: &'a Split, expected_end: u64) -> Reader<'a> {
-        Reader { transfers: self, split, position: split.range.start, end: expected_end, stream: None }
+    pub(super) fn reader<'a>(
+        &'a self,
+        split: &'a Split,
+        expected_end: u64,
+        needless: &'a CancellationToken,
+    ) -> Reader<'a> {
+        Reader { transfers: self, split, needless, position: split.range.start, end: expected_end, stream: None }
     }
 
     /// All files in a local folder, at any depth. Links are followed.
@@ -116,7 +139,7 @@ impl Read for Reader<'_> {
         if buffer.is_empty() || self.position >= self.split.file_bytes {
             return Ok(0);
         }
-        let outcome = self.transfers.runtime.block_on(self.read_some(buffer));
-        outcome.map_err(|error| io::Error::other(format!("a file could not be read: {error}")))
+        let (transfers, needless) = (self.transfers, self.needless);
+        transfers.wait_for(self.read_some(buffer), needless)
     }
 }

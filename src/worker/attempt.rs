@@ -28,7 +28,7 @@ pub(super) fn grace(launch: &Launch) -> Duration {
     Duration::from_secs(if launch.warm.is_some() { 10 } else { 2 })
 }
 
-/// A warm process that the slot has runs it. An error means that the link has failed. Even then nothing of the attempt
+/// Runs one attempt, in the slot's warm process if it has one. An error means that the link has failed. Even then nothing of the attempt
 /// is left.
 pub(super) fn run(launch: &Launch, slot: &mut Slot) -> io::Result<Ended> {
     let (path, stderr_tail, counters) = (slot.folder.path(), Vec::new(), Vec::new());
@@ -95,6 +95,7 @@ impl Running<'_> {
                 Outcome::Exited(0) => self.peak_memory_kb = None,
                 other => return Ok(other),
             }
+            self.restart_clock().map_err(Failure::Link)?;
         }
         entries.iter().zip(files).try_for_each(|(entry, (name, _))| entry.link_as(&self.path.join(name)))?;
         let Some((program, arguments)) = argv.split_first() else { return self.run_helper("run", *timeout) };
@@ -106,6 +107,11 @@ impl Running<'_> {
             Ok(process) => self.assign(assignment, process, channel, pins),
             Err(outcome) => Ok(outcome),
         }
+    }
+
+    /// Tells the worker that the attempt's time-out counts from now at the earliest. Fetching its files is not timed.
+    fn restart_clock(&mut self) -> io::Result<()> {
+        if self.launch.timeout.is_some() { self.slot.link.send(&Report::Alive) } else { Ok(()) }
     }
 
     /// Gives the task to a warm process, which is kept if it answers.
@@ -167,7 +173,10 @@ impl Running<'_> {
         command.current_dir(&self.path).stdin(input);
         let pipes = self.slot.pipes.take().map_or_else(Pipes::new, Ok)?;
         let program = command.get_program().to_string_lossy().into_owned();
-        match Process::start(command, pipes, |command| self.slot.environment.spawn(command, &variables)) {
+        // SAFETY: a slot never starts a second thread.
+        #[allow(unsafe_code)]
+        let spawn = |command: &mut Command| unsafe { self.slot.environment.spawn(command, &variables) };
+        match Process::start(command, pipes, spawn) {
             // A NodeManager that restarts clears its folders, under the workers that live on.
             Err(error) if !self.path.is_dir() => Err(error),
             started => Ok(started.map_err(|error| Outcome::not_started(&program, &error))),
@@ -186,7 +195,11 @@ impl Running<'_> {
         // Why it is being stopped, once it is.
         let mut stopping = None;
         let (outcome, has_answered) = loop {
-            let wait = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            if timeout.is_none() {
+                self.restart_clock()?;
+            }
+            let check_at = self.slot.link.check_cut_off()?;
+            let wait = Some(deadline.map_or(check_at, |at| at.min(check_at)).saturating_duration_since(Instant::now()));
             let signals = &self.slot.signals;
             let answers: &dyn AsFd = channel.as_ref().map_or(signals, |channel| channel);
             let [signalled, ordered, spoke, stdout, stderr] =

@@ -6,18 +6,23 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::process::{Child, Command};
 
-/// The slot's, with each variable as a program gets it. `Command::env` would copy them all, three times for each task.
+use crate::process::OPEN_FILES_VARIABLE;
+
+/// The slot's variables, each as a program gets it. `Command::env` would copy them all, three times for each task.
 pub(super) struct Environment(Vec<(OsString, CString)>);
 
 impl Environment {
     pub(super) fn inherited() -> io::Result<Self> {
-        let entries = std::env::vars_os().map(|(name, value)| entry(&name, &value).map(|entry| (name, entry)));
+        let variables = std::env::vars_os().filter(|(name, _)| name != OPEN_FILES_VARIABLE);
+        let entries = variables.map(|(name, value)| entry(&name, &value).map(|entry| (name, entry)));
         entries.collect::<io::Result<_>>().map(Self)
     }
 
-    /// Only a slot may call this, since it has one thread.
+    /// # Safety
+    ///
+    /// The process must have no other thread, since this replaces `environ` for the time of the call.
     #[allow(unsafe_code)]
-    pub(super) fn spawn(&self, command: &mut Command, own: &BTreeMap<&OsStr, &OsStr>) -> io::Result<Child> {
+    pub(super) unsafe fn spawn(&self, command: &mut Command, own: &BTreeMap<&OsStr, &OsStr>) -> io::Result<Child> {
         unsafe extern "C" {
             static mut environ: *const *const c_char;
         }
@@ -26,7 +31,7 @@ impl Environment {
         let entries = Vec::from_iter(kept.chain(&added).map(|entry| entry.as_ptr()).chain([std::ptr::null()]));
         // Told of a new `PATH`, `Command` searches it with `execvp`, which also runs a script that has no `#!`.
         command.envs(own.get_key_value(OsStr::new("PATH")));
-        // SAFETY: no other thread reads `environ`, and it is put back before `entries` and its strings are dropped.
+        // SAFETY: the caller has no other thread, and `environ` is put back before `entries` and its strings are dropped.
         unsafe {
             let before = std::ptr::replace(&raw mut environ, entries.as_ptr());
             let child = command.spawn();

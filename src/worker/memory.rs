@@ -1,10 +1,8 @@
 //! Keeping a worker under its container's limit, so that YARN never kills a hog's neighbours with it.
 
-use std::ffi::{c_int, c_void};
 use std::fs;
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, SysconfVar, sysconf};
 
 pub(super) const CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -35,50 +33,8 @@ pub(super) fn resident_mb(processes: &[Pid]) -> u64 {
     (processes.iter().filter_map(pages).sum::<u64>() * page_bytes()) >> 20
 }
 
-/// Unmaps this process's code and constants, and its libraries'. What it goes on using comes back from the page cache,
-/// and what only its start has touched no longer counts against the container.
-#[allow(unsafe_code)]
-pub(super) fn shed_start_up_pages() {
-    unsafe extern "C" fn shed(object: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid description of an object that is loaded.
-        let (base, segments) = unsafe {
-            ((*object).dlpi_addr, std::slice::from_raw_parts((*object).dlpi_phdr, (*object).dlpi_phnum.into()))
-        };
-        for segment in segments.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W == 0) {
-            let (start, page) = (base + segment.p_vaddr, page_bytes());
-            let (start, end) = (start.next_multiple_of(page), (start + segment.p_memsz) / page * page);
-            // SAFETY: these whole pages were never writable, so they read the same when they are mapped again.
-            unsafe { libc::madvise(start as *mut c_void, end.saturating_sub(start) as usize, libc::MADV_DONTNEED) };
-        }
-        0
-    }
-    // SAFETY: `shed` has no use for the last argument.
-    unsafe { libc::dl_iterate_phdr(Some(shed), std::ptr::null_mut()) };
-}
-
 fn page_bytes() -> u64 {
     sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, libc::c_long::unsigned_abs)
-}
-
-/// By the kernel's lists of children, which are cheap to read but may miss one that comes or goes.
-pub(super) fn descendants(root: Pid) -> Vec<Pid> {
-    let (mut found, mut unvisited) = (Vec::new(), vec![root]);
-    while let Some(parent) = unvisited.pop() {
-        for thread in fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten() {
-            let listed = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
-            let children = listed.split_whitespace().filter_map(|child| child.parse().ok()).map(Pid::from_raw);
-            unvisited.extend(children.clone());
-            found.extend(children);
-        }
-    }
-    found
-}
-
-/// With no grace, since a hog may grow by a gigabyte a second.
-pub(super) fn kill_all(processes: &[Pid]) {
-    for pid in processes {
-        let _ = kill(*pid, Signal::SIGKILL);
-    }
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! The long-lived process in a container. It dials the master and hands each task to a [`slot`].
 
 mod attempt;
+mod cut_off;
 mod environment;
 mod folder;
 mod link;
@@ -20,11 +21,14 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
+use self::cut_off::CutOff;
 use self::outbox::Outbox;
 use self::shuffle_server::ShuffleServer;
 use self::slots::Slots;
 use self::uplink::Uplink;
 use crate::model::WorkerId;
+use crate::process::raise_open_files;
+use crate::process::tree::TASKS_FOLDER;
 use crate::staging::Briefing;
 use crate::task;
 use crate::wire::{Ended, Order, Report};
@@ -37,10 +41,13 @@ pub(crate) async fn run(id: WorkerId, briefing: &Briefing) -> io::Result<()> {
     // If a slot is killed, what it ran becomes ours to end.
     nix::sys::prctl::set_child_subreaper(true)?;
     let folder = std::env::current_dir()?;
-    let mut slots = Slots::start(folder.join("tasks"), briefing.is_kerberized.then(|| folder.join(task::TOKEN_FILE)))?;
+    raise_open_files();
+    let cut_off = CutOff::create(&folder, uplink::FIRST_PATIENCE)?;
+    let mut slots =
+        Slots::start(folder.join(TASKS_FOLDER), briefing.is_kerberized.then(|| folder.join(task::TOKEN_FILE)))?;
     let shuffle = ShuffleServer::new(folder.clone(), briefing.contact.pin.is_some());
     let (outbox, (sender, orders)) = (watch::Sender::default(), mpsc::unbounded_channel());
-    let uplink = Uplink::new(id, briefing, &outbox, &shuffle, sender);
+    let uplink = Uplink::new(id, briefing, &outbox, &shuffle, sender, cut_off);
     let outcome = tokio::select! {
         biased;
         outcome = uplink.run() => outcome,

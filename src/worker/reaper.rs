@@ -1,12 +1,13 @@
 //! Leaving no process behind. The caller must be a subreaper.
 
-use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
+
+use crate::process::tree::{self, Status};
 
 pub(super) enum Reaped {
     Child { pid: Pid, status: ExitStatus, peak_memory_kb: u64 },
@@ -50,12 +51,5 @@ pub(super) fn kill_descendants(spared: &[Pid]) {
 }
 
 fn children() -> impl Iterator<Item = Pid> {
-    let own = std::process::id().to_string();
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        // The parent is the second field after the name, which may hold anything.
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        let parent = stat.rsplit(|byte| *byte == b')').next()?.split(|byte| *byte == b' ').nth(2)?;
-        (parent == own.as_bytes()).then(|| Pid::from_raw(pid))
-    })
+    tree::all().filter(|pid| Status::of(*pid).is_some_and(|status| status.parent == Pid::this()))
 }

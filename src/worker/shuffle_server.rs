@@ -4,17 +4,18 @@
 //! attempt (8 bytes) and itself (4), as often as it likes. Each answer is a count of runs (4), their
 //! lengths (8 each), and the runs. Numbers are big-endian.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, SeekFrom};
 use std::net::IpAddr;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufReader, BufWriter};
+use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufWriter};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::sync::{Semaphore, watch};
+use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
 use crate::model::{AttemptId, JobId, Secret};
@@ -23,8 +24,10 @@ use crate::{task, tls};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(120);
-/// Further reducers wait in the listener's queue.
-const MAX_CONNECTIONS: usize = 64;
+/// Further reducers wait for their turn.
+const MAX_REDUCERS: usize = 64;
+/// Connections that have yet to prove themselves. Beyond this, the oldest is closed.
+const MAX_STRANGERS: usize = 256;
 const BUFFER_BYTES: usize = 128 << 10;
 
 type Keys = BTreeMap<JobId, Secret>;
@@ -72,37 +75,50 @@ impl ShuffleServer {
 }
 
 async fn serve(listener: TcpListener, tls: Option<tls::Server>, folder: PathBuf, keys: watch::Receiver<Keys>) {
-    let mut connections = JoinSet::new();
+    let (turns, mut strangers) = (Arc::new(Semaphore::new(MAX_REDUCERS)), VecDeque::<AbortHandle>::new());
     loop {
-        while connections.try_join_next().is_some() {}
-        if connections.len() >= MAX_CONNECTIONS {
-            connections.join_next().await;
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        strangers.retain(|stranger| !stranger.is_finished());
+        if strangers.len() >= MAX_STRANGERS
+            && let Some(oldest) = strangers.pop_front()
+        {
+            oldest.abort();
         }
-        let (tls, folder, keys) = (tls.clone(), folder.clone(), keys.clone());
-        match listener.accept().await {
-            Ok((stream, _)) => drop(connections.spawn(async move { answer(stream, tls, &folder, &keys).await })),
-            Err(_) => sleep(Duration::from_millis(50)).await,
-        }
+        let (tls, folder, keys, turns) = (tls.clone(), folder.clone(), keys.clone(), turns.clone());
+        let greeting = tokio::spawn(async move {
+            if let Ok(Ok((stream, job))) = timeout(HANDSHAKE_TIMEOUT, greet(stream, tls, &keys)).await {
+                tokio::spawn(async move {
+                    let _turn = turns.acquire().await;
+                    answer(stream, job, &folder).await
+                });
+            }
+        });
+        strangers.push_back(greeting.abort_handle());
     }
 }
 
-async fn answer(
+async fn greet(
     stream: TcpStream,
     tls: Option<tls::Server>,
-    folder: &Path,
     keys: &watch::Receiver<Keys>,
-) -> io::Result<()> {
+) -> io::Result<(tls::Stream, JobId)> {
     stream.set_nodelay(true)?;
     let mut stream = match tls {
-        Some(tls) => timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??.0,
+        Some(tls) => tls.accept(stream).await?.0,
         None => Box::new(stream),
     };
-    let greeting = handshake::greet(&mut stream, |job| keys.borrow().get(&JobId(job)).cloned());
-    let job = JobId(timeout(HANDSHAKE_TIMEOUT, greeting).await??);
+    let job = handshake::greet(&mut stream, |job| keys.borrow().get(&JobId(job)).cloned()).await?;
+    Ok((stream, JobId(job)))
+}
+
+async fn answer(stream: tls::Stream, job: JobId, folder: &Path) -> io::Result<()> {
     let mut stream = BufWriter::with_capacity(BUFFER_BYTES, stream);
     stream.write_u8(1).await?;
     loop {
-        stream.flush().await?;
+        timeout(SILENCE_TIMEOUT, stream.flush()).await??;
         let asking = async { io::Result::Ok((AttemptId(stream.read_u64().await?), stream.read_u32().await?)) };
         let (attempt, reducer) = timeout(SILENCE_TIMEOUT, asking).await??;
         let [file, index] = task::kept_files(folder, job, attempt);
@@ -110,13 +126,16 @@ async fn answer(
         let runs = index.get(reducer as usize).ok_or(io::ErrorKind::NotFound)?;
         stream.write_u32(runs.len() as u32).await?;
         for run in runs {
-            stream.write_u64(run.end - run.start).await?;
+            timeout(SILENCE_TIMEOUT, stream.write_u64(run.end - run.start)).await??;
         }
         let mut file = tokio::fs::File::open(file).await?;
         for run in runs {
             file.seek(SeekFrom::Start(run.start)).await?;
-            let mut run = BufReader::with_capacity(BUFFER_BYTES, (&mut file).take(run.end - run.start));
-            tokio::io::copy_buf(&mut run, &mut stream).await?;
+            let (mut run, mut buffer) = ((&mut file).take(run.end - run.start), Vec::with_capacity(BUFFER_BYTES));
+            while run.read_buf(&mut buffer).await? > 0 {
+                timeout(SILENCE_TIMEOUT, stream.write_all(&buffer)).await??;
+                buffer.clear();
+            }
         }
     }
 }

@@ -10,12 +10,13 @@ use std::path::PathBuf;
 use nix::sys::signal::SigSet;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
+use super::cut_off::CutOff;
 use super::environment::Environment;
 use super::folder::Folder;
 use super::link::Link;
 use super::process::{Pipes, Process};
 use super::warm::Waiting;
-use super::{attempt, memory, reaper};
+use super::{attempt, reaper};
 use crate::model::WarmProcess;
 use crate::task;
 use crate::wire::{Order, Report};
@@ -23,6 +24,7 @@ use crate::wire::{Order, Report};
 /// Serves the worker on standard input and output until it goes away. Tasks run below the current folder.
 pub(crate) fn run() -> io::Result<()> {
     nix::unistd::setsid()?;
+    crate::process::restore_open_files();
     nix::sys::prctl::set_child_subreaper(true)?;
     // A NodeManager's JVM hands down a blocked SIGQUIT, which tasks must not inherit.
     SigSet::empty().thread_set_mask()?;
@@ -35,7 +37,7 @@ pub(crate) fn run() -> io::Result<()> {
     let (tasks, worker) = (std::env::current_dir()?, nix::unistd::getppid());
     let worker_folder = tasks.parent().unwrap_or(&tasks);
     let mut slot = Slot {
-        link: Link::on_standard_streams()?,
+        link: Link::on_standard_streams(CutOff::open(worker_folder)?)?,
         signals,
         worker_folder: worker_folder.into(),
         folder: Folder::new(&tasks),
@@ -44,15 +46,18 @@ pub(crate) fn run() -> io::Result<()> {
         spent: None,
         pipes: None,
     };
-    memory::shed_start_up_pages();
-    let outcome = std::iter::repeat(()).try_for_each(|()| slot.take_order());
+    let error = loop {
+        if let Err(error) = slot.take_order() {
+            break error;
+        }
+    };
     slot.end_warm_process();
     // A NodeManager cannot remove the read-only cache of a worker that it has killed.
     if nix::unistd::getppid() != worker {
         task::remove_all(worker_folder);
     }
     use io::ErrorKind::{BrokenPipe, UnexpectedEof};
-    outcome.or_else(|error| if matches!(error.kind(), UnexpectedEof | BrokenPipe) { Ok(()) } else { Err(error) })
+    if matches!(error.kind(), UnexpectedEof | BrokenPipe) { Ok(()) } else { Err(error) }
 }
 
 pub(super) struct Slot {

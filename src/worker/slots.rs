@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use nix::unistd::Pid;
 use tokio::net::unix::pipe;
+use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
 use super::attempt;
@@ -18,10 +19,16 @@ use super::memory::{self, Usage};
 use super::reaper;
 use crate::hadoop::credentials;
 use crate::model::{AttemptId, WarmProcess};
+use crate::process::tree::{self, Status};
 use crate::wire::{self, Ended, Launch, Order, Outcome, Report};
 use crate::{process, task};
 
-/// As many as are needed at once. The master books the room, so no task is refused here.
+/// For a slot to take an order that is larger than its pipe. A frozen slot must not hold up the others.
+const ORDER_TIMEOUT: Duration = Duration::from_secs(10);
+/// For a slot whose pipes have closed to kill its task and remove its folder.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The worker starts as many slots as are needed at once. The master books the room, so no task is refused here.
 pub(super) struct Slots {
     folder: PathBuf,
     /// What tasks get in the place of the container's own, which has the workers' key.
@@ -51,6 +58,9 @@ struct Attempt {
     /// Once its slot has been told to stop it, when the slot is given up on.
     deadline: Option<Instant>,
     grace: Duration,
+    timeout: Option<Duration>,
+    /// From when its time-out counts, as far as the worker knows.
+    timed_from: Instant,
 }
 
 impl Slot {
@@ -66,12 +76,23 @@ impl Slot {
         self.warm.filter(|_| self.attempt.is_none())
     }
 
+    /// Whether it has failed to end an attempt at its time-out. One that runs nothing is only removing a large folder.
+    fn has_missed_time_out(&self) -> bool {
+        self.attempt.as_ref().is_some_and(|attempt| attempt.is_late_by(2 * attempt.grace))
+            && (!tree::descendants(self.pid()).is_empty() || Status::of(self.pid()).is_some_and(|it| it.is_stopped()))
+    }
+
     fn booked_mb(&self) -> u64 {
         self.attempt.as_ref().map(|attempt| attempt.booked_mb).or(self.warm.map(|warm| warm.memory_mb)).unwrap_or(0)
     }
 }
 
 impl Attempt {
+    /// Whether its time-out ended longer ago than `margin`.
+    fn is_late_by(&self, margin: Duration) -> bool {
+        self.timeout.is_some_and(|timeout| self.timed_from.elapsed() > timeout + margin)
+    }
+
     /// Adds what only the worker knows to the slot's report.
     fn complete(&self, ended: &mut Ended) {
         ended.peak_memory_mb = ended.peak_memory_mb.map(|largest_process| largest_process.max(self.peak_mb as u32));
@@ -111,12 +132,12 @@ impl Slots {
     /// its end as usual.
     pub(super) fn check_memory(&mut self) {
         let warm =
-            self.slots.iter().filter(|slot| slot.waiting().is_some()).flat_map(|slot| memory::descendants(slot.pid()));
+            self.slots.iter().filter(|slot| slot.waiting().is_some()).flat_map(|slot| tree::descendants(slot.pid()));
         let own = Vec::from_iter(self.slots.iter().map(Slot::pid).chain(warm).chain([Pid::this()]));
         let keeps_any = !self.warm().is_empty();
         let running = self.slots.iter_mut().filter_map(|slot| Some((slot.pid(), slot.attempt.as_mut()?)));
         let living = running.filter(|(_, attempt)| !attempt.killed_as_hog);
-        let mut running: Vec<_> = living.map(|(slot, attempt)| (memory::descendants(slot), attempt)).collect();
+        let mut running: Vec<_> = living.map(|(slot, attempt)| (tree::descendants(slot), attempt)).collect();
         let measure = |(processes, attempt): &mut (Vec<Pid>, &mut Attempt)| {
             let used_mb = memory::resident_mb(processes);
             attempt.peak_mb = attempt.peak_mb.max(used_mb);
@@ -132,7 +153,7 @@ impl Slots {
         let earlier = std::mem::replace(&mut self.suspect, hog.as_ref().map(|(_, attempt)| attempt.id));
         if let Some((processes, attempt)) = hog.filter(|_| earlier == self.suspect) {
             attempt.killed_as_hog = true;
-            memory::kill_all(processes);
+            tree::kill_all(processes);
         }
     }
 
@@ -144,6 +165,7 @@ impl Slots {
         // A slot's environment is the base of its tasks'.
         command.env_remove(credentials::FILE_VARIABLE).current_dir(&self.folder);
         command.envs(self.token_file.iter().map(|file| (credentials::FILE_VARIABLE, file)));
+        command.envs(process::open_files_variable());
         command.envs(std::env::current_exe().map(|program| ("MITTEN_PROGRAM", program)));
         let process = command.stdin(its_input.into_blocking_fd()?).stdout(its_output.into_blocking_fd()?).spawn()?;
         self.slots.push(Slot { orders, reports, process, attempt: None, warm: None });
@@ -156,7 +178,17 @@ impl Slots {
         match self.slot_for(&launch) {
             Ok(index) => {
                 let (slot, grace) = (&mut self.slots[index], attempt::grace(&launch));
-                slot.attempt = Some(Attempt { id, booked_mb, peak_mb: 0, killed_as_hog: false, deadline: None, grace });
+                let (timeout, timed_from) = (launch.timeout, Instant::now());
+                slot.attempt = Some(Attempt {
+                    id,
+                    booked_mb,
+                    peak_mb: 0,
+                    killed_as_hog: false,
+                    deadline: None,
+                    grace,
+                    timeout,
+                    timed_from,
+                });
                 slot.warm = None;
                 self.order(index, Order::Launch(launch)).await
             }
@@ -185,21 +217,30 @@ impl Slots {
         self.order(index, Order::Kill(attempt)).await
     }
 
-    /// Kills a slot that has not obeyed a kill, so that a job can always be ended.
+    /// Kills a slot that has not obeyed a kill or a time-out, so that a job can always be ended.
     pub(super) fn bury_unresponsive(&mut self) -> Option<Report> {
+        if let Some(index) = self.slots.iter().position(Slot::has_missed_time_out) {
+            let attempt = self.slots[index].attempt.as_ref()?.id;
+            return self.bury(index).map(|_| failed(attempt, Outcome::TimedOut));
+        }
         let is_overdue =
             |slot: &Slot| slot.attempt.as_ref().and_then(|it| it.deadline).is_some_and(|at| at < Instant::now());
         self.bury(self.slots.iter().position(is_overdue)?)
     }
 
     async fn order(&mut self, index: usize, order: Order) -> Option<Report> {
-        wire::send(&mut self.slots[index].orders, &order).await.err().and_then(|_| self.bury(index))
+        match timeout(ORDER_TIMEOUT, wire::send(&mut self.slots[index].orders, &order)).await {
+            Ok(Ok(())) => None,
+            Ok(Err(_)) | Err(_) => self.bury(index),
+        }
     }
 
-    /// While the outbox `is_full`, only from attempts that are being killed, which have little left
+    /// While the outbox `is_full`, only from attempts that are being killed or are out of time, which have little left
     /// to say. Safe to cancel.
     pub(super) async fn next_report(&mut self, is_full: bool) -> Option<Report> {
-        let is_heard = |slot: &Slot| !is_full || slot.attempt.as_ref().is_some_and(|it| it.deadline.is_some());
+        let is_heard = |slot: &Slot| {
+            !is_full || slot.attempt.as_ref().is_some_and(|it| it.deadline.is_some() || it.is_late_by(Duration::ZERO))
+        };
         let (index, mut report) = poll_fn(|context| {
             let slots = self.slots.iter_mut().enumerate().filter(|(_, slot)| is_heard(slot));
             let mut polls = slots
@@ -213,6 +254,10 @@ impl Slots {
             // To the back of the line, so that a flood of output holds nobody up.
             Ok(Report::Output { .. }) => self.slots[index..].rotate_left(1),
             Ok(Report::Ended(ended)) => self.slots[index].attempt.take()?.complete(ended),
+            Ok(Report::Alive) => {
+                self.slots[index].attempt.as_mut()?.timed_from = Instant::now();
+                return None;
+            }
             Ok(Report::Warm(kept)) => {
                 self.slots[index].warm = kept.pop();
                 self.slots[index..].rotate_left(1);
@@ -243,10 +288,17 @@ impl Slots {
         });
     }
 
-    /// A slot kills what it runs and exits when its pipes close.
+    /// A slot kills what it runs and exits when its pipes close. One that is frozen is killed.
     fn end(&mut self, mut is_chosen: impl FnMut(&Slot) -> bool) {
         let processes = Vec::from_iter(self.slots.extract_if(.., |slot| is_chosen(slot)).map(|slot| slot.process));
-        processes.into_iter().for_each(|mut process| drop(process.wait()));
+        let started = Instant::now();
+        for mut process in processes {
+            while matches!(process.try_wait(), Ok(None)) && started.elapsed() < EXIT_TIMEOUT {
+                std::thread::sleep(Duration::from_micros(200));
+            }
+            drop(process.kill().and_then(|()| process.wait()));
+            task::remove(&Folder::parent_for(process.id(), &self.folder));
+        }
     }
 
     pub(super) fn close(mut self) {

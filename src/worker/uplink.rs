@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::codec::{FramedRead, FramedWrite};
 
-use super::memory;
+use super::cut_off::CutOff;
 use super::outbox::Outbox;
 use super::shuffle_server::ShuffleServer;
 use crate::hadoop::login::keyring::KEYRING;
@@ -22,7 +22,7 @@ use crate::wire::{self, Ended, Launch, Order, Outcome, Report, Started, handshak
 use crate::{task, tls};
 
 /// Until a master has said how long to wait for it.
-const FIRST_PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const FIRST_PATIENCE: Duration = Duration::from_secs(30);
 const JOIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// Every worker of a pool asks the NameNode at this rate while it has no master.
 const MIN_PAUSE: Duration = Duration::from_millis(200);
@@ -35,8 +35,9 @@ pub(super) struct Uplink<'a> {
     shuffle: &'a ShuffleServer,
     /// Launches and kills, for the slots. The master sends no more than it has booked room for.
     orders: mpsc::UnboundedSender<Order>,
-    /// When the worker ends, unless it hears a ping first.
+    /// When the worker ends, unless it hears a ping first, and the same for its slots.
     cut_off_at: watch::Sender<Instant>,
+    cut_off: CutOff,
     /// From when it is worth asking staging whether there is a later master.
     doubt_at: watch::Sender<Instant>,
     last_error: Cell<Option<io::Error>>,
@@ -49,9 +50,10 @@ impl<'a> Uplink<'a> {
         outbox: &'a watch::Sender<Outbox>,
         shuffle: &'a ShuffleServer,
         orders: mpsc::UnboundedSender<Order>,
+        cut_off: CutOff,
     ) -> Self {
         let [cut_off_at, doubt_at] = [FIRST_PATIENCE, MAX_PAUSE].map(|wait| watch::Sender::new(Instant::now() + wait));
-        Self { id, briefing, outbox, shuffle, orders, cut_off_at, doubt_at, last_error: Cell::default() }
+        Self { id, briefing, outbox, shuffle, orders, cut_off_at, cut_off, doubt_at, last_error: Cell::default() }
     }
 
     /// Returns when the worker is dismissed, or its pool has stopped.
@@ -95,7 +97,6 @@ impl<'a> Uplink<'a> {
         let mut orders = FramedRead::new(reader, wire::codec(wire::MAX_ORDER_BYTES));
         // The master speaks first, once it has accepted the worker.
         let first = wire::receive(&mut orders).await?;
-        memory::shed_start_up_pages();
         self.outbox.send_modify(|outbox| outbox.rewind(self.shuffle.jobs()));
         let reading = async {
             let mut order = first;
@@ -130,6 +131,9 @@ impl<'a> Uplink<'a> {
             Order::Dismiss => return false,
             Order::Ping(patience) => {
                 self.cut_off_at.send_replace(Instant::now() + patience);
+                if let Err(error) = self.cut_off.postpone(patience) {
+                    eprintln!("the slots cannot be told that there is a master: {error}");
+                }
                 self.doubt_at.send_replace(Instant::now() + 2 * wire::ping_interval(patience));
                 self.last_error.take();
                 self.outbox.send_modify(|outbox| outbox.add(Report::Alive));
@@ -163,6 +167,8 @@ impl<'a> Uplink<'a> {
     async fn await_successor(&self, epoch: u32) -> io::Result<Option<Contact>> {
         let Briefing { staging, caller, pool, .. } = self.briefing;
         passed(&self.doubt_at).await;
+        // Even the first look is spread out.
+        sleep(MIN_PAUSE.mul_f64(fastrand::f64())).await;
         let staging = Staging::open(staging, caller).map_err(io::Error::other)?;
         loop {
             match staging.published(pool).await {
@@ -177,8 +183,13 @@ impl<'a> Uplink<'a> {
     }
 
     fn pause(&self) -> Duration {
-        (self.doubt_at.borrow().elapsed() / 10).clamp(MIN_PAUSE, MAX_PAUSE)
+        jittered((self.doubt_at.borrow().elapsed() / 10).clamp(MIN_PAUSE, MAX_PAUSE))
     }
+}
+
+/// From half of a pause to one and a half. All workers lose their master at one moment, and would otherwise ask in step.
+fn jittered(pause: Duration) -> Duration {
+    pause.mul_f64(0.5 + fastrand::f64())
 }
 
 /// If the file cannot be written, the old one stays, and tasks say so once its tokens are dead.

@@ -11,8 +11,8 @@ use std::time::Instant;
 use nix::unistd::Pid;
 
 use super::link::Link;
-use super::memory;
 use super::process::{Process, readable};
+use crate::process::tree;
 use crate::task;
 use crate::wire::{CHUNK_BYTES, Launch};
 
@@ -75,9 +75,9 @@ impl AsFd for Channel {
 impl Waiting {
     /// Removes what its task has left: other processes, and all in the folder but the job's files.
     pub(super) fn tidy(&self, launch: &Launch, folder: &Path) {
-        let mut others = memory::descendants(Pid::this());
+        let mut others = tree::descendants(Pid::this());
         others.retain(|pid| *pid != self.process.pid);
-        memory::kill_all(&others);
+        tree::kill_all(&others);
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
             if launch.files.iter().all(|(name, _)| entry.file_name() != name.as_str()) {
                 task::remove(&entry.path());

@@ -15,12 +15,13 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use flate2::read::MultiGzDecoder;
+use tokio_util::sync::CancellationToken;
 
 use self::lines::Lines;
 use self::merge::Runs;
 use self::reporter::Counts;
 use self::sort::Buffer;
-use super::program::{self, Setback};
+use super::program::{Program, Setback};
 use super::transfer::Transfers;
 use super::{kept_files, kept_folder};
 use crate::model::{Role, Split};
@@ -89,7 +90,7 @@ impl Context<'_> {
             // Its output is sorted again, so it may come in any order, and with any keys.
             Some(combiner) if !mapped.is_empty() => {
                 let take = |lines: &[u8]| combined.add_lines(lines, |full| Ok(full.spill(&mut runs)?));
-                self.pipe(self.command(combiner, true, *index), |stdin| mapped.drain_to(stdin), take)
+                self.pipe(self.command(combiner, true, *index), |stdin, _| mapped.drain_to(stdin), take)
             }
             _ => Ok(mapped.spill(&mut runs)?),
         };
@@ -110,8 +111,8 @@ impl Context<'_> {
         let mut command = self.command(&self.task.steps.mapper, true, index);
         command
             .envs(["MITTEN_INPUT", "mapreduce_map_input_file", "map_input_file"].map(|name| (name, &split.location)));
-        let feed = |stdin: &mut dyn Write| {
-            let bytes = self.transfers.reader(split, split.range.end + lines::LIKELY_OVERRUN);
+        let feed = |stdin: &mut dyn Write, ended: &CancellationToken| {
+            let bytes = self.transfers.reader(split, split.range.end + lines::LIKELY_OVERRUN, ended);
             let (bytes, range): (Box<dyn Read>, _) = match split.location.ends_with(".gz") && split.file_bytes > 0 {
                 true => (Box::new(MultiGzDecoder::new(bytes)), 0..u64::MAX),
                 false => (Box::new(bytes), split.range.clone()),
@@ -132,7 +133,7 @@ impl Context<'_> {
         match &self.task.steps.reducer {
             Some(reducer) => {
                 let command = self.command(reducer, false, index);
-                self.pipe(command, |stdin| runs.merge(share, stdin), |lines| Ok(part.write_all(lines)?))?;
+                self.pipe(command, |stdin, _| runs.merge(share, stdin), |lines| Ok(part.write_all(lines)?))?;
             }
             None => runs.merge(share, &mut part)?,
         }
@@ -160,12 +161,11 @@ impl Context<'_> {
     fn pipe(
         &self,
         mut command: Command,
-        feed: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+        feed: impl FnOnce(&mut dyn Write, &CancellationToken) -> io::Result<()>,
         mut take: impl FnMut(&[u8]) -> Result<(), Setback> + Send,
     ) -> Result<(), Setback> {
-        let mut child = program::start(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
-        let (stdout, stderr) =
-            child.stdout.take().zip(child.stderr.take()).ok_or(io::Error::other("it has no pipes"))?;
+        let mut program = Program::start(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+        let (stdout, stderr) = program.take_output()?;
         let counts = &self.counts;
         std::thread::scope(|scope| {
             scope.spawn(|| counts.sift(stderr));
@@ -176,7 +176,7 @@ impl Context<'_> {
                 }
                 Ok(())
             });
-            let outcome = program::finish(&mut child, feed);
+            let outcome = program.finish(feed);
             // If its output could not be taken, that is why the program has failed.
             taking.join().unwrap_or_else(|_| Err(Setback::from(io::Error::other("its output could not be read"))))?;
             outcome
