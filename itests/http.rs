@@ -6,8 +6,8 @@ use std::net::TcpStream;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::support::pool::{Pool, User};
-use crate::support::{Http, Reply, assert_has, items, text, until};
+use crate::support::pool::Pool;
+use crate::support::{Reply, assert_has, items, text, until};
 
 #[track_caller]
 fn assert_problem(reply: &Reply, status: u16, part: &str) {
@@ -231,34 +231,6 @@ fn a_flood_is_cut_off_and_a_stalled_reader_holds_nobody_up() {
     let job = pool.ended(&flood);
     assert_eq!((&job["state"], &job["output_truncated"]), (&json!("succeeded"), &json!(true)));
     assert_eq!(log(&pool, &flood, &format!("offset={}", (256 << 20) - 3)), "\0\0\0");
-}
-
-#[test]
-fn clients_past_the_limit_are_refused_while_jobs_go_on() {
-    let user = User::new(None);
-    user.mitten_under(&["prlimit", "--nofile=128"], "pool start").ok();
-    let pool = user.into_pool();
-    pool.get("/v1/pool");
-
-    let health = |client: &Http| client.send("GET", &format!("{}/healthz", pool.url), &[], b"").unwrap();
-    let clients =
-        Vec::from_iter(std::iter::repeat_with(Http::new).take(65).take_while(|client| health(client).status == 200));
-    assert!((60..64).contains(&clients.len()), "{}", clients.len());
-    assert_problem(&health(&Http::new()), 429, "limit of 64 connections");
-    assert_eq!(pool.first_line(&pool.submit(json!({"command": "echo still"}))), "still");
-    drop(clients);
-    until("there is room again", || health(&Http::new()).status == 200);
-}
-
-#[test]
-fn unfinished_jobs_cannot_fill_the_masters_memory() {
-    let pool = Pool::start(None, "");
-    let job = json!({"command": vec!["x".repeat(100_000); 160], "hosts": ["nowhere"], "strict": true}).to_string();
-    let replies =
-        Vec::from_iter((0..17).map(|_| pool.send("POST", "/v1/jobs", &job)).map(|reply| (reply.status, reply.headers)));
-    assert_eq!([replies[15].0, replies[16].0], [201, 429]);
-    pool.send("DELETE", replies[0].1["location"].to_str().unwrap(), "");
-    assert_eq!(pool.send("POST", "/v1/jobs", &job).status, 201);
 }
 
 #[test]

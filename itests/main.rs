@@ -8,14 +8,19 @@ mod config;
 mod files;
 mod hadoop_conf;
 mod http;
+mod imports;
 mod leases;
+mod load;
 mod mapreduce;
 mod operations;
+mod output;
 mod page;
 mod pools;
 mod recovery;
 mod scheduling;
 mod stages;
+mod stopping;
+mod stored;
 // The benchmarks use more of it.
 #[allow(dead_code)]
 mod support;

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::support::faults;
 use crate::support::pool::{Pool, Ran, User};
 use crate::support::traffic::Traffic;
-use crate::support::{assert_has, is_alive, items, processes_in, project_file, signal, text, until};
+use crate::support::{assert_has, is_alive, items, processes_in, signal, text, until};
 
 fn staged(user: &User, name: &str) -> PathBuf {
     user.path(&format!("home/pools/{}/{name}", user.pool_name))
@@ -245,29 +245,4 @@ fn a_master_removes_expired_binaries_and_histories_and_nothing_else() {
     let _pool = user.start("");
     until("staging is swept", || [&old, &unmarked, &expired].iter().all(|file| !file.exists()));
     assert!([used, fresh, kept, crashed].iter().all(|file| file.exists()));
-}
-
-/// `stored/N` is what a killed pool left in format N, and what `jobs --json` said of it then.
-#[test]
-fn every_released_journal_opens_whole_and_resumes() {
-    let formats = files(project_file("itests/stored"));
-    assert!(!formats.is_empty());
-    for format in formats {
-        let user = User::new(None);
-        for file in files(format.join("journal")) {
-            let name = file.file_name().unwrap().to_str().unwrap();
-            user.write(&format!("home/pools/{}/journal/{name}", user.pool_name), fs::read(&file).unwrap());
-        }
-        let then: Value = serde_json::from_slice(&fs::read(format.join("jobs.json")).unwrap()).unwrap();
-        let (then, now) = (items(&then["jobs"]), items(&user.json("jobs")["jobs"]));
-        assert_eq!(then.len(), now.len());
-        for (then, now) in then.iter().zip(&now) {
-            then.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(&now[field], value, "{field}"));
-        }
-        let named = |name: &str| text(&then.iter().find(|job| job["name"] == name).unwrap()["id"]);
-        assert_eq!(user.mitten(&format!("logs --task 1 {}", named("listed"))).ok(), "b 2");
-        let pool = user.start("-D mitten.history.retention=36500d");
-        assert_eq!(pool.mitten("submit --name keyed --idempotency-key k -- true").ok(), named("keyed"));
-        assert_eq!(pool.ended(&named("unfinished"))["state"], "succeeded");
-    }
 }

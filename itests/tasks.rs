@@ -242,3 +242,54 @@ fn a_job_can_be_killed_even_if_its_slot_hangs() {
     assert_eq!(pool.ended(&id)["state"], "killed");
     assert!(litter.is_gone());
 }
+
+#[test]
+fn a_time_out_holds_even_if_the_slot_hangs() {
+    let pool = Pool::start(None, "");
+    let id = pool.submit(json!({"command": format!("{LITTER}; kill -STOP $PPID; sleep 600"), "timeout_s": 1}));
+    let litter = Litter::of(&pool, &id);
+    assert_eq!(pool.ended(&id)["exit_code"], 124);
+    assert!(litter.is_gone());
+}
+
+#[test]
+fn a_task_ends_with_its_first_process_whoever_has_its_pipes() {
+    let pool = Pool::start(None, "");
+    pool.write("in", "line\n".repeat(200_000));
+    let linger = format!("exec 3<&0; sleep 600 <&3 & echo $! >> {}", pool.path("daemons").display());
+    pool.mitten(&format!("run --input in -- sh -c '{linger}'")).ok();
+    let step = format!("'{linger}; head -1'");
+    pool.mitten(&format!("mapreduce --input in --output out --mapper {step} --combiner {step} --reducer {step}")).ok();
+    assert_eq!(pool.shell("cat out/part*"), "line");
+    let daemons = Vec::from_iter(pool.shell("cat daemons").lines().map(|pid| pid.parse().unwrap()));
+    assert!(daemons.len() >= 4 && !daemons.into_iter().any(is_alive));
+}
+
+#[test]
+fn a_folder_is_removed_however_deep_and_locked() {
+    let user = User::new(None);
+    user.mitten_under(&["prlimit", "--nofile=256"], "pool start").ok();
+    let dig = r#"perl -e 'print $ENV{HOME}; for (1..5000) { mkdir "d" or die; chdir "d"; chmod 0100, ".." }'"#;
+    let folder = user.mitten(&format!("run -- {dig}")).ok();
+    assert!(folder.starts_with('/') && !Path::new(&folder).join("d").exists());
+}
+
+#[test]
+fn an_attempt_whose_worker_and_slot_die_together_does_not_run_beside_its_successor() {
+    let pool = Pool::start(None, "");
+    let command = format!("[ $MITTEN_ATTEMPT = 1 ] || {{ {}; exit; }}; {LITTER}; sleep 600", pool.gate("go"));
+    let id = pool.submit(json!({"command": command}));
+    let litter = Litter::of(&pool, &id);
+    let keepers = [parent(litter.task), parent(parent(litter.task))];
+    for how in [Signal::SIGSTOP, Signal::SIGKILL] {
+        for keeper in keepers {
+            signal(keeper, how);
+        }
+    }
+    until("there is a second attempt", || {
+        pool.get(&format!("/v1/jobs/{id}/tasks"))["tasks"][0]["attempts"][1].is_object()
+    });
+    assert!(!is_alive(litter.task) && !is_alive(litter.daemon));
+    pool.open("go");
+    until("its folder is gone", || litter.is_gone());
+}

@@ -1,8 +1,14 @@
-//! Seeded damage to good input, for testing that no parser of ours panics.
+//! Seeded input for tests: property tests' settings, and damage to good input that must not make a parser panic.
 //!
 //! `MITTEN_FUZZ_ROUNDS` makes the tests run longer than they do by default.
 
 use fastrand::Rng;
+use proptest::test_runner::{Config, RngSeed};
+
+/// For a property test that tries the same cases each time. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` go before it.
+pub(crate) fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
 
 /// Copies of `sample` with a few bytes changed, dropped, repeated or put in.
 pub(crate) fn damaged(sample: &[u8], rounds: usize) -> impl Iterator<Item = Vec<u8>> {

@@ -11,11 +11,11 @@ mod daemon;
 #[cfg(test)]
 mod fuzz;
 mod hadoop;
+mod history;
 mod log;
 mod master;
 mod metrics;
 mod model;
-mod plan;
 mod process;
 mod retry;
 mod scheduler;

@@ -4,13 +4,32 @@ use std::error::Error;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 const MAX_BYTES: u64 = 16 << 20;
 /// The size is looked at this often, since others write to the file too.
 const CHECK_BYTES: usize = 64 << 10;
+
+/// Lines that would queue past this are dropped, and counted.
+const MAX_QUEUED_BYTES: usize = 4 << 20;
+const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
+
+static QUEUE: Queue = Queue::new();
+
+/// Lines on their way to the thread that writes them, so that a slow disk or a full pipe holds nobody up.
+struct Queue {
+    backlog: Mutex<Backlog>,
+    changed: Condvar,
+}
+
+struct Backlog {
+    lines: Vec<u8>,
+    dropped: u64,
+    is_being_written: bool,
+}
 
 /// For `mitten serve`, whose output is its user's to keep within bounds.
 pub(crate) fn to_stderr() {
@@ -27,6 +46,12 @@ pub(crate) fn to_bounded_stderr() {
     }
 }
 
+/// Waits a short while for what has been logged to be written.
+pub(crate) fn flush() {
+    let is_busy = |backlog: &mut Backlog| backlog.is_being_written || !backlog.lines.is_empty();
+    drop(QUEUE.changed.wait_timeout_while(QUEUE.backlog(), FLUSH_PATIENCE, is_busy));
+}
+
 /// The innermost cause of a failed request, which is the one that says what happened.
 pub(crate) fn root_cause(error: &reqwest::Error) -> String {
     if error.is_timeout() {
@@ -37,9 +62,61 @@ pub(crate) fn root_cause(error: &reqwest::Error) -> String {
 }
 
 fn install(output: impl Write + Send + 'static) {
-    let format =
-        tracing_subscriber::fmt().with_writer(Mutex::new(output)).with_target(false).log_internal_errors(false);
+    std::thread::spawn(|| QUEUE.write_to(output));
+    let format = tracing_subscriber::fmt().with_writer(|| &QUEUE).with_target(false).log_internal_errors(false);
     if io::stderr().is_terminal() { format.init() } else { format.json().flatten_event(true).init() }
+}
+
+impl Queue {
+    const fn new() -> Self {
+        let backlog = Backlog { lines: Vec::new(), dropped: 0, is_being_written: false };
+        Self { backlog: Mutex::new(backlog), changed: Condvar::new() }
+    }
+
+    fn backlog(&self) -> MutexGuard<'_, Backlog> {
+        self.backlog.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write_to(&self, mut output: impl Write) {
+        loop {
+            let waiting = self.changed.wait_while(self.backlog(), |backlog| backlog.lines.is_empty());
+            let mut backlog = waiting.unwrap_or_else(PoisonError::into_inner);
+            let (lines, dropped) = (std::mem::take(&mut backlog.lines), std::mem::take(&mut backlog.dropped));
+            backlog.is_being_written = true;
+            drop(backlog);
+            drop(output.write_all(&lines));
+            if dropped > 0 {
+                tracing::warn!(
+                    lines = dropped,
+                    "lines of this log were dropped, since it was not read or written in time"
+                );
+            }
+            self.backlog().is_being_written = false;
+            self.changed.notify_all();
+        }
+    }
+}
+
+/// Each write is one whole line.
+impl Write for &Queue {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let mut backlog = self.backlog();
+        if backlog.lines.len() >= MAX_QUEUED_BYTES {
+            backlog.dropped += 1;
+            return Ok(line.len());
+        }
+        let is_awaited = backlog.lines.is_empty() && !backlog.is_being_written;
+        backlog.lines.extend_from_slice(line);
+        drop(backlog);
+        if is_awaited {
+            self.changed.notify_all();
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// A full file is copied to `NAME.1` and emptied. Renaming it would take along the descriptor that panics
@@ -79,7 +156,9 @@ mod tests {
         let path = folder.path().join("log");
         let output = File::options().create(true).append(true).open(&path).unwrap();
         let mut log = Bounded { output, path, unchecked: 0 };
-        (0..40_000).for_each(|number| log.write_all(format!("{number:1000}\n").as_bytes()).unwrap());
+        for number in 0..40_000 {
+            log.write_all(format!("{number:1000}\n").as_bytes()).unwrap();
+        }
         let files = ["log.1", "log"].map(|name| fs::read_to_string(folder.path().join(name)).unwrap());
         assert!(files.iter().all(|text| text.len() < MAX_BYTES as usize + 2 * CHECK_BYTES));
         let numbers = Vec::from_iter(files.concat().lines().map(|line| line.trim().parse::<usize>().unwrap()));

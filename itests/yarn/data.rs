@@ -52,3 +52,9 @@ pub(super) fn words_are_counted_across_blocks_on_their_hosts() {
     assert_eq!(job["locality"], json!({"host": 4, "rack": 0, "any": 0}));
     assert_eq!(Vec::from_iter(items(&job["stages"]).iter().map(|stage| text(&stage["name"]))), ["map", "reduce"]);
 }
+
+#[test]
+fn an_output_folder_is_never_marked_wrongly() {
+    let (cluster, _turn) = shared();
+    crate::output::run_all_on(cluster);
+}

@@ -8,8 +8,8 @@ use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::problem::ApiError;
-use crate::master::{Handle, User};
-use crate::model::JobId;
+use crate::master::Handle;
+use crate::model::{JobId, User};
 
 /// Of a path, which is a user's text.
 const MAX_LOGGED_LETTERS: usize = 200;
@@ -26,9 +26,9 @@ pub(super) async fn authenticate(
     let refuse = |problem| ApiError::new(StatusCode::UNAUTHORIZED, problem);
     let token = presented_token(request.headers())
         .ok_or_else(|| refuse("send the header `Authorization: Bearer TOKEN`; `mitten pool env` prints the token"))?;
-    let user = match master.identity.token.matches(&token) {
-        true => Some(User { name: master.identity.owner.clone(), is_admin: true }),
-        false => master.call(move |master| master.holder_of(&token)).await?,
+    let user = match master.identity().token.matches(&token) {
+        true => Some(User { name: master.identity().owner.clone(), is_admin: true }),
+        false => master.ask(move |views| views.holder_of(&token)).await?,
     };
     let user = user
         .ok_or_else(|| refuse("the token is not this pool's, or was revoked; `mitten pool env` prints the owner's"))?;
@@ -85,7 +85,7 @@ impl<Id: FromRequestParts<Handle, Rejection = ApiError> + AsRef<JobId> + Send> F
         let (user, id) = (User::from_request_parts(parts, master).await?, Id::from_request_parts(parts, master).await?);
         let job = *id.as_ref();
         if !user.is_admin {
-            master.call(move |master| master.check_control(&user, job)).await??;
+            master.ask(move |views| views.check_control(&user, job)).await??;
         }
         Ok(Self(id))
     }

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use axum::Json;
-use axum::extract::State;
+use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
@@ -11,11 +10,13 @@ use tokio::sync::watch;
 use utoipa::IntoParams;
 
 use super::auth::Controlled;
-use super::extract::{Body, Job, Params};
+use super::extract::{Body, Job, MAX_BODY_BYTES, Params, SMALL_BYTES, parse_body};
+use super::peers::Peer;
 use super::problem::ApiError;
-use crate::master::{Changes, Handle, JobFilter, Master, Rejection, Submission, User};
+use super::view;
+use crate::master::{Changes, Handle, JobFilter, Submission};
 use crate::model::{self, FieldError, JobChange, JobId, JobList, JobSpec, JobView, LeaseRenewal, TaskList};
-use crate::plan;
+use crate::model::{User, from_json};
 
 const MAX_PAGE: usize = 1000;
 const MAX_WAIT: Duration = Duration::from_secs(24 * 3600);
@@ -71,17 +72,20 @@ pub(super) async fn submit(
     State(master): State<Handle>,
     user: User,
     Params(params): Params<WaitParams>,
-    headers: HeaderMap,
-    Body(spec, request_bytes): Body<JobSpec>,
+    peer: Peer,
+    request: Request,
 ) -> Result<Response, ApiError> {
-    let spec = spec.validated()?;
-    // Its stages have grown by what they inherit.
-    let submission = if spec.stages.is_empty() {
-        Submission::of_request(&user, spec, request_bytes)
-    } else {
-        Submission::of(&user, spec)
+    let key = idempotency_key(&master, &user, request.headers());
+    let parse = |bytes: &[u8]| {
+        let job = model::Job::try_from(from_json::<JobSpec>(bytes)?)?;
+        Ok((job.weight(), job))
     };
-    accept(&master, user, submission, &headers, params.duration()?).await
+    let ((weight, job), wait) = (parse_body(request, MAX_BODY_BYTES, parse).await?, params.duration()?);
+    // Looking up its files may take long.
+    let held = (weight > SMALL_BYTES).then(|| peer.reserve(weight)).transpose()?;
+    let accepted = master.submit(Submission::new(user.name.clone(), job, key?)).await?;
+    drop(held);
+    created(&master, user, accepted, wait).await
 }
 
 pub(super) async fn retry(
@@ -90,69 +94,27 @@ pub(super) async fn retry(
     Controlled(Job(id)): Controlled<Job>,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
-    let retrier = user.clone();
-    let mut submission = master.call(move |master| master.retry_of(&retrier, id)).await??;
-    if let Some(stages) = &mut submission.stages {
-        plan::refresh_files(stages, &master.identity.systems).await?;
-    }
-    accept(&master, user, submission, &headers, Duration::ZERO).await
+    let accepted = master.retry(user.clone(), id, idempotency_key(&master, &user, &headers)?).await?;
+    created(&master, user, accepted, Duration::ZERO).await
 }
 
-/// Plans the job, unless it comes with its stages.
-async fn accept(
+/// Each user's keys are their own, since no header has a line break. The owner's hold under any name.
+fn idempotency_key(master: &Handle, user: &User, headers: &HeaderMap) -> Result<Option<String>, FieldError> {
+    let Some(key) = headers.get("idempotency-key") else { return Ok(None) };
+    let key = key.to_str().ok().filter(|key| (1..=MAX_KEY_BYTES).contains(&key.len()));
+    let key = key
+        .ok_or_else(|| FieldError::new("Idempotency-Key", format!("must be 1 to {MAX_KEY_BYTES} ASCII characters")))?;
+    Ok(Some(if user.name == master.identity().owner { key.into() } else { format!("{}\n{key}", user.name) }))
+}
+
+async fn created(
     master: &Handle,
     user: User,
-    mut submission: Submission,
-    headers: &HeaderMap,
+    (id, changes): (JobId, watch::Receiver<Changes>),
     wait: Duration,
 ) -> Result<Response, ApiError> {
-    let key = headers.get("idempotency-key").map(|key| match key.to_str() {
-        Ok(key) if (1..=MAX_KEY_BYTES).contains(&key.len()) => Ok(key.to_owned()),
-        _ => Err(FieldError::new("Idempotency-Key", format!("must be 1 to {MAX_KEY_BYTES} ASCII characters"))),
-    });
-    // Each user's keys are their own, and no header has a line break. The owner's hold under any name.
-    let is_owner = user.name == master.identity.owner;
-    submission.idempotency_key =
-        key.transpose()?.map(|key| if is_owner { key } else { format!("{}\n{key}", user.name) });
-    if submission.stages.is_none() {
-        submission = planned(master, submission).await?;
-    }
-    let has_key = submission.idempotency_key.is_some();
-    let ((id, changes), saved) = master.change(|master| master.submit(submission)).await?;
-    if let Err(cause) = saved {
-        // With no key, a second try could not find this job, and would run beside it.
-        if !has_key {
-            drop(master.call(move |master| master.kill(id)).await?);
-        }
-        let fate = if has_key { "send it again with the same key" } else { "it is being killed" };
-        return Err(Rejection::Unavailable(format!("the job may have started, but {cause}; {fate}")).into());
-    }
     let job = view_once_ended(master, user, id, changes, wait).await?;
     Ok((StatusCode::CREATED, [(header::LOCATION, format!("/v1/jobs/{id}"))], job).into_response())
-}
-
-async fn planned(master: &Handle, mut submission: Submission) -> Result<Submission, ApiError> {
-    let mut uploads = plan::Uploads::new();
-    if submission.spec.names_files() {
-        let is_repeated;
-        (submission, is_repeated, uploads) = master
-            .call(|master| {
-                let earlier = master.submitted(&submission)?;
-                let known = submission
-                    .spec
-                    .digests()
-                    .filter_map(|digest| Some((digest.clone(), master.claim_upload(&digest)?)));
-                let uploads = known.collect();
-                Ok::<_, Rejection>((submission, earlier.is_some(), uploads))
-            })
-            .await??;
-        // The first submission has made its output folder by now, which would be held against this one.
-        if is_repeated {
-            return Ok(submission);
-        }
-    }
-    let stages = plan::plan(&submission.spec, &master.identity.systems, &uploads).await?;
-    Ok(Submission { stages: Some(stages), ..submission })
 }
 
 /// Show a job
@@ -163,8 +125,8 @@ pub(super) async fn show(
     user: User,
     Job(id): Job,
     Params(params): Params<WaitParams>,
-) -> Result<Json<JobView>, ApiError> {
-    let changes = master.call(move |master| master.follow(id)).await??;
+) -> Result<Response, ApiError> {
+    let changes = master.follow(id).await?;
     view_once_ended(&master, user, id, changes, params.duration()?).await
 }
 
@@ -175,13 +137,13 @@ pub(super) async fn change(
     State(master): State<Handle>,
     user: User,
     Controlled(Job(id)): Controlled<Job>,
-    Body(change, _): Body<JobChange>,
-) -> Result<Json<JobView>, ApiError> {
+    Body(change): Body<JobChange>,
+) -> Result<Response, ApiError> {
     if change.priority.is_none() && change.queue.is_none() {
         return Err(FieldError::new("the body", "must have `priority` or `queue`").into());
     }
-    master.saved_change(move |master| master.change(id, &change)).await?;
-    Ok(Json(master.call(move |master| master.job(&user, id)).await??))
+    master.change(move |core| core.change(id, &change)).await?;
+    view::json(&master, move |views| views.job(&user, id)).await
 }
 
 /// Kill a job, keeping its record
@@ -191,8 +153,9 @@ pub(super) async fn kill(
     State(master): State<Handle>,
     user: User,
     Controlled(Job(id)): Controlled<Job>,
-) -> Result<Json<JobView>, ApiError> {
-    let changes = master.saved_change(move |master| master.kill(id)).await?;
+) -> Result<Response, ApiError> {
+    let changes = master.follow(id).await?;
+    master.change(move |core| core.kill(id, None)).await?;
     view_once_ended(&master, user, id, changes, KILL_WAIT).await
 }
 
@@ -203,12 +166,13 @@ pub(super) async fn renew_lease(
     State(master): State<Handle>,
     user: User,
     Controlled(Job(id)): Controlled<Job>,
-    Body(renewal, _): Body<LeaseRenewal>,
-) -> Result<Json<JobView>, ApiError> {
+    Body(renewal): Body<LeaseRenewal>,
+) -> Result<Response, ApiError> {
     renewal.check()?;
-    // It is not waited for by the journal, since the next renewal says it all again.
-    let renew = move |master: &mut Master| master.renew_lease(&user, id, renewal).and_then(|()| master.job(&user, id));
-    Ok(Json(master.call(renew).await??))
+    // The journal is not waited for, since the next renewal says it all again.
+    let renewer = user.clone();
+    master.call(move |core| core.renew_lease(&renewer, id, renewal)).await??;
+    view::json(&master, move |views| views.job(&user, id)).await
 }
 
 /// Give a job's lease back, which stops its tasks and ends it as a success
@@ -219,9 +183,10 @@ pub(super) async fn release_lease(
     user: User,
     Controlled(Job(id)): Controlled<Job>,
     Params(params): Params<WaitParams>,
-) -> Result<Json<JobView>, ApiError> {
+) -> Result<Response, ApiError> {
     let wait = params.duration()?;
-    let changes = master.saved_change(move |master| master.release_lease(id)).await?;
+    let changes = master.follow(id).await?;
+    master.change(move |core| core.release_lease(id)).await?;
     view_once_ended(&master, user, id, changes, wait).await
 }
 
@@ -232,10 +197,10 @@ pub(super) async fn list(
     State(master): State<Handle>,
     user: User,
     Params(params): Params<ListParams>,
-) -> Result<Json<JobList>, ApiError> {
+) -> Result<Response, ApiError> {
     let ListParams { state, queue, user: owner, tag, cursor, limit } = params;
     let (filter, limit) = (JobFilter { state, queue, user: owner, tag }, limit.unwrap_or(100).clamp(1, MAX_PAGE));
-    Ok(Json(master.call(move |master| master.jobs(&user, &filter, cursor, limit)).await?))
+    view::json(&master, move |views| Ok(views.jobs(&user, &filter, cursor, limit))).await
 }
 
 /// List a job's tasks and their attempts
@@ -245,9 +210,9 @@ pub(super) async fn tasks(
     State(master): State<Handle>,
     Job(id): Job,
     Params(params): Params<TaskParams>,
-) -> Result<Json<TaskList>, ApiError> {
+) -> Result<Response, ApiError> {
     let limit = params.limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE);
-    Ok(Json(master.call(move |master| master.tasks(id, params.cursor.unwrap_or(0), limit)).await??))
+    view::json(&master, move |views| views.tasks(id, params.cursor.unwrap_or(0), limit)).await
 }
 
 /// The job when it ends, or as it is when the time is up.
@@ -257,9 +222,9 @@ async fn view_once_ended(
     id: JobId,
     mut changes: watch::Receiver<Changes>,
     wait: Duration,
-) -> Result<Json<JobView>, ApiError> {
+) -> Result<Response, ApiError> {
     if !wait.is_zero() {
         drop(tokio::time::timeout(wait, changes.wait_for(|changes| changes.ended)).await);
     }
-    Ok(Json(master.call(move |master| master.job(&user, id)).await??))
+    view::json(master, move |views| views.job(&user, id)).await
 }

@@ -1,6 +1,7 @@
 //! Output, streamed as it grows. A slow reader only falls behind: it holds nobody up.
 
 use std::io;
+use std::ops::Range;
 
 use axum::body::{Body, Bytes};
 use axum::extract::State;
@@ -8,13 +9,22 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use futures_util::stream::try_unfold;
 use serde::Deserialize;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, SemaphorePermit, watch};
 
 use super::auth::Controlled;
 use super::extract::{Job, Params};
 use super::problem::ApiError;
-use crate::master::{Changes, Handle, LogSelector, Rejection, User};
-use crate::model::{ATTEMPT_HEADER, Frame, JobId, Stream, TaskId};
+use super::view;
+use crate::master::{Changes, Handle, LogSelector, Rejection};
+use crate::model::{ATTEMPT_HEADER, Frame, JobId, Stream, TaskId, User};
+use crate::wire;
+
+/// Enough for the largest frame.
+const SMALL_READ_BYTES: u64 = (Frame::HEADER_BYTES + wire::CHUNK_BYTES) as u64;
+const LARGE_READ_BYTES: u64 = 1 << 20;
+/// Large reads are faster, above all from HDFS, but stay in memory until their client has taken them. A reader that
+/// gets no turn makes a small one.
+static LARGE_READS: Semaphore = Semaphore::const_new(8);
 
 #[derive(Default, Deserialize, utoipa::IntoParams)]
 #[serde(default, deny_unknown_fields)]
@@ -48,6 +58,12 @@ struct Reader {
     position: u64,
 }
 
+/// Output on its way to a client, with the turn that it was read in.
+struct Chunk {
+    bytes: Bytes,
+    _turn: Option<SemaphorePermit<'static>>,
+}
+
 /// Read one stream of one attempt
 #[utoipa::path(get, path = "/v1/jobs/{id}/logs", operation_id = "read_logs", params(Job, LogParams),
     responses((status = OK, body = String, content_type = "text/plain")))]
@@ -60,7 +76,7 @@ pub(super) async fn of_attempt(
     let follows = params.follow == Some(Switch::On);
     let selector = LogSelector { stage: params.stage, task: params.task, attempt: params.attempt, follows };
     let asked = selector.clone();
-    let window = reader.master.call(move |master| master.log_window(job, &asked)).await??;
+    let window = reader.master.ask(move |views| views.log_window(job, &asked)).await??;
     let log = AttemptLog {
         reader,
         selector,
@@ -85,13 +101,13 @@ pub(super) async fn of_job(
         let news = reader.changes.wait_for(|changes| changes.ended || changes.output_bytes > position);
         let end = news.await.map_err(io::Error::other)?.output_bytes;
         if end > position {
-            let chunk = reader.master.read_output(job, position..end).await.map_err(io::Error::other)?;
-            reader.position += chunk.len() as u64;
-            return Ok(Some((chunk, Some((reader, user)))));
+            let chunk = reader.read(position..end).await?;
+            reader.position += chunk.bytes.len() as u64;
+            return Ok(Some((Bytes::from_owner(chunk), Some((reader, user)))));
         }
-        let view =
-            reader.master.call(move |master| master.job(&user, job)).await.flatten().map_err(io::Error::other)?;
-        let last = Frame { stream: None, task: TaskId(0), attempt: 0, bytes: serde_json::to_vec(&view)?.into() };
+        let view = view::render(&reader.master, move |views| views.job(&user, job), |view| serde_json::to_vec(&view));
+        let view = view.await.map_err(|error| io::Error::other(error.detail))??;
+        let last = Frame { stream: None, task: TaskId(0), attempt: 0, bytes: view.into() };
         io::Result::Ok(Some((Bytes::from(last.encode()), None)))
     });
     Ok(Body::from_stream(chunks))
@@ -99,8 +115,21 @@ pub(super) async fn of_job(
 
 impl Reader {
     async fn open(master: Handle, job: JobId) -> Result<Self, Rejection> {
-        let changes = master.call(move |master| master.follow(job)).await??;
+        let changes = master.follow(job).await?;
         Ok(Self { master, job, changes, position: 0 })
+    }
+
+    /// The first bytes of a range.
+    async fn read(&self, Range { start, end }: Range<u64>) -> io::Result<Chunk> {
+        let turn = (end - start > SMALL_READ_BYTES).then(|| LARGE_READS.try_acquire().ok()).flatten();
+        let end = end.min(start + if turn.is_some() { LARGE_READ_BYTES } else { SMALL_READ_BYTES });
+        Ok(Chunk { bytes: self.master.read_output(self.job, start..end).await.map_err(io::Error::other)?, _turn: turn })
+    }
+}
+
+impl AsRef<[u8]> for Chunk {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
     }
 }
 
@@ -120,11 +149,8 @@ impl AttemptLog {
             let Reader { master, job, changes, position } = &mut self.reader;
             changes.mark_unchanged();
             let (job, selector) = (*job, self.selector.clone());
-            let window = master
-                .call(move |master| master.log_window(job, &selector))
-                .await
-                .flatten()
-                .map_err(io::Error::other)?;
+            let window =
+                master.ask(move |views| views.log_window(job, &selector)).await.flatten().map_err(io::Error::other)?;
             // Once there is an attempt, a later one does not take its place.
             self.selector.attempt = window.attempt;
             let unread = window.range.start.max(*position)..self.stop_at.unwrap_or(window.range.end);
@@ -135,9 +161,9 @@ impl AttemptLog {
                 changes.changed().await.map_err(io::Error::other)?;
                 continue;
             }
-            let mut frames = master.read_output(job, unread.clone()).await.map_err(io::Error::other)?;
+            let Chunk { bytes: mut frames, _turn } = self.reader.read(unread.clone()).await?;
             let read = frames.len();
-            let mut text = Vec::new();
+            let mut text = Vec::with_capacity(read);
             while let Some(frame) = Frame::decode(&mut frames) {
                 if (frame.task, Some(frame.attempt), frame.stream) == (window.task, window.attempt, Some(self.stream)) {
                     text.extend_from_slice(frame.bytes.get(self.skip..).unwrap_or_default());
@@ -147,9 +173,10 @@ impl AttemptLog {
             if frames.len() == read {
                 return Err(io::Error::other("the job's stored output is damaged"));
             }
-            *position = unread.start + (read - frames.len()) as u64;
+            self.reader.position = unread.start + (read - frames.len()) as u64;
             if !text.is_empty() {
-                return Ok(Some(text.into()));
+                text.shrink_to_fit();
+                return Ok(Some(Bytes::from_owner(Chunk { bytes: text.into(), _turn })));
             }
         }
     }

@@ -26,9 +26,8 @@ const QUEUE_GAUGES: [QueueGauge; 8] = [
 /// Metrics for Prometheus
 #[utoipa::path(get, path = "/metrics", responses((status = OK, body = String, content_type = "text/plain")))]
 pub(super) async fn scrape(State(master): State<Handle>) -> Result<impl IntoResponse, ApiError> {
-    let (pool, queues, is_journal_well) =
-        master.call(|master| (master.pool(), master.queues(), master.journal_health().is_ok())).await?;
-    let text = gauges(&pool, &queues, is_journal_well)
+    let (pool, queues) = (master.pool().await?, master.ask(|views| views.queues()).await?);
+    let text = gauges(&pool, &queues, master.is_journal_well().await?)
         .and_then(|gauges| TextEncoder.encode_to_string(&[METRICS.registry.gather(), gauges.gather()].concat()))
         .map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
@@ -50,7 +49,9 @@ fn gauges(pool: &PoolView, queues: &[QueueView], is_journal_well: bool) -> prome
     }
     for (name, help, value) in QUEUE_GAUGES {
         let all = family(&format!("queue_{name}"), help, &["queue"])?;
-        queues.iter().for_each(|queue| all.with_label_values(&[&queue.summary.path]).set(value(queue)));
+        for queue in queues {
+            all.with_label_values(&[&queue.summary.path]).set(value(queue));
+        }
     }
     let workers = family("workers", "The workers that are held or asked for.", &["profile", "state"])?;
     let most = family("max_workers", "The bound on a profile's size.", &["profile"])?;

@@ -5,13 +5,17 @@ mod extract;
 mod files;
 mod jobs;
 mod logs;
+mod metered;
 mod metrics;
 mod openapi;
 mod page;
+mod peers;
 mod pool;
 mod problem;
 mod server;
+mod spool;
 mod tokens;
+mod view;
 mod yarn;
 
 use std::time::Duration;
@@ -27,8 +31,10 @@ use self::problem::ApiError;
 pub(crate) use self::server::serve;
 use crate::master::Handle;
 
-/// For a request's head, and so for a connection that sits idle; and again for its body.
+/// For a request's head, and so for a connection that sits idle; again for its body; and for a reply that is not taken.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(120);
+
+const STOP_PATH: &str = "/internal/stop";
 
 /// The routes that `/openapi.json` describes.
 fn described_routes() -> OpenApiRouter<Handle> {
@@ -51,7 +57,7 @@ fn router(master: Handle) -> Router {
     let for_admins = Router::new()
         .route("/internal/settings", get(pool::sources).put(pool::reload))
         .route("/internal/keep", post(pool::keep))
-        .route("/internal/stop", post(pool::stop))
+        .route(STOP_PATH, post(pool::stop))
         .route("/internal/tokens", get(tokens::list).post(tokens::create))
         .route("/internal/tokens/revoke", post(tokens::revoke))
         .route("/internal/delegation", post(tokens::renew))
@@ -72,7 +78,7 @@ fn router(master: Handle) -> Router {
 /// For a request in the clear, to a pool that has TLS.
 fn router_without_tls(master: Handle) -> Router {
     let problem =
-        format!("this pool takes only TLS, at {}; `mitten pool env` prints what is needed", master.identity.url);
+        format!("this pool takes only TLS, at {}; `mitten pool env` prints what is needed", master.identity().url);
     page::signposts().fallback(async || ApiError::new(StatusCode::BAD_REQUEST, problem)).with_state(master)
 }
 

@@ -2,11 +2,13 @@
 
 use axum::Json;
 use axum::extract::State;
+use axum::response::Response;
 use serde::Deserialize;
 
 use super::extract::{Body, Params};
 use super::problem::ApiError;
-use crate::master::{Handle, Phase};
+use super::view;
+use crate::master::Handle;
 use crate::model::{PoolView, QueueList, SpanFilter, SpanList, WorkerList};
 use crate::settings::{Deployed, Sources};
 
@@ -18,19 +20,19 @@ pub(super) struct StopParams {
 /// Show the pool
 #[utoipa::path(get, path = "/v1/pool", operation_id = "show_pool", responses((status = OK, body = PoolView)))]
 pub(super) async fn show(State(master): State<Handle>) -> Result<Json<PoolView>, ApiError> {
-    Ok(Json(master.call(|master| master.pool()).await?))
+    Ok(Json(master.pool().await?))
 }
 
 /// List the queues, each parent before its children
 #[utoipa::path(get, path = "/v1/queues", operation_id = "list_queues", responses((status = OK, body = QueueList)))]
-pub(super) async fn queues(State(master): State<Handle>) -> Result<Json<QueueList>, ApiError> {
-    Ok(Json(QueueList { queues: master.call(|master| master.queues()).await?, next: None }))
+pub(super) async fn queues(State(master): State<Handle>) -> Result<Response, ApiError> {
+    view::json(&master, |views| Ok(QueueList { queues: views.queues(), next: None })).await
 }
 
 /// List the workers
 #[utoipa::path(get, path = "/v1/workers", operation_id = "list_workers", responses((status = OK, body = WorkerList)))]
-pub(super) async fn workers(State(master): State<Handle>) -> Result<Json<WorkerList>, ApiError> {
-    Ok(Json(WorkerList { workers: master.call(|master| master.workers()).await?, next: None }))
+pub(super) async fn workers(State(master): State<Handle>) -> Result<Response, ApiError> {
+    view::json(&master, |views| Ok(WorkerList { workers: views.workers(), next: None })).await
 }
 
 /// List which job was on which worker when, the newest job first
@@ -39,29 +41,27 @@ pub(super) async fn workers(State(master): State<Handle>) -> Result<Json<WorkerL
 pub(super) async fn timeline(
     State(master): State<Handle>,
     Params(filter): Params<SpanFilter>,
-) -> Result<Json<SpanList>, ApiError> {
+) -> Result<Response, ApiError> {
     let limit = filter.limit.unwrap_or(1000).clamp(1, 10_000);
-    Ok(Json(master.call(move |master| master.timeline(&filter, limit)).await?))
+    view::json(&master, move |views| Ok(views.timeline(&filter, limit))).await
 }
 
 pub(super) async fn sources(State(master): State<Handle>) -> Result<Json<Sources>, ApiError> {
-    Ok(Json(master.call(|master| master.sources()).await?))
+    Ok(Json(master.sources().await?))
 }
 
 pub(super) async fn reload(
     State(master): State<Handle>,
-    Body(deployed, _): Body<Deployed>,
+    Body(deployed): Body<Deployed>,
 ) -> Result<Json<Vec<String>>, ApiError> {
     Ok(Json(master.reload(deployed).await?))
 }
 
 pub(super) async fn keep(State(master): State<Handle>) -> Result<(), ApiError> {
-    Ok(master.call(|master| master.keep_running()).await?)
+    Ok(master.call(|core| core.keep_running()).await?)
 }
 
 /// Answers once the pool has stopped.
 pub(super) async fn stop(State(master): State<Handle>, Params(params): Params<StopParams>) -> Result<(), ApiError> {
-    master.call(move |master| master.stop(params.now)).await?;
-    master.reached(Phase::Stopped).await;
-    Ok(())
+    Ok(master.stop(params.now).await?)
 }

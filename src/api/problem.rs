@@ -5,9 +5,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
 use crate::master::Rejection;
-use crate::model::{FieldError, JsonError, Problem};
-use crate::plan::PlanError;
-use crate::scheduler::Refusal;
+use crate::model::{FieldError, JsonError, Problem, Refusal};
 
 /// Its response has it as an extension too.
 #[derive(Clone)]
@@ -42,15 +40,6 @@ impl From<Rejection> for ApiError {
 impl From<FieldError> for ApiError {
     fn from(error: FieldError) -> Self {
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, error)
-    }
-}
-
-impl From<PlanError> for ApiError {
-    fn from(error: PlanError) -> Self {
-        match error {
-            PlanError::Invalid(error) => error.into(),
-            PlanError::Unreachable(cause) => Rejection::Unavailable(format!("the job was not taken: {cause}")).into(),
-        }
     }
 }
 

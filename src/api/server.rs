@@ -1,111 +1,131 @@
 //! The master's one port, which takes both HTTP clients and workers.
 
+use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::{StatusCode, header};
+use axum::http::{Method, Request, Response, header};
+use axum::response::IntoResponse;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use nix::sys::resource::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::SILENCE_TIMEOUT;
-use super::problem::ApiError;
-use crate::master::{Handle, Phase};
+use super::metered::{BUFFER_BYTES, Reply, Socket};
+use super::peers::{Peer, Peers};
+use super::{SILENCE_TIMEOUT, STOP_PATH};
+use crate::master::Handle;
 use crate::tls;
 use crate::wire::handshake;
 
 /// For replies under way when the pool stops.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_CLIENTS: u64 = 10_000;
+/// Silent peers are looked for this often. One that owes a body has this much longer, in which it is told so.
+const SWEEP: Duration = Duration::from_secs(2);
 
-/// A route for each client up to the limit, and a refusal for those beyond it.
-struct Routes {
-    usual: Router,
-    seats: Semaphore,
-    refusing: Router,
+struct Server {
+    master: Handle,
+    routes: Router,
     /// With the routes of a client that does not use it.
     tls: Option<(tls::Server, Router)>,
-}
-
-impl Routes {
-    /// Clients get half of the descriptors at most, so that workers and output never lack one.
-    fn new(master: Handle, tls: Option<tls::Server>) -> Self {
-        let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(MAX_CLIENTS, |(soft, _)| MAX_CLIENTS.min(soft / 2));
-        let refuse = async move || {
-            let problem = ApiError::new(
-                StatusCode::TOO_MANY_REQUESTS,
-                format!("the master has its limit of {limit} connections"),
-            );
-            ([(header::CONNECTION, "close")], problem)
-        };
-        Self {
-            tls: tls.map(|tls| (tls, super::router_without_tls(master.clone()))),
-            usual: super::router(master),
-            seats: Semaphore::new(limit as usize),
-            refusing: Router::new().fallback(refuse),
-        }
-    }
+    stopped: CancellationToken,
 }
 
 /// Returns once the master has stopped and the last replies are out.
 pub(crate) async fn serve(listener: TcpListener, tls: Option<tls::Server>, master: Handle) {
-    let (routes, connections, closing) =
-        (Arc::new(Routes::new(master.clone(), tls)), TaskTracker::new(), CancellationToken::new());
+    // Clients get about half of the descriptors, so that workers and output never lack one.
+    let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(MAX_CLIENTS, |(soft, _)| MAX_CLIENTS.min(soft / 2));
+    let (peers, connections) = (Peers::new(limit as usize), TaskTracker::new());
+    let server = Arc::new(Server {
+        tls: tls.map(|tls| (tls, super::router_without_tls(master.clone()))),
+        routes: super::router(master.clone()),
+        stopped: CancellationToken::new(),
+        master,
+    });
     let accepting = async {
         loop {
-            match listener.accept().await {
-                Ok((stream, _)) => {
-                    drop(connections.spawn(connection(stream, master.clone(), routes.clone(), closing.clone())))
-                }
-                // Most likely out of descriptors, until some connection ends.
-                Err(_) => sleep(Duration::from_millis(50)).await,
-            }
+            let Ok((stream, _)) = listener.accept().await else {
+                // The process is most likely out of descriptors, until some connection ends.
+                sleep(Duration::from_millis(50)).await;
+                continue;
+            };
+            peers.make_room().await;
+            let (server, (peer, closing)) = (server.clone(), peers.add());
+            connections.spawn(async move {
+                closing.run_until_cancelled(server.attend(stream, &peer)).await;
+                peer.leave();
+            });
+        }
+    };
+    let sweeping = async {
+        loop {
+            sleep(SWEEP).await;
+            peers.close_all_awaited_for(SILENCE_TIMEOUT + SWEEP);
         }
     };
     tokio::select! {
-        _ = master.reached(Phase::Stopped) => {}
+        _ = server.master.stopped() => {}
         () = accepting => {}
+        () = sweeping => {}
     }
     drop(listener);
-    closing.cancel();
+    server.stopped.cancel();
     connections.close();
     drop(timeout(FAREWELL_TIMEOUT, connections.wait()).await);
 }
 
-/// Returns the routes that it gets, or `None` for a worker.
-async fn greet(stream: TcpStream, routes: &Routes) -> io::Result<(tls::Stream, Option<&Router>)> {
-    let mut first = [0];
-    if stream.peek(&mut first).await? == 0 {
-        return Err(io::ErrorKind::UnexpectedEof.into());
+impl Server {
+    async fn attend(&self, stream: TcpStream, peer: &Peer) {
+        let Some(Ok((stream, routes))) = self.stopped.run_until_cancelled(self.greet(stream)).await else { return };
+        let Some(routes) = routes else { return self.master.serve_worker(stream, || peer.leave()).await };
+        let routes = TowerToHyperService::new(routes.clone());
+        let service = service_fn(|request| answer(request, &routes, peer));
+        let socket = TokioIo::new(Socket::new(stream, peer.clone()));
+        let mut http =
+            std::pin::pin!(http1::Builder::new().max_buf_size(BUFFER_BYTES).serve_connection(socket, service));
+        if self.stopped.run_until_cancelled(http.as_mut()).await.is_none() {
+            http.as_mut().graceful_shutdown();
+            drop(http.await);
+        }
     }
-    stream.set_nodelay(true)?;
-    let (stream, is_worker) = match &routes.tls {
-        Some((tls, _)) if first == [tls::FIRST_BYTE] => tls.accept(stream).await?,
-        Some((_, in_the_clear)) => return Ok((Box::new(stream), Some(in_the_clear))),
-        None => (Box::new(stream) as tls::Stream, first == [handshake::FIRST_BYTE]),
-    };
-    Ok((stream, (!is_worker).then_some(&routes.usual)))
+
+    /// Returns the routes that the peer gets, or `None` for a worker.
+    async fn greet(&self, stream: TcpStream) -> io::Result<(tls::Stream, Option<&Router>)> {
+        let mut first = [0];
+        if stream.peek(&mut first).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        stream.set_nodelay(true)?;
+        let (stream, is_worker) = match &self.tls {
+            Some((tls, _)) if first == [tls::FIRST_BYTE] => tls.accept(stream).await?,
+            Some((_, in_the_clear)) => return Ok((Box::new(stream), Some(in_the_clear))),
+            None => (Box::new(stream) as tls::Stream, first == [handshake::FIRST_BYTE]),
+        };
+        Ok((stream, (!is_worker).then_some(&self.routes)))
+    }
 }
 
-async fn connection(stream: TcpStream, master: Handle, routes: Arc<Routes>, closing: CancellationToken) {
-    let greeting = closing.run_until_cancelled(timeout(SILENCE_TIMEOUT, greet(stream, &routes))).await;
-    let Some(Ok(Ok((stream, router)))) = greeting else { return };
-    let Some(router) = router else { return master.serve_worker(stream).await };
-    let seat = routes.seats.try_acquire();
-    let router = if seat.is_ok() { router } else { &routes.refusing }.clone();
-    let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(SILENCE_TIMEOUT);
-    let mut http = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)));
-    if closing.run_until_cancelled(http.as_mut()).await.is_none() {
-        http.as_mut().graceful_shutdown();
-        drop(http.await);
-    }
+/// A kill or a stop is taken even past the limit.
+async fn answer(
+    mut request: Request<Incoming>,
+    routes: &TowerToHyperService<Router>,
+    peer: &Peer,
+) -> Result<Response<Reply>, Infallible> {
+    let is_urgent = request.method() == Method::DELETE || request.uri().path() == STOP_PATH;
+    let (admission, served) = (peer.check_limit(), peer.served());
+    request.extensions_mut().insert(peer.clone());
+    let response = match admission {
+        Err(problem) if !is_urgent => ([(header::CONNECTION, "close")], problem).into_response(),
+        _ => routes.call(request).await?,
+    };
+    Ok(response.map(|body| Reply::new(body, peer.clone(), served)))
 }

@@ -5,31 +5,29 @@ use axum::extract::State;
 
 use super::extract::Body;
 use super::problem::ApiError;
-use crate::master::{Handle, Renewal};
-use crate::model::{NewToken, PoolView, Revocation, TokenList, TokenView};
+use crate::master::{Handle, Rejection, Renewal};
+use crate::model::{NewToken, PoolView, Revocation, Secret, TokenList, TokenView};
 
 pub(super) async fn list(State(master): State<Handle>) -> Result<Json<TokenList>, ApiError> {
-    Ok(Json(TokenList { tokens: master.call(|master| master.tokens()).await?, next: None }))
+    Ok(Json(TokenList { tokens: master.ask(|views| views.tokens()).await?, next: None }))
 }
 
 pub(super) async fn create(
     State(master): State<Handle>,
-    Body(new, _): Body<NewToken>,
+    Body(new): Body<NewToken>,
 ) -> Result<Json<TokenView>, ApiError> {
-    Ok(Json(master.saved_change(|master| master.create_token(new)).await?))
+    let token = Secret::generate().map_err(|error| Rejection::Unavailable(error.to_string()))?;
+    Ok(Json(master.change(|core| core.create_token(new, token)).await?))
 }
 
 pub(super) async fn revoke(
     State(master): State<Handle>,
-    Body(it, _): Body<Revocation>,
+    Body(it): Body<Revocation>,
 ) -> Result<Json<TokenView>, ApiError> {
-    Ok(Json(master.saved_change(move |master| master.revoke_token(&it.id)).await?))
+    Ok(Json(master.change(move |core| core.revoke_token(&it.id)).await?))
 }
 
-pub(super) async fn renew(
-    State(master): State<Handle>,
-    Body(it, _): Body<Renewal>,
-) -> Result<Json<PoolView>, ApiError> {
+pub(super) async fn renew(State(master): State<Handle>, Body(it): Body<Renewal>) -> Result<Json<PoolView>, ApiError> {
     it.apply();
-    Ok(Json(master.call(|master| master.pool()).await?))
+    Ok(Json(master.pool().await?))
 }

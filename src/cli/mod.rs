@@ -43,6 +43,7 @@ pub fn main() -> ExitCode {
             Err(usage) => usage.print().map(|()| if usage.use_stderr() { EXIT_MITTEN } else { 0 }).map_err(Into::into),
         },
     };
+    crate::log::flush();
     let code = outcome.unwrap_or_else(|error| match error.downcast_ref::<io::Error>() {
         Some(error) if error.kind() == io::ErrorKind::BrokenPipe => EXIT_BROKEN_PIPE,
         _ => {

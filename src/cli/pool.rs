@@ -85,16 +85,18 @@ async fn clear_away(context: &Context, site: &Site, published: Option<Address>, 
         staging.withdraw(pool, &address).await?;
         context.pools.home.remove_bookmark(pool, &address);
     }
-    let retention = context.settings_or_defaults().history_retention;
-    match daemon::close_dead_pool(&staging, pool, retention, now).await? {
+    let end_workers = async {
+        for kind in cluster::KINDS {
+            cluster::of(kind).end_workers(&target).await?;
+        }
+        Ok(())
+    };
+    match daemon::close_dead_pool(site, pool, context.settings_or_defaults(), now, end_workers).await? {
         0 => {}
         jobs if now => print::note(&format!("{jobs} unfinished jobs were killed")),
         jobs => print::note(&format!(
             "{jobs} unfinished jobs wait for `mitten pool start`; `mitten pool stop --now` kills them"
         )),
-    }
-    for kind in cluster::KINDS {
-        cluster::of(kind).end_workers(&target).await?;
     }
     Ok(had_application)
 }

@@ -7,17 +7,17 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use futures_util::future::OptionFuture;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 pub(crate) use self::stopped::{close_dead_pool, serve_history};
 use crate::cluster::provider::{Provider, Wiring};
 use crate::cluster::{self, Blueprint, Bookmark, Seat};
 use crate::hadoop::resource_manager::RemoteFile;
-use crate::master::{self, History, Identity, Master, Phase, Recovered, Setup};
-use crate::model::{Address, ProviderEvent, Secret};
+use crate::history::{History, stored};
+use crate::master::{Identity, Master, Mode, Phase, Setup};
+use crate::model::{Address, ProviderEvent, Secret, Time};
 use crate::retry::patiently;
 use crate::settings::Settings;
 use crate::staging::journal::{Claim, Journal};
@@ -28,21 +28,16 @@ use crate::{api, process, tls, wire};
 const REPLAY_PATIENCE: Duration = Duration::from_secs(60);
 /// A predecessor that was slow to publish itself has done so by then.
 const FIRST_UPKEEP: Duration = Duration::from_secs(5);
+const LAST_TRY: Duration = Duration::from_secs(1);
 const UPKEEP: Duration = Duration::from_secs(3600);
 
 /// A master that has taken its pool over and published its address, but has no provider yet.
 struct Daemon {
-    blueprint: Blueprint,
-    settings: Settings,
+    master: Master,
     staging: Staging,
     listener: TcpListener,
     tls: Option<tls::Server>,
-    address: Address,
-    contact: Contact,
-    journal: Journal,
-    recovered: Recovered,
-    wiring: Wiring,
-    events: mpsc::Receiver<ProviderEvent>,
+    published: Published,
 }
 
 /// Runs a master until its pool stops, or it is cut off. `ready` is called once it takes jobs.
@@ -50,26 +45,29 @@ pub(crate) async fn run(mut blueprint: Blueprint, ready: impl FnOnce(&Address) -
     process::raise_open_files();
     let cluster = cluster::of(blueprint.provider);
     let seat = cluster.take_seat(&mut blueprint).await?;
-    let daemon = Daemon::start(blueprint, &seat).await?;
-    let provider = cluster.provider(&daemon.blueprint, &daemon.settings, daemon.wiring.clone()).await?;
+    let settings = Settings::read(&blueprint.deployed.conf, blueprint.provider)?;
+    let (daemon, contact) = Daemon::start(&blueprint, settings.clone(), &seat).await?;
+    let (sender, events) = mpsc::channel(64);
+    let provider = (cluster.provider(&blueprint, &settings, Wiring::new(&blueprint, contact, sender)?).await?, events);
     let Some((home, _)) = &seat.here else {
         // A signal from the cluster is followed by SIGKILL too soon to be of any use.
-        return daemon.serve(provider, std::future::pending(), || {}).await;
+        return daemon.serve(&blueprint, provider, std::future::pending(), || {}).await;
     };
-    let Blueprint { pool, site, deployed, .. } = &daemon.blueprint;
-    let (pool, address, hadoop_conf_dir) =
-        (pool.clone(), daemon.address.clone(), deployed.sources.hadoop_conf_dir.clone());
-    home.save_bookmark(&pool, &Bookmark { hadoop_conf_dir, site: site.clone(), address: address.clone() })?;
+    let (address, hadoop_conf_dir) =
+        (daemon.published.address.clone(), blueprint.deployed.sources.hadoop_conf_dir.clone());
+    home.save_bookmark(
+        &blueprint.pool,
+        &Bookmark { hadoop_conf_dir, site: blueprint.site.clone(), address: address.clone() },
+    )?;
     let signalled = process::asked_to_end()?;
     ready(&address)?;
-    daemon.serve(provider, signalled, || home.remove_bookmark(&pool, &address)).await
+    daemon.serve(&blueprint, provider, signalled, || home.remove_bookmark(&blueprint.pool, &address)).await
 }
 
 impl Daemon {
-    async fn start(blueprint: Blueprint, seat: &Seat) -> Result<Self> {
+    async fn start(blueprint: &Blueprint, settings: Settings, seat: &Seat) -> Result<(Self, Contact)> {
         let (own_host, application_id, patience) = (&*seat.host, seat.application_id.clone(), seat.patience);
-        let Blueprint { pool, site, token, .. } = &blueprint;
-        let settings = Settings::read(&blueprint.deployed.conf, blueprint.provider)?;
+        let Blueprint { pool, site, token, .. } = blueprint;
         let bind = settings.startup.bind.as_deref().unwrap_or(own_host);
         let listener = bind_in_range(bind, settings.startup.ports.clone()).await?;
         let host = match bind.parse() {
@@ -90,81 +88,72 @@ impl Daemon {
         let contact = Contact { epoch: claim.epoch, master, key: Secret::generate()?, protocol: wire::PROTOCOL, pin };
         // Those who come early wait in the listener's queue.
         let published = Published { address: address.clone(), workers: Some(contact.clone()) };
-        let (published, opened) = tokio::join!(patiently(patience, || staging.publish(pool, &published)), open(claim));
-        published.context("cannot publish the master's address")?;
+        let (announced, opened) = tokio::join!(patiently(patience, || staging.publish(pool, &published)), open(claim));
+        announced.context("cannot publish the master's address")?;
         let (journal, history) = opened?;
-        let recovered = Recovered::new(history, settings.policy.clone(), contact.epoch)?;
-
-        let (sender, events) = mpsc::channel(64);
-        let wiring = Wiring::new(&blueprint, contact.clone(), sender)?;
-        Ok(Self { blueprint, settings, staging, listener, tls, address, contact, journal, recovered, wiring, events })
+        let identity = Identity {
+            pool: pool.clone(),
+            provider: blueprint.provider,
+            url: address.url,
+            application_id: address.application_id,
+            owner: site.caller.user.clone(),
+            token: address.token,
+            worker_key: contact.key.clone(),
+            systems: site.file_systems(),
+            started_at: Time::now(),
+        };
+        let (mode, sources) = (Mode::Serving { until_idle: blueprint.until_idle }, blueprint.deployed.sources.clone());
+        let setup =
+            Setup { mode, identity, settings, sources, staging: staging.clone(), history, journal: Some(journal) };
+        Ok((Self { master: Master::new(setup)?, staging, listener, tls, published }, contact))
     }
 
     /// Serves until the pool is stopped, or `signalled` ends. `tidy` runs before the stop is reported.
     async fn serve(
         self,
-        provider: Box<dyn Provider>,
+        Blueprint { pool, binary, .. }: &Blueprint,
+        (provider, events): (Box<dyn Provider>, mpsc::Receiver<ProviderEvent>),
         signalled: impl Future<Output = ()>,
         tidy: impl FnOnce(),
     ) -> Result<()> {
-        let Self { blueprint, settings, staging, listener, tls, address, contact, journal, recovered, events, .. } =
-            self;
-        let Blueprint { pool, provider: kind, site, deployed, token, until_idle, binary, .. } = blueprint;
-        let identity = Identity {
-            pool: pool.clone(),
-            provider: kind,
-            url: address.url.clone(),
-            application_id: address.application_id.clone(),
-            systems: site.file_systems(),
-            owner: site.caller.user,
-            token,
-            worker_key: contact.key.clone(),
-        };
-        let master = master::spawn(Setup {
-            identity,
-            settings,
-            sources: deployed.sources,
-            staging: staging.clone(),
-            journal: Some(journal),
-            recovered,
-            until_idle,
-            provider,
-            provider_events: events,
-        });
+        let Self { master, staging, listener, tls, published } = self;
+        let master = master.spawn(provider, events);
         let server = tokio::spawn(api::serve(listener, tls, master.clone()));
-        tracing::info!(pool, url = address.url, "the pool takes jobs");
+        tracing::info!(pool, url = published.address.url, "the pool takes jobs");
 
         let stop_on_signal = async {
             signalled.await;
-            master.call(|master| master.stop(true)).await?;
+            master.call(|core| core.stop(true)).await?;
             std::future::pending().await
         };
-        let published = Published { address: address.clone(), workers: Some(contact) };
         let phase = tokio::select! {
             phase = master.reached(Phase::Drained) => phase,
             outcome = stop_on_signal => return outcome,
-            () = tend_staging(&staging, &pool, &published, binary.as_ref()) => return Ok(()),
+            () = tend_staging(&staging, pool, &published, binary.as_ref()) => return Ok(()),
         };
         if let Phase::Revoked(cause) = phase {
             bail!(cause);
         }
-        if let Some(Err(error)) = OptionFuture::from(master.call(Master::close_journal).await?).await {
-            tracing::warn!(cause = %error, "the journal was not closed, so the next start may run the last tasks again");
-        }
-        if let Err(error) = staging.withdraw(&pool, &address).await {
+        let (patience, closing) = master.close_journal().await?;
+        let saved = closing.await;
+        // Staging has just failed if the journal is not saved, so it then gets one short try.
+        let patience = if saved.is_ok() { patience } else { LAST_TRY };
+        let withdrawing = timeout(patience, patiently(patience, || staging.withdraw(pool, &published.address)));
+        if let Err(error) = withdrawing.await.map_err(anyhow::Error::from).and_then(|outcome| Ok(outcome?)) {
             tracing::warn!(cause = %error, "cannot withdraw the master's address");
         }
-        master.call(Master::shut_down).await?.await;
+        master.release_workers().await?;
         tidy();
-        master.mark_stopped();
+        master.mark_stopped(saved.clone());
         tracing::info!(pool, "the pool has stopped");
-        Ok(server.await?)
+        server.await?;
+        saved.context("the next start may run the last jobs again")
     }
 }
 
 async fn open(claim: Claim) -> Result<(Journal, History)> {
     let contents = patiently(REPLAY_PATIENCE, || claim.read()).await?;
-    let history = History::of(&contents)?;
+    let history = stored::replay(contents.snapshot(), contents.batches())?;
     Ok((Journal::resume(claim, &contents), history))
 }
 

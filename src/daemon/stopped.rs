@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
@@ -10,69 +10,104 @@ use super::open;
 use crate::api;
 use crate::cluster::Site;
 use crate::cluster::provider::NoContainers;
-use crate::master::{self, History, Identity, Recovered, Setup};
-use crate::model::{Address, ProviderKind, Secret};
+use crate::history::{History, stored};
+use crate::master::{self, Handle, Identity, Master, Mode, Phase, Setup};
+use crate::model::{Address, ProviderKind, Secret, Time};
 use crate::retry::patiently;
 use crate::settings::{Settings, Sources};
 use crate::staging::Staging;
+use crate::staging::journal::Journal;
 
 /// A master that is only out of our reach may compact the journal while it is read.
 const READ_PATIENCE: Duration = Duration::from_secs(5);
+const TIDY_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Answers questions on the pool's jobs from within this process, on loopback, as its master would.
 /// `None` if it has no history.
 pub(crate) async fn serve_history(site: &Site, pool: &str) -> Result<Option<Address>> {
-    let staging = site.open_staging()?;
-    let history = read(&staging, pool).await?;
-    if history.is_empty() {
+    let history = read(&site.open_staging()?, pool).await?;
+    if history.jobs.is_empty() {
         return Ok(None);
     }
-    let (listener, token) = (TcpListener::bind("127.0.0.1:0").await?, Secret::generate()?);
-    let (url, provider) = (format!("http://{}", listener.local_addr()?), ProviderKind::Local);
-    let settings = Settings::read(&Default::default(), provider)?;
-    let identity = Identity {
-        pool: pool.into(),
-        provider,
-        url: url.clone(),
-        application_id: None,
-        systems: site.file_systems(),
-        owner: site.caller.user.clone(),
-        token: token.clone(),
-        worker_key: Secret::generate()?,
-    };
-    let master = master::spawn(Setup {
-        identity,
-        recovered: Recovered::as_it_is(history, settings.policy.clone()),
-        settings,
-        sources: Sources::default(),
-        staging,
-        journal: None,
-        until_idle: false,
-        provider: Box::new(NoContainers),
-        provider_events: mpsc::channel(1).1,
-    });
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let (url, settings) =
+        (format!("http://{}", listener.local_addr()?), Settings::read(&Default::default(), ProviderKind::Local)?);
+    let master = spawn((site, pool), url.clone(), settings, history, None)?;
+    let token = master.identity().token.clone();
     tokio::spawn(api::serve(listener, None, master));
     Ok(Some(Address { url, token, application_id: None, certificates: None }))
 }
 
-/// Shuts out whichever master it had, and leaves the journal as an orderly stop would. Returns how many
-/// jobs were unfinished. Unless they are killed, the next start resumes them.
-pub(crate) async fn close_dead_pool(staging: &Staging, pool: &str, retention: Duration, kill: bool) -> Result<usize> {
+/// Shuts out whichever master the pool had, runs `end_workers`, and leaves the journal as an orderly stop would. Returns
+/// how many jobs were unfinished. Unless they are killed, the next start resumes them.
+pub(crate) async fn close_dead_pool(
+    site: &Site,
+    pool: &str,
+    settings: Settings,
+    kill: bool,
+    end_workers: impl Future<Output = Result<()>>,
+) -> Result<usize> {
+    let staging = site.open_staging()?;
     if !staging.is_claimed(pool).await? {
-        let unfinished = read(staging, pool).await?.unfinished();
-        if unfinished == 0 || !kill {
-            return Ok(unfinished);
+        let history = read(&staging, pool).await?;
+        if !kill || !history.has_work_left() {
+            return end_workers.await.map(|()| history.unfinished());
         }
     }
-    let (mut journal, mut history) = open(staging.claim(pool).await?).await?;
+    // The workers end even if the journal cannot be had, and before any folder that they write to is put in order.
+    let claim = staging.claim(pool).await;
+    end_workers.await?;
+    let (mut journal, history) = open(claim?).await?;
     let unfinished = history.unfinished();
-    if kill {
-        history.kill_all();
+    if !kill {
+        let times = (settings.history_retention, TIDY_PATIENCE);
+        master::close_journal(&history, &mut journal, (staging, pool.into()), times).await?;
+        return Ok(unfinished);
     }
-    history.close(&mut journal, (staging.clone(), pool.into()), retention).await?;
+    let master = spawn((site, pool), String::new(), settings, history, Some(journal))?;
+    if let Phase::Revoked(cause) = master.reached(Phase::Drained).await {
+        bail!(cause);
+    }
+    let saved = master.close_journal().await?.1.await;
+    saved.context(
+        "the pool's workers have ended, but its jobs are not killed until `mitten pool stop --now` succeeds",
+    )?;
     Ok(unfinished)
 }
 
+/// A master with no containers. With a journal it kills the jobs, and with none it only answers questions.
+fn spawn(
+    (site, pool): (&Site, &str),
+    url: String,
+    settings: Settings,
+    history: History,
+    journal: Option<Journal>,
+) -> Result<Handle> {
+    let identity = Identity {
+        pool: pool.into(),
+        provider: ProviderKind::Local,
+        url,
+        application_id: None,
+        owner: site.caller.user.clone(),
+        token: Secret::generate()?,
+        worker_key: Secret::generate()?,
+        systems: site.file_systems(),
+        started_at: Time::now(),
+    };
+    let mode = if journal.is_some() { Mode::Killing } else { Mode::ReadOnly };
+    let setup = Setup {
+        mode,
+        identity,
+        settings,
+        sources: Sources::default(),
+        staging: site.open_staging()?,
+        history,
+        journal,
+    };
+    Ok(Master::new(setup)?.spawn(Box::new(NoContainers), mpsc::channel(1).1))
+}
+
 async fn read(staging: &Staging, pool: &str) -> Result<History> {
-    Ok(History::of(&patiently(READ_PATIENCE, || staging.read_journal(pool)).await?)?)
+    let contents = patiently(READ_PATIENCE, || staging.read_journal(pool)).await?;
+    Ok(stored::replay(contents.snapshot(), contents.batches())?)
 }

@@ -3,11 +3,12 @@
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use subtle::ConstantTimeEq;
 use utoipa::ToSchema;
+
+use super::Time;
 
 /// A job. Ids grow with each submission, so a smaller id is an older job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema)]
@@ -17,8 +18,8 @@ pub(crate) struct JobId(pub(crate) u64);
 impl JobId {
     /// Where a master that starts at `now` begins to count. No master takes a job every
     /// microsecond, so it never meets the ids of an earlier one.
-    pub(crate) fn first(now: SystemTime) -> Self {
-        Self(now.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64)
+    pub(crate) fn first(now: Time) -> Self {
+        Self(now.micros())
     }
 
     /// Its thousands are a time in milliseconds, as the first number of a YARN application's id is.
@@ -93,6 +94,12 @@ impl Host {
     }
 }
 
+impl AsRef<str> for Host {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
 impl From<String> for Host {
     fn from(name: String) -> Self {
         Self::new(&name)
@@ -120,6 +127,12 @@ impl Rack {
 impl Default for Rack {
     fn default() -> Self {
         Self::new("default-rack")
+    }
+}
+
+impl AsRef<str> for Rack {
+    fn as_ref(&self) -> &str {
+        &self.0
     }
 }
 

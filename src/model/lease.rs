@@ -61,10 +61,6 @@ impl LeaseRenewal {
 }
 
 impl JobSpec {
-    pub(crate) fn lease(&self) -> Option<Duration> {
-        Duration::try_from_secs_f64(self.lease_s?).ok()
-    }
-
     pub(super) fn check_lease_and_warmth(&self) -> Result<(), FieldError> {
         let refuse = |field: &str, others: &[(&str, bool)]| {
             others
@@ -75,14 +71,14 @@ impl JobSpec {
             ("`stages`", !self.stages.is_empty()),
             ("`input`", self.input.is_some()),
             ("`output`", self.output.is_some()),
-            ("a list of `tasks`", !self.listed_tasks().is_empty()),
+            ("a list of `tasks`", !self.tasks.listed().is_empty()),
         ];
         if let Some(seconds) = self.lease_s {
             require((1.0..=MAX_SECONDS).contains(&seconds), "lease_s", "must be from a second to a day")?;
             refuse("lease_s", &tasks_differ)?;
             refuse("lease_s", &[("`speculative`", self.speculative), ("`max_parallel`", self.max_parallel.is_some())])?;
             refuse("lease_s", &[("`keep_going`", self.keep_going)])?;
-            check_count(self.task_count())?;
+            check_count(self.tasks.count())?;
         }
         if let Some(KeepWarm { message, for_s }) = self.keep_warm.as_deref() {
             refuse("keep_warm", &tasks_differ)?;

@@ -4,8 +4,6 @@ use bytes::{Buf, BufMut, Bytes};
 
 use super::{Stream, TaskId};
 
-const HEADER_BYTES: usize = 13;
-
 /// On a reply with one attempt's output, the header that has its number. It is only for the CLI.
 pub(crate) const ATTEMPT_HEADER: &str = "mitten-internal-attempt";
 
@@ -22,21 +20,25 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
+    pub(crate) const HEADER_BYTES: usize = 13;
+
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let mut encoded = Vec::with_capacity(HEADER_BYTES + self.bytes.len());
+        let mut encoded = Vec::with_capacity(Self::HEADER_BYTES + self.bytes.len());
         encoded.put_u8(self.stream.map_or(0, |stream| stream as u8 + 1));
-        [self.task.0, self.attempt, self.bytes.len() as u32].into_iter().for_each(|number| encoded.put_u32(number));
+        for number in [self.task.0, self.attempt, self.bytes.len() as u32] {
+            encoded.put_u32(number);
+        }
         encoded.put_slice(&self.bytes);
         encoded
     }
 
     /// Takes one frame off the front, unless only a part of it is there.
     pub(crate) fn decode(input: &mut (impl Buf + AsRef<[u8]>)) -> Option<Self> {
-        let mut header = input.as_ref().get(..HEADER_BYTES)?;
+        let mut header = input.as_ref().get(..Self::HEADER_BYTES)?;
         let stream = [None, Some(Stream::Stdout), Some(Stream::Stderr)].get(usize::from(header.get_u8())).copied()?;
         let (task, attempt, length) = (TaskId(header.get_u32()), header.get_u32(), header.get_u32() as usize);
-        (input.remaining() >= HEADER_BYTES + length).then(|| {
-            input.advance(HEADER_BYTES);
+        (input.remaining() >= Self::HEADER_BYTES + length).then(|| {
+            input.advance(Self::HEADER_BYTES);
             Self { stream, task, attempt, bytes: input.copy_to_bytes(length) }
         })
     }

@@ -1,11 +1,11 @@
-//! A job as it is run: its stages, with every file and input looked up. The journal holds all of this.
+//! A job as it is run: its stages, with every file and input looked up.
 
 use std::fmt;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::Host;
+use super::{Host, Inventory};
 
 const INDEX_BITS: u32 = 20;
 
@@ -25,13 +25,9 @@ impl TaskId {
     pub(crate) fn index(self) -> u32 {
         self.0 % (1 << INDEX_BITS)
     }
-
-    pub(crate) fn all_of(stage: usize) -> Range<Self> {
-        Self::new(stage, 0)..Self::new(stage + 1, 0)
-    }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct StagePlan {
     pub(crate) name: String,
     /// The stages that must succeed first.
@@ -42,9 +38,20 @@ pub(crate) struct StagePlan {
     pub(crate) tasks: Option<u32>,
     /// One for each task that has an input, or all for the one task of [`Role::Uber`].
     pub(crate) splits: Vec<Split>,
-    pub(crate) output: Option<String>,
+    pub(crate) output: Option<OutputPlan>,
     /// In a retry, the tasks that are to run, in order. They keep their indexes.
     pub(crate) only: Option<Vec<u32>>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct OutputPlan {
+    /// As its user wrote it, in full.
+    pub(crate) location: String,
+    /// The same text for every way of writing it.
+    pub(crate) identity: String,
+    /// What it must hold when the stage starts: nothing or, in a retry, what the job before has left. `None` for a job
+    /// from a journal of format 1, which did not record that.
+    pub(crate) kept: Option<Inventory>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,13 +69,18 @@ pub(crate) enum Role {
 pub(crate) struct PlannedFile {
     pub(crate) name: String,
     pub(crate) unpack: bool,
-    pub(crate) location: String,
+    pub(crate) source: FileSource,
     pub(crate) bytes: u64,
     /// In a worker's cache. It changes whenever the contents may have.
     pub(crate) key: String,
-    /// Of a file on the cluster, which must still be the same when it is fetched.
-    #[serde(default)]
-    pub(crate) modified_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum FileSource {
+    /// Its name among the pool's uploads, wherever staging is by then.
+    Upload(String),
+    /// It must still have this time when it is fetched.
+    Cluster { location: String, modified_ms: u64 },
 }
 
 /// A part of a file.
@@ -93,6 +105,11 @@ impl StagePlan {
 
     pub(crate) fn task_count(&self) -> u32 {
         self.only.as_ref().map_or(self.tasks.unwrap_or(0), |only| only.len() as u32)
+    }
+
+    /// What its output folder must hold when it starts, if that is known.
+    pub(crate) fn kept(&self) -> Option<Inventory> {
+        self.output.as_ref()?.kept.or(self.only.is_none().then(Inventory::default))
     }
 
     pub(crate) fn splits_of(&self, index: u32) -> &[Split] {

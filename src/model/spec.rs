@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -33,7 +32,6 @@ impl FieldError {
 }
 
 /// A job, or one of its stages. It needs one of `command`, `stages` and `mapreduce`.
-// The journal holds it too, so a new field goes last, with a default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "an object")]
 #[schema(examples(json!({"command": "echo $MITTEN_TASK_INDEX", "tasks": 2})))]
@@ -141,7 +139,7 @@ impl JobSpec {
             "tasks",
             "does not go with `input`, which makes them",
         )?;
-        let count = self.task_count();
+        let count = self.tasks.count();
         let is_in_range = (1..=MAX_TASKS).contains(&count) || self.lease_s.is_some();
         require(is_in_range, "tasks", format_args!("a job has 1 to {MAX_TASKS}, not {count}"))?;
         require(self.retries <= Some(MAX_RETRIES), "retries", format_args!("must be at most {MAX_RETRIES}"))?;
@@ -153,7 +151,7 @@ impl JobSpec {
         check_env("env", &self.env)?;
         check_hosts("hosts", &self.hosts)?;
         require(self.racks.len() <= MAX_PLACES, "racks", format_args!("has more than {MAX_PLACES} entries"))?;
-        for (index, task) in self.listed_tasks().iter().enumerate() {
+        for (index, task) in self.tasks.listed().iter().enumerate() {
             let check = task.args.iter().try_for_each(|word| check_word("args", word));
             check
                 .and_then(|()| check_env("env", &task.env))
@@ -164,57 +162,46 @@ impl JobSpec {
             || !self.racks.is_empty()
             || self.input.is_some()
             || !self.stages.is_empty()
-            || self.listed_tasks().iter().any(|task| !task.hosts.is_empty());
+            || self.tasks.listed().iter().any(|task| !task.hosts.is_empty());
         require(names_a_place || !self.strict, "strict", "needs `hosts` or `racks`")?;
         self.name.iter().try_for_each(|name| check_label("name", name))?;
         self.tags = tidy_tags(&self.tags)?;
         Ok(self)
     }
+}
 
-    pub(crate) fn task_count(&self) -> u32 {
-        match &self.tasks {
-            Tasks::Count(count) => *count,
-            Tasks::Each(tasks) => tasks.len().try_into().unwrap_or(u32::MAX),
+impl Tasks {
+    pub(crate) fn count(&self) -> u32 {
+        match self {
+            Self::Count(count) => *count,
+            Self::Each(tasks) => tasks.len().try_into().unwrap_or(u32::MAX),
         }
     }
 
-    /// Empty when `tasks` is a count.
-    pub(crate) fn listed_tasks(&self) -> &[TaskSpec] {
-        match &self.tasks {
-            Tasks::Count(_) => &[],
-            Tasks::Each(tasks) => tasks,
+    /// Empty when they are given as a count.
+    pub(crate) fn listed(&self) -> &[TaskSpec] {
+        match self {
+            Self::Count(_) => &[],
+            Self::Each(tasks) => tasks,
         }
-    }
-
-    pub(crate) fn timeout(&self) -> Option<Duration> {
-        self.timeout_s.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-    }
-
-    /// The program and arguments of one task. A shell script gets the task's `args` as `$1` onwards.
-    pub(crate) fn argv(&self, task: u32) -> Vec<String> {
-        let mut argv = match &self.command {
-            Command::Shell(script) => ["/bin/sh", "-c", script, "sh"].map(String::from).to_vec(),
-            Command::Words(words) => words.clone(),
-        };
-        argv.extend(self.listed_tasks().get(task as usize).into_iter().flat_map(|task| task.args.iter().cloned()));
-        argv
-    }
-
-    /// The variables of one task. A later one overrides an earlier one.
-    pub(crate) fn env(&self, task: u32) -> impl Iterator<Item = (String, String)> {
-        let own = self.listed_tasks().get(task as usize).into_iter().flat_map(|task| &task.env);
-        self.env.iter().chain(own).map(|(name, value)| (name.clone(), value.clone()))
     }
 }
 
 impl Command {
+    pub(super) fn words(&self) -> &[String] {
+        match self {
+            Self::Shell(script) => std::slice::from_ref(script),
+            Self::Words(words) => words,
+        }
+    }
+
     fn check(&self) -> Result<(), FieldError> {
-        let (is_blank, words) = match self {
-            Self::Shell(script) => (script.trim().is_empty(), std::slice::from_ref(script)),
-            Self::Words(words) => (words.first().is_none_or(String::is_empty), &words[..]),
+        let is_blank = match self {
+            Self::Shell(script) => script.trim().is_empty(),
+            Self::Words(words) => words.first().is_none_or(String::is_empty),
         };
         require(!is_blank, "command", "is empty or missing")?;
-        words.iter().try_for_each(|word| check_word("command", word))
+        self.words().iter().try_for_each(|word| check_word("command", word))
     }
 }
 

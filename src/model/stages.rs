@@ -59,20 +59,6 @@ impl MapReduce {
 }
 
 impl JobSpec {
-    /// A stage's own description, with all that it inherits. A job with no `stages` describes its own.
-    pub(crate) fn stage(&self, stage: usize) -> &JobSpec {
-        self.stages.get(stage).unwrap_or(self)
-    }
-
-    /// Whether planning it has anything to look up.
-    pub(crate) fn names_files(&self) -> bool {
-        self.stages.iter().chain([self]).any(|it| !it.files.is_empty() || it.input.is_some() || it.output.is_some())
-    }
-
-    pub(crate) fn digests(&self) -> impl Iterator<Item = Digest> {
-        self.stages.iter().chain([self]).flat_map(|spec| &spec.files).filter_map(FileSpec::digest)
-    }
-
     pub(super) fn check_files(&mut self) -> Result<(), FieldError> {
         require(self.files.len() <= MAX_FILES, "files", format_args!("a job has at most {MAX_FILES}"))?;
         let mut names = BTreeSet::new();
@@ -130,9 +116,9 @@ impl JobSpec {
             let stage = self.complete(stage).map_err(within)?;
             self.stages.push(stage);
         }
-        let tasks: u64 = self.stages.iter().map(|stage| u64::from(stage.task_count())).sum();
+        let tasks: u64 = self.stages.iter().map(|stage| u64::from(stage.tasks.count())).sum();
         require(tasks <= MAX_TASKS.into(), "stages", format_args!("a job has at most {MAX_TASKS} tasks in all"))?;
-        self.dependencies().map(drop)
+        dependencies(&Vec::from_iter(self.stages.iter().map(|stage| (&stage.name, &stage.after[..])))).map(drop)
     }
 
     fn complete(&self, mut stage: JobSpec) -> Result<JobSpec, FieldError> {
@@ -179,31 +165,30 @@ impl JobSpec {
         };
         stage.checked()
     }
+}
 
-    /// For each stage, those that it comes after.
-    pub(crate) fn dependencies(&self) -> Result<Vec<Vec<usize>>, FieldError> {
-        let name = |stage: usize| self.stages[stage].name.as_deref().unwrap_or_default();
-        let all = 0..self.stages.len();
-        let resolve = |stage: usize| {
-            let find = |wanted: &String| {
-                let unknown =
-                    || FieldError::new(format!("stages[{stage}].after"), format!("there is no stage {wanted:?}"));
-                all.clone().find(|other| name(*other) == wanted).ok_or_else(unknown)
-            };
-            BTreeSet::from_iter(&self.stages[stage].after).into_iter().map(find).collect()
+/// For each stage, the places of those that it comes after. A stage is given as its name and its `after`.
+pub(crate) fn dependencies(stages: &[(&Option<String>, &[String])]) -> Result<Vec<Vec<usize>>, FieldError> {
+    let name = |stage: usize| stages[stage].0.as_deref().unwrap_or_default();
+    let all = 0..stages.len();
+    let resolve = |stage: usize| {
+        let find = |wanted: &String| {
+            let unknown = || FieldError::new(format!("stages[{stage}].after"), format!("there is no stage {wanted:?}"));
+            all.clone().find(|other| name(*other) == wanted).ok_or_else(unknown)
         };
-        let after: Vec<Vec<usize>> = all.clone().map(resolve).collect::<Result<_, _>>()?;
-        let mut blocked = BTreeSet::from_iter(all.clone());
-        let obstacle =
-            |stage: usize, blocked: &BTreeSet<usize>| after[stage].iter().copied().find(|it| blocked.contains(it));
-        while let Some(free) = blocked.iter().copied().find(|stage| obstacle(*stage, &blocked).is_none()) {
-            blocked.remove(&free);
-        }
-        // Whatever is left leads into a cycle, within as many steps as there are stages.
-        let walk = |first| std::iter::successors(first, |stage| obstacle(*stage, &blocked));
-        let Some(start) = walk(blocked.first().copied()).nth(blocked.len()) else { return Ok(after) };
-        let cycle = walk(Some(start)).skip(1).take_while(|stage| *stage != start);
-        let names = Vec::from_iter([start].into_iter().chain(cycle).chain([start]).map(name));
-        Err(FieldError::new("stages", format!("there is a cycle: {}", names.join(" after "))))
+        BTreeSet::from_iter(stages[stage].1).into_iter().map(find).collect()
+    };
+    let after: Vec<Vec<usize>> = all.clone().map(resolve).collect::<Result<_, _>>()?;
+    let mut blocked = BTreeSet::from_iter(all.clone());
+    let obstacle =
+        |stage: usize, blocked: &BTreeSet<usize>| after[stage].iter().copied().find(|it| blocked.contains(it));
+    while let Some(free) = blocked.iter().copied().find(|stage| obstacle(*stage, &blocked).is_none()) {
+        blocked.remove(&free);
     }
+    // Whatever is left leads into a cycle, within as many steps as there are stages.
+    let walk = |first| std::iter::successors(first, |stage| obstacle(*stage, &blocked));
+    let Some(start) = walk(blocked.first().copied()).nth(blocked.len()) else { return Ok(after) };
+    let cycle = walk(Some(start)).skip(1).take_while(|stage| *stage != start);
+    let names = Vec::from_iter([start].into_iter().chain(cycle).chain([start]).map(name));
+    Err(FieldError::new("stages", format!("there is a cycle: {}", names.join(" after "))))
 }

@@ -1,7 +1,7 @@
 //! A moment on the wall clock.
 
 use std::fmt;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -13,14 +13,36 @@ const MAX_MICROS: u64 = 253_402_300_799_999_999;
 #[schema(value_type = String, format = DateTime, description = "RFC 3339, in UTC.")]
 pub(crate) struct Time(pub(crate) SystemTime);
 
+/// The present on both clocks, as pure code is told it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Now {
+    pub(crate) instant: Instant,
+    pub(crate) time: Time,
+}
+
+impl Now {
+    pub(crate) fn from_clocks() -> Self {
+        Self { instant: Instant::now(), time: Time::now() }
+    }
+}
+
 impl Time {
     /// No finer than it is shown and stored, so that it equals itself when it comes back.
     pub(crate) fn now() -> Self {
-        Self(UNIX_EPOCH + Duration::from_micros(Self(SystemTime::now()).since(Self(UNIX_EPOCH)).as_micros() as u64))
+        Self::from_micros(Self(SystemTime::now()).micros())
     }
 
     pub(crate) fn from_millis(millis: u64) -> Self {
         Self(UNIX_EPOCH + Duration::from_millis(millis.min(MAX_MICROS / 1000)))
+    }
+
+    pub(crate) fn from_micros(micros: u64) -> Self {
+        Self(UNIX_EPOCH + Duration::from_micros(micros.min(MAX_MICROS)))
+    }
+
+    /// Since 1970.
+    pub(crate) fn micros(self) -> u64 {
+        self.since(Self(UNIX_EPOCH)).as_micros() as u64
     }
 
     /// Zero if the clock has gone back.
@@ -45,7 +67,7 @@ impl Serialize for Time {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match serializer.is_human_readable() {
             true => serializer.collect_str(self),
-            false => serializer.serialize_u64(self.since(Self(UNIX_EPOCH)).as_micros() as u64),
+            false => serializer.serialize_u64(self.micros()),
         }
     }
 }
@@ -54,7 +76,7 @@ impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match deserializer.is_human_readable() {
             true => humantime_serde::deserialize(deserializer).map(Self),
-            false => Ok(Self(UNIX_EPOCH + Duration::from_micros(u64::deserialize(deserializer)?.min(MAX_MICROS)))),
+            false => u64::deserialize(deserializer).map(Self::from_micros),
         }
     }
 }

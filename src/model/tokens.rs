@@ -32,3 +32,11 @@ pub(crate) struct TokenList {
     pub(crate) tokens: Vec<TokenView>,
     pub(crate) next: Option<String>,
 }
+
+/// Who is asking.
+#[derive(Clone)]
+pub(crate) struct User {
+    pub(crate) name: String,
+    /// Of the whole pool, as its owner is.
+    pub(crate) is_admin: bool,
+}

@@ -18,6 +18,7 @@ pub(crate) struct Status {
     state: u8,
     pub(crate) parent: Pid,
     session: Pid,
+    has_terminal: bool,
 }
 
 impl Status {
@@ -25,10 +26,10 @@ impl Status {
         let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
         // The name comes first, in brackets, and may hold anything.
         let fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
-        let fields = Vec::from_iter(fields.split_whitespace().take(4));
-        let [state, parent, _group, session] = fields[..] else { return None };
+        let fields = Vec::from_iter(fields.split_whitespace().take(5));
+        let [state, parent, _group, session, terminal] = fields[..] else { return None };
         let [parent, session] = [parent, session].map(|pid| pid.parse().ok().map(Pid::from_raw));
-        Some(Self { state: state.bytes().next()?, parent: parent?, session: session? })
+        Some(Self { state: state.bytes().next()?, parent: parent?, session: session?, has_terminal: terminal != "0" })
     }
 
     pub(crate) fn is_stopped(&self) -> bool {
@@ -79,13 +80,16 @@ pub(crate) fn kill_orphans_of(worker_folder: &Path) {
         let variables = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
         variables.split(|byte| *byte == 0).any(|variable| marks.iter().any(|mark| variable.starts_with(mark)))
     };
-    // A slot leads the session of its task.
-    let is_in_slot = |pid: Pid| {
-        let slot = tasks.join(Status::of(pid)?.session.to_string());
-        Some(fs::read_link(format!("/proc/{pid}/cwd")).ok()?.starts_with(slot))
+    let is_inside = |pid: Pid| fs::read_link(format!("/proc/{pid}/cwd")).ok().map(|folder| folder.starts_with(&tasks));
+    // Its session is led by the dead slot, or by a process that the task has started.
+    let is_left_there = |pid: Pid| {
+        let is_on_its_own = |status: Status| {
+            !status.has_terminal && status.session.as_raw() > 1 && is_inside(status.session) != Some(false)
+        };
+        is_inside(pid) == Some(true) && Status::of(pid).is_some_and(is_on_its_own)
     };
     kill_until_gone(|| {
-        let marked = all().filter(|pid| has_mark(*pid) || is_in_slot(*pid) == Some(true));
+        let marked = all().filter(|pid| has_mark(*pid) || is_left_there(*pid));
         marked.flat_map(|pid| descendants(pid).into_iter().chain([pid])).collect()
     });
 }

@@ -5,37 +5,10 @@ use std::time::Duration;
 use super::job::Job;
 use super::partition::Partition;
 use super::tickets::Ticket;
-use super::{Ending, Scheduler, Stage};
-use crate::model::{FieldError, JobChange, JobId, JobSpec, Resources};
+use super::{Admitted, Ending, Refusal, Scheduler, Stage};
+use crate::model::{self, FieldError, JobChange, JobId, Resources, StageSpec};
 use crate::settings::queues::{Queue, QueueId};
 use crate::settings::{DEFAULT_PROFILE, Profile};
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Refusal {
-    /// The request can never succeed as it is.
-    #[error(transparent)]
-    Invalid(#[from] FieldError),
-    /// An ACL forbids it.
-    #[error("{0}")]
-    Forbidden(String),
-    /// There are too many unfinished jobs.
-    #[error("{0}")]
-    Full(String),
-    /// It clashes with what is running now.
-    #[error("{0}")]
-    Conflict(String),
-}
-
-/// What a job, and one of its stages, really got.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Admitted {
-    pub(crate) queue: String,
-    pub(crate) priority: i32,
-    pub(crate) profile: String,
-    /// Of each task.
-    pub(crate) size: Resources,
-    pub(crate) worker_size: Resources,
-}
 
 impl Admitted {
     fn new(queue: &Queue, priority: i32, profile: &Profile, size: Resources) -> Self {
@@ -44,16 +17,16 @@ impl Admitted {
 }
 
 impl Scheduler {
-    /// `spec` must have been validated, and `stages` describe its stages, each of which gets an answer.
+    /// Each of the job's planned `stages` gets an answer.
     pub(crate) fn admit(
         &mut self,
         id: JobId,
         user: &str,
-        spec: &JobSpec,
-        stages: &[&JobSpec],
+        job: &model::Job,
+        stages: usize,
     ) -> Result<Vec<Admitted>, Refusal> {
         let tree = &self.context.policy.queues;
-        let shape = |stage: &&JobSpec| {
+        let shape = |stage: &StageSpec| {
             if stage.strict && !self.context.policy.chooses_hosts {
                 return Err(FieldError::new("strict", "the rest provider cannot choose where a worker starts"));
             }
@@ -61,8 +34,8 @@ impl Scheduler {
                 &self.partitions[self.find_profile(stage.profile.as_deref().unwrap_or(DEFAULT_PROFILE))?].profile;
             Ok((profile, task_size(stage, profile)?))
         };
-        let shapes: Vec<_> = stages.iter().map(shape).collect::<Result<_, _>>()?;
-        let leaf = tree.route(user, spec.queue.as_deref()).map_err(|problem| FieldError::new("queue", problem))?;
+        let shapes: Vec<_> = (0..stages).map(|stage| shape(job.stage(stage))).collect::<Result<_, _>>()?;
+        let leaf = tree.route(user, job.queue.as_deref()).map_err(|problem| FieldError::new("queue", problem))?;
         self.admission.check_entry(
             user,
             leaf,
@@ -70,7 +43,7 @@ impl Scheduler {
             tree.lineage(leaf),
             tree,
         )?;
-        let priority = self.grant_priority(user, leaf, spec.priority.unwrap_or(tree.default_priority(user, leaf)))?;
+        let priority = self.grant_priority(user, leaf, job.priority.unwrap_or(tree.default_priority(user, leaf)))?;
         let admitted = Vec::from_iter(
             shapes.into_iter().map(|(profile, size)| Admitted::new(&tree[leaf], priority, profile, size)),
         );
@@ -123,7 +96,8 @@ impl Scheduler {
         let (id, stopping) = (stage.id, stage.stopping().or(ticket.has_expired.then_some(Ending::Expired)));
         let (owner, now) = ((owner, ticket.user.clone()), self.context.now);
         let job = Job::new(owner, ticket.leaf, ticket.priority, stage.admitted.size, stage.spec, now);
-        let job = Job { held: ticket.held, files: stage.files, warm_key: stage.warm_key, ..job };
+        let job =
+            Job { held: ticket.held, files: stage.files, warm_key: stage.warm_key, is_leased: stage.is_leased, ..job };
         self.partitions[index].add_job(id, job, &self.context);
         self.partitions[index].restore_tasks(stage, &mut self.context);
         self.in_partitions(|partition, context| match stopping {
@@ -212,7 +186,7 @@ impl Scheduler {
 }
 
 /// Unless it says otherwise, a task books the share of a worker's memory that it has of its vcores.
-fn task_size(spec: &JobSpec, profile: &Profile) -> Result<Resources, FieldError> {
+fn task_size(spec: &StageSpec, profile: &Profile) -> Result<Resources, FieldError> {
     let vcores = spec.vcores.map_or(1, u64::from);
     let share = (profile.size.memory_mb * vcores / profile.size.vcores).max(1);
     let size = Resources::new(spec.memory_mb.map_or(share, u64::from), vcores);
@@ -220,9 +194,7 @@ fn task_size(spec: &JobSpec, profile: &Profile) -> Result<Resources, FieldError>
 }
 
 fn largest(sizes: impl Iterator<Item = Resources>) -> Resources {
-    sizes.fold(Resources::ZERO, |most, size| {
-        Resources::new(most.memory_mb.max(size.memory_mb), most.vcores.max(size.vcores))
-    })
+    sizes.fold(Resources::ZERO, Resources::max)
 }
 
 pub(super) fn check_size(size: Resources, most: Resources, holder: impl Fn() -> String) -> Result<(), FieldError> {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::fleet::Worker;
 use super::locality::Fallback;
-use crate::model::{Host, JobSpec, Locality, Rack};
+use crate::model::{Host, Locality, Rack, StageSpec};
 
 /// Pending tasks, grouped by the hosts that they prefer.
 pub(super) struct Backlog {
@@ -32,10 +32,12 @@ pub(super) struct Backlog {
 pub(super) struct Group {
     pub(super) hosts: Vec<Host>,
     pub(super) tasks: VecDeque<Range<u32>>,
+    /// Of the tasks in those ranges.
+    count: u32,
 }
 
 impl Backlog {
-    pub(super) fn new(spec: &JobSpec) -> Self {
+    pub(super) fn new(spec: &StageSpec) -> Self {
         let mut backlog = Self {
             groups: Vec::new(),
             group_of: Vec::new(),
@@ -48,13 +50,13 @@ impl Backlog {
             fallback: None,
             waiting_since: None,
         };
-        if spec.listed_tasks().iter().all(|task| task.hosts.is_empty()) {
+        if spec.tasks.listed().iter().all(|task| task.hosts.is_empty()) {
             let group = backlog.add_group(&spec.hosts);
-            backlog.push(group, 0..spec.task_count());
+            backlog.push(group, 0..spec.tasks.count());
             return backlog;
         }
         let mut known = FxHashMap::default();
-        for (index, task) in (0..).zip(spec.listed_tasks()) {
+        for (index, task) in (0..).zip(spec.tasks.listed()) {
             let hosts = if task.hosts.is_empty() { &spec.hosts } else { &task.hosts };
             let group = *known.entry(hosts).or_insert_with(|| backlog.add_group(hosts));
             backlog.group_of.push(group);
@@ -70,7 +72,7 @@ impl Backlog {
     /// The preferred hosts and the count of each group that has tasks.
     pub(super) fn demand(&self) -> impl Iterator<Item = (&[Host], u32)> {
         let groups = self.filled.iter().map(|group| &self.groups[*group as usize]);
-        groups.map(|group| (group.hosts.as_slice(), group.tasks.iter().map(|tasks| tasks.end - tasks.start).sum()))
+        groups.map(|group| (group.hosts.as_slice(), group.count))
     }
 
     /// Whether tasks with these preferred hosts can run nowhere else but there and in the job's racks.
@@ -111,6 +113,17 @@ impl Backlog {
         self.remove(task).map(|()| (task, self.locality_of(task, worker, nodes)))
     }
 
+    /// In one pass, where removing each of many tasks would search the ranges each time.
+    pub(super) fn retain(&mut self, keeps: impl Fn(u32) -> bool) {
+        (self.pending, self.filled, self.by_host) = Default::default();
+        for id in 0..self.groups.len() {
+            self.groups[id].count = 0;
+            for task in std::mem::take(&mut self.groups[id].tasks).into_iter().flatten().filter(|task| keeps(*task)) {
+                self.push(id as u32, task..task + 1);
+            }
+        }
+    }
+
     /// `None` if the task was not pending.
     pub(super) fn remove(&mut self, task: u32) -> Option<()> {
         let id = self.group_of(task);
@@ -128,6 +141,7 @@ impl Backlog {
                 }
             }
         }
+        group.count -= 1;
         self.pending -= 1;
         if self.pending == 0 {
             self.waiting_since = None;
@@ -171,7 +185,7 @@ impl Backlog {
         if hosts.is_empty() && self.racks.is_empty() {
             self.indifferent = Some(id);
         }
-        self.groups.push(Group { hosts: hosts.to_vec(), tasks: VecDeque::with_capacity(1) });
+        self.groups.push(Group { hosts: hosts.to_vec(), tasks: VecDeque::with_capacity(1), count: 0 });
         id
     }
 
@@ -186,6 +200,7 @@ impl Backlog {
             }
             self.fallback = None;
         }
+        group.count += tasks.end - tasks.start;
         self.pending += tasks.end - tasks.start;
         match group.tasks.back_mut() {
             Some(last) if last.end == tasks.start => last.end = tasks.end,

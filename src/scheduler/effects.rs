@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::model::{AttemptId, AttemptState, JobId, Locality, Place, State, WorkerId};
+use crate::model::{AttemptId, AttemptState, Ending, JobId, Locality, Place, State, WorkerId};
 use crate::settings::Profile;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,23 +28,4 @@ pub(crate) enum Verdict {
     Failed,
     /// It was stopped or lost, through no fault of its own.
     Interrupted,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub(crate) enum Ending {
-    Succeeded,
-    Failed,
-    Killed,
-    /// It outlived its queue's lifetime.
-    Expired,
-}
-
-impl From<Ending> for State {
-    fn from(ending: Ending) -> Self {
-        match ending {
-            Ending::Succeeded => Self::Succeeded,
-            Ending::Failed => Self::Failed,
-            Ending::Killed | Ending::Expired => Self::Killed,
-        }
-    }
 }

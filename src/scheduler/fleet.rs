@@ -193,7 +193,9 @@ impl Fleet {
         std::iter::from_fn(move || {
             loop {
                 match *rooms.next()? {
-                    (_, memory_mb, id) if memory_mb >= size.memory_mb => return Some(&self[id]),
+                    (.., id) if size.fits_in(self[id].free) => return Some(&self[id]),
+                    // It lacks a resource that the index leaves out.
+                    (_, memory_mb, _) if memory_mb >= size.memory_mb => {}
                     (vcores, ..) => rooms = self.open.range(least_with(vcores)..),
                 }
             }

@@ -10,7 +10,7 @@ use super::backoff::Backoff;
 use super::queues::Listing;
 use super::speculation::Speculation;
 use super::{Ending, Verdict};
-use crate::model::{AttemptState, JobId, JobSpec, Resources, State, WorkerId};
+use crate::model::{AttemptState, JobId, Resources, StageSpec, State, WorkerId};
 use crate::settings::queues::QueueId;
 
 /// The loss that fails a task: by then it is likelier the cause than a victim.
@@ -78,7 +78,7 @@ impl Job {
         leaf: QueueId,
         priority: i32,
         size: Resources,
-        spec: &JobSpec,
+        spec: &StageSpec,
         now: Instant,
     ) -> Self {
         Self {
@@ -102,7 +102,7 @@ impl Job {
             setbacks: FxHashMap::default(),
             files: None,
             warm_key: None,
-            is_leased: spec.lease_s.is_some(),
+            is_leased: false,
             speculation: spec.speculative.then(Box::default),
         }
     }

@@ -7,7 +7,7 @@ use super::backlog::Backlog;
 use super::job::Job;
 use super::partition::Partition;
 use super::{Context, Scheduler};
-use crate::model::{AttemptId, AttemptState, JobId, JobSpec};
+use crate::model::{AttemptId, AttemptState, JobId, StageSpec};
 use crate::settings::queues::Ordering;
 
 /// How long a newcomer waits for a pool that can grow, before it takes the room of others.
@@ -15,7 +15,7 @@ const GROWTH_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Scheduler {
     /// Takes a leased job's new `tasks`, which never shrinks, `max_parallel` and `hosts`.
-    pub(crate) fn reshape(&mut self, id: JobId, spec: &JobSpec) {
+    pub(crate) fn reshape(&mut self, id: JobId, spec: &StageSpec) {
         self.in_partitions(|partition, context| {
             let Some(job) = partition.jobs.get_mut(&id).filter(|job| job.stopping.is_none()) else { return };
             (job.backlog, job.max_parallel) = (Backlog::new(spec), spec.max_parallel.unwrap_or(u32::MAX));

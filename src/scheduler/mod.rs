@@ -42,13 +42,12 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
-pub(crate) use self::admission::{Admitted, Refusal};
-pub(crate) use self::effects::{Effect, Ending, Verdict};
+pub(crate) use self::effects::{Effect, Verdict};
 pub(crate) use self::job::Setbacks;
 use self::partition::Partition;
 pub(crate) use self::recovery::{PastTask, Stage};
 use self::tickets::Admission;
-use crate::model::{AttemptId, Host, JobId, Rack, WarmProcess, WorkerId};
+use crate::model::{Admitted, AttemptId, Ending, Host, JobId, Rack, Refusal, WarmProcess, WorkerId};
 use crate::settings::Policy;
 
 pub(crate) struct Scheduler {

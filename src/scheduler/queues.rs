@@ -286,7 +286,8 @@ const WHOLE: Fraction = Fraction { memory: 1.0, vcores: 1.0 };
 /// `amount` as a multiple of `part` of `size`, in whichever resource that is larger.
 fn dominant(amount: Resources, part: Fraction, size: Resources) -> f64 {
     let memory = amount.memory_mb as f64 / (part.memory * size.memory_mb.max(1) as f64);
-    memory.max(amount.vcores as f64 / (part.vcores * size.vcores.max(1) as f64))
+    let others = amount.others_beside(size).map(|(amount, size)| amount as f64 / (part.memory * size.max(1) as f64));
+    others.fold(memory.max(amount.vcores as f64 / (part.vcores * size.vcores.max(1) as f64)), f64::max)
 }
 
 /// How many tasks fit under a limit. Whoever runs nothing may start one, whatever the limit.

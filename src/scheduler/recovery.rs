@@ -5,13 +5,13 @@ use super::job::{Attempt, Job, Setbacks};
 use super::partition::Partition;
 use super::speculation::Race;
 use super::{Admitted, Context, Effect, Ending, Scheduler, Verdict};
-use crate::model::{AttemptId, AttemptState, Host, JobId, JobSpec, Locality, Resources, State, WorkerId};
+use crate::model::{AttemptId, AttemptState, Host, JobId, Locality, Resources, StageSpec, State, WorkerId};
 use crate::settings::Profile;
 
 /// A stage that is to run, perhaps not from its beginning.
 pub(crate) struct Stage<'a> {
     pub(crate) id: JobId,
-    pub(crate) spec: &'a JobSpec,
+    pub(crate) spec: &'a StageSpec,
     pub(crate) admitted: &'a Admitted,
     /// A mark of its largest file. Its tasks prefer workers that have had the same.
     pub(crate) files: Option<u64>,
@@ -19,6 +19,7 @@ pub(crate) struct Stage<'a> {
     pub(crate) warm_key: Option<u64>,
     /// If only some of its tasks are to run, their indexes in order.
     pub(crate) only: Option<&'a [u32]>,
+    pub(crate) is_leased: bool,
     pub(crate) is_killed: bool,
     /// The tasks that have had an attempt, in order.
     pub(crate) past: Vec<PastTask>,
@@ -104,20 +105,19 @@ impl Scheduler {
 }
 
 impl Partition {
-    pub(super) fn restore_tasks(&mut self, Stage { id, spec, only, past, .. }: Stage<'_>, context: &mut Context) {
-        if let Some((only, job)) = only.zip(self.jobs.get_mut(&id)) {
-            (0..spec.task_count())
-                .filter(|task| only.binary_search(task).is_err())
-                .for_each(|task| _ = job.backlog.remove(task));
+    pub(super) fn restore_tasks(&mut self, Stage { id, only, past, .. }: Stage<'_>, context: &mut Context) {
+        if let Some(job) = self.jobs.get_mut(&id).filter(|_| only.is_some() || !past.is_empty()) {
+            let is_past = |task: u32| {
+                let place = past.binary_search_by_key(&task, |past| past.index);
+                place.is_ok_and(|place| past[place].state != State::Pending)
+            };
+            job.backlog.retain(|task| only.is_none_or(|only| only.binary_search(&task).is_ok()) && !is_past(task));
         }
         for PastTask { index: task, state, setbacks, running } in past {
             let Some(job) = self.jobs.get_mut(&id) else { return };
             job.a_task_failed |= state == State::Failed;
             if !state.has_ended() && setbacks != Setbacks::default() {
                 job.setbacks.insert(task, setbacks);
-            }
-            if state != State::Pending {
-                job.backlog.remove(task);
             }
             let race = Race { running: running.len() as u32, is_won: state == State::Succeeded };
             if let Some(speculation) = job.speculation.as_mut().filter(|_| race.running > u32::from(!race.is_won)) {

@@ -16,6 +16,7 @@ pub(crate) use self::profiles::{DEFAULT_PROFILE, Profile};
 use self::queues::QueueTree;
 use self::reader::{Millis, Reader, Setting};
 pub(crate) use self::sources::{Deployed, Sources, is_pool_key};
+pub(crate) use crate::hadoop::conf::nests_too_deep_at;
 use crate::hadoop::conf::{Configuration, Finding, value};
 use crate::hadoop::resource_manager::ApplicationOptions;
 use crate::model::{Host, ProviderKind, QueueSummary, Rack};

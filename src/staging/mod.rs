@@ -38,6 +38,8 @@ use crate::storage::Source;
 const MASTER: &str = "master.json";
 const SETTINGS: &str = "settings.json";
 const JOURNAL: &str = "journal";
+pub(crate) const OUTPUT: &str = "output";
+pub(crate) const UPLOADS: &str = "files";
 const KEEP: &str = "keep.json";
 /// Of every JSON file that Mitten stores.
 const FORMAT_VERSION: u32 = 1;
@@ -98,17 +100,15 @@ struct Saved<T> {
     settings: T,
 }
 
-/// A pool's folders of files that its journal refers to.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Holding {
-    Output,
-    Uploads,
-}
-
 #[derive(Clone)]
 pub(crate) struct Staging(Arc<Root>);
 
 impl Staging {
+    #[cfg(test)]
+    pub(crate) fn on(storage: Arc<dyn crate::storage::Storage>) -> Self {
+        Self(Root::on(storage).into())
+    }
+
     pub(crate) fn open(location: &Location, caller: &Caller) -> Result<Self, StagingError> {
         Root::open(location, caller).map(Arc::new).map(Self)
     }
@@ -155,30 +155,31 @@ impl Staging {
     }
 
     pub(crate) async fn save_output(&self, pool: &str, file: &str, bytes: Bytes) -> Result<(), StagingError> {
-        self.0.put(&Holding::Output.file(pool, file), bytes).await
+        self.0.put(&pool_file(pool, &format!("{OUTPUT}/{file}")), bytes).await
     }
 
     pub(crate) async fn read_output(&self, pool: &str, file: &str, part: Range<u64>) -> Result<Bytes, StagingError> {
-        let path = Holding::Output.file(pool, file);
+        let path = pool_file(pool, &format!("{OUTPUT}/{file}"));
         let bytes = self.0.get(&path, Some(part.clone())).await?;
         let bytes = bytes.filter(|bytes| bytes.len() as u64 == part.end - part.start);
         bytes.ok_or_else(|| self.0.error(&path, "it is missing, or cut short"))
     }
 
     pub(crate) async fn save_upload(&self, pool: &str, name: &str, file: &Path) -> Result<(), StagingError> {
-        self.0.put_if_absent(&Holding::Uploads.file(pool, name), Source::File(file)).await.map(drop)
+        self.0.put_if_absent(&pool_file(pool, &format!("{UPLOADS}/{name}")), Source::File(file)).await.map(drop)
     }
 
-    pub(crate) fn location_of_upload(&self, pool: &str, name: &str) -> String {
-        self.0.location_of(&Holding::Uploads.file(pool, name))
+    pub(crate) fn location_of_uploads(&self, pool: &str) -> String {
+        self.0.location_of(&pool_file(pool, UPLOADS))
     }
 
-    pub(crate) async fn remove(&self, pool: &str, holding: Holding, file: &str) -> Result<(), StagingError> {
-        self.0.delete(&holding.file(pool, file)).await
+    /// `folder` is [`OUTPUT`] or [`UPLOADS`].
+    pub(crate) async fn remove(&self, pool: &str, folder: &str, file: &str) -> Result<(), StagingError> {
+        self.0.delete(&pool_file(pool, &format!("{folder}/{file}"))).await
     }
 
-    pub(crate) async fn files(&self, pool: &str, holding: Holding) -> Result<Vec<String>, StagingError> {
-        self.0.names(&holding.folder(pool)).await
+    pub(crate) async fn files(&self, pool: &str, folder: &str) -> Result<Vec<String>, StagingError> {
+        self.0.names(&pool_file(pool, folder)).await
     }
 
     pub(crate) async fn pool_names(&self) -> Result<Vec<String>, StagingError> {
@@ -235,16 +236,6 @@ impl Staging {
 
 fn pool_file(pool: &str, name: &str) -> String {
     format!("pools/{pool}/{name}")
-}
-
-impl Holding {
-    fn folder(self, pool: &str) -> String {
-        pool_file(pool, if self == Self::Output { "output" } else { "files" })
-    }
-
-    fn file(self, pool: &str, file: &str) -> String {
-        format!("{}/{file}", self.folder(pool))
-    }
 }
 
 /// A JSON object with the format's version added.

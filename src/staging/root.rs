@@ -52,6 +52,16 @@ pub(super) struct Root {
 }
 
 impl Root {
+    #[cfg(test)]
+    pub(super) fn on(storage: Arc<dyn Storage>) -> Self {
+        let location = Location {
+            url: "file:///staging".parse().unwrap(),
+            name_nodes: Vec::new(),
+            native: NativeAccess::default(),
+        };
+        Self { storage, location, caller: Caller::default(), path: "/staging".into() }
+    }
+
     pub(super) fn open(location: &Location, caller: &Caller) -> Result<Self, StagingError> {
         let Location { url, name_nodes, .. } = location;
         let storage = storage::open(&url[..url::Position::BeforePath], name_nodes.clone(), caller, Readers::Owner)?;

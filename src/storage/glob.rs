@@ -159,7 +159,7 @@ fn join_each(mut starts: Vec<String>, ends: &[String]) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::FileSystems;
+    use super::super::{FileSystems, Locator};
     use super::*;
 
     #[tokio::test]

@@ -38,9 +38,13 @@ pub(crate) fn open(prefix: &str, name_nodes: Vec<Url>, caller: &Caller, readers:
     Ok(Arc::new(Hdfs { prefix: prefix.into(), identity, readers, web: web.into() }))
 }
 
-impl FileSystems {
-    /// The file system of a location, and the path there.
-    pub(crate) fn open(&self, location: &str) -> Result<(Arc<dyn Storage>, String)> {
+pub(crate) trait Locator: Send + Sync {
+    /// The storage of a location, and the path there.
+    fn open(&self, location: &str) -> Result<(Arc<dyn Storage>, String)>;
+}
+
+impl Locator for FileSystems {
+    fn open(&self, location: &str) -> Result<(Arc<dyn Storage>, String)> {
         let refuse = |problem: &str| StorageError::Refused(format!("{location} {problem}"));
         let path_start = location
             .split_once("://")
@@ -64,7 +68,9 @@ impl FileSystems {
         let storage = open(prefix, name_nodes.unwrap_or_default(), &self.caller, Readers::Everyone)?;
         Ok((storage, format!("/{}", parts.join("/"))))
     }
+}
 
+impl FileSystems {
     fn name_nodes_of(&self, prefix: &str) -> Option<Vec<Url>> {
         let url = Url::parse(prefix).ok()?;
         let is_same = |mount: &&Mount| {

@@ -1,21 +1,23 @@
 //! An object store in memory, for the simulator. It has nothing but what the trait demands, as S3 has: no folders,
-//! no rename and no append. It can be made to fail and to fill up.
+//! no rename and, unless that is asked for, no append. It can be made to fail and to fill up.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 
-use super::{Entry, Reader, Result, Source, Storage, StorageError};
+use super::{Appendable, Entry, Locator, Reader, Result, Source, Storage, StorageError};
 
 const PAGE_ENTRIES: usize = 3;
 
 #[derive(Default)]
-pub(crate) struct Memory(Mutex<Contents>);
+pub(crate) struct Memory(Arc<Mutex<Contents>>);
+
+struct Growing(Memory, String);
 
 #[derive(Default)]
 pub(crate) struct Contents {
@@ -29,6 +31,9 @@ pub(crate) struct Contents {
     /// Whether a call that is not answered takes effect all the same.
     pub(crate) loses_replies: bool,
     pub(crate) is_full: bool,
+    /// Whether no two look-ups give a path the same identity.
+    pub(crate) hides_aliases: bool,
+    can_append: bool,
 }
 
 impl Memory {
@@ -36,7 +41,14 @@ impl Memory {
         self.0.lock().unwrap()
     }
 
-    fn call<T>(&self, work: impl FnOnce(&mut Contents) -> Result<T>) -> Result<T> {
+    /// For a journal.
+    pub(crate) fn appendable() -> Self {
+        Self(Arc::new(Mutex::new(Contents { can_append: true, ..Contents::default() })))
+    }
+
+    /// Anything may happen before a call arrives.
+    async fn call<T>(&self, work: impl FnOnce(&mut Contents) -> Result<T>) -> Result<T> {
+        tokio::task::yield_now().await;
         let contents = &mut *self.contents();
         if contents.calls_left == Some(0) {
             if std::mem::take(&mut contents.loses_replies) {
@@ -90,6 +102,7 @@ impl Storage for Memory {
             let folder = || contents.below(path).next().map(|_| Entry { is_folder: true, ..Entry::default() });
             Ok(contents.objects.get(path).map(|object| file("", object)).or_else(folder))
         })
+        .await
     }
 
     fn list<'a>(&'a self, folder: &'a str) -> BoxStream<'a, Result<Vec<Entry>>> {
@@ -103,6 +116,7 @@ impl Storage for Memory {
                 let page = Vec::from_iter(entries.into_values().take(PAGE_ENTRIES));
                 Ok(page.last().map(|last| last.name.clone()).map(|last| (page, last)))
             })
+            .await
         });
         pages.boxed()
     }
@@ -110,7 +124,7 @@ impl Storage for Memory {
     async fn get(&self, path: &str, part: Option<Range<u64>>) -> Result<Option<Bytes>> {
         let Range { start, end } = part.unwrap_or(0..u64::MAX);
         let cut = |(bytes, _): &(Bytes, u64)| bytes.slice(start as usize..bytes.len().min(end as usize));
-        self.call(|contents| Ok(contents.objects.get(path).map(cut)))
+        self.call(|contents| Ok(contents.objects.get(path).map(cut))).await
     }
 
     async fn read(&self, path: &str, part: Range<u64>) -> Result<Reader> {
@@ -118,7 +132,7 @@ impl Storage for Memory {
     }
 
     async fn put(&self, path: &str, source: Source<'_>) -> Result<()> {
-        self.call(|contents| contents.insert(path, bytes_of(source)))
+        self.call(|contents| contents.insert(path, bytes_of(source))).await
     }
 
     async fn put_if_absent(&self, path: &str, source: Source<'_>) -> Result<bool> {
@@ -126,6 +140,7 @@ impl Storage for Memory {
             true => Ok(false),
             false => contents.insert(path, bytes_of(source)).map(|()| true),
         })
+        .await
     }
 
     async fn delete(&self, path: &str) -> Result<()> {
@@ -133,10 +148,11 @@ impl Storage for Memory {
             contents.delete(path);
             Ok(())
         })
+        .await
     }
 
     async fn begin_upload(&self, source: &Path, receipt: &str, _target: &str) -> Result<()> {
-        self.call(|contents| contents.begin_upload(bytes_of(Source::File(source)), receipt))
+        self.call(|contents| contents.begin_upload(bytes_of(Source::File(source)), receipt)).await
     }
 
     async fn complete_upload(&self, receipt: &str, target: &str) -> Result<bool> {
@@ -150,6 +166,7 @@ impl Storage for Memory {
             contents.objects.remove(receipt);
             Ok(true)
         })
+        .await
     }
 
     async fn abort_uploads(&self, folder: &str) -> Result<()> {
@@ -160,10 +177,38 @@ impl Storage for Memory {
             contents.delete(folder);
             Ok(())
         })
+        .await
     }
 
     async fn identify(&self, path: &str) -> Result<String> {
-        Ok(path.into())
+        let contents = &mut *self.contents();
+        contents.clock += 1;
+        Ok(if contents.hides_aliases { format!("{path} {}", contents.clock) } else { path.into() })
+    }
+
+    async fn create_appendable(&self, path: &str, head: Bytes) -> Result<Box<dyn Appendable>> {
+        if !self.contents().can_append || !self.put_if_absent(path, Source::Bytes(head)).await? {
+            return Err(StorageError::Refused(format!("{path} cannot be appended to")));
+        }
+        Ok(Box::new(Growing(Self(self.0.clone()), path.into())))
+    }
+}
+
+#[async_trait]
+impl Appendable for Growing {
+    async fn append(&mut self, bytes: Bytes) -> Result<()> {
+        let Self(memory, path) = &*self;
+        let append = |contents: &mut Contents| {
+            let (head, _) = contents.objects.get(path).ok_or_else(|| missing(path))?;
+            contents.insert(path, [&head[..], &bytes].concat().into())
+        };
+        memory.call(append).await
+    }
+}
+
+impl Locator for Arc<Memory> {
+    fn open(&self, location: &str) -> Result<(Arc<dyn Storage>, String)> {
+        Ok((self.clone(), location.into()))
     }
 }
 

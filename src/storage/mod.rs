@@ -3,8 +3,9 @@
 //! The trait asks for no more than an object store has. What only a file system can do has a default, which a back
 //! end may replace. `conformance` is the suite that every back end passes.
 
+pub(crate) mod commit;
 #[cfg(test)]
-pub(crate) mod conformance;
+mod conformance;
 mod disk;
 mod glob;
 mod hdfs;
@@ -24,7 +25,7 @@ use futures_util::stream::BoxStream;
 use tokio::io::AsyncRead;
 
 pub(crate) use self::glob::glob;
-pub(crate) use self::location::{FileSystems, Mount, open};
+pub(crate) use self::location::{FileSystems, Locator, Mount, open};
 pub(crate) use self::tree::remove_tree;
 pub(crate) use crate::hadoop::http::Upload as Source;
 pub(crate) use crate::hadoop::webhdfs::Block;

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::cache::{self, CacheEntry};
 use super::transfer::Transfers;
 use super::unpack;
-use crate::model::PlannedFile;
+use crate::model::{FileSource, PlannedFile};
 use crate::wire::Brief;
 
 /// Its slot has pinned every entry of the brief.
@@ -19,7 +19,7 @@ pub(super) fn fill(transfers: &Transfers, brief: &Brief, worker_folder: &Path) -
         let entry = CacheEntry::of(worker_folder, &file.key);
         let _alone = entry.lock_for_filling()?;
         if !entry.is_ready() {
-            let filled = fill_entry(transfers, file, &entry, (worker_folder, brief.cache_bytes));
+            let filled = fill_entry(transfers, file, &entry, (worker_folder, brief));
             filled
                 .inspect_err(|_| entry.clear())
                 .map_err(|error| io::Error::other(format!("{}: {error}", file.name)))?;
@@ -32,21 +32,23 @@ fn fill_entry(
     transfers: &Transfers,
     file: &PlannedFile,
     entry: &CacheEntry,
-    (worker_folder, limit): (&Path, u64),
+    (worker_folder, brief): (&Path, &Brief),
 ) -> io::Result<()> {
+    let limit = brief.cache_bytes;
     if file.bytes > limit {
         return Err(unpack::too_large(limit));
     }
     entry.clear();
     cache::evict_down_to(worker_folder, limit - file.bytes);
     let never = &CancellationToken::new();
-    let download = |target: &mut File| {
-        transfers.copy(&file.location, file.bytes, target, never)?;
-        match file.modified_ms {
-            Some(planned) if transfers.status(&file.location, never)?.modified_ms != planned => {
-                Err(io::Error::other(format!("{} has changed since the job was submitted", file.location)))
+    let download = |target: &mut File| match &file.source {
+        FileSource::Upload(name) => transfers.copy(&format!("{}/{name}", brief.uploads), file.bytes, target, never),
+        FileSource::Cluster { location, modified_ms } => {
+            transfers.copy(location, file.bytes, target, never)?;
+            match transfers.status(location, never)?.modified_ms == *modified_ms {
+                true => Ok(()),
+                false => Err(io::Error::other(format!("{location} has changed since the job was submitted"))),
             }
-            _ => Ok(()),
         }
     };
     let bytes = if file.unpack {

@@ -43,10 +43,10 @@ fn run(transfers: &Transfers, brief: &Brief, worker_folder: &Path, account: &mut
         std::sync::Arc::<std::sync::atomic::AtomicBool>::default(),
     )?;
     let output: PathBuf = std::env::current_dir()?.join(OUTPUT_FOLDER);
-    if brief.upload_to.is_some() {
+    if brief.output.is_some() {
         std::fs::create_dir(&output)?;
     }
-    let variables = Vec::from_iter(brief.upload_to.as_ref().map(|_| ("MITTEN_OUTPUT", &output)));
+    let variables = Vec::from_iter(brief.output.as_ref().map(|_| ("MITTEN_OUTPUT", &output)));
     match &brief.work {
         Work::Command(argv) => {
             let mut command = Command::new(argv.first().map_or("", String::as_str));
@@ -68,5 +68,8 @@ fn run(transfers: &Transfers, brief: &Brief, worker_folder: &Path, account: &mut
     // which leads this session.
     let slot = nix::unistd::getsid(None).map_err(io::Error::from)?;
     tree::kill_until_gone(|| tree::descendants(slot));
-    Ok(brief.upload_to.iter().try_for_each(|folder| transfers.upload(&output, folder))?)
+    if let Some(folder) = &brief.output {
+        account.uploaded = transfers.upload(&output, folder, (brief.job, brief.attempt))?;
+    }
+    Ok(())
 }

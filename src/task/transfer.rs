@@ -10,9 +10,10 @@ use tokio::runtime::Runtime;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::model::Split;
+use crate::model::{AttemptId, JobId, Split, Tally};
 use crate::retry::patiently;
-use crate::storage::{self, Entry, FileSystems, StorageError};
+use crate::storage::commit::{Folder, MARK, TEMPORARY};
+use crate::storage::{self, Entry, FileSystems, Locator, StorageError};
 
 /// For a file system that is out of reach, or a stream that is silent.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -80,28 +81,50 @@ impl Transfers {
         Reader { transfers: self, split, needless, position: split.range.start, end: expected_end, stream: None }
     }
 
-    /// All files in a local folder, at any depth. Links are followed.
-    pub(super) fn upload(&self, folder: &Path, location: &str) -> io::Result<()> {
-        let (system, root) = self.systems.open(location).map_err(io::Error::other)?;
-        let (mut files, mut unvisited) = (Vec::new(), vec![(folder.to_owned(), root)]);
-        while let Some((local, path)) = unvisited.pop() {
-            let unfit = |problem| io::Error::other(format!("its output {} {problem}", local.display()));
-            match local.metadata() {
-                Ok(file) if file.is_file() => files.push((local, path)),
-                Ok(file) if file.is_dir() => {
-                    for name in local.read_dir()?.map(|entry| entry.map(|entry| entry.file_name())) {
-                        let name = name?.into_string().map_err(|_| unfit("has a file whose name is not UTF-8"))?;
-                        unvisited.push((local.join(&name), format!("{path}/{name}")));
-                    }
-                }
-                _ => return Err(unfit("is neither a file nor a folder")),
-            }
+    /// Begins the upload of all files in a local folder, at any depth, for the output folder at `location`.
+    pub(super) fn upload(&self, local: &Path, location: &str, (job, attempt): (JobId, AttemptId)) -> io::Result<Tally> {
+        let (storage, path) = self.systems.open(location).map_err(io::Error::other)?;
+        let (files, receipts) =
+            (files_in(local)?, Folder { storage: &*storage, path: &path }.receipts_of(job, attempt));
+        let upload = async |name: &String| {
+            let (source, receipt, target) = (local.join(name), format!("{receipts}/{name}"), format!("{path}/{name}"));
+            patiently(PATIENCE, || storage.begin_upload(&source, &receipt, &target)).await
+        };
+        let uploads = stream::iter(&files).map(|(name, _)| upload(name)).buffer_unordered(UPLOADS_AT_ONCE);
+        match self.runtime.block_on(uploads.try_collect()) {
+            Ok(()) => Ok(files.iter().fold(Tally::default(), |sum, (name, bytes)| sum + Tally::of_file(name, *bytes))),
+            Err(error) => Err(io::Error::other(format!("its output could not be stored: {error}"))),
         }
-        let uploads =
-            stream::iter(&files).map(|(local, path)| patiently(PATIENCE, || system.begin_upload(local, path, "")));
-        let outcome = self.runtime.block_on(uploads.buffer_unordered(UPLOADS_AT_ONCE).try_collect());
-        outcome.map_err(|error| io::Error::other(format!("its output could not be stored: {error}")))
     }
+}
+
+/// Each with its path within the folder, and its size. Links are followed.
+fn files_in(folder: &Path) -> io::Result<Vec<(String, u64)>> {
+    let (mut files, mut unvisited) = (Vec::new(), vec![String::new()]);
+    while let Some(name) = unvisited.pop() {
+        let local = folder.join(&name);
+        let unfit = |problem: &str| io::Error::other(format!("its output {} {problem}", local.display()));
+        match local.metadata() {
+            // A program such as Spark marks its own output. The folder gets its mark when all tasks have ended.
+            Ok(file) if name == MARK && file.is_file() && file.len() == 0 => {}
+            // An empty one is what Hadoop's own committer may leave.
+            Ok(_) if name == TEMPORARY && local.read_dir().is_ok_and(|mut entries| entries.next().is_none()) => {}
+            _ if [MARK, TEMPORARY].contains(&&*name) => {
+                return Err(unfit("has a name that the output folder itself needs"));
+            }
+            Ok(file) if file.is_file() => files.push((name, file.len())),
+            Ok(file) if file.is_dir() => {
+                for entry in local.read_dir()? {
+                    let own =
+                        entry?.file_name().into_string().map_err(|_| unfit("has a file whose name is not UTF-8"))?;
+                    unvisited.push(if name.is_empty() { own } else { format!("{name}/{own}") });
+                }
+            }
+            Ok(_) => return Err(unfit("is neither a file nor a folder")),
+            Err(error) => return Err(unfit(&format!("cannot be read: {error}"))),
+        }
+    }
+    Ok(files)
 }
 
 impl Reader<'_> {

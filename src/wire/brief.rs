@@ -4,16 +4,21 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Counter, Outcome};
-use crate::model::{AttemptId, JobId, MapReduce, PlannedFile, Role, Secret, Split};
+use crate::model::{AttemptId, JobId, MapReduce, PlannedFile, Role, Secret, Split, Tally};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Brief {
     /// The pool's `storage::FileSystems`, encoded. The master's core only passes them on.
     pub(crate) systems: Bytes,
     pub(crate) files: Vec<PlannedFile>,
+    /// The location of the folder that has the pool's uploads.
+    pub(crate) uploads: String,
     pub(crate) cache_bytes: u64,
     pub(crate) splits: Vec<Split>,
-    pub(crate) upload_to: Option<String>,
+    /// The location of the stage's output folder.
+    pub(crate) output: Option<String>,
+    pub(crate) job: JobId,
+    pub(crate) attempt: AttemptId,
     pub(crate) work: Work,
 }
 
@@ -42,4 +47,5 @@ pub(crate) struct MapReduceTask {
 pub(crate) struct Account {
     pub(crate) outcome: Option<Outcome>,
     pub(crate) counters: Vec<Counter>,
+    pub(crate) uploaded: Tally,
 }

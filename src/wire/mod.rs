@@ -8,8 +8,6 @@ pub(crate) mod handshake;
 
 use std::borrow::Cow;
 use std::io;
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -19,7 +17,8 @@ use serde::{Deserialize, Serialize};
 use tokio_util::codec::LengthDelimitedCodec;
 
 pub(crate) use self::brief::{Account, Brief, MapReduceTask, Work};
-use crate::model::{self, AttemptId, JobId, Secret, TaskId, WarmProcess};
+use crate::model::{self, AttemptId, JobId, Secret, WarmProcess};
+pub(crate) use crate::model::{Counter, Ended, Outcome, Started, source_parts};
 
 pub(crate) const PROTOCOL: u32 = 3;
 /// The most output in one message.
@@ -45,15 +44,6 @@ pub(crate) enum Order {
     Dismiss,
     /// The token file for its tasks, and for itself.
     Tokens(Bytes),
-}
-
-/// Which try at which task an attempt is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Started {
-    pub(crate) attempt: AttemptId,
-    pub(crate) job: JobId,
-    pub(crate) task: TaskId,
-    pub(crate) number: u32,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -85,13 +75,6 @@ pub(crate) struct Assignment {
     pub(crate) patience: Duration,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Counter {
-    pub(crate) group: String,
-    pub(crate) name: String,
-    pub(crate) amount: i64,
-}
-
 /// From a worker. All of an attempt's output comes before its end. A connection begins with the
 /// reports that no master has saved, which this one may have heard before, and then `Resumed`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -113,80 +96,9 @@ pub(crate) enum Report {
     Warm(Vec<WarmProcess>),
 }
 
-/// By now the attempt's processes and files are gone.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Ended {
-    pub(crate) attempt: AttemptId,
-    pub(crate) outcome: Outcome,
-    pub(crate) peak_memory_mb: Option<u32>,
-    /// Empty after a success.
-    pub(crate) stderr_tail: String,
-    pub(crate) counters: Vec<Counter>,
-    /// Where a map's output is served: `host:port`, and with TLS, `#` and the pin of its certificate.
-    pub(crate) kept_at: Option<String>,
-}
-
-impl Ended {
-    /// Of an attempt of which nothing else is known.
-    pub(crate) fn without_trace(attempt: AttemptId, outcome: Outcome) -> Self {
-        Self { attempt, outcome, peak_memory_mb: None, stderr_tail: String::new(), counters: Vec::new(), kept_at: None }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Outcome {
-    Exited(i32),
-    Signalled(i32),
-    TimedOut,
-    NotStarted {
-        exit_code: i32,
-        cause: String,
-    },
-    /// By an order.
-    Stopped,
-    /// It was the furthest over its booking when its worker neared the container's limit.
-    OutOfMemory {
-        used_mb: u64,
-        booked_mb: u64,
-    },
-    /// The worker lost sight of it, or was lost itself.
-    Lost(String),
-    /// The worker could not set it up, and is likely to fail the next one too.
-    WorkerUnfit(String),
-    /// Its files or its input could not be had, or its output could not be stored.
-    Unable(String),
-    /// A reducer could not get the maps' output from the worker at this `host:port`.
-    SourceLost {
-        address: String,
-        cause: String,
-    },
-}
-
-impl Outcome {
-    pub(crate) fn not_started(program: &str, error: &io::Error) -> Self {
-        let name: String = program.chars().take(500).collect();
-        let (exit_code, cause) = match error.kind() {
-            io::ErrorKind::NotFound => (127, format!("the program {name:?} was not found")),
-            _ => (126, format!("the program {name:?} cannot be run: {error}")),
-        };
-        Self::NotStarted { exit_code, cause }
-    }
-}
-
-impl From<ExitStatus> for Outcome {
-    fn from(status: ExitStatus) -> Self {
-        status.code().map_or_else(|| Self::Signalled(status.signal().unwrap_or(0)), Self::Exited)
-    }
-}
-
 /// Short enough for a worker to notice soon that its master is frozen.
 pub(crate) fn ping_interval(patience: Duration) -> Duration {
     (patience / 4).min(Duration::from_secs(2))
-}
-
-/// The `host:port` and the pin in [`Ended::kept_at`].
-pub(crate) fn source_parts(kept_at: &str) -> (&str, Option<&str>) {
-    kept_at.split_once('#').map_or((kept_at, None), |(address, pin)| (address, Some(pin)))
 }
 
 pub(crate) fn codec(max_bytes: usize) -> LengthDelimitedCodec {
@@ -229,6 +141,7 @@ pub(crate) fn closed() -> io::Error {
 mod tests {
     use super::*;
     use crate::fuzz::{assert_mixed, damaged};
+    use crate::model::TaskId;
 
     #[test]
     fn a_damaged_message_is_read_or_refused() {

@@ -16,7 +16,7 @@ use super::process::{Pipes, Process, readable};
 use super::reaper;
 use super::slot::Slot;
 use super::warm::{self, Channel, Heard, Waiting};
-use crate::model::Stream;
+use crate::model::{Stream, Tally};
 use crate::process::this_program;
 use crate::task::cache::CacheEntry;
 use crate::wire::{self, Account, Assignment, CHUNK_BYTES, Counter, Ended, Launch, Order, Outcome, Report};
@@ -32,7 +32,8 @@ pub(super) fn grace(launch: &Launch) -> Duration {
 /// is left.
 pub(super) fn run(launch: &Launch, slot: &mut Slot) -> io::Result<Ended> {
     let (path, stderr_tail, counters) = (slot.folder.path(), Vec::new(), Vec::new());
-    let mut running = Running { launch, slot, path, stderr_tail, counters, peak_memory_kb: None };
+    let mut running =
+        Running { launch, slot, path, stderr_tail, counters, uploaded: Tally::default(), peak_memory_kb: None };
     let outcome = match running.all_steps() {
         Ok(outcome) => Ok(outcome),
         Err(Failure::SetUp(error)) => {
@@ -55,6 +56,7 @@ pub(super) fn run(launch: &Launch, slot: &mut Slot) -> io::Result<Ended> {
         peak_memory_mb: running.peak_memory_kb.map(|kb| kb.div_ceil(1024) as u32),
         stderr_tail: String::from_utf8_lossy(stderr_tail).into_owned(),
         counters: running.counters,
+        uploaded: Some(running.uploaded),
         // The worker knows where.
         kept_at: launch.shuffle_key.as_ref().map(|_| String::new()),
     })
@@ -77,6 +79,7 @@ struct Running<'a> {
     path: PathBuf,
     stderr_tail: Vec<u8>,
     counters: Vec<Counter>,
+    uploaded: Tally,
     /// Of its largest process.
     peak_memory_kb: Option<u64>,
 }
@@ -149,7 +152,7 @@ impl Running<'_> {
         let mut account = Vec::new();
         brief.rewind().and_then(|()| brief.read_to_end(&mut account))?;
         let account: Account = wire::decode(&account)?;
-        self.counters = account.counters;
+        (self.counters, self.uploaded) = (account.counters, account.uploaded);
         Ok(account.outcome.unwrap_or(outcome))
     }
 

@@ -44,7 +44,7 @@ pub(super) fn signposts() -> Router<Handle> {
 /// What YARN's clients probe, and what the tracking link leads to. The ResourceManager's proxy drops the
 /// token's header, and every application's page shares its origin, so the browser is sent on to the master.
 async fn signpost(State(master): State<Handle>) -> impl IntoResponse {
-    let url = quick_xml::escape::escape(&master.identity.url);
+    let url = quick_xml::escape::escape(&master.identity().url);
     Html(format!(
         "<!doctype html><title>Mitten</title><meta http-equiv=\"refresh\" content=\"0;url={url}/\">\
          <p>This pool's page is at <a href=\"{url}/\">{url}/</a>.\n"

@@ -5,6 +5,7 @@ use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
+use tokio::sync::Semaphore;
 
 use super::BASE;
 use super::filter::{Filter, Query};
@@ -14,13 +15,14 @@ use super::submission::{Context, Field, renamed};
 use crate::api::auth::Controlled;
 use crate::api::extract::Params;
 use crate::api::problem::ApiError;
-use crate::master::{Handle, Rejection, Submission, User};
-use crate::model::{FieldError, JobChange, JobId, JobView};
-use crate::plan::{self, PlanError};
-use crate::scheduler::Refusal;
+use crate::api::view;
+use crate::master::{Handle, Rejection, Submission, aside};
+use crate::model::{FieldError, Job, JobChange, JobId, JobKind, JobView, Refusal, User};
 
 /// A list is read off the master in parts of this size, so that jobs are placed in between.
 const JOBS_AT_ONCE: usize = 200;
+/// A list has no pages, so it may be as large as the history.
+static LISTS: Semaphore = Semaphore::const_new(1);
 const MAX_DIAGNOSTICS_LETTERS: usize = 1000;
 
 /// The `{id}` of a route.
@@ -45,8 +47,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Application {
 }
 
 pub(super) async fn reserve(State(master): State<Handle>, form: Form) -> Result<Response, ApiError> {
-    let ((id, pool), saved) = master.change(|master| Ok((master.reserve_id()?, master.pool()))).await?;
-    saved.map_err(|cause| Rejection::Unavailable(cause.to_string()))?;
+    let (id, pool) = (master.reserve_id().await?, master.pool().await?);
     let largest = pool.profiles.first().map(|profile| report::resources(profile.size));
     Ok(form
         .bare("NewApplication", json!({"application-id": id.as_application(), "maximum-resource-capability": largest})))
@@ -60,26 +61,9 @@ pub(super) async fn submit(
     Document(body): Document,
 ) -> Result<Response, ApiError> {
     let Context { id, kind, spec, timestamps } = Context::read(&body)?;
-    let (stages, fault) = match plan::plan(&spec, &master.identity.systems, &plan::Uploads::new()).await {
-        Ok(stages) => {
-            let mut files = stages.iter().flat_map(|stage| &stage.files).zip(timestamps);
-            let changed = files.find_map(|(file, expected)| {
-                let (expected, found) = expected.zip(file.modified_ms).filter(|(expected, found)| expected != found)?;
-                Some(FieldError::new("files", format!("the timestamp of {} is {found}, not {expected}", file.location)))
-            });
-            (stages, changed)
-        }
-        Err(PlanError::Invalid(error)) => (Vec::new(), Some(error)),
-        Err(other) => return Err(other.into()),
-    };
-    let submission = Submission { stages: Some(stages), application_type: Some(kind), ..Submission::of(&user, spec) };
-    let taken = master.change(move |master| master.submit_application(id, submission, fault.map(renamed))).await;
-    let ((), saved) = taken.map_err(|rejection| match rejection {
-        Rejection::Refused(Refusal::Invalid(error)) => Refusal::Invalid(renamed(error)).into(),
-        other => other,
-    })?;
-    saved.map_err(|cause| Rejection::Unavailable(format!("it may have started, but {cause}; send it again")))?;
-    let location = format!("{}{BASE}/apps/{}", master.identity.url, id.as_application());
+    let job = Job { kind: JobKind::Application { kind }, ..Job::of_valid(spec) };
+    master.submit_application((id, Submission::new(user.name, job, None)), timestamps, renamed).await?;
+    let location = format!("{}{BASE}/apps/{}", master.identity().url, id.as_application());
     Ok((StatusCode::ACCEPTED, [(header::LOCATION, location)]).into_response())
 }
 
@@ -89,19 +73,20 @@ pub(super) async fn list(
     form: Form,
     Params(query): Params<Query>,
 ) -> Result<Response, ApiError> {
-    let (pool, queues) = master.call(|master| (master.pool(), master.queues())).await?;
+    let (pool, queues, _turn) =
+        (master.pool().await?, master.ask(|views| views.queues()).await?, LISTS.acquire().await);
     let (filter, mut found, mut cursor) = (Filter::read(&query, &queues)?, Vec::new(), Some(JobId(u64::MAX)));
     while let Some(first) = cursor.filter(|_| found.len() < filter.limit) {
         let user = user.clone();
         let part;
-        (part, cursor) = master.call(move |master| master.reports_from(&user, first, JOBS_AT_ONCE)).await?;
+        (part, cursor) = master.ask(move |views| views.reports_from(&user, first, JOBS_AT_ONCE)).await?;
         found.extend(part.into_iter().filter(|report| filter.admits(report)));
     }
-    let writing = tokio::task::spawn_blocking(move || {
+    let writing = aside(async move {
         let reports = found.into_iter().take(filter.limit);
         form.list("apps", "app", reports.map(|it| report::application(&it, &pool.url, pool.started_at.millis())))
     });
-    Ok(writing.await.map_err(|_| Rejection::Stopping)?)
+    Ok(writing.await.map_err(Rejection::from)?)
 }
 
 pub(super) async fn show(
@@ -110,8 +95,9 @@ pub(super) async fn show(
     form: Form,
     Application(id): Application,
 ) -> Result<Response, ApiError> {
-    let (report, pool) = master.call(move |master| (master.report(&user, id), master.pool())).await?;
-    Ok(form.wrapped("app", report::application(&report?, &pool.url, pool.started_at.millis())))
+    let (url, started) = (&master.identity().url, master.identity().started_at.millis());
+    let write = |report| form.wrapped("app", report::application(&report, url, started));
+    view::render(&master, move |views| views.report(&user, id), write).await
 }
 
 pub(super) async fn attempts(
@@ -120,8 +106,12 @@ pub(super) async fn attempts(
     form: Form,
     Application(id): Application,
 ) -> Result<Response, ApiError> {
-    let attempts = master.call(move |master| master.report(&user, id)).await??.attempts;
-    Ok(form.list("appAttempts", "appAttempt", attempts.iter().map(|it| report::attempt(id, it, &master.identity.url))))
+    let attempts = view::render(&master, move |views| views.report(&user, id), |report| report.attempts).await?;
+    Ok(form.list(
+        "appAttempts",
+        "appAttempt",
+        attempts.iter().map(|it| report::attempt(id, it, &master.identity().url)),
+    ))
 }
 
 pub(super) async fn state(
@@ -148,8 +138,8 @@ pub(super) async fn kill(
         return Err(FieldError::new("state", "only KILLED can be asked for").into());
     }
     let reason = Field::at(&body, "diagnostics").text()?.map(|it| it.chars().take(MAX_DIAGNOSTICS_LETTERS).collect());
-    master.saved_change(move |master| master.kill_because(id, reason)).await?;
-    let location = format!("{}{BASE}/apps/{}/state", master.identity.url, id.as_application());
+    master.change(move |core| core.kill(id, reason)).await?;
+    let location = format!("{}{BASE}/apps/{}/state", master.identity().url, id.as_application());
     let reply = form.bare("appstate", json!({"state": "KILLING"}));
     Ok((StatusCode::ACCEPTED, [(header::LOCATION, location)], reply).into_response())
 }
@@ -173,7 +163,7 @@ pub(super) async fn reprioritise(
 ) -> Result<Response, ApiError> {
     let field = Field::at(&body, "priority");
     let change = JobChange { priority: Some(field.parse()?.ok_or_else(|| field.missing())?), queue: None };
-    match master.saved_change(move |master| master.change(id, &change)).await {
+    match master.change(move |core| core.change(id, &change)).await {
         Ok(()) | Err(Rejection::Refused(Refusal::Conflict(_))) => {
             priority(State(master), user, form, Application(id)).await
         }
@@ -198,10 +188,10 @@ pub(super) async fn relocate(
     Document(body): Document,
 ) -> Result<Response, ApiError> {
     let change = JobChange { priority: None, queue: Some(Field::at(&body, "queue").required()?) };
-    master.saved_change(move |master| master.change(id, &change)).await?;
+    master.change(move |core| core.change(id, &change)).await?;
     queue(State(master), user, form, Application(id)).await
 }
 
-async fn job(master: &Handle, user: User, id: JobId) -> Result<JobView, Rejection> {
-    master.call(move |master| master.job(&user, id)).await?
+async fn job(master: &Handle, user: User, id: JobId) -> Result<JobView, ApiError> {
+    view::render(master, move |views| views.job(&user, id), |job| job).await
 }

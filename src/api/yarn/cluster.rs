@@ -27,7 +27,7 @@ struct Queues {
 }
 
 pub(super) async fn info(State(master): State<Handle>, form: Form) -> Result<Response, ApiError> {
-    let pool = master.call(|master| master.pool()).await?;
+    let pool = master.pool().await?;
     let (started, build) = (pool.started_at.millis(), format!("Mitten {}, the pool {}", pool.version, pool.name));
     let info = json!({
         "id": started, "startedOn": started, "haState": "ACTIVE",
@@ -40,7 +40,8 @@ pub(super) async fn info(State(master): State<Handle>, form: Form) -> Result<Res
 }
 
 pub(super) async fn metrics(State(master): State<Handle>, form: Form) -> Result<Response, ApiError> {
-    let (pool, workers, census) = master.call(|master| (master.pool(), master.workers(), master.census())).await?;
+    let (pool, (workers, census)) =
+        (master.pool().await?, master.ask(|views| (views.workers(), views.census())).await?);
     let total = pool.profiles.iter().fold(Resources::ZERO, |sum, it| sum + it.size * it.max_workers as u64);
     let (Census { jobs, tasks, used, pending }, nodes) = (census[ROOT], by_host(&workers).len());
     let metrics = json!({
@@ -58,7 +59,8 @@ pub(super) async fn metrics(State(master): State<Handle>, form: Form) -> Result<
 }
 
 pub(super) async fn scheduler(State(master): State<Handle>, form: Form) -> Result<Response, ApiError> {
-    let queues = master.call(|it| Queues { tree: it.queue_tree().clone(), views: it.queues(), census: it.census() });
+    let queues =
+        master.ask(|it| Queues { tree: it.settings().policy.queues.clone(), views: it.queues(), census: it.census() });
     Ok(form.wrapped("scheduler", json!({"schedulerInfo": queues.await?.describe(ROOT)})))
 }
 
@@ -132,13 +134,15 @@ pub(super) async fn node(
 }
 
 async fn all_nodes(master: &Handle) -> Result<Vec<Value>, Rejection> {
-    let (pool, workers) = master.call(|master| (master.pool(), master.workers())).await?;
+    let (pool, workers) = (master.pool().await?, master.ask(|views| views.workers()).await?);
     Ok(by_host(&workers).into_values().map(|workers| describe_node(&workers, &pool)).collect())
 }
 
 fn by_host(workers: &[WorkerView]) -> BTreeMap<&str, Vec<&WorkerView>> {
     let mut hosts: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    workers.iter().for_each(|worker| hosts.entry(worker.host.as_str()).or_default().push(worker));
+    for worker in workers {
+        hosts.entry(worker.host.as_str()).or_default().push(worker);
+    }
     hosts
 }
 

@@ -9,10 +9,10 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use serde_json::{Map, Value, json};
 
-use crate::api::extract::whole_body;
+use crate::api::extract::parse_body;
 use crate::api::problem::ApiError;
-use crate::hadoop::conf::nests_too_deep_at;
 use crate::model::from_json;
+use crate::settings::nests_too_deep_at;
 
 const PROLOGUE: &str = r#"<?xml version="1.0" encoding="UTF-8"?>"#;
 
@@ -76,15 +76,20 @@ impl Form {
 
 fn write_element(name: &str, value: &Value, xml: &mut String) {
     match value {
-        Value::Array(items) => items.iter().for_each(|item| write_element(name, item, xml)),
+        Value::Array(items) => {
+            for item in items {
+                write_element(name, item, xml);
+            }
+        }
         Value::Object(fields) => {
             // These two have a Java subclass, which JSON gives as `type`.
             let class = value["type"].as_str().filter(|_| ["schedulerInfo", "queue"].contains(&name));
             let attributes =
                 class.map(|it| format!(r#" xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance" xsi:type="{it}""#));
             *xml += &format!("<{name}{}>", attributes.unwrap_or_default());
-            let children = fields.iter().filter(|(name, _)| class.is_none() || *name != "type");
-            children.for_each(|(name, value)| write_element(name, value, xml));
+            for (name, value) in fields.iter().filter(|(name, _)| class.is_none() || *name != "type") {
+                write_element(name, value, xml);
+            }
             *xml += &format!("</{name}>");
         }
         Value::String(text) => {
@@ -137,9 +142,11 @@ impl<S: Send + Sync> FromRequest<S> for Document {
         /// Read as a tree, a body takes many times its size.
         const MAX_BYTES: usize = 1 << 20;
         let form = Form::named_by(header::CONTENT_TYPE, request.headers());
-        let bytes = whole_body(request, MAX_BYTES).await?;
         let not_xml = |cause| ApiError::new(StatusCode::BAD_REQUEST, format!("the body is not valid XML: {cause}"));
-        Ok(Self(if form == Form::Xml { read_xml(&bytes).map_err(not_xml)? } else { from_json(&bytes)? }))
+        let parse = move |bytes: &[u8]| {
+            Ok(Self(if form == Form::Xml { read_xml(bytes).map_err(not_xml)? } else { from_json(bytes)? }))
+        };
+        parse_body(request, MAX_BYTES, parse).await
     }
 }
 

@@ -18,7 +18,7 @@ pub(super) fn states_of(state: State) -> (&'static str, &'static str) {
     }
 }
 
-pub(super) fn resources(Resources { memory_mb, vcores }: Resources) -> Value {
+pub(super) fn resources(Resources { memory_mb, vcores, .. }: Resources) -> Value {
     json!({"memory": memory_mb, "vCores": vcores})
 }
 

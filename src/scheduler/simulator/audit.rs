@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use super::{Event, World};
-use crate::model::{AttemptId, AttemptState, Host, JobId, JobSpec, Locality, Resources, State, WaitReason, WorkerId};
-use crate::scheduler::{Admitted, Effect, Ending, Setbacks};
+use crate::model::{
+    Admitted, AttemptId, AttemptState, Ending, Host, JobId, Locality, Resources, StageSpec, State, WaitReason, WorkerId,
+};
+use crate::scheduler::{Effect, Setbacks};
 use crate::settings::queues::QueueId;
 use crate::settings::{Policy, Profile};
 
@@ -20,7 +22,7 @@ pub(super) struct Audit {
 
 pub(super) struct Job {
     pub(super) user: String,
-    pub(super) spec: JobSpec,
+    pub(super) spec: StageSpec,
     pub(super) submitted_at: Instant,
     /// The tasks that have had an attempt.
     pub(super) tried: BTreeMap<u32, (State, Setbacks)>,
@@ -44,7 +46,8 @@ pub(super) struct Worker {
 impl Job {
     fn hosts_of(&self, task: u32) -> &[Host] {
         self.spec
-            .listed_tasks()
+            .tasks
+            .listed()
             .get(task as usize)
             .map(|task| &task.hosts)
             .filter(|hosts| !hosts.is_empty())
@@ -69,8 +72,8 @@ impl Audit {
         *self.seen.entry(what).or_default() += 1;
     }
 
-    pub(super) fn submitted(&mut self, id: JobId, user: &str, spec: JobSpec, admitted: Admitted, now: Instant) {
-        let pending = (0..spec.task_count()).collect();
+    pub(super) fn submitted(&mut self, id: JobId, user: &str, spec: StageSpec, admitted: Admitted, now: Instant) {
+        let pending = (0..spec.tasks.count()).collect();
         let job = Job {
             user: user.into(),
             spec,
@@ -129,7 +132,7 @@ impl Audit {
                 let job = self.jobs.remove(&job).expect("a job ends once");
                 assert_eq!(job.running, 0);
                 assert!(
-                    ending != Ending::Succeeded || job.succeeded == job.spec.task_count(),
+                    ending != Ending::Succeeded || job.succeeded == job.spec.tasks.count(),
                     "a job succeeded without all its tasks"
                 );
                 assert!(

@@ -40,7 +40,17 @@ impl World {
             let (spec, admitted, is_killed) = (&job.spec, &job.admitted, job.is_stopping);
             scheduler.start_stage(
                 *id,
-                Stage { id: *id, spec, admitted, files: None, warm_key: None, only: None, is_killed, past },
+                Stage {
+                    id: *id,
+                    spec,
+                    admitted,
+                    files: None,
+                    warm_key: None,
+                    only: None,
+                    is_leased: false,
+                    is_killed,
+                    past,
+                },
             );
             scheduler.close(*id);
             job.idle_beside_room = None;

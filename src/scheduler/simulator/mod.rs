@@ -19,7 +19,7 @@ use fastrand::Rng;
 
 use super::{Admitted, Effect, Refusal, Scheduler, Stage, Verdict};
 use crate::hadoop::conf::{Configuration, Origin};
-use crate::model::{AttemptId, Host, JobId, JobSpec, ProviderKind, Rack, WorkerId};
+use crate::model::{AttemptId, Host, Job, JobId, JobSpec, ProviderKind, Rack, WorkerId};
 use crate::settings::queues::PREFIX;
 use crate::settings::{Policy, Settings};
 
@@ -40,9 +40,9 @@ pub(super) fn policy(settings: &str) -> Policy {
     Settings::read(&configuration(settings), ProviderKind::Yarn).unwrap_or_else(|invalid| panic!("{invalid}")).policy
 }
 
-pub(super) fn spec(mut job: serde_json::Value) -> JobSpec {
+pub(super) fn spec(mut job: serde_json::Value) -> Job {
     job["command"] = "true".into();
-    serde_json::from_value::<JobSpec>(job).unwrap().validated().unwrap()
+    serde_json::from_value::<JobSpec>(job).unwrap().try_into().unwrap()
 }
 
 /// Hosts `n0`, `n1` and so on, in racks `/r0`, `/r1` of `per_rack` each.
@@ -52,13 +52,14 @@ pub(super) fn nodes(count: usize, per_rack: usize) -> Vec<(Host, Rack)> {
 
 impl Scheduler {
     /// A job of one stage.
-    pub(super) fn submit(&mut self, id: JobId, user: &str, spec: &JobSpec) -> Result<Admitted, Refusal> {
-        let admitted = self.admit(id, user, spec, &[spec])?.remove(0);
+    pub(super) fn submit(&mut self, id: JobId, user: &str, job: &Job) -> Result<Admitted, Refusal> {
+        let admitted = self.admit(id, user, job, 1)?.remove(0);
         self.start_stage(
             id,
             Stage {
                 id,
-                spec,
+                spec: &job.work,
+                is_leased: job.lease().is_some(),
                 admitted: &admitted,
                 files: None,
                 warm_key: None,

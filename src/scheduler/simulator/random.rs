@@ -143,7 +143,7 @@ impl Run {
             _ => {
                 let (user, spec) = (["ann", "bob", "cy"][rng.usize(..3)], spec(random_job(queue, rng)));
                 if let Ok(admitted) = scheduler.submit(new_id, user, &spec) {
-                    audit.submitted(new_id, user, spec, admitted, *now);
+                    audit.submitted(new_id, user, spec.work, admitted, *now);
                 }
             }
         }

@@ -56,7 +56,7 @@ fn a_damaged_job_is_run_or_refused() {
         "priority": -99999999, "memory_mb": 9, "vcores": 1, "timeout_s": 1e-9, "max_parallel": 99999, "retries": 9}"#;
     let mut rig = Rig::fixed(&["n0"], 4, "");
     assert_mixed((0..).zip(damaged(job, 2000)).map(|(id, job)| {
-        let spec = from_json::<JobSpec>(&job).ok().and_then(|spec| spec.validated().ok());
+        let spec = from_json::<JobSpec>(&job).ok().and_then(|spec| spec.try_into().ok());
         let admitted = spec.is_some_and(|spec| rig.scheduler.submit(JobId(id), "ann", &spec).is_ok());
         rig.settle();
         rig.scheduler.waiting(JobId(id));

@@ -72,9 +72,18 @@ fn a_task_goes_to_its_warm_process_and_others_keep_out_of_its_way() {
     }
     let plain = rig.submit(json!({}));
     let (id, spec) = (JobId(99), spec(json!({})));
-    let admitted = &rig.scheduler.admit(id, "ann", &spec, &[&spec]).unwrap()[0];
-    let stage =
-        Stage { id, spec: &spec, admitted, files: None, warm_key: Some(2), only: None, is_killed: false, past: vec![] };
+    let admitted = &rig.scheduler.admit(id, "ann", &spec, 1).unwrap()[0];
+    let stage = Stage {
+        id,
+        spec: &spec.work,
+        is_leased: false,
+        admitted,
+        files: None,
+        warm_key: Some(2),
+        only: None,
+        is_killed: false,
+        past: vec![],
+    };
     rig.scheduler.start_stage(id, stage);
     rig.settle();
     assert_eq!([plain, id].map(|job| rig.places(job)), [["n2:-"], ["n1:-"]]);

@@ -10,7 +10,7 @@ use crate::settings::reader::{Reader, Setting};
 /// Hadoop's allowance on a sum of percentages.
 const TOLERANCE: f64 = 0.05;
 
-/// A part of a profile, from 0 to 1, for each resource.
+/// A part of a profile, from 0 to 1, for each resource. Further resources have the part that memory has.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Fraction {
     pub(crate) memory: f64,
@@ -20,7 +20,10 @@ pub(crate) struct Fraction {
 impl Fraction {
     /// That part of `size`, rounded down.
     pub(crate) fn of(self, size: Resources) -> Resources {
-        Resources::new(whole(self.memory * size.memory_mb as f64), whole(self.vcores * size.vcores as f64))
+        Resources {
+            vcores: whole(self.vcores * size.vcores as f64),
+            ..size.map(|amount| whole(self.memory * amount as f64))
+        }
     }
 
     pub(crate) fn times(self, factor: f64) -> Self {

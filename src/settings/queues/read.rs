@@ -169,7 +169,7 @@ impl Inherited {
         let mut largest = |name, inherited: u64| {
             reader.get::<i64>(&key(name)).and_then(|most| most.try_into().ok()).unwrap_or(inherited)
         };
-        let Resources { memory_mb, vcores } = self.max_task_size;
+        let Resources { memory_mb, vcores, .. } = self.max_task_size;
         let separate =
             Resources::new(largest("maximum-allocation-mb", memory_mb), largest("maximum-allocation-vcores", vcores));
         self.max_task_size = reader.get(&key("maximum-allocation")).unwrap_or(separate);

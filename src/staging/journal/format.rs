@@ -5,6 +5,7 @@
 //! those three (4). A position counts the bodies' bytes since the journal began.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use bytes::{Buf, BufMut, Bytes};
@@ -12,7 +13,9 @@ use bytes::{Buf, BufMut, Bytes};
 use crate::storage::DRAFT_MARK;
 
 /// With the format's version last.
-pub(super) const FILE_HEAD: &[u8; 8] = b"MITTENJ\x01";
+pub(super) const FILE_HEAD: &[u8; 8] = b"MITTENJ\x02";
+/// The files are alike in every version. What differs is what their batches may hold.
+const READABLE_VERSIONS: RangeInclusive<u8> = 1..=2;
 const BATCH_HEAD_BYTES: usize = 20;
 
 /// Names sort in the order in which their files were begun.
@@ -95,12 +98,14 @@ impl Batch {
 pub(super) fn decode(file: &Bytes) -> (Vec<Batch>, Option<String>) {
     let written = file.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
     let (head, mut batches) = (&file[..written.min(FILE_HEAD.len())], Vec::new());
-    if !FILE_HEAD.starts_with(head) {
-        let problem = match head.strip_prefix(&FILE_HEAD[..FILE_HEAD.len() - 1]) {
-            Some([version]) => format!("it has format {version}, from a newer Mitten: upgrade this one"),
-            _ => "it does not start as a journal's file does".into(),
-        };
-        return (batches, Some(problem));
+    let problem = match head.strip_prefix(&FILE_HEAD[..FILE_HEAD.len() - 1]) {
+        _ if FILE_HEAD.starts_with(head) => None,
+        Some([version]) if READABLE_VERSIONS.contains(version) => None,
+        Some([version]) => Some(format!("it has format {version}, from a newer Mitten: upgrade this one")),
+        _ => Some("it does not start as a journal's file does".into()),
+    };
+    if problem.is_some() {
+        return (batches, problem);
     }
     let mut start = FILE_HEAD.len();
     while let Some(mut head) = file.get(start..start + BATCH_HEAD_BYTES) {

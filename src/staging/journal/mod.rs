@@ -13,6 +13,7 @@ mod replay;
 mod tests;
 mod writer;
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -39,6 +40,12 @@ pub(crate) struct Journal {
     claim: Arc<Claim>,
     queue: watch::Sender<Queue>,
     status: watch::Sender<Status>,
+    writer: Option<JoinHandle<()>>,
+}
+
+/// A journal that takes no more entries.
+pub(crate) struct Closing {
+    queue: watch::Sender<Queue>,
     writer: Option<JoinHandle<()>>,
 }
 
@@ -102,11 +109,10 @@ impl Journal {
 
     /// `write` adds whole entries to the end of the buffer.
     pub(crate) fn append(&self, write: impl FnOnce(&mut Vec<u8>)) {
+        let mut dropped = Vec::new();
         self.queue.send_if_modified(|queue| {
             let was_empty = queue.entries.is_empty();
-            if !queue.is_sealed {
-                write(&mut queue.entries);
-            }
+            write(if queue.is_sealed { &mut dropped } else { &mut queue.entries });
             was_empty
         });
     }
@@ -132,23 +138,30 @@ impl Journal {
         }
     }
 
-    /// If the logs have grown enough, replaces them with the state that they add up to.
-    pub(crate) fn compact_if_due(&self, state: impl FnOnce() -> Vec<u8>) {
+    /// If the logs have grown enough, replaces them with the state that they add up to. If that cannot be had, they stay.
+    pub(crate) fn compact_if_due<E: Display>(&self, state: impl FnOnce() -> Result<Vec<u8>, E>) {
         if self.status.borrow().wants_snapshot {
             self.status.send_modify(|status| status.wants_snapshot = false);
-            self.queue.send_modify(|queue| queue.add_snapshot(state(), false));
+            match state() {
+                Ok(state) => self.queue.send_modify(|queue| queue.add_snapshot(state, false)),
+                Err(error) => tracing::warn!(cause = %error, "the journal was not compacted"),
+            }
         }
     }
 
-    /// Drops whatever is appended from now on. The future leaves one snapshot and no claim.
-    pub(crate) fn close(&mut self, state: Vec<u8>) -> impl Future<Output = Result<(), Unsaved>> + use<> {
+    /// Drops whatever is appended from now on. The receipt is for all that came before.
+    pub(crate) fn seal(&mut self) -> (Receipt, Closing) {
         self.queue.send_modify(|queue| queue.is_sealed = true);
-        let (queue, receipt, writer) = (self.queue.clone(), self.flush(), self.writer.take());
-        async move {
-            receipt.granted().await?;
-            queue.send_modify(|queue| queue.add_snapshot(state, true));
-            futures_util::future::OptionFuture::from(writer).await;
-            Ok(())
+        (self.flush(), Closing { queue: self.queue.clone(), writer: self.writer.take() })
+    }
+}
+
+impl Closing {
+    /// Leaves one snapshot and no claim. The logs stay if the snapshot cannot be written.
+    pub(crate) async fn finish(self, state: Vec<u8>) {
+        self.queue.send_modify(|queue| queue.add_snapshot(state, true));
+        if let Some(writer) = self.writer {
+            drop(writer.await);
         }
     }
 }

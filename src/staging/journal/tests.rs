@@ -64,7 +64,7 @@ fn any_changed_byte_is_reported_with_its_batch() {
         bytes[place] ^= 0x12;
         let expected = match place {
             ..7 => "it does not start as a journal's file does",
-            7 => "it has format 19, from a newer Mitten: upgrade this one",
+            7 => "it has format 16, from a newer Mitten: upgrade this one",
             8..30 => "the batch at byte 8 fails its checksum",
             _ => "the batch at byte 30 fails its checksum",
         };
@@ -154,13 +154,17 @@ async fn compaction_keeps_what_follows_the_snapshot_and_closing_leaves_one_file(
     save(&journal, &vec![b'a'; 17 << 20]).await.unwrap();
     journal.status.subscribe().wait_for(|status| status.wants_snapshot).await.unwrap();
     journal.append(|buffer| buffer.push(b'b'));
-    journal.compact_if_due(|| b"STATE".into());
+    journal.compact_if_due(|| Err("a state that cannot be had replaces nothing"));
+    save(&journal, b"b").await.unwrap();
+    journal.status.subscribe().wait_for(|status| status.wants_snapshot).await.unwrap();
+    assert!(place.files().iter().all(|file| file.extension().unwrap() != "snapshot"));
+    journal.compact_if_due(|| Ok::<_, String>(b"STATE".into()));
     save(&journal, b"c").await.unwrap();
     while place.files().iter().any(|file| file.metadata().map_or(true, |file| file.len() > 1000)) {
         tokio::task::yield_now().await;
     }
     let (mut journal, read) = place.open().await;
     assert_eq!(read, "STATE+c");
-    journal.close(b"LAST".into()).await.unwrap();
+    journal.seal().1.finish(b"LAST".into()).await;
     assert_eq!((place.files().len(), &*place.open().await.1), (1, "LAST+"));
 }

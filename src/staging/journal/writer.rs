@@ -4,10 +4,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::Retryable;
 use futures_util::future::OptionFuture;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::epoch::{Claim, LEASE};
 use super::format::{Batch, FILE_HEAD, Kind};
@@ -16,6 +17,7 @@ use super::log::Log;
 use super::logs::Logs;
 use super::{Contents, Queue, Status};
 use crate::metrics::METRICS;
+use crate::retry::pauses;
 
 /// How long entries that nobody waits for may gather. Workers keep what they report until it is saved.
 const LINGER: Duration = Duration::from_millis(50);
@@ -23,7 +25,6 @@ const LINGER: Duration = Duration::from_millis(50);
 const UPKEEP: Duration = Duration::from_secs(10);
 /// A batch that is not saved by then puts the journal in trouble. It is still tried until it is.
 pub(super) const PATIENCE: Duration = Duration::from_secs(3);
-const MAX_RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// Logs are compacted once they are this large, and larger than the last snapshot.
 const COMPACTION_BYTES: u64 = 16 << 20;
 /// Or once they are this old. An open file would keep its DataNodes from being decommissioned.
@@ -111,23 +112,23 @@ impl Writer {
     async fn commit(&mut self, batch: &Batch) -> Result<(), ShutOut> {
         let Self { logs, lease, status, .. } = self;
         let (started, cause) = (Instant::now(), watch::Sender::new("it does not answer in time".to_owned()));
-        let mut saving = pin!(async {
-            let mut written_at = None;
-            loop {
-                match save(logs, lease, batch, &mut written_at).await {
-                    Ok(()) => return Ok(()),
-                    Err(Setback::ShutOut) => return Err(ShutOut),
-                    Err(Setback::Staging(error)) => {
-                        METRICS.journal_errors.inc();
-                        cause.send_replace(error.to_string());
-                    }
+        // Each try borrows these in turn.
+        let parts = Mutex::new((logs, lease, None));
+        let saving = || async {
+            let (logs, lease, written_at) = &mut *parts.lock().await;
+            save(logs, lease, batch, written_at).await
+        };
+        let saving =
+            saving.retry(pauses()).when(|setback| matches!(setback, Setback::Staging(_))).notify(|setback, _| {
+                if let Setback::Staging(error) = setback {
+                    METRICS.journal_errors.inc();
+                    cause.send_replace(error.to_string());
                 }
-                sleep((started.elapsed() / 10).min(MAX_RETRY_PAUSE)).await;
-            }
-        });
+            });
+        let mut saving = pin!(saving);
         loop {
             match timeout(PATIENCE, &mut saving).await {
-                Ok(outcome) => break outcome?,
+                Ok(outcome) => break outcome.map_err(|_| ShutOut)?,
                 Err(_) => status.send_modify(|status| {
                     if status.trouble.replace(cause.borrow().clone()).is_none() {
                         tracing::warn!(cause = *cause.borrow(), "the journal cannot be written, so jobs are refused");
@@ -141,7 +142,9 @@ impl Writer {
         }
         status.send_modify(|status| {
             status.saved = batch.end();
-            status.trouble.take().into_iter().for_each(|_| tracing::info!("the journal can be written again"));
+            if status.trouble.take().is_some() {
+                tracing::info!("the journal can be written again");
+            }
         });
         Ok(())
     }

@@ -1,0 +1,50 @@
+//! The changes that a history can undergo. Nothing else changes it, so replaying them gives the same history again.
+
+use bytes::Bytes;
+
+use super::{FolderState, Grant, JobRecord, Lease, Part, StagePhase, Upload, Worker};
+use crate::model::{AttemptId, AttemptState, Digest, Ended, Ending, JobId, Locality, Split, Started, State, Stream};
+use crate::model::{TaskId, Time, WorkerId};
+
+pub(crate) enum Entry {
+    /// An id that an application may be submitted under.
+    Reserved(JobId),
+    Submitted(JobId, Box<JobRecord>),
+    /// The job's new queue and priority.
+    Changed(JobId, String, i32),
+    /// The job is to end as soon as its attempts have.
+    Killed(JobId),
+    KillReason(JobId, String),
+    /// The input of a stage, once the stages before it have made that.
+    Planned(JobId, usize, Vec<Split>),
+    Stage(JobId, usize, StagePhase),
+    /// How far a stage's output folder has come.
+    Folder(JobId, usize, FolderState),
+    /// Why a stage has failed through no task's fault.
+    Blamed(JobId, usize, String),
+    /// Maps whose output is lost.
+    Revoked(JobId, Vec<TaskId>),
+    /// The job's first launch follows, on a worker that it has waited for.
+    StartsCold(JobId),
+    Launched(Started, WorkerId, Option<Locality>, Time),
+    Output(AttemptId, Stream, Bytes),
+    /// The rest of the attempt's output is dropped.
+    Truncated(AttemptId),
+    /// With the states of the attempt and of its task.
+    Ended(Ended, AttemptState, State, Time),
+    JobEnded(JobId, Ending, Time),
+    /// A part of the job's output has moved to a file.
+    Archived(JobId, Part),
+    Forgotten(JobId),
+    Granted(WorkerId, Worker),
+    Gone(WorkerId),
+    Stored(Digest, Upload),
+    Discarded(Digest),
+    /// With the hash of an API token.
+    TokenCreated(Digest, Grant),
+    TokenRevoked(Digest),
+    /// What the holder of the job's lease wants now.
+    Reshaped(JobId, Lease),
+    /// The job's lease is given back, so it is to end, and that is a success.
+    Released(JobId),
+}

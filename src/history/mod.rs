@@ -1,0 +1,290 @@
+//! All that outlives a master: the records of jobs, running and ended, its workers, its uploads and its users' tokens.
+//!
+//! It is pure. Only an [`Entry`] changes it, and `stored` has the form in which both are kept.
+
+mod attempts;
+mod entry;
+mod lease;
+mod output;
+mod products;
+mod record;
+mod stage;
+pub(crate) mod stored;
+mod timeline;
+mod views;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use rustc_hash::FxHashMap;
+
+pub(crate) use self::entry::Entry;
+pub(crate) use self::lease::Lease;
+use self::output::{MAX_ATTEMPT_BYTES, Totals};
+pub(crate) use self::output::{Part, Piece};
+pub(crate) use self::record::JobRecord;
+pub(crate) use self::stage::{Folder, FolderState, StagePhase, StageRecord};
+pub(crate) use self::views::{LogSelector, LogWindow};
+use crate::model::{AttemptId, AttemptState, Digest, EXIT_KILLED, Failure, Frame, Host, JobId, Resources, Started};
+use crate::model::{State, Stream, Time, User, WorkerId};
+
+const MAX_ENDED_JOBS: usize = 10_000;
+const MAX_RESERVED_IDS: usize = 10_000;
+const MAX_ENDED_WEIGHT: usize = 192 << 20;
+
+#[derive(Default)]
+pub(crate) struct History {
+    pub(crate) jobs: BTreeMap<JobId, Box<JobRecord>>,
+    /// In the order in which they ended.
+    ended: VecDeque<JobId>,
+    pub(crate) last_job: Option<JobId>,
+    pub(crate) running: BTreeMap<AttemptId, Running>,
+    pub(crate) workers: BTreeMap<WorkerId, Worker>,
+    pub(crate) uploads: BTreeMap<Digest, Upload>,
+    pub(crate) reserved: BTreeSet<JobId>,
+    /// By the hash of each token.
+    pub(crate) tokens: BTreeMap<Digest, Grant>,
+
+    // The rest follows from the jobs.
+    by_key: FxHashMap<String, JobId>,
+    /// The unfinished jobs' output folders, each by its identity and a slash.
+    folders: BTreeMap<String, JobId>,
+    pub(crate) output: Totals,
+    ended_weight: usize,
+    pub(crate) unfinished_weight: usize,
+}
+
+pub(crate) struct Running {
+    pub(crate) started: Started,
+    pub(crate) worker: WorkerId,
+    /// `None` once any has been dropped, so that what is kept has no holes.
+    output_bytes: Option<u64>,
+}
+
+pub(crate) struct Worker {
+    pub(crate) container: Arc<Container>,
+    pub(crate) profile: String,
+    pub(crate) size: Resources,
+}
+
+#[derive(Debug)]
+pub(crate) struct Container {
+    pub(crate) id: String,
+    pub(crate) host: Host,
+}
+
+/// A file that a client has stored for its jobs.
+#[derive(Clone)]
+pub(crate) struct Upload {
+    /// Its name in staging. A file that is uploaded again gets another, so the removal of the first cannot hit it.
+    pub(crate) file: String,
+    pub(crate) bytes: u64,
+    /// Until when it is kept for a job that has yet to come.
+    pub(crate) awaited_until: Option<Time>,
+}
+
+/// What a token was issued for.
+pub(crate) struct Grant {
+    pub(crate) user: User,
+    pub(crate) created_at: Time,
+}
+
+impl History {
+    pub(crate) fn unfinished(&self) -> usize {
+        self.jobs.len().saturating_sub(self.ended.len())
+    }
+
+    pub(crate) fn unfinished_jobs(&self) -> impl Iterator<Item = (JobId, &JobRecord)> {
+        self.jobs.iter().filter(|(_, record)| !record.state.has_ended()).map(|(id, record)| (*id, &**record))
+    }
+
+    /// Whether any job is unfinished, or has an output folder that has yet to be put in order.
+    pub(crate) fn has_work_left(&self) -> bool {
+        self.jobs.values().any(|record| record.has_work_left())
+    }
+
+    pub(crate) fn with_key(&self, key: &str) -> Option<JobId> {
+        self.by_key.get(key).copied()
+    }
+
+    /// An unfinished job whose output folder is this one, is inside it, or has it inside.
+    pub(crate) fn writer_of(&self, identity: &str) -> Option<JobId> {
+        let key = format!("{identity}/");
+        let inside = self.folders.range(key.clone()..).next().filter(|(other, _)| other.starts_with(&key));
+        let around = || key.match_indices('/').find_map(|(place, _)| self.folders.get(&key[..=place]));
+        inside.map(|(_, job)| job).or_else(around).copied()
+    }
+
+    pub(crate) fn attempts_on(&self, worker: WorkerId) -> Vec<AttemptId> {
+        self.running.iter().filter(|(_, running)| running.worker == worker).map(|(attempt, _)| *attempt).collect()
+    }
+
+    /// An entry about a job, attempt or worker that it does not have changes nothing.
+    pub(crate) fn apply(&mut self, entry: Entry) -> Option<()> {
+        match entry {
+            Entry::Reserved(id) => {
+                self.last_job = self.last_job.max(Some(id));
+                self.reserved.insert(id);
+                if self.reserved.len() > MAX_RESERVED_IDS {
+                    self.reserved.pop_first();
+                }
+            }
+            Entry::Submitted(id, record) if !self.jobs.contains_key(&id) && !record.stages.is_empty() => {
+                self.last_job = self.last_job.max(Some(JobId(id.0.checked_add(record.stages.len() as u64 - 1)?)));
+                for digest in record.job.digests() {
+                    self.uploads.entry(digest).and_modify(|upload| upload.awaited_until = None);
+                }
+                self.reserved.remove(&id);
+                self.insert(id, record);
+            }
+            Entry::Submitted(..) => {}
+            Entry::Changed(id, queue, priority) => {
+                for stage in &mut self.jobs.get_mut(&id)?.stages {
+                    (stage.admitted.queue, stage.admitted.priority) = (queue.clone(), priority);
+                }
+            }
+            Entry::Killed(id) => self.jobs.get_mut(&id)?.is_killed = true,
+            Entry::Reshaped(id, lease) => self.jobs.get_mut(&id)?.reshape(lease)?,
+            Entry::Released(id) => self.reweigh(id, JobRecord::release)?,
+            Entry::KillReason(id, reason) => {
+                self.jobs.get_mut(&id)?.failure.get_or_insert((EXIT_KILLED, Failure { reason, ..Failure::default() }));
+            }
+            Entry::Planned(id, stage, splits) => self.reweigh(id, |record| record.set_splits(stage, splits))??,
+            Entry::Stage(id, stage, phase) => self.jobs.get_mut(&id)?.stages.get_mut(stage)?.set_phase(phase),
+            Entry::Folder(id, stage, state) => self.jobs.get_mut(&id)?.stages.get_mut(stage)?.set_folder(state),
+            Entry::Blamed(id, stage, reason) => self.jobs.get_mut(&id)?.blame(stage, reason)?,
+            Entry::Revoked(id, tasks) => {
+                self.reweigh(id, |record| tasks.into_iter().try_for_each(|task| record.revoke(task)))??;
+            }
+            Entry::StartsCold(id) => self.jobs.get_mut(&id)?.started_cold = true,
+            Entry::Launched(started, worker, locality, at) => {
+                self.jobs.get(&started.job).filter(|record| record.may_start(started))?;
+                let container = self.workers.get(&worker)?.container.clone();
+                self.reweigh(started.job, |job| job.start_attempt(started.task, (worker, &container), locality, at))?;
+                self.running.insert(started.attempt, Running { started, worker, output_bytes: Some(0) });
+            }
+            Entry::Output(attempt, stream, bytes) => {
+                let running = self.running.get_mut(&attempt)?;
+                *running.output_bytes.as_mut()? += bytes.len() as u64;
+                let started = running.started;
+                self.add_frame(started, stream, bytes)?;
+            }
+            Entry::Truncated(attempt) => {
+                let running = self.running.get_mut(&attempt)?;
+                running.output_bytes = None;
+                self.jobs.get_mut(&running.started.job)?.output_truncated = true;
+            }
+            Entry::Ended(result, state, task_state, at) => {
+                let started = self.running.remove(&result.attempt)?.started;
+                if self.jobs.get(&started.job)?.job.stage(started.task.stage()).speculative {
+                    let is_needless = (state, task_state) == (AttemptState::Killed, State::Succeeded);
+                    self.add_frame(started, if is_needless { Stream::Stderr } else { Stream::Stdout }, Bytes::new());
+                }
+                self.reweigh(started.job, |record| record.end_attempt(started, result, (state, task_state), at))??;
+            }
+            Entry::JobEnded(id, ending, at) => {
+                let record = self.jobs.get_mut(&id).filter(|record| !record.state.has_ended())?;
+                self.unfinished_weight -= record.weight();
+                record.end(ending, at);
+                self.ended_weight += record.weight();
+                self.ended.push_back(id);
+                for folder in folders_of(record) {
+                    self.folders.remove(&folder);
+                }
+            }
+            Entry::Archived(id, part) => {
+                let output = &mut self.jobs.get_mut(&id)?.output;
+                self.output.remove(id, output);
+                output.archive(part);
+                self.output.add(id, output);
+            }
+            Entry::Forgotten(id) => {
+                self.ended.remove(self.ended.iter().position(|ended| *ended == id)?);
+                let record = self.jobs.remove(&id)?;
+                self.ended_weight = self.ended_weight.saturating_sub(record.weight());
+                self.output.remove(id, &record.output);
+                self.by_key.remove(&record.idempotency_key?);
+            }
+            Entry::Granted(id, worker) => drop(self.workers.insert(id, worker)),
+            Entry::TokenCreated(digest, grant) => drop(self.tokens.insert(digest, grant)),
+            Entry::TokenRevoked(digest) => drop(self.tokens.remove(&digest)),
+            Entry::Gone(id) => drop(self.workers.remove(&id)),
+            Entry::Stored(digest, upload) => drop(self.uploads.insert(digest, upload)),
+            Entry::Discarded(digest) => drop(self.uploads.remove(&digest)),
+        }
+        Some(())
+    }
+
+    /// For a change that may alter an unfinished job's weight.
+    fn reweigh<T>(&mut self, id: JobId, change: impl FnOnce(&mut JobRecord) -> T) -> Option<T> {
+        let record = self.jobs.get_mut(&id).filter(|record| !record.state.has_ended())?;
+        let (before, outcome) = (record.weight(), change(record));
+        self.unfinished_weight = self.unfinished_weight + record.weight() - before;
+        Some(outcome)
+    }
+
+    fn add_frame(&mut self, Started { job, task, number, .. }: Started, stream: Stream, bytes: Bytes) -> Option<()> {
+        let record = self.jobs.get_mut(&job)?;
+        self.output.remove(job, &record.output);
+        record.add_output(&Frame { stream: Some(stream), task, attempt: number, bytes });
+        self.output.add(job, &record.output);
+        Some(())
+    }
+
+    fn insert(&mut self, id: JobId, record: Box<JobRecord>) {
+        self.by_key.extend(record.idempotency_key.clone().map(|key| (key, id)));
+        if record.state.has_ended() {
+            self.ended_weight += record.weight();
+        } else {
+            self.unfinished_weight += record.weight();
+            self.folders.extend(folders_of(&record).map(|folder| (folder, id)));
+        }
+        self.output.add(id, &record.output);
+        self.jobs.insert(id, record);
+    }
+
+    /// What to record of a worker's report of output, which may have been heard before or be past a limit.
+    pub(crate) fn sift_output(
+        &self,
+        (worker, attempt): (WorkerId, AttemptId),
+        stream: Stream,
+        offset: u64,
+        bytes: Bytes,
+    ) -> Option<[Option<Entry>; 2]> {
+        let running = self.running.get(&attempt).filter(|running| running.worker == worker)?;
+        let kept = running.output_bytes.filter(|kept| offset >= *kept)?;
+        let has_room =
+            offset == kept && self.output.has_room(&self.jobs.get(&running.started.job)?.output, bytes.len());
+        let room = if has_room { bytes.len().min(MAX_ATTEMPT_BYTES.saturating_sub(kept) as usize) } else { 0 };
+        let truncated = (room < bytes.len()).then_some(Entry::Truncated(attempt));
+        Some([(room > 0).then(|| Entry::Output(attempt, stream, bytes.slice(..room))), truncated])
+    }
+
+    /// The oldest ended job that is not `in_use`, if it is too old or there are too many. The job that ended last stays
+    /// until its time is up, whatever its size.
+    pub(crate) fn next_to_forget(
+        &self,
+        retention: Duration,
+        now: Time,
+        in_use: impl Fn(JobId) -> bool,
+    ) -> Option<JobId> {
+        let is_crowded =
+            self.ended.len() > MAX_ENDED_JOBS || self.ended_weight > MAX_ENDED_WEIGHT || self.output.is_crowded();
+        let is_due = |id: &JobId| {
+            (is_crowded && self.ended.back() != Some(id))
+                || self.jobs.get(id).and_then(|record| record.kept_until(retention)) <= Some(now)
+        };
+        self.ended.iter().copied().take_while(is_due).find(|id| !in_use(*id))
+    }
+
+    /// When the last of the ended jobs is to be forgotten.
+    pub(crate) fn kept_until(&self, retention: Duration) -> Option<Time> {
+        self.jobs.get(self.ended.back()?)?.kept_until(retention)
+    }
+}
+
+fn folders_of(record: &JobRecord) -> impl Iterator<Item = String> {
+    record.stages.iter().filter_map(|stage| Some(format!("{}/", stage.plan.output.as_ref()?.identity)))
+}

@@ -1,0 +1,293 @@
+//! All that is known about one job.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::attempts::Attempts;
+use super::output::Output;
+use super::products::{Product, Products};
+use super::timeline::Spans;
+use super::{Container, Lease, StagePhase, StageRecord};
+use crate::model::{Admitted, AttemptState, EXIT_KILLED, EXIT_MITTEN, Ended, Ending, Failure, Frame, Job, JobId};
+use crate::model::{Locality, LocalityCounts, Outcome, Progress, Secret, Split, StagePlan, Started, State, TaskId};
+use crate::model::{Time, WorkerId};
+
+/// What a job takes in the scheduler and in the indexes, beside its record, and for its first worker and span.
+const OVERHEAD: usize = 1024;
+/// An entry of a map, whose nodes are half empty.
+const CONTAINER_WEIGHT: usize = 32;
+
+pub(crate) struct JobRecord {
+    pub(crate) job: Job,
+    pub(crate) user: String,
+    pub(crate) idempotency_key: Option<String>,
+    /// For a job with reducers.
+    pub(crate) shuffle_key: Option<Secret>,
+    pub(crate) state: State,
+    /// Whether a kill has been asked for.
+    pub(crate) is_killed: bool,
+    /// The exit code and the cause. The first thing to fail for good decides both.
+    pub(crate) failure: Option<(i32, Failure)>,
+    /// There is at least one.
+    pub(crate) stages: Vec<StageRecord>,
+    pub(crate) locality: LocalityCounts,
+    pub(crate) attempts: Attempts,
+    pub(crate) products: Products,
+    /// Those in which it has had an attempt.
+    pub(crate) containers: BTreeMap<WorkerId, Arc<Container>>,
+    pub(crate) output: Output,
+    pub(crate) output_truncated: bool,
+    pub(crate) submitted_at: Time,
+    pub(crate) started_at: Option<Time>,
+    pub(crate) ended_at: Option<Time>,
+    pub(crate) started_cold: bool,
+    pub(crate) lease: Option<Box<Lease>>,
+    pub(super) derived: Derived,
+}
+
+/// What follows from the rest of a record, and is kept so that no question has to go through all of its tasks.
+#[derive(Default)]
+pub(super) struct Derived {
+    pub(super) spans: Spans,
+    /// Of its description and its plans.
+    fixed_weight: usize,
+    /// Of the attempts that it is sure to make.
+    promised_weight: usize,
+    /// The sum of those two before any input was looked up.
+    foreseen_weight: usize,
+    /// For each stage, the milliseconds that its ended attempts took.
+    pub(super) busy_millis: Vec<u64>,
+}
+
+impl JobRecord {
+    pub(crate) fn new(job: Job, user: String, stages: Vec<(StagePlan, Admitted)>, submitted_at: Time) -> Self {
+        let mut record = Self {
+            lease: Lease::first_of(&job).map(Box::new),
+            job,
+            user,
+            idempotency_key: None,
+            shuffle_key: None,
+            state: State::Pending,
+            is_killed: false,
+            failure: None,
+            stages: stages.into_iter().map(|(plan, admitted)| StageRecord::new(plan, admitted)).collect(),
+            locality: LocalityCounts::default(),
+            attempts: Attempts::default(),
+            products: Products::default(),
+            containers: BTreeMap::new(),
+            output: Output::default(),
+            output_truncated: false,
+            submitted_at,
+            started_at: None,
+            ended_at: None,
+            started_cold: false,
+            derived: Derived::default(),
+        };
+        record.derive();
+        record
+    }
+
+    pub(super) fn derive(&mut self) {
+        let busy_millis = |stage: usize| {
+            let attempts = self.attempts.tried(stage).flat_map(|(task, _)| self.attempts.of(task));
+            attempts
+                .filter_map(|attempt| Some(attempt.ended_at()?.since(attempt.started_at()).as_millis() as u64))
+                .sum()
+        };
+        let fixed_weight =
+            size_of::<Self>() + self.job.weight() + self.stages.iter().map(StageRecord::weight).sum::<usize>();
+        let promised_weight = OVERHEAD + self.stages.iter().map(StageRecord::promised_weight).sum::<usize>();
+        self.derived = Derived {
+            spans: Spans::of(&self.attempts),
+            fixed_weight,
+            promised_weight,
+            foreseen_weight: fixed_weight + promised_weight,
+            busy_millis: (0..self.stages.len()).map(busy_millis).collect(),
+        };
+    }
+
+    /// Roughly the memory that it takes, without its output. While it is unfinished, the attempts that it is sure to
+    /// make count already.
+    pub(crate) fn weight(&self) -> usize {
+        let promised = if self.state.has_ended() { 0 } else { self.derived.promised_weight };
+        self.derived.fixed_weight + self.grown_weight().max(promised)
+    }
+
+    /// By how much it has outgrown what was counted for it when this master admitted it or took it over.
+    pub(crate) fn overgrowth(&self) -> usize {
+        self.weight().saturating_sub(self.derived.foreseen_weight)
+    }
+
+    fn grown_weight(&self) -> usize {
+        let of_workers = self.derived.spans.weight() + self.containers.len() * CONTAINER_WEIGHT;
+        self.attempts.weight() + self.products.weight() + of_workers
+    }
+
+    /// `None` while it is unfinished.
+    pub(super) fn kept_until(&self, retention: Duration) -> Option<Time> {
+        Some(Time(self.ended_at?.0 + retention))
+    }
+
+    /// A task that was still pending when its stage ended counts as killed.
+    pub(crate) fn task_state(&self, task: TaskId) -> State {
+        let is_over = self.stages.get(task.stage()).is_none_or(|stage| stage.phase.ending().is_some());
+        match self.attempts.state(task) {
+            State::Pending if is_over => State::Killed,
+            state => state,
+        }
+    }
+
+    /// Whether it is the next attempt of a task that has no result yet.
+    pub(crate) fn may_start(&self, Started { task, number, .. }: Started) -> bool {
+        let is_open = |stage: &StageRecord| stage.phase == StagePhase::Running && stage.plan.has_task(task.index());
+        self.stages.get(task.stage()).is_some_and(is_open)
+            && !self.task_state(task).has_ended()
+            && number == self.attempts.count(task) + 1
+    }
+
+    pub(crate) fn has_work_left(&self) -> bool {
+        !self.state.has_ended() || self.stages.iter().any(StageRecord::has_open_folder)
+    }
+
+    pub(crate) fn is_released(&self) -> bool {
+        self.lease.as_ref().is_some_and(|lease| lease.is_released)
+    }
+
+    /// Whether it is to end without running the rest of its tasks.
+    pub(crate) fn is_stopping(&self) -> bool {
+        let stops_all = |ending| ending == Ending::Expired || (ending == Ending::Failed && !self.job.work.keep_going);
+        self.is_killed || self.stages.iter().filter_map(|stage| stage.phase.ending()).any(stops_all)
+    }
+
+    pub(crate) fn progress(&self) -> Progress {
+        let all = self.stages.iter().map(|stage| stage.progress).fold(Progress::default(), Progress::plus);
+        self.lease.as_ref().map_or(all, |lease| lease.trim(all))
+    }
+
+    pub(crate) fn output_files(&self, id: JobId) -> impl Iterator<Item = String> {
+        self.output.parts.iter().map(move |part| part.file(id))
+    }
+
+    /// The task's stage must exist.
+    pub(super) fn start_attempt(
+        &mut self,
+        task: TaskId,
+        (worker, container): (WorkerId, &Arc<Container>),
+        locality: Option<Locality>,
+        at: Time,
+    ) {
+        self.state = State::Running;
+        self.started_at.get_or_insert(at);
+        self.locality.add(locality);
+        self.derived.spans.open(worker, at);
+        self.containers.entry(worker).or_insert_with(|| container.clone());
+        self.attempts.expect(task.stage(), self.stages[task.stage()].plan.task_count());
+        self.attempts.start(task, worker, locality, at);
+        self.set_task_state(task, State::Running);
+    }
+
+    pub(super) fn add_output(&mut self, frame: &Frame) {
+        let start = self.output.len();
+        self.output.append(&frame.encode());
+        self.attempts.add_output(frame.task, frame.attempt, start..self.output.len());
+    }
+
+    pub(super) fn end_attempt(
+        &mut self,
+        started: Started,
+        result: Ended,
+        (state, task_state): (AttemptState, State),
+        at: Time,
+    ) -> Option<()> {
+        let (Started { task, number, .. }, stage) = (started, started.task.stage());
+        let Ended { outcome, peak_memory_mb, stderr_tail, counters, kept_at, uploaded, .. } = result;
+        self.set_task_state(task, task_state);
+        let attempt = self.attempts.end((task, number), (state, outcome), peak_memory_mb, at)?;
+        self.derived.spans.close(attempt.worker, at);
+        self.derived.busy_millis[stage] += at.since(attempt.started_at()).as_millis() as u64;
+        if state == AttemptState::Succeeded {
+            self.stages[stage].add_winner(started, uploaded);
+            self.products.add(task, Product { counters, kept: kept_at.map(|address| (address, started.attempt)) });
+        }
+        if task_state == State::Failed && self.failure.is_none() {
+            let attempt = self.attempts.get(task, number)?;
+            let mut reason = self.reason(stage, attempt).unwrap_or_default();
+            if state == AttemptState::Lost {
+                reason = format!("was lost too many times; the last time, {reason}");
+            }
+            let host = self.containers.get(&attempt.worker).map(|container| container.host.clone());
+            let (stage, task) = (Some(self.stages[stage].plan.name.clone()), Some(task.index()));
+            let exit_code = self.exit_code(attempt).filter(|code| *code != 0).unwrap_or(EXIT_MITTEN);
+            self.failure = Some((exit_code, Failure { reason, stage, task, host, stderr_tail }));
+        }
+        Some(())
+    }
+
+    /// Takes back the result of a map whose output is gone, and has its stage run again.
+    pub(super) fn revoke(&mut self, task: TaskId) -> Option<()> {
+        let winner = self.attempts.winner(task)?;
+        let (number, peak_memory_mb, at) = (winner.number, winner.peak_memory_mb(), winner.ended_at()?);
+        let lost = Outcome::Lost("it succeeded, but its output was lost before every reducer had it".into());
+        self.attempts.end((task, number), (AttemptState::Lost, lost), peak_memory_mb, at);
+        self.products.take_back(task);
+        self.set_task_state(task, State::Pending);
+        self.stages[task.stage()].set_phase(StagePhase::Waiting);
+        Some(())
+    }
+
+    pub(super) fn set_splits(&mut self, stage: usize, splits: Vec<Split>) -> Option<()> {
+        let stage = self.stages.get_mut(stage).filter(|stage| stage.plan.tasks.is_none())?;
+        let (before, count) = (stage.weight(), splits.len() as u32);
+        (stage.plan.tasks, stage.plan.splits, stage.progress) = (Some(count), splits, Progress::of_pending(count));
+        self.derived.fixed_weight += stage.weight() - before;
+        self.derived.promised_weight += stage.promised_weight();
+        Some(())
+    }
+
+    /// For a failure that is no task's.
+    pub(super) fn blame(&mut self, stage: usize, reason: String) -> Option<()> {
+        let failure = Failure { reason, stage: Some(self.stages.get(stage)?.plan.name.clone()), ..Failure::default() };
+        self.failure.get_or_insert((EXIT_MITTEN, failure));
+        Some(())
+    }
+
+    pub(super) fn reshape(&mut self, lease: Lease) -> Option<()> {
+        let stage = self.stages.first_mut()?;
+        let added = lease.tasks.saturating_sub(stage.progress.total);
+        (stage.progress.total, stage.progress.pending) = (stage.progress.total + added, stage.progress.pending + added);
+        (stage.plan.tasks, self.lease) = (Some(stage.progress.total), Some(lease.into()));
+        Some(())
+    }
+
+    pub(super) fn release(&mut self) {
+        self.is_killed = true;
+        if let Some(lease) = &mut self.lease {
+            lease.is_released = true;
+        }
+        // A task that has served, and is not wanted at the moment, has done its part too.
+        for (task, _) in Vec::from_iter(self.attempts.tried(0).filter(|(_, state)| *state == State::Pending)) {
+            self.set_task_state(task, State::Succeeded);
+        }
+    }
+
+    pub(super) fn end(&mut self, ending: Ending, at: Time) {
+        for stage in self.stages.iter_mut().filter(|stage| !matches!(stage.phase, StagePhase::Ended(_))) {
+            stage.set_phase(StagePhase::Ended(ending));
+        }
+        if let Some(stage) = self.stages.first().filter(|_| ending == Ending::Expired) {
+            let reason = format!("it outlived the application lifetime of {}", stage.admitted.queue);
+            self.failure = Some((EXIT_KILLED, Failure { reason, ..Failure::default() }));
+        }
+        (self.state, self.ended_at) = (ending.into(), Some(at));
+        self.attempts.shrink();
+        self.products.keep_only_totals();
+    }
+
+    /// The task's stage must exist.
+    fn set_task_state(&mut self, task: TaskId, state: State) {
+        let (before, progress) = (self.attempts.set_state(task, state), &mut self.stages[task.stage()].progress);
+        *progress.count_of(before) -= 1;
+        *progress.count_of(state) += 1;
+    }
+}

@@ -1,0 +1,123 @@
+//! What all parts of the core share.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+
+use super::journal::{Journal, Sequel};
+use super::{Effect, Mark, Mode, Notice, Rejection, notices};
+use crate::history::{Entry, History, JobRecord};
+use crate::model::{JobId, Now, WorkerId};
+use crate::scheduler::Scheduler;
+use crate::settings::Settings;
+use crate::wire::Order;
+
+/// What never changes about a master.
+pub(crate) struct Constants {
+    pub(crate) mode: Mode,
+    pub(crate) pool: String,
+    /// It is greater than that of every earlier master of the pool.
+    pub(crate) epoch: u32,
+    /// For tasks: the pool's file systems, encoded, and the location of its uploads.
+    pub(crate) systems: Bytes,
+    pub(crate) uploads: String,
+}
+
+pub(super) struct Context {
+    pub(super) now: Now,
+    pub(super) constants: Constants,
+    pub(super) settings: Settings,
+    pub(super) scheduler: Scheduler,
+    pub(super) journal: Journal,
+    pub(super) effects: VecDeque<Effect>,
+    /// Jobs that may be ready for their next step.
+    pub(super) stirred: VecDeque<JobId>,
+    history: History,
+    /// As the provider was last told it.
+    priority: Option<i32>,
+}
+
+impl Context {
+    pub(super) fn new(
+        constants: Constants,
+        settings: Settings,
+        history: History,
+        scheduler: Scheduler,
+        now: Now,
+    ) -> Self {
+        let (journal, effects, stirred) = Default::default();
+        Self { now, constants, settings, scheduler, journal, effects, stirred, history, priority: None }
+    }
+
+    pub(super) fn history(&self) -> &History {
+        &self.history
+    }
+
+    pub(super) fn history_and_scheduler(&mut self) -> (&History, &mut Scheduler) {
+        (&self.history, &mut self.scheduler)
+    }
+
+    pub(super) fn record(&self, id: JobId) -> Result<&JobRecord, Rejection> {
+        self.history.jobs.get(&id).map(|record| &**record).ok_or_else(|| Rejection::no_such_job(&id.to_string()))
+    }
+
+    /// The one way to change the history.
+    pub(super) fn commit(&mut self, entry: Entry) {
+        self.journal.append(&entry);
+        notices::of_entry(&self.history, &entry, &mut self.effects);
+        self.history.apply(entry);
+    }
+
+    pub(super) fn emit(&mut self, effect: Effect) {
+        self.effects.push_back(effect);
+    }
+
+    pub(super) fn notice(&mut self, notice: Notice) {
+        self.emit(Effect::Notice(notice));
+    }
+
+    pub(super) fn order(&mut self, worker: WorkerId, order: Order) {
+        self.emit(Effect::Order(worker, order));
+    }
+
+    pub(super) fn stir(&mut self, job: JobId) {
+        self.stirred.push_back(job);
+    }
+
+    /// Has the entries so far written now, rather than with those of the next moments.
+    pub(super) fn hasten(&mut self) {
+        self.emit(Effect::Hasten);
+    }
+
+    /// Holds a sequel back until the journal has every entry so far.
+    pub(super) fn once_saved(&mut self, sequel: Sequel) {
+        self.effects.extend(self.journal.ask_to_save().map(Effect::Save));
+        self.journal.hold(sequel);
+        self.take_sequels();
+    }
+
+    pub(super) fn note_saved(&mut self, mark: Mark) {
+        self.journal.note_saved(mark);
+        self.take_sequels();
+    }
+
+    fn take_sequels(&mut self) {
+        while let Some(sequel) = self.journal.next_sequel() {
+            match sequel {
+                Sequel::Emit(effect) => self.emit(effect),
+                Sequel::Stir(job) => self.stir(job),
+            }
+        }
+    }
+
+    /// Passes on what the scheduler has counted, and the priority that it wants for the pool.
+    pub(super) fn pass_on_figures(&mut self) {
+        if let backoffs @ 1.. = self.scheduler.take_backoffs() {
+            self.notice(Notice::Backoffs(backoffs));
+        }
+        let priority = self.scheduler.priority_awaiting_workers().filter(|_| self.settings.follow_job_priority);
+        if std::mem::replace(&mut self.priority, priority) != priority {
+            self.emit(Effect::FollowPriority(priority));
+        }
+    }
+}

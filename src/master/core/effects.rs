@@ -1,0 +1,61 @@
+//! What the core asks its owner to do.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+
+use super::{Errand, Mark, Notice};
+use crate::history::Part;
+use crate::model::{Host, Inherited, JobId, Place, WorkerId};
+use crate::settings::Profile;
+use crate::wire::Order;
+
+pub(crate) enum Effect {
+    /// Write the entries that have been taken now, rather than with those of the next moments.
+    Hasten,
+    /// The same, and then call [`super::Core::on_saved`].
+    Save(Mark),
+
+    /// An order for a worker that is not connected is dropped. It is given again when the worker is back.
+    Order(WorkerId, Order),
+    /// Dismiss a worker, and withdraw the request for its container or give that back.
+    Release(WorkerId),
+
+    /// Keep the containers of these workers of earlier masters, and give back any others. It comes before any request.
+    Adopt(Vec<Inherited>),
+    Request {
+        worker: WorkerId,
+        profile: Arc<Profile>,
+        place: Place,
+        /// Until when to hold out for hosts that are only preferred.
+        relax_at: Instant,
+    },
+    /// A worker is out of touch, so the end of its container should be reported without delay.
+    Doubt(WorkerId),
+    /// Avoid a host for a while.
+    Penalize(Host),
+    /// Raise the pool's own priority to this, or with `None` put it back.
+    FollowPriority(Option<i32>),
+
+    /// Try it once, and call [`super::Core::on_errand`].
+    Errand(Errand),
+    /// Store a part of a job's output, however long that takes, and call [`super::Core::on_output_saved`].
+    SaveOutput(JobId, Part, Bytes),
+    /// Remove files from staging. What this fails at is left to the next master.
+    Remove(Holding, Vec<String>),
+    /// Remove the files that earlier masters have put in staging, apart from these.
+    RemoveAllBut(BTreeSet<String>),
+
+    /// Wake those who follow the job.
+    Changed(JobId),
+    Notice(Notice),
+}
+
+/// The two kinds of file in staging that the history refers to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Holding {
+    Output,
+    Uploads,
+}

@@ -1,0 +1,148 @@
+//! Taking jobs in, and the bound on the memory that unfinished jobs take.
+
+use super::context::Context;
+use super::{Rejection, launch_script, stages};
+use crate::history::{Entry, History, JobRecord};
+use crate::model::{
+    Admitted, EXIT_MITTEN, Ending, Failure, FieldError, Job, JobId, MAIN_STAGE, Now, Refusal, Resources,
+};
+use crate::model::{Secret, StagePlan};
+use crate::settings::DEFAULT_PROFILE;
+
+const MAX_UNFINISHED_WEIGHT: usize = 256 << 20;
+/// Jobs are admitted up to this, each with the first attempts of all of its tasks. The rest is for what cannot be
+/// foreseen, such as retries and inputs that are looked up later.
+const MAX_ADMITTED_WEIGHT: usize = 248 << 20;
+
+#[derive(Clone)]
+pub(crate) struct Submission {
+    pub(crate) user: String,
+    pub(crate) job: Job,
+    /// Empty until it is planned, which a job that was submitted before never is.
+    pub(crate) stages: Vec<StagePlan>,
+    pub(crate) idempotency_key: Option<String>,
+    /// For a job with reducers.
+    pub(crate) shuffle_key: Option<Secret>,
+}
+
+pub(super) struct Intake {
+    next_job: JobId,
+}
+
+impl Submission {
+    pub(crate) fn new(user: String, job: Job, idempotency_key: Option<String>) -> Self {
+        Self { user, job, stages: Vec::new(), idempotency_key, shuffle_key: None }
+    }
+}
+
+/// The job that was submitted with this key before, if any.
+pub(super) fn submitted(
+    cx: &Context,
+    Submission { job, idempotency_key, .. }: &Submission,
+) -> Result<Option<JobId>, Rejection> {
+    match idempotency_key.as_ref().and_then(|key| cx.history().with_key(key)) {
+        Some(id) if cx.record(id)?.job != *job => {
+            Err(FieldError::new("Idempotency-Key", format!("it belongs to {id}, which is a different job")).into())
+        }
+        earlier => Ok(earlier),
+    }
+}
+
+impl Intake {
+    pub(super) fn new(history: &History, now: Now) -> Self {
+        let after_the_last = history.last_job.map(|last| JobId(last.0.saturating_add(1)));
+        Self { next_job: after_the_last.into_iter().fold(JobId::first(now.time), JobId::max) }
+    }
+
+    pub(super) fn submit(&mut self, cx: &mut Context, submission: Submission) -> Result<JobId, Rejection> {
+        let (id, stages) = (self.next_job, submission.stages.len() as u64);
+        if stages == 0 {
+            return Err(Rejection::Unavailable("the job with that key has just been forgotten".into()));
+        }
+        admit(cx, id, submission)?;
+        self.next_job.0 += stages;
+        Ok(id)
+    }
+
+    /// For an application that is to be submitted.
+    pub(super) fn reserve(&mut self, cx: &mut Context) -> JobId {
+        let id = self.next_job;
+        self.next_job.0 += 1;
+        cx.commit(Entry::Reserved(id));
+        id
+    }
+}
+
+/// With a `fault`, or with no such queue, the job is recorded as failed.
+pub(super) fn submit_application(
+    cx: &mut Context,
+    id: JobId,
+    submission: Submission,
+    fault: Option<FieldError>,
+) -> Result<(), Rejection> {
+    if !cx.history().reserved.contains(&id) {
+        let problem = "it is not one that this pool's new-application has given out lately";
+        return Err(FieldError::new("application-id", problem).into());
+    }
+    launch_script::check(&submission.job.work)?;
+    let fault = match fault {
+        Some(fault) => fault,
+        None => match admit(cx, id, submission.clone()) {
+            Err(Refusal::Invalid(fault)) if fault.field == "queue" => fault,
+            outcome => return Ok(outcome?),
+        },
+    };
+    let Submission { user, job, .. } = submission;
+    let admitted = Admitted {
+        queue: job.queue.clone().unwrap_or_else(|| "default".into()),
+        priority: job.priority.unwrap_or(0),
+        profile: DEFAULT_PROFILE.into(),
+        size: Resources::ZERO,
+        worker_size: Resources::ZERO,
+    };
+    let plan = StagePlan { name: MAIN_STAGE.into(), tasks: Some(1), ..StagePlan::default() };
+    let mut record = JobRecord::new(job, user, vec![(plan, admitted)], cx.now.time);
+    record.failure = Some((EXIT_MITTEN, Failure { reason: format!("was refused: {fault}"), ..Failure::default() }));
+    cx.commit(Entry::Submitted(id, record.into()));
+    cx.commit(Entry::JobEnded(id, Ending::Failed, cx.now.time));
+    Ok(())
+}
+
+fn admit(cx: &mut Context, id: JobId, submission: Submission) -> Result<(), Refusal> {
+    let Submission { user, job, stages, idempotency_key, shuffle_key } = submission;
+    // The folder itself is claimed only when its stage starts. This finds the clash that is sure to come.
+    for output in stages.iter().filter_map(|stage| stage.output.as_ref()) {
+        if let Some(other) = cx.history().writer_of(&output.identity) {
+            let problem = format!("{} is, holds or is inside that of the unfinished job {other}", output.location);
+            return Err(FieldError::new("output", problem).into());
+        }
+    }
+    let admitted = cx.scheduler.admit(id, &user, &job, stages.len())?;
+    let mut record = JobRecord::new(job, user, stages.into_iter().zip(admitted).collect(), cx.now.time);
+    (record.idempotency_key, record.shuffle_key) = (idempotency_key, shuffle_key);
+    if cx.history().unfinished_weight + record.weight() > MAX_ADMITTED_WEIGHT {
+        cx.scheduler.close(id);
+        return Err(Refusal::Full(format!(
+            "the job needs {} MiB for its records, and the unfinished jobs have {} of their limit of {} MiB",
+            record.weight().div_ceil(1 << 20),
+            cx.history().unfinished_weight >> 20,
+            MAX_ADMITTED_WEIGHT >> 20
+        )));
+    }
+    cx.commit(Entry::Submitted(id, record.into()));
+    cx.stir(id);
+    Ok(())
+}
+
+/// At the bound, kills the job that has grown the most since it was admitted.
+pub(super) fn hold_weight(cx: &mut Context) {
+    if cx.history().unfinished_weight > MAX_UNFINISHED_WEIGHT
+        && let Some((job, record)) = cx.history().unfinished_jobs().max_by_key(|(_, record)| record.overgrowth())
+        && !record.is_stopping()
+    {
+        let (growth, limit) = (record.overgrowth() >> 20, MAX_UNFINISHED_WEIGHT >> 20);
+        let reason =
+            format!("its records grew by {growth} MiB, and the unfinished jobs reached their limit of {limit} MiB");
+        stages::kill(cx, job, Some(reason));
+    }
+}

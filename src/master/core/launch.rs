@@ -1,0 +1,108 @@
+//! Telling a worker all that it needs to run an attempt.
+
+use bytes::Bytes;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::context::Context;
+use super::{launch_script, shuffle};
+use crate::history::{JobRecord, Running, StageRecord};
+use crate::model::{AttemptId, JobKind, KeepWarm, Outcome, Role, Started};
+use crate::wire::{self, Assignment, Brief, Launch, MapReduceTask, Work};
+
+const OF_THE_WORKER: [&str; 2] = ["MITTEN_HOST", "MITTEN_WORKER_ID"];
+
+/// It stands for all that is fixed when a stage's process starts, if that is to be kept warm.
+pub(super) fn warm_key(record: &JobRecord, stage: usize) -> Option<u64> {
+    let (spec, StageRecord { plan, admitted, .. }) = (record.job.stage(stage), record.stages.get(stage)?);
+    spec.keep_warm.as_ref()?;
+    let files = Vec::from_iter(plan.files.iter().map(|file| (&file.name, &file.key)));
+    let fixed = json!([record.user, spec.command, spec.env, files, admitted.size]).to_string();
+    Sha256::digest(fixed).first_chunk().copied().map(u64::from_be_bytes)
+}
+
+/// The error is how the attempt ends without having started.
+pub(super) fn order_for(cx: &Context, attempt: AttemptId) -> Result<Launch, Outcome> {
+    let unknown = || Outcome::Lost("its launch is not on record".into());
+    let Running { started, worker, .. } = *cx.history().running.get(&attempt).ok_or_else(unknown)?;
+    let (record, index) = (cx.record(started.job).map_err(|_| unknown())?, started.task.index());
+    let (spec, stage) = (record.job.stage(started.task.stage()), &record.stages[started.task.stage()]);
+    let container = record.containers.get(&worker).ok_or_else(unknown)?;
+    let own = [
+        ("MITTEN_JOB_ID", started.job.to_string()),
+        ("MITTEN_STAGE", stage.plan.name.clone()),
+        ("MITTEN_TASK_INDEX", index.to_string()),
+        ("MITTEN_ATTEMPT", started.number.to_string()),
+        ("MITTEN_HOST", container.host.to_string()),
+        ("MITTEN_WORKER_ID", container.id.clone()),
+    ];
+    // A warm process has many tasks, and hears of each on standard input.
+    let own = own.into_iter().filter(|(name, _)| spec.keep_warm.is_none() || OF_THE_WORKER.contains(name));
+    let assignment = |warm: &KeepWarm| {
+        let line = json!({"job": started.job, "task": index, "attempt": started.number, "message": warm.message});
+        let key = warm_key(record, started.task.stage())?;
+        Some(Assignment { key, line: format!("{line}\n").into(), patience: warm.duration() })
+    };
+    let is_plain = spec.input.is_none() && spec.output.is_none();
+    let (argv, mut env) = match record.job.kind {
+        JobKind::Application { .. } => (
+            launch_script::argv(spec),
+            vec![
+                ("CONTAINER_ID".into(), started.job.as_container(started.number)),
+                ("NM_HOST".into(), container.host.to_string()),
+                ("APP_SUBMIT_TIME_ENV".into(), record.submitted_at.millis().to_string()),
+            ],
+        ),
+        _ => (
+            if is_plain { spec.argv(index) } else { Vec::new() },
+            spec.env(index).map(|(name, value)| (name.into(), value)).collect(),
+        ),
+    };
+    env.extend(own.map(|(name, value)| (name.into(), value)));
+    Ok(Launch {
+        started,
+        argv,
+        env,
+        timeout: spec.timeout(),
+        booked_mb: stage.admitted.size.memory_mb,
+        worker_mb: stage.admitted.worker_size.memory_mb,
+        files: stage.plan.files.iter().map(|file| (file.name.clone(), file.key.clone())).collect(),
+        brief: if is_plain && spec.files.is_empty() { Bytes::new() } else { brief(cx, record, started)? },
+        shuffle_key: record.shuffle_key.clone().filter(|_| stage.plan.role == Role::Map),
+        warm: spec.keep_warm.as_deref().and_then(assignment),
+    })
+}
+
+fn brief(cx: &Context, record: &JobRecord, Started { attempt, job, task, .. }: Started) -> Result<Bytes, Outcome> {
+    let (stage, index) = (&record.stages[task.stage()], task.index());
+    let lost = || Outcome::Lost("the output of a map was lost before it started".into());
+    let work = match record.job.mapreduce() {
+        None => Work::Command(record.job.stage(task.stage()).argv(index)),
+        Some(steps) => Work::MapReduce(MapReduceTask {
+            steps: steps.clone(),
+            role: stage.plan.role,
+            job,
+            attempt,
+            index,
+            memory_mb: stage.admitted.size.memory_mb,
+            key: record.shuffle_key.clone().unwrap_or_else(|| String::new().into()),
+            sources: if stage.plan.role == Role::Reduce {
+                shuffle::sources(record).ok_or_else(lost)?
+            } else {
+                Vec::new()
+            },
+        }),
+    };
+    let brief = Brief {
+        systems: cx.constants.systems.clone(),
+        files: stage.plan.files.clone(),
+        uploads: cx.constants.uploads.clone(),
+        cache_bytes: cx.settings.cache_bytes,
+        splits: stage.plan.splits_of(index).to_vec(),
+        output: stage.plan.output.as_ref().map(|output| output.location.clone()),
+        job,
+        attempt,
+        work,
+    };
+    wire::encode(&brief).map_err(|error| Outcome::Unable(format!("its description cannot be encoded: {error}")))
+}

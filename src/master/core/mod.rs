@@ -1,0 +1,370 @@
+//! All that a master decides. It is pure: it has no IO, clock, lock or task. Its owner works in batches:
+//!
+//! 1. [`Core::set_time`];
+//! 2. any number of events, such as [`Core::on_reports`], and of requests, such as [`Core::submit`];
+//! 3. [`Core::settle`], which places what can be placed;
+//! 4. [`Core::take_entries`] for the journal, and then [`Core::poll_effect`] until it gives `None`;
+//! 5. a wait for the next event, or for [`Core::next_deadline`].
+//!
+//! Each part owns its state, and reaches the history, the scheduler and the effects through the `Context`. This file
+//! only routes events to the parts.
+
+mod archive;
+mod arrivals;
+mod commits;
+mod context;
+mod effects;
+mod intake;
+mod journal;
+mod launch;
+mod launch_script;
+mod leases;
+mod notices;
+mod recovery;
+mod reports;
+mod requests;
+mod retry;
+mod shuffle;
+mod stages;
+mod stopping;
+mod uploads;
+mod users;
+mod views;
+mod workers;
+
+use std::time::{Duration, Instant};
+
+use self::archive::Archive;
+use self::commits::Commits;
+pub(crate) use self::commits::{Errand, ErrandError, Finding, Work};
+pub(crate) use self::context::Constants;
+use self::context::Context;
+pub(crate) use self::effects::{Effect, Holding};
+use self::intake::Intake;
+pub(crate) use self::intake::Submission;
+pub(crate) use self::journal::Mark;
+use self::leases::Leases;
+pub(crate) use self::notices::Notice;
+use self::recovery::Takeover;
+pub(crate) use self::recovery::Unfit;
+pub(crate) use self::reports::{Census, Report};
+pub(crate) use self::requests::Rejection;
+pub(crate) use self::retry::Retry;
+use self::shuffle::Shuffle;
+pub(crate) use self::stopping::Phase;
+use self::stopping::Stopping;
+use self::uploads::Uploads;
+pub(crate) use self::views::{JobFilter, Views};
+use self::workers::Workers;
+pub(crate) use self::workers::{Reception, given_up_after};
+use crate::history::{Entry, History, Part};
+use crate::model::{AttemptId, Ended, JobId, Now, Outcome, ProviderEvent, Started, State, TaskId, WorkerId};
+use crate::scheduler;
+use crate::settings::Settings;
+use crate::wire::{self, Order};
+
+/// The master wakes at least this often, for what is not worth a deadline of its own.
+const TICK: Duration = Duration::from_secs(1);
+
+/// What a master is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mode {
+    /// It runs jobs until it is stopped or, with `until_idle`, until it has had none for the idle time-out.
+    Serving { until_idle: bool },
+    /// The pool's workers have ended. It kills every job, puts their output folders in order, and stops.
+    Killing,
+    /// It only answers questions about a pool that is not running.
+    ReadOnly,
+}
+
+pub(crate) struct Core {
+    cx: Context,
+    intake: Intake,
+    commits: Commits,
+    shuffle: Shuffle,
+    leases: Leases,
+    workers: Workers,
+    takeover: Takeover,
+    archive: Archive,
+    uploads: Uploads,
+    stopping: Stopping,
+    tick_at: Instant,
+}
+
+impl Core {
+    /// It does nothing until [`Self::begin`].
+    pub(crate) fn new(constants: Constants, settings: Settings, mut history: History, now: Now) -> Result<Self, Unfit> {
+        let scheduler = recovery::scheduler_for(&mut history, &constants, settings.policy.clone(), now)?;
+        Ok(Self {
+            intake: Intake::new(&history, now),
+            commits: Commits::default(),
+            shuffle: Shuffle::default(),
+            leases: Leases::default(),
+            workers: Workers::default(),
+            takeover: Takeover::new(now),
+            archive: Archive::default(),
+            uploads: Uploads::new(now),
+            stopping: Stopping::new(constants.mode, now),
+            tick_at: now.instant + TICK,
+            cx: Context::new(constants, settings, history, scheduler, now),
+        })
+    }
+
+    /// Takes over what the master before has left.
+    pub(crate) fn begin(&mut self, now: Now) {
+        self.set_time(now);
+        self.tick_at = now.instant + TICK;
+        match self.cx.constants.mode {
+            Mode::ReadOnly => return,
+            Mode::Killing => recovery::kill_all(&mut self.cx),
+            Mode::Serving { .. } => {
+                self.takeover.begin(&mut self.cx, &mut self.workers);
+                self.shuffle.resume(&mut self.cx);
+                self.leases.resume(&self.cx);
+            }
+        }
+        // What the scheduler has found on being restored must be on record before any job moves on.
+        self.carry_out();
+        recovery::resume_jobs(&mut self.cx);
+        self.carry_out();
+    }
+
+    pub(crate) fn set_time(&mut self, now: Now) {
+        self.cx.now = now;
+        self.cx.scheduler.set_time(now.instant);
+    }
+
+    pub(crate) fn on_provider(&mut self, event: ProviderEvent) {
+        let Self { cx, workers, .. } = self;
+        match event {
+            ProviderEvent::Nodes(nodes) => cx.scheduler.set_nodes(nodes),
+            ProviderEvent::Granted { worker, container, host } => workers.grant(cx, worker, container, host),
+            ProviderEvent::Failed { worker, cause } => workers.lose(cx, worker, &cause),
+            ProviderEvent::Gone { worker, cause } => {
+                workers.remove(cx, worker, &cause);
+                self.takeover.forget(worker);
+                self.carry_out();
+                if self.cx.history().workers.contains_key(&worker) {
+                    self.cx.commit(Entry::Gone(worker));
+                }
+            }
+            ProviderEvent::WantedBack { worker, substitute } => cx.scheduler.give_back(worker, substitute),
+            ProviderEvent::Revoked(cause) => self.stopping.revoke(cause),
+        }
+        self.carry_out();
+    }
+
+    /// A worker has dialled in. If it is accepted, this connection takes the place of any that it had.
+    pub(crate) fn on_joined(&mut self, worker: WorkerId) -> Reception {
+        let reception = self.workers.receive(&mut self.cx, worker);
+        self.takeover.note_absence(worker);
+        self.carry_out();
+        reception
+    }
+
+    /// A worker's connection has broken, and it may be working on.
+    pub(crate) fn on_left(&mut self, worker: WorkerId, cause: &str) {
+        self.workers.note_break(&mut self.cx, worker, cause);
+        self.carry_out();
+    }
+
+    /// A worker has been silent for so long that it has ended its tasks.
+    pub(crate) fn on_silent(&mut self, worker: WorkerId) {
+        self.workers.lose(&mut self.cx, worker, workers::SILENT);
+        self.carry_out();
+    }
+
+    pub(crate) fn on_reports(&mut self, worker: WorkerId, reports: Vec<wire::Report>) {
+        for report in reports {
+            if self.workers.has(worker) {
+                self.on_report(worker, report);
+                self.carry_out();
+            }
+        }
+    }
+
+    /// The journal has all that had been committed when [`Effect::Save`] gave this mark.
+    pub(crate) fn on_saved(&mut self, mark: Mark) {
+        self.cx.note_saved(mark);
+        self.carry_out();
+    }
+
+    pub(crate) fn on_errand(&mut self, job: JobId, stage: usize, outcome: Result<Finding, ErrandError>) {
+        self.commits.on_errand(&mut self.cx, job, stage, outcome);
+        self.carry_out();
+    }
+
+    /// The file that [`Effect::SaveOutput`] asked for is in staging.
+    pub(crate) fn on_output_saved(&mut self, job: JobId, part: Part) {
+        self.archive.on_saved(&mut self.cx, job, part);
+    }
+
+    /// Ends a batch: acts on deadlines, lets the scheduler decide, and sees to the history's bounds. A job that a client
+    /// `is_following` is not forgotten.
+    pub(crate) fn settle(&mut self, is_following: impl Fn(JobId) -> bool) {
+        let is_tick = self.tick_at <= self.cx.now.instant;
+        if is_tick {
+            self.tick_at = self.cx.now.instant + TICK;
+        }
+        if *self.phase() >= Phase::Drained {
+            return;
+        }
+        let Self { cx, workers, .. } = self;
+        if is_tick {
+            workers.give_up_on_absent(cx);
+            self.leases.end_lapsed(cx);
+            self.uploads.discard_unused(cx);
+        }
+        self.commits.wake_due(cx);
+        intake::hold_weight(cx);
+        self.takeover.put_to_work(cx, workers);
+        // Kills come before placing.
+        self.carry_out();
+        if self.cx.constants.mode != Mode::Killing {
+            self.cx.scheduler.schedule();
+            self.carry_out();
+        }
+        self.workers.arrivals.end_batch();
+        self.cx.pass_on_figures();
+        self.archive.keep_within_bounds(&mut self.cx, &mut self.commits, is_following);
+        self.stopping.update(&mut self.cx, || self.commits.is_busy());
+    }
+
+    /// Moves the entries that the journal has yet to be given to the end of `batch`.
+    pub(crate) fn take_entries(&mut self, batch: &mut Vec<u8>) {
+        self.cx.journal.take_entries(batch);
+    }
+
+    pub(crate) fn has_entries(&self) -> bool {
+        self.cx.journal.has_entries()
+    }
+
+    pub(crate) fn poll_effect(&mut self) -> Option<Effect> {
+        self.cx.effects.pop_front()
+    }
+
+    /// When [`Self::settle`] has something to do even if no event comes.
+    pub(crate) fn next_deadline(&self) -> Instant {
+        if *self.phase() >= Phase::Drained {
+            return self.tick_at;
+        }
+        let of_scheduler = self.cx.scheduler.next_deadline().filter(|_| self.cx.constants.mode != Mode::Killing);
+        let deadlines =
+            [of_scheduler, self.takeover.deadline(), self.commits.deadline(), self.stopping.deadline(&self.cx)];
+        deadlines.into_iter().flatten().fold(self.tick_at, Instant::min)
+    }
+
+    pub(crate) fn phase(&self) -> &Phase {
+        self.stopping.phase()
+    }
+
+    pub(crate) fn history(&self) -> &History {
+        self.cx.history()
+    }
+
+    pub(crate) fn views(&self) -> Views<'_> {
+        Views { cx: &self.cx, commits: &self.commits, phase: self.phase() }
+    }
+
+    fn on_report(&mut self, worker: WorkerId, report: wire::Report) {
+        let Self { cx, workers, takeover, .. } = self;
+        match report {
+            wire::Report::Started(started) => recovery::adopt(cx, worker, started),
+            wire::Report::Output { attempt, stream, offset, bytes } => {
+                let entries = cx.history().sift_output((worker, attempt), stream, offset, bytes);
+                for entry in entries.into_iter().flatten().flatten() {
+                    cx.commit(entry);
+                }
+            }
+            wire::Report::Ended(ended) => {
+                takeover.note_end(ended.attempt);
+                workers.end_attempt(cx, worker, ended);
+            }
+            wire::Report::Warm(processes) => cx.scheduler.note_warm(worker, &processes),
+            wire::Report::Resumed(running, kept_for) => {
+                cx.scheduler.note_warm(worker, &[]);
+                self.shuffle.reconcile(cx, worker, kept_for);
+                for attempt in takeover.reconcile(cx, workers, worker, &running) {
+                    self.launch(worker, attempt);
+                }
+            }
+            wire::Report::Alive => {}
+        }
+    }
+
+    /// Does what the scheduler has decided, and takes each job that was stirred as far as it can go.
+    fn carry_out(&mut self) {
+        loop {
+            if let Some(job) = self.cx.stirred.pop_front() {
+                self.shuffle.redo_lost_maps(&mut self.cx, &self.workers, job, None);
+                if stages::advance(&mut self.cx, &mut self.commits, job) {
+                    self.shuffle.discard(&mut self.cx, job);
+                    self.stopping.note_busy(self.cx.now);
+                }
+            } else if let Some(effect) = self.cx.scheduler.poll_effect() {
+                self.on_decision(effect);
+            } else {
+                return;
+            }
+        }
+    }
+
+    fn on_decision(&mut self, effect: scheduler::Effect) {
+        let Self { cx, workers, .. } = self;
+        match effect {
+            scheduler::Effect::Launch { attempt, job, task, worker, locality } => {
+                let Some((job, stage, record)) = stages::named(cx.history(), job) else { return };
+                let task = TaskId::new(stage, task);
+                let started = Started { attempt, job, task, number: record.attempts.count(task) + 1 };
+                if record.started_at.is_none() && workers.arrivals.is_fresh(worker) {
+                    cx.commit(Entry::StartsCold(job));
+                }
+                cx.commit(Entry::Launched(started, worker, locality, cx.now.time));
+                self.launch(worker, attempt);
+            }
+            scheduler::Effect::Kill { attempt, worker } => cx.order(worker, Order::Kill(attempt)),
+            scheduler::Effect::AttemptEnded { attempt, state, task_state } => {
+                let result = workers.take_result(attempt);
+                let Some(job) = cx.history().running.get(&attempt).map(|running| running.started.job) else { return };
+                let unreachable = match &result.outcome {
+                    Outcome::SourceLost { address, .. } => Some(address.clone()),
+                    _ => None,
+                };
+                cx.commit(Entry::Ended(result, state, task_state, cx.now.time));
+                if task_state == State::Pending {
+                    // A successor adopts the task's next attempt only if it knows that this one has ended.
+                    cx.hasten();
+                    self.shuffle.redo_lost_maps(cx, workers, job, unreachable.as_deref());
+                    cx.stir(job);
+                }
+            }
+            scheduler::Effect::JobEnded { job, ending } => {
+                if let Some((job, stage, _)) = stages::named(cx.history(), job) {
+                    stages::end_tasks(cx, job, stage, ending);
+                }
+            }
+            scheduler::Effect::Request { worker, profile, place } => {
+                workers.arrivals.note_request(worker, cx.now.instant);
+                let relax_at = cx.now.instant + cx.settings.policy.locality_wait;
+                cx.emit(Effect::Request { worker, profile, place, relax_at });
+            }
+            scheduler::Effect::Release { worker } => {
+                workers.release(cx, worker);
+                self.takeover.forget(worker);
+                self.shuffle.note_loss(cx, worker);
+            }
+        }
+    }
+
+    fn launch(&mut self, worker: WorkerId, attempt: AttemptId) {
+        match launch::order_for(&self.cx, attempt) {
+            Ok(launch) => {
+                if launch.shuffle_key.is_some() {
+                    self.shuffle.note_keeping(&mut self.cx, launch.started.job, worker);
+                }
+                self.cx.order(worker, Order::Launch(launch));
+            }
+            Err(outcome) => self.workers.end_attempt(&mut self.cx, worker, Ended::without_trace(attempt, outcome)),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The questions that clients can ask. They change nothing, and each answer has a bounded size.
+
+use std::ops::Range;
+
+use super::commits::Commits;
+use super::context::Context;
+use super::stages::{SUCCEEDED, stage_id};
+use super::{Phase, Rejection, users};
+use crate::history::{JobRecord, LogSelector, LogWindow, Piece};
+use crate::model::{JobId, JobList, JobView, PoolState, ProfileView, QueueView, SpanFilter, SpanList, State, TaskId};
+use crate::model::{TaskList, TokenView, User, WaitReason, Waiting, WorkerView};
+use crate::settings::Settings;
+
+/// A page ends early once it has about this much, so that jobs with long commands cannot make it huge.
+pub(super) const PAGE_WEIGHT: usize = 1 << 20;
+/// And a page of tasks once it has this many attempts.
+const PAGE_ATTEMPTS: usize = 4000;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Views<'a> {
+    pub(super) cx: &'a Context,
+    pub(super) commits: &'a Commits,
+    pub(super) phase: &'a Phase,
+}
+
+#[derive(Default)]
+pub(crate) struct JobFilter {
+    pub(crate) state: Option<State>,
+    /// A path, or its last parts. A parent takes in the queues below it.
+    pub(crate) queue: Option<String>,
+    pub(crate) user: Option<String>,
+    pub(crate) tag: Option<String>,
+}
+
+/// Takes items until there are `limit` of them or they weigh `most`, and also returns the next one.
+pub(super) fn page<T>(
+    mut items: impl Iterator<Item = T>,
+    limit: usize,
+    most: usize,
+    weigh: impl Fn(&T) -> usize,
+) -> (Vec<T>, Option<T>) {
+    let (mut page, mut weight) = (Vec::new(), 0);
+    while page.len() < limit
+        && weight < most
+        && let Some(item) = items.next()
+    {
+        weight += weigh(&item);
+        page.push(item);
+    }
+    (page, items.next())
+}
+
+impl<'a> Views<'a> {
+    pub(crate) fn job(self, user: &User, id: JobId) -> Result<JobView, Rejection> {
+        self.cx.record(id).map(|record| self.view(user, id, record))
+    }
+
+    /// Newest first, starting at `cursor`.
+    pub(crate) fn jobs(self, user: &User, filter: &JobFilter, cursor: Option<JobId>, limit: usize) -> JobList {
+        let queue = filter.queue.as_ref().map(|queue| format!(".{queue}."));
+        let matches = |record: &JobRecord| {
+            filter.state.is_none_or(|state| state == record.state)
+                && filter.user.as_ref().is_none_or(|user| *user == record.user)
+                && filter.tag.as_ref().is_none_or(|tag| record.job.tags.contains(tag))
+                && queue.as_ref().is_none_or(|queue| format!(".{}.", record.stages[0].admitted.queue).contains(queue))
+        };
+        let jobs = self.cx.history().jobs.range(..=cursor.unwrap_or(JobId(u64::MAX))).rev();
+        let (jobs, next) =
+            page(jobs.filter(|(_, record)| matches(record)), limit, PAGE_WEIGHT, |(_, it)| it.view_weight());
+        let jobs = jobs.into_iter().map(|(id, record)| self.view(user, *id, record)).collect();
+        JobList { jobs, next: next.map(|(id, _)| id.to_string()) }
+    }
+
+    pub(crate) fn tasks(self, id: JobId, cursor: u32, limit: usize) -> Result<TaskList, Rejection> {
+        let record = self.cx.record(id)?;
+        let attempts = |task: &TaskId| record.attempts.count(*task) as usize;
+        let (tasks, next) = page(record.task_ids_from(TaskId(cursor)), limit, PAGE_ATTEMPTS, attempts);
+        let tasks = tasks.into_iter().map(|task| record.task_view(task)).collect();
+        Ok(TaskList { tasks, next: next.map(|next| next.0.to_string()) })
+    }
+
+    pub(crate) fn log_window(self, id: JobId, selector: &LogSelector) -> Result<LogWindow, Rejection> {
+        let window = self.cx.record(id)?.log_window(selector);
+        window.map_err(|missing| Rejection::NotFound(format!("job {id} has no {missing}")))
+    }
+
+    pub(crate) fn output(self, id: JobId, range: Range<u64>) -> Result<Piece, Rejection> {
+        Ok(self.cx.record(id)?.output.read(id, range))
+    }
+
+    pub(crate) fn timeline(self, filter: &SpanFilter, limit: usize) -> SpanList {
+        self.cx.history().timeline(filter, limit)
+    }
+
+    pub(crate) fn pool_state(self) -> PoolState {
+        if *self.phase == Phase::Running { PoolState::Running } else { PoolState::Stopping }
+    }
+
+    pub(crate) fn profiles(self) -> Vec<ProfileView> {
+        self.cx.scheduler.profiles()
+    }
+
+    pub(crate) fn queues(self) -> Vec<QueueView> {
+        self.cx.scheduler.queues()
+    }
+
+    pub(crate) fn workers(self) -> Vec<WorkerView> {
+        let workers = self.cx.history().workers.iter();
+        workers.filter_map(|(id, worker)| self.cx.scheduler.worker(*id, &worker.container.id)).collect()
+    }
+
+    pub(crate) fn settings(self) -> &'a Settings {
+        &self.cx.settings
+    }
+
+    pub(crate) fn holder_of(self, token: &[u8]) -> Option<User> {
+        users::holder_of(self.cx, token)
+    }
+
+    pub(crate) fn tokens(self) -> Vec<TokenView> {
+        users::tokens(self.cx)
+    }
+
+    /// Whether the user may change the job, and read what it has printed.
+    pub(crate) fn check_control(self, user: &User, id: JobId) -> Result<(), Rejection> {
+        users::check_control(self.cx, user, id)
+    }
+
+    /// What the job has printed is left out for those who may not read its logs.
+    pub(super) fn view(self, user: &User, id: JobId, record: &JobRecord) -> JobView {
+        let mut view = record.view(id, if record.state.has_ended() { None } else { self.waiting(id, record) });
+        if !users::may_control(self.cx, user, record) {
+            if let Some(failure) = &mut view.failure {
+                failure.stderr_tail.clear();
+            }
+            view.counters.clear();
+        }
+        view
+    }
+
+    /// Why the job's next task is not running: a running stage's reason if one has any.
+    fn waiting(self, job: JobId, record: &JobRecord) -> Option<Waiting> {
+        let for_storage = || {
+            let (stage, what, cause) = self.commits.pending(job).find(|(.., cause)| cause.is_some())?;
+            Some(format!("the stage {} waits for {what}: {}", record.stages[stage].plan.name, cause?))
+        };
+        let for_stage = || {
+            record.stages.iter().filter(|stage| stage.phase.ending().is_none()).find_map(|stage| {
+                let mut before = stage.plan.after.iter().filter_map(|other| record.stages.get(*other));
+                let other = before.find(|other| other.phase != SUCCEEDED)?;
+                Some(format!("the stage {} waits for {}", stage.plan.name, other.plan.name))
+            })
+        };
+        let of_scheduler = (0..record.stages.len()).find_map(|stage| self.cx.scheduler.waiting(stage_id(job, stage)));
+        of_scheduler
+            .or_else(|| Some(Waiting { reason: WaitReason::Dependency, detail: for_storage().or_else(for_stage)? }))
+    }
+}

@@ -1,0 +1,50 @@
+//! Clients that wait for a job's output or for its end.
+
+use rustc_hash::FxHashMap;
+use tokio::sync::watch;
+
+use crate::history::{History, JobRecord};
+use crate::master::core::Rejection;
+use crate::model::JobId;
+
+/// What those who follow a job are woken with. They are also woken by the end of any attempt.
+#[derive(Clone, Copy)]
+pub(crate) struct Changes {
+    pub(crate) output_bytes: u64,
+    pub(crate) ended: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Followers(FxHashMap<JobId, watch::Sender<Changes>>);
+
+impl Followers {
+    /// The job is not forgotten while the receiver lives.
+    pub(super) fn add(&mut self, history: &History, job: JobId) -> Result<watch::Receiver<Changes>, Rejection> {
+        let record = history.jobs.get(&job).ok_or_else(|| Rejection::no_such_job(&job.to_string()))?;
+        // Only when the map would otherwise grow, so that each follower pays a constant share.
+        if self.0.len() == self.0.capacity() {
+            self.prune();
+        }
+        Ok(self.0.entry(job).or_insert_with(|| watch::Sender::new(changes(record))).subscribe())
+    }
+
+    pub(super) fn has(&self, job: JobId) -> bool {
+        self.0.get(&job).is_some_and(|sender| !sender.is_closed())
+    }
+
+    pub(super) fn wake(&self, history: &History, job: JobId) {
+        if let Some((sender, record)) = self.0.get(&job).and_then(|sender| Some((sender, history.jobs.get(&job)?))) {
+            sender.send_replace(changes(record));
+        }
+    }
+
+    /// Forgets the jobs that nobody follows any more.
+    fn prune(&mut self) {
+        self.0.retain(|_, sender| !sender.is_closed());
+        self.0.reserve(self.0.len() + 1);
+    }
+}
+
+fn changes(record: &JobRecord) -> Changes {
+    Changes { output_bytes: record.output.len(), ended: record.state.has_ended() }
+}

@@ -1,0 +1,255 @@
+//! How other tasks reach the master.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+
+use super::{Changes, Identity, Message, Running, aside, close_journal, delegation, link};
+use crate::history::Piece;
+use crate::master::core::{Core, Phase, Rejection, Views};
+use crate::model::{Digest, FieldError, JobId, PoolView};
+use crate::settings::{Deployed, Settings, Sources};
+use crate::staging::Staging;
+use crate::staging::journal::{Journal, Unsaved};
+use crate::tls;
+
+/// How long a stop may spend on tidying staging, and one that is `now`.
+const TIDY_PATIENCE: Duration = Duration::from_secs(60);
+const TIDY_PATIENCE_NOW: Duration = Duration::from_secs(10);
+
+/// Each takes a connection, or a thread and a descriptor.
+static STAGING_READS: Semaphore = Semaphore::const_new(32);
+static STAGING_WRITES: Semaphore = Semaphore::const_new(8);
+
+#[derive(Clone)]
+pub(crate) struct Handle(Arc<Shared>);
+
+struct Shared {
+    inbox: mpsc::Sender<Message>,
+    phase: watch::Receiver<Phase>,
+    /// Once the pool has stopped, whether its journal has all that happened.
+    stopped: watch::Sender<Option<Result<(), Unsaved>>>,
+    staging: Staging,
+    identity: Arc<Identity>,
+}
+
+impl Handle {
+    pub(super) fn new(
+        inbox: mpsc::Sender<Message>,
+        phase: watch::Receiver<Phase>,
+        staging: Staging,
+        identity: Arc<Identity>,
+    ) -> Self {
+        Self(Arc::new(Shared { inbox, phase, stopped: watch::Sender::new(None), staging, identity }))
+    }
+
+    pub(crate) fn identity(&self) -> &Arc<Identity> {
+        &self.0.identity
+    }
+
+    /// Runs a function on the master's own task, between two events.
+    pub(super) async fn run<T: Send + 'static>(
+        &self,
+        function: impl FnOnce(&mut Running) -> T + Send + 'static,
+    ) -> Result<T, Rejection> {
+        let (reply, answer) = oneshot::channel();
+        let call = Message::Call(Box::new(move |master| drop(reply.send(function(master)))));
+        self.0.inbox.send(call).await.map_err(|_| Rejection::Stopping)?;
+        answer.await.map_err(|_| Rejection::Stopping)
+    }
+
+    pub(crate) async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(Views<'_>) -> T + Send + 'static,
+    ) -> Result<T, Rejection> {
+        self.run(|master| question(master.core.views())).await
+    }
+
+    /// For a change that need not be in the journal before it is reported.
+    pub(crate) async fn call<T: Send + 'static>(
+        &self,
+        function: impl FnOnce(&mut Core) -> T + Send + 'static,
+    ) -> Result<T, Rejection> {
+        self.run(|master| function(&mut master.core)).await
+    }
+
+    /// Makes a change, and also says whether the journal has it.
+    pub(super) async fn try_to_save<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Running) -> Result<T, Rejection> + Send + 'static,
+    ) -> Result<(T, Result<(), Unsaved>), Rejection> {
+        let (outcome, receipt) = self.run(|master| change(master).map(|outcome| (outcome, master.flush()))).await??;
+        Ok((outcome, receipt.ok_or(Rejection::Stopping)?.granted().await))
+    }
+
+    /// A change that the journal lacks is reported as an error, and stands all the same.
+    pub(crate) async fn change<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Core) -> Result<T, Rejection> + Send + 'static,
+    ) -> Result<T, Rejection> {
+        let (outcome, saved) = self.try_to_save(|master| change(&mut master.core)).await?;
+        saved.map(|()| outcome).map_err(|cause| {
+            Rejection::Unavailable(format!("that was done, but would not survive a crash of the master yet: {cause}"))
+        })
+    }
+
+    /// The job is not forgotten while the receiver lives.
+    pub(crate) async fn follow(&self, job: JobId) -> Result<watch::Receiver<Changes>, Rejection> {
+        self.run(move |master| master.followers.add(master.core.history(), job)).await?
+    }
+
+    pub(crate) async fn pool(&self) -> Result<PoolView, Rejection> {
+        let (state, unfinished_jobs, profiles) =
+            self.call(|core| (core.views().pool_state(), core.history().unfinished(), core.views().profiles())).await?;
+        let identity = self.identity();
+        Ok(PoolView {
+            name: identity.pool.clone(),
+            state,
+            provider: identity.provider,
+            url: identity.url.clone(),
+            application_id: identity.application_id.clone(),
+            user: identity.owner.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            started_at: identity.started_at,
+            unfinished_jobs,
+            profiles,
+            delegation: delegation::status(),
+        })
+    }
+
+    pub(crate) async fn is_journal_well(&self) -> Result<bool, Rejection> {
+        self.run(|master| master.journal_trouble().is_none()).await
+    }
+
+    /// The first bytes of a range of a job's output, up to where a file or its memory ends.
+    pub(crate) async fn read_output(&self, job: JobId, range: Range<u64>) -> Result<Bytes, Rejection> {
+        match self.ask(move |views| views.output(job, range)).await?? {
+            Piece::Here(bytes) => Ok(bytes),
+            Piece::InFile(file, part) => {
+                let _turn = STAGING_READS.acquire().await;
+                let read = self.0.staging.read_output(&self.identity().pool, &file, part).await;
+                read.map_err(|error| Rejection::Unavailable(format!("the output of {job} cannot be read: {error}")))
+            }
+        }
+    }
+
+    /// `source` is a local file that has this digest and size.
+    pub(crate) async fn store_upload(&self, digest: Digest, source: &Path, bytes: u64) -> Result<(), Rejection> {
+        let (named, _turn) = (digest.clone(), STAGING_WRITES.acquire().await);
+        let file = self.call(move |core| core.name_upload(&named, bytes)).await??;
+        let unavailable = |cause: String| Rejection::Unavailable(format!("the file was not stored: {cause}"));
+        let saving = self.0.staging.save_upload(&self.identity().pool, &file, source);
+        saving.await.map_err(|error| unavailable(error.to_string()))?;
+        let add = move |master: &mut Running| {
+            master.core.add_upload(digest, file, bytes);
+            Ok(())
+        };
+        self.try_to_save(add).await?.1.map_err(|error| unavailable(error.to_string()))
+    }
+
+    /// Serves a connection that claims to be a worker's, until it ends. `on_proof` is called once it has proved that.
+    pub(crate) async fn serve_worker(&self, stream: tls::Stream, on_proof: impl FnOnce()) {
+        link::serve(stream, &self.identity().worker_key, &self.0.inbox, on_proof).await;
+    }
+
+    pub(crate) async fn sources(&self) -> Result<Sources, Rejection> {
+        self.run(|master| master.sources.clone()).await
+    }
+
+    /// Applies new settings, and saves them for the application's next attempt. Returns notes for the user.
+    pub(crate) async fn reload(&self, deployed: Deployed) -> Result<Vec<String>, Rejection> {
+        let (Deployed { conf, sources }, Identity { provider, pool, application_id, .. }) =
+            (deployed.clone(), &**self.identity());
+        let provider = *provider;
+        let settings = aside(async move { Settings::read(&conf, provider) }).await?;
+        let settings = settings.map_err(|invalid| FieldError::new("settings", invalid.to_string()))?;
+        let apply = |master: &mut Running| master.core.reload(settings).inspect(|_| master.sources = sources);
+        let mut notes = Vec::from_iter(self.run(apply).await??);
+        if let Some(id) = application_id
+            && let Err(error) = self.0.staging.save_settings(pool, id, deployed).await
+        {
+            notes.push(format!("the new settings apply, but a restarted master would not have them: {error}"));
+        }
+        Ok(notes)
+    }
+
+    /// Waits until the master is in this phase or a later one, and returns which.
+    pub(crate) async fn reached(&self, phase: Phase) -> Phase {
+        match self.0.phase.clone().wait_for(|current| *current >= phase).await {
+            Ok(current) => current.clone(),
+            Err(_) => Phase::Revoked("the master's task has failed".into()),
+        }
+    }
+
+    /// Returns once the pool has stopped, and its journal has how every job ended.
+    pub(crate) async fn stop(&self, now: bool) -> Result<(), Rejection> {
+        self.call(move |core| core.stop(now)).await?;
+        if self.reached(Phase::Saving).await == Phase::Saving
+            && let (Phase::Saving, Err(cause)) = self.try_to_save(|master| Ok(master.core.phase().clone())).await?
+        {
+            return Err(Rejection::Unavailable(format!(
+                "the pool's jobs have ended, but {cause}. The pool stops once it can be; `mitten pool stop --now` does \
+                 not wait"
+            )));
+        }
+        self.stopped().await.map_err(|cause| {
+            Rejection::Unavailable(format!(
+                "the master has stopped, but {cause}. The next start may run its last jobs again, unless `mitten pool \
+                 stop --now` succeeds first"
+            ))
+        })
+    }
+
+    /// For a master that is drained. Returns how long further tidying may take, and whether the journal is whole.
+    pub(crate) async fn close_journal(
+        &self,
+    ) -> Result<(Duration, impl Future<Output = Result<(), Unsaved>> + use<>), Rejection> {
+        let place = (self.0.staging.clone(), self.identity().pool.clone());
+        let close = |master: &mut Running| {
+            master.hand_over_entries();
+            let patience = if master.core.is_stopping_now() { TIDY_PATIENCE_NOW } else { TIDY_PATIENCE };
+            let times = (master.core.views().settings().history_retention, patience);
+            Some((patience, close_journal(master.core.history(), master.journal.as_mut()?, place, times)))
+        };
+        self.run(close).await?.ok_or(Rejection::Stopping)
+    }
+
+    /// Dismisses every worker, and waits until the provider has taken them back.
+    pub(crate) async fn release_workers(&self) -> Result<(), Rejection> {
+        let release = |master: &mut Running| {
+            master.links.dismiss_all();
+            master.provider.shut_down()
+        };
+        self.run(release).await?.await;
+        Ok(())
+    }
+
+    pub(crate) fn mark_stopped(&self, saved: Result<(), Unsaved>) {
+        self.0.stopped.send_replace(Some(saved));
+    }
+
+    /// Waits for [`Self::mark_stopped`], and returns what it was given.
+    pub(crate) async fn stopped(&self) -> Result<(), Unsaved> {
+        let mut stopped = self.0.stopped.subscribe();
+        let saved = stopped.wait_for(Option::is_some).await.ok().and_then(|saved| saved.clone());
+        saved.unwrap_or(Err(Unsaved::ShutOut))
+    }
+}
+
+impl Running {
+    /// Why the journal cannot be written, if it cannot.
+    pub(super) fn journal_trouble(&self) -> Option<String> {
+        self.journal.as_ref().map(Journal::health)?.err().map(|cause| cause.to_string())
+    }
+}
+
+/// Only the lack of a thread makes work fail that was done [`aside`].
+impl From<std::io::Error> for Rejection {
+    fn from(error: std::io::Error) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}

@@ -1,0 +1,106 @@
+//! Dividing a job's input among its tasks, and finding the hosts that have each part.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::sync::Semaphore;
+
+use crate::model::{Host, MAX_LISTED_TASKS, Split};
+use crate::storage::{self, Block, Entry, Locator, StorageError};
+
+const LOOKUPS_AT_ONCE: usize = 16;
+const HOSTS_OF_A_SPLIT: usize = 3;
+/// Hadoop would decompress these. Read as they are, they would give nonsense.
+const OTHER_CODECS: [&str; 6] = [".bz2", ".snappy", ".lz4", ".zst", ".deflate", ".lzo"];
+
+/// A look-up may hold this many files. Beyond that, all look-ups together share a bound.
+const FREE_FILES: usize = 1000;
+static FILES_AT_ONCE: Semaphore = Semaphore::const_new(2 * MAX_LISTED_TASKS);
+
+struct File {
+    location: String,
+    status: Entry,
+    blocks: Vec<Block>,
+}
+
+pub(super) async fn whole_files(systems: &dyn Locator, glob: &str) -> Result<Vec<Split>, StorageError> {
+    Ok(files(systems, glob).await?.iter().map(|file| file.split(0..file.status.bytes)).collect())
+}
+
+/// One for each block, unless `split_bytes` is given. Also returns the smallest such size.
+pub(super) async fn splits(
+    systems: &dyn Locator,
+    glob: &str,
+    split_bytes: Option<u64>,
+) -> Result<(Vec<Split>, u64), StorageError> {
+    let (files, mut splits) = (files(systems, glob).await?, Vec::new());
+    let size_in = |file: &File| split_bytes.unwrap_or(file.status.block_bytes).max(1);
+    for file in &files {
+        if OTHER_CODECS.iter().any(|extension| file.location.ends_with(extension)) {
+            return Err(StorageError::Refused(format!("{} is compressed, and only gzip can be read", file.location)));
+        }
+        let (mut start, length, size) = (0, file.status.bytes, size_in(file));
+        // As in Hadoop, the last split may be a tenth larger rather than leave a sliver.
+        while !file.location.ends_with(".gz") && length - start > size + size / 10 && splits.len() <= MAX_LISTED_TASKS {
+            splits.push(file.split(start..start + size));
+            start += size;
+        }
+        splits.extend((length > 0).then(|| file.split(start..length)));
+    }
+    if splits.len() > MAX_LISTED_TASKS {
+        return Err(StorageError::Refused(format!(
+            "{glob} makes more than {MAX_LISTED_TASKS} splits: make them larger"
+        )));
+    }
+    if splits.is_empty() {
+        splits.extend(files.first().map(|file| file.split(0..0)));
+    }
+    Ok((splits, files.iter().map(size_in).min().unwrap_or_default()))
+}
+
+async fn files(systems: &dyn Locator, glob: &str) -> Result<Vec<File>, StorageError> {
+    let (system, path) = systems.open(glob)?;
+    let (mut permits, mut granted) = (Vec::new(), 0);
+    let check = |held: usize| {
+        if held > MAX_LISTED_TASKS {
+            return Err(StorageError::Refused(format!("{glob:.1000} matches more than {MAX_LISTED_TASKS} files")));
+        }
+        if held > FREE_FILES + granted {
+            let busy = |_| StorageError::Unreachable("too many files are being looked up at the moment".into());
+            permits.push(FILES_AT_ONCE.try_acquire_many((held - granted) as u32).map_err(busy)?);
+            granted = held;
+        }
+        Ok(())
+    };
+    let found = storage::glob(&*system, &path, check).await?;
+    if found.is_empty() {
+        return Err(StorageError::Refused(format!("{} matches no file", system.location(&path))));
+    }
+    let system = &system;
+    let locate = |(path, status): (String, Entry)| async move {
+        Ok(File { blocks: system.blocks(&path).await?, location: system.location(&path), status })
+    };
+    stream::iter(found).map(locate).buffered(LOOKUPS_AT_ONCE).try_collect().await
+}
+
+impl File {
+    /// It prefers the hosts that have the most of it.
+    fn split(&self, range: Range<u64>) -> Split {
+        let mut held: BTreeMap<&str, u64> = BTreeMap::new();
+        let first = self.blocks.partition_point(|block| block.offset + block.length <= range.start);
+        for block in self.blocks[first..].iter().take_while(|block| block.offset < range.end) {
+            let shared = range.end.min(block.offset + block.length).saturating_sub(range.start.max(block.offset));
+            for host in &block.hosts {
+                *held.entry(host).or_default() += shared;
+            }
+        }
+        let mut held = Vec::from_iter(held);
+        held.sort_by_key(|(_, bytes)| Reverse(*bytes));
+        let most = held.first().map_or(0, |(_, bytes)| *bytes);
+        let hosts = held.iter().take(HOSTS_OF_A_SPLIT).filter(|(_, bytes)| 2 * bytes >= most);
+        let hosts = hosts.map(|(host, _)| Host::new(host)).collect();
+        Split { location: self.location.clone(), range, file_bytes: self.status.bytes, hosts }
+    }
+}

@@ -1,0 +1,239 @@
+//! The task that carries one connection's messages between a worker and the master.
+
+use std::io;
+use std::pin::pin;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use futures_util::SinkExt;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
+use tokio_util::codec::{Decoder, FramedWrite};
+
+use super::{Message, Running};
+use crate::hadoop::login::keyring::KEYRING;
+use crate::master::core::given_up_after;
+use crate::model::{Secret, WorkerId};
+use crate::tls;
+use crate::wire::{self, Order, Report, handshake};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// For a dismissed worker to hang up. Closing first could lose the order on its way.
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
+/// A launch and a kill for each of the most vcores that a worker can have. It is allocated as used.
+const MAX_QUEUED_ORDERS: usize = 4 * 4096;
+/// A worker is told what it may forget only once that is worth a message.
+const RECEIPT_BYTES: usize = wire::WINDOW_BYTES / 32;
+/// A connection's buffers start this small, since there may be thousands.
+const BUFFER_BYTES: usize = 512;
+
+pub(super) enum WorkerEvent {
+    Joined(Link),
+    /// All that had come by then, so that the orders which answer them leave in one write too.
+    Reports(Vec<Report>),
+    /// The connection has broken, and the worker may be working on.
+    Left(String),
+    /// The worker has been silent for so long that it has ended its tasks.
+    Silent,
+}
+
+/// Dropping it closes the connection, and the worker dials again.
+pub(super) struct Link {
+    pub(super) orders: mpsc::Sender<Outgoing>,
+    /// Takes how long either side may be silent.
+    pub(super) accepted: oneshot::Sender<Duration>,
+}
+
+/// An order that is encoded while its parts are still in the processor's cache.
+pub(super) struct Outgoing {
+    frame: io::Result<Bytes>,
+    is_last: bool,
+}
+
+impl From<Order> for Outgoing {
+    fn from(order: Order) -> Self {
+        Self { frame: wire::encode(&order), is_last: matches!(order, Order::Dismiss) }
+    }
+}
+
+/// Returns when the connection ends.
+pub(super) async fn serve(
+    mut stream: tls::Stream,
+    key: &Secret,
+    inbox: &mpsc::Sender<Message>,
+    on_proof: impl FnOnce(),
+) {
+    let greeting = timeout(HANDSHAKE_TIMEOUT, handshake::greet(&mut stream, |_| Some(key.clone())));
+    let Ok(Ok(worker)) = greeting.await.map(|name| name.map(WorkerId)) else { return };
+    on_proof();
+    let ((orders, mut queue), (accepted, acceptance)) = (mpsc::channel(MAX_QUEUED_ORDERS), oneshot::channel());
+    drop(inbox.send(Message::Worker(worker, WorkerEvent::Joined(Link { orders, accepted }))).await);
+    let Ok(Ok(patience)) = timeout(HANDSHAKE_TIMEOUT, acceptance).await else { return };
+    let (reader, writer) = tokio::io::split(stream);
+    let ((heard, news), (asides, urgent)) = (watch::channel(0), mpsc::channel(1));
+    // These are seldom due, so they are kept out of the way of each report and order. They end soon after this does.
+    tokio::spawn(ping_and_share_tokens(patience, asides.clone()));
+    tokio::spawn(acknowledge(inbox.clone(), news, asides));
+    let event = tokio::select! {
+        biased;
+        outcome = write(writer, patience, &mut queue, urgent) => outcome.err().map(|error| WorkerEvent::Left(error.to_string())),
+        event = read(reader, worker, patience, inbox, heard) => event,
+    };
+    // The master tells this connection's end from that of an earlier one by its closed queue.
+    drop(queue);
+    if let Some(event) = event {
+        drop(inbox.send(Message::Worker(worker, event)).await);
+    }
+}
+
+/// The first ping tells the worker that it is accepted. What is `urgent` goes before the master's `queue`.
+async fn write(
+    writer: impl AsyncWrite + Unpin,
+    patience: Duration,
+    queue: &mut mpsc::Receiver<Outgoing>,
+    mut urgent: mpsc::Receiver<Order>,
+) -> io::Result<()> {
+    let mut frames = FramedWrite::with_capacity(writer, wire::codec(wire::MAX_ORDER_BYTES), BUFFER_BYTES);
+    frames.set_backpressure_boundary(wire::CHUNK_BYTES);
+    let mut next = Some(Order::Ping(patience).into());
+    while let Some(Outgoing { frame, is_last }) = next {
+        frames.feed(frame?).await?;
+        if queue.is_empty() {
+            SinkExt::<Bytes>::flush(&mut frames).await?;
+        }
+        if is_last {
+            sleep(FAREWELL_TIMEOUT).await;
+        }
+        next = tokio::select! {
+            biased;
+            Some(order) = urgent.recv() => Some(order.into()),
+            outgoing = queue.recv() => outgoing,
+        };
+    }
+    Ok(())
+}
+
+/// The worker gets the tokens that there are, and then each change.
+async fn ping_and_share_tokens(patience: Duration, asides: mpsc::Sender<Order>) -> Option<()> {
+    let mut pings = interval(wire::ping_interval(patience));
+    pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    pings.reset();
+    let mut keyring = KEYRING.subscribe();
+    if !keyring.borrow().held.is_empty() {
+        keyring.mark_changed();
+    }
+    loop {
+        let order = tokio::select! {
+            _ = pings.tick() => Order::Ping(patience),
+            Ok(()) = keyring.changed() => Order::Tokens(keyring.borrow().for_workers().encode().into()),
+        };
+        asides.send(order).await.ok()?;
+    }
+}
+
+/// `heard` counts the reports that have been passed on, whenever a receipt for them is due.
+async fn read(
+    mut reader: impl AsyncRead + Unpin,
+    worker: WorkerId,
+    patience: Duration,
+    inbox: &mpsc::Sender<Message>,
+    heard: watch::Sender<u64>,
+) -> Option<WorkerEvent> {
+    let (mut codec, mut buffer) = (wire::codec(wire::MAX_REPORT_BYTES), BytesMut::new());
+    let (mut count, mut bytes) = (0, 0);
+    // Moving one timer costs less than setting a new one.
+    let mut silence = pin!(sleep(given_up_after(patience)));
+    loop {
+        silence.as_mut().reset(Instant::now() + given_up_after(patience));
+        buffer.reserve(BUFFER_BYTES);
+        let read = tokio::select! {
+            biased;
+            read = reader.read_buf(&mut buffer) => read,
+            () = &mut silence => return Some(WorkerEvent::Silent),
+        };
+        let mut reports = Vec::new();
+        let outcome = read.and_then(|length| {
+            bytes += length;
+            while let Some(frame) = codec.decode(&mut buffer)? {
+                match wire::decode(&frame)? {
+                    Report::Alive => bytes += RECEIPT_BYTES / 16,
+                    report => reports.push(report),
+                }
+                count += 1;
+            }
+            if length == 0 { Err(wire::closed()) } else { Ok(()) }
+        });
+        if !reports.is_empty() {
+            inbox.send(Message::Worker(worker, WorkerEvent::Reports(reports))).await.ok()?;
+        }
+        if let Err(error) = outcome {
+            return Some(WorkerEvent::Left(error.to_string()));
+        }
+        if bytes >= RECEIPT_BYTES {
+            bytes = 0;
+            heard.send_replace(count);
+        }
+    }
+}
+
+/// The master takes messages in order, so a receipt that it issues now covers all that was heard.
+async fn acknowledge(
+    inbox: mpsc::Sender<Message>,
+    mut heard: watch::Receiver<u64>,
+    asides: mpsc::Sender<Order>,
+) -> Option<()> {
+    let mut acknowledged = 0;
+    loop {
+        let count = *heard.wait_for(|count| *count > acknowledged).await.ok()?;
+        let (reply, receipt) = oneshot::channel();
+        inbox.send(Message::Call(Box::new(|master: &mut Running| master.awaiting_receipts.push(reply)))).await.ok()?;
+        receipt.await.ok()?.granted_at_last().await;
+        asides.send(Order::Saved(count - std::mem::replace(&mut acknowledged, count))).await.ok()?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::AttemptId;
+    use crate::wire::{Ended, Outcome};
+
+    fn framed(report: &Report) -> Vec<u8> {
+        let body = wire::encode(report).unwrap();
+        [&(body.len() as u32).to_be_bytes(), &body[..]].concat()
+    }
+
+    fn end(attempt: u64) -> Vec<u8> {
+        framed(&Report::Ended(Ended::without_trace(AttemptId(attempt), Outcome::Exited(0))))
+    }
+
+    /// The attempts in each message to the master, and why the connection ended.
+    async fn heard_in(first_read: &[u8], second_read: &[u8]) -> (Vec<Vec<u64>>, String) {
+        let ((inbox, mut messages), reads) = (mpsc::channel(8), first_read.chain(second_read));
+        let last = read(reads, WorkerId(1), Duration::from_secs(60), &inbox, watch::Sender::new(0)).await;
+        let Some(WorkerEvent::Left(cause)) = last else { panic!("it did not leave") };
+        let attempt = |report| if let Report::Ended(ended) = report { ended.attempt.0 } else { panic!("{report:?}") };
+        let batches = std::iter::from_fn(|| match messages.try_recv().ok()? {
+            Message::Worker(_, WorkerEvent::Reports(reports)) => Some(reports.into_iter().map(attempt).collect()),
+            _ => panic!("it is no batch of reports"),
+        });
+        (batches.collect(), cause)
+    }
+
+    #[tokio::test]
+    async fn the_reports_that_one_read_completes_reach_the_master_together() {
+        let bytes = [end(1), framed(&Report::Alive), end(2), end(3)].concat();
+        let (first, second) = bytes.split_at(bytes.len() - 1);
+        assert_eq!(heard_in(first, second).await, (vec![vec![1, 2], vec![3]], "the connection closed".into()));
+    }
+
+    #[tokio::test]
+    async fn what_came_before_a_damaged_report_still_counts() {
+        for damage in [&[0, 0, 0, 1, 99][..], &[0xff; 4]] {
+            let (batches, cause) = heard_in(&[&end(1), damage, &end(2)].concat(), &end(3)).await;
+            assert_eq!(batches, [[1]]);
+            assert_ne!(cause, "the connection closed");
+        }
+    }
+}

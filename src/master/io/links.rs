@@ -1,0 +1,103 @@
+//! The workers' connections: which is each worker's latest, and which wait to be accepted.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use tokio::sync::mpsc;
+
+use super::link::{Link, Outgoing, WorkerEvent};
+use crate::master::core::{Core, Reception};
+use crate::model::{ProviderEvent, WorkerId};
+use crate::wire::Order;
+
+/// For a worker that is accepted only to be dismissed.
+const FAREWELL_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(super) struct Links {
+    accepted: FxHashMap<WorkerId, mpsc::Sender<Outgoing>>,
+    waiting: FxHashMap<WorkerId, Link>,
+}
+
+impl Links {
+    pub(super) fn on_worker(&mut self, core: &mut Core, worker: WorkerId, event: WorkerEvent) {
+        match event {
+            WorkerEvent::Joined(link) => self.offer(core, worker, link),
+            WorkerEvent::Reports(reports) => core.on_reports(worker, reports),
+            // The end of an earlier connection is no news.
+            _ if self.accepted.get(&worker).is_none_or(|orders| !orders.is_closed()) => {}
+            WorkerEvent::Silent => {
+                self.accepted.remove(&worker);
+                core.on_silent(worker);
+            }
+            WorkerEvent::Left(cause) => {
+                self.accepted.remove(&worker);
+                core.on_left(worker, &cause);
+            }
+        }
+    }
+
+    pub(super) fn on_provider(&mut self, core: &mut Core, event: ProviderEvent) {
+        match event {
+            ProviderEvent::Granted { worker, .. } => {
+                core.on_provider(event);
+                if let Some(link) = self.waiting.remove(&worker) {
+                    self.offer(core, worker, link);
+                }
+            }
+            // It may live on, as under a NodeManager that has restarted.
+            ProviderEvent::Gone { worker, .. } => {
+                self.dismiss(worker);
+                core.on_provider(event);
+            }
+            event => core.on_provider(event),
+        }
+    }
+
+    /// False if the worker has long stopped reading, in which case its connection is given up.
+    pub(super) fn send(&mut self, worker: WorkerId, order: Order) -> bool {
+        let Some(orders) = self.accepted.get(&worker) else { return true };
+        let is_full = matches!(orders.try_send(order.into()), Err(mpsc::error::TrySendError::Full(_)));
+        if is_full {
+            self.accepted.remove(&worker);
+        }
+        !is_full
+    }
+
+    pub(super) fn dismiss(&mut self, worker: WorkerId) {
+        if let Some(link) = self.waiting.remove(&worker) {
+            turn_away(link);
+        }
+        if let Some(orders) = self.accepted.remove(&worker) {
+            drop(orders.try_send(Order::Dismiss.into()));
+        }
+    }
+
+    pub(super) fn dismiss_all(&mut self) {
+        for worker in Vec::from_iter(self.accepted.keys().chain(self.waiting.keys()).copied()) {
+            self.dismiss(worker);
+        }
+    }
+
+    fn offer(&mut self, core: &mut Core, worker: WorkerId, link: Link) {
+        if link.accepted.is_closed() {
+            return;
+        }
+        match core.on_joined(worker) {
+            Reception::Accept(patience) => {
+                _ = link.accepted.send(patience);
+                self.accepted.insert(worker, link.orders);
+            }
+            Reception::Wait => {
+                self.waiting.retain(|_, link| !link.accepted.is_closed());
+                self.waiting.insert(worker, link);
+            }
+            Reception::Dismiss => turn_away(link),
+        }
+    }
+}
+
+fn turn_away(link: Link) {
+    _ = link.accepted.send(FAREWELL_PATIENCE);
+    drop(link.orders.try_send(Order::Dismiss.into()));
+}

@@ -1,0 +1,306 @@
+//! The one task that owns a master's core. It brings events in and carries effects out, and decides nothing.
+//!
+//! Nothing here waits for storage, a peer or a provider. What may take long runs in a task of its own, or [`aside`].
+
+mod aside;
+mod closing;
+mod delegation;
+pub(super) mod errands;
+mod followers;
+mod handle;
+mod input;
+mod link;
+mod links;
+mod notices;
+pub(super) mod plan;
+mod staged;
+mod submit;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{mpsc, oneshot, watch};
+
+pub(crate) use self::aside::aside;
+pub(crate) use self::closing::close_journal;
+pub(crate) use self::delegation::Renewal;
+pub(crate) use self::followers::Changes;
+use self::followers::Followers;
+pub(crate) use self::handle::Handle;
+use self::link::WorkerEvent;
+use self::links::Links;
+use self::staged::Staged;
+use super::core::{Constants, Core, Effect, Mark, Mode, Phase, Unfit};
+use crate::cluster::provider::{Provider, Request};
+use crate::history::{History, stored};
+use crate::model::{Now, ProviderEvent, ProviderKind, Secret, Time, WorkerId};
+use crate::settings::{Settings, Sources};
+use crate::staging::Staging;
+use crate::staging::journal::{Journal, Receipt, Unsaved};
+use crate::storage::FileSystems;
+use crate::wire;
+
+/// Senders wait when the inbox is full, which slows a flooding task rather than the master.
+const INBOX_SIZE: usize = 256;
+/// A master that is this late for a deadline has been frozen, and may have been replaced meanwhile.
+const STALL: Duration = Duration::from_millis(500);
+
+/// What never changes about a running master.
+pub(crate) struct Identity {
+    pub(crate) pool: String,
+    pub(crate) provider: ProviderKind,
+    pub(crate) url: String,
+    pub(crate) application_id: Option<String>,
+    pub(crate) owner: String,
+    pub(crate) token: Secret,
+    pub(crate) worker_key: Secret,
+    pub(crate) systems: FileSystems,
+    pub(crate) started_at: Time,
+}
+
+pub(crate) struct Setup {
+    pub(crate) mode: Mode,
+    pub(crate) identity: Identity,
+    pub(crate) settings: Settings,
+    /// Where the settings came from.
+    pub(crate) sources: Sources,
+    pub(crate) staging: Staging,
+    pub(crate) history: History,
+    /// A master that is [`Mode::ReadOnly`] has none.
+    pub(crate) journal: Option<Journal>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SetupError {
+    #[error(transparent)]
+    Unfit(#[from] Unfit),
+    #[error("the pool's file systems cannot be encoded: {0}")]
+    Systems(#[from] std::io::Error),
+}
+
+enum Message {
+    Call(Box<dyn FnOnce(&mut Running) + Send>),
+    Worker(WorkerId, WorkerEvent),
+}
+
+/// A master that has its history, and has yet to be given a provider.
+pub(crate) struct Master {
+    core: Core,
+    identity: Arc<Identity>,
+    sources: Sources,
+    staging: Staging,
+    journal: Option<Journal>,
+}
+
+struct Running {
+    core: Core,
+    identity: Arc<Identity>,
+    sources: Sources,
+    journal: Option<Journal>,
+    /// What the core has asked to be told of, in order.
+    saves: VecDeque<(Receipt, Mark)>,
+    /// For workers, who are made to wait while output is moved to files more slowly than it comes.
+    awaiting_receipts: Vec<oneshot::Sender<Receipt>>,
+    staged: Staged,
+    provider: Box<dyn Provider>,
+    links: Links,
+    followers: Followers,
+    phase: watch::Sender<Phase>,
+    /// For the tasks that it starts.
+    inbox: mpsc::Sender<Message>,
+}
+
+impl Master {
+    pub(crate) fn new(
+        Setup { mode, identity, settings, sources, staging, history, journal }: Setup,
+    ) -> Result<Self, SetupError> {
+        let constants = Constants {
+            mode,
+            pool: identity.pool.clone(),
+            epoch: journal.as_ref().map_or(0, Journal::epoch),
+            systems: wire::encode(&identity.systems)?,
+            uploads: staging.location_of_uploads(&identity.pool),
+        };
+        let core = Core::new(constants, settings, history, Now::from_clocks())?;
+        Ok(Self { core, identity: identity.into(), sources, staging, journal })
+    }
+
+    /// Starts its task, which runs until the process ends.
+    pub(crate) fn spawn(self, provider: Box<dyn Provider>, events: mpsc::Receiver<ProviderEvent>) -> Handle {
+        let Self { mut core, identity, sources, staging, journal } = self;
+        let ((inbox, messages), phase) = (mpsc::channel(INBOX_SIZE), watch::Sender::new(core.phase().clone()));
+        let handle = Handle::new(inbox.clone(), phase.subscribe(), staging.clone(), identity.clone());
+        core.begin(Now::from_clocks());
+        let staged = Staged { staging, pool: identity.pool.clone(), epoch: journal.as_ref().map_or(0, Journal::epoch) };
+        let (saves, awaiting_receipts, links, followers) = Default::default();
+        let running = Running {
+            core,
+            identity,
+            sources,
+            journal,
+            saves,
+            awaiting_receipts,
+            staged,
+            provider,
+            links,
+            followers,
+            phase,
+            inbox,
+        };
+        tokio::spawn(running.run(messages, events));
+        handle
+    }
+}
+
+impl Running {
+    async fn run(mut self, mut inbox: mpsc::Receiver<Message>, mut provider: mpsc::Receiver<ProviderEvent>) {
+        let mut timer = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
+        let mut messages = Vec::with_capacity(INBOX_SIZE);
+        loop {
+            self.settle();
+            let deadline = self.core.next_deadline();
+            if deadline != timer.deadline().into_std() || timer.is_elapsed() {
+                timer.as_mut().reset(deadline.into());
+            }
+            let (mut event, mut saved) = (None, None);
+            tokio::select! {
+                biased;
+                Some(news) = provider.recv() => event = Some(news),
+                Some(mark) = next_saved(&mut self.saves) => saved = Some(mark),
+                _ = inbox.recv_many(&mut messages, INBOX_SIZE) => {}
+                () = &mut timer => {}
+            }
+            self.halt_if_replaced(deadline).await;
+            self.core.set_time(Now::from_clocks());
+            if let Some(event) = event {
+                self.links.on_provider(&mut self.core, event);
+            }
+            if let Some(mark) = saved {
+                self.core.on_saved(mark);
+            }
+            for (place, message) in messages.drain(..).enumerate() {
+                match message {
+                    Message::Call(call) => {
+                        // A request sees all that the messages before it have brought about.
+                        if place > 0 {
+                            self.settle();
+                        }
+                        call(&mut self);
+                    }
+                    Message::Worker(worker, event) => {
+                        // Orders for an earlier connection must not go to a new one.
+                        if matches!(event, WorkerEvent::Joined(_)) {
+                            self.carry_out();
+                        }
+                        self.links.on_worker(&mut self.core, worker, event);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Never returns to a master that is shut out, so that it answers and dispatches nothing more.
+    async fn halt_if_replaced(&mut self, deadline: Instant) {
+        let Some(journal) = self.journal.as_ref().filter(|_| *self.core.phase() < Phase::Drained) else { return };
+        if deadline + STALL <= Instant::now() {
+            journal.confirm().await;
+        }
+        if let Err(cause @ Unsaved::ShutOut) = journal.health() {
+            self.phase.send_replace(Phase::Revoked(cause.to_string()));
+            std::future::pending().await
+        }
+    }
+
+    fn settle(&mut self) {
+        self.core.settle(|job| self.followers.has(job));
+        self.carry_out();
+        if let Some(journal) = &self.journal {
+            journal.compact_if_due(|| stored::snapshot(self.core.history()));
+            if !self.core.history().output.is_backed_up() {
+                for worker in self.awaiting_receipts.drain(..) {
+                    drop(worker.send(journal.flush()));
+                }
+            }
+        }
+        if *self.phase.borrow() < *self.core.phase() {
+            self.phase.send_replace(self.core.phase().clone());
+        }
+    }
+
+    /// A receipt for all that has been committed. `None` if there is no journal.
+    fn flush(&mut self) -> Option<Receipt> {
+        self.hand_over_entries();
+        self.journal.as_ref().map(Journal::flush)
+    }
+
+    fn hand_over_entries(&mut self) {
+        if let Some(journal) = self.journal.as_ref().filter(|_| self.core.has_entries()) {
+            journal.append(|batch| self.core.take_entries(batch));
+        }
+    }
+
+    fn carry_out(&mut self) {
+        self.hand_over_entries();
+        while let Some(effect) = self.core.poll_effect() {
+            match effect {
+                Effect::Hasten => drop(self.flush()),
+                Effect::Save(mark) => {
+                    if let Some(receipt) = self.flush() {
+                        self.saves.push_back((receipt, mark));
+                    }
+                }
+                Effect::Order(worker, order) => {
+                    if !self.links.send(worker, order) {
+                        self.core.on_left(worker, "it stopped taking orders");
+                        self.hand_over_entries();
+                    }
+                }
+                Effect::Release(worker) => {
+                    self.links.dismiss(worker);
+                    self.provider.release(worker);
+                }
+                Effect::Adopt(workers) => self.provider.adopt(workers),
+                Effect::Request { worker, profile, place, relax_at } => {
+                    self.provider.request(Request { worker, profile, place, relax_at });
+                }
+                Effect::Doubt(worker) => self.provider.doubt(worker),
+                Effect::Penalize(host) => self.provider.penalize(&host),
+                Effect::FollowPriority(priority) => self.provider.follow_priority(priority),
+                Effect::Errand(errand) => {
+                    let (job, stage, identity) = (errand.job, errand.stage, self.identity.clone());
+                    self.report(errands::run(identity, errand), move |core, outcome| {
+                        core.on_errand(job, stage, outcome)
+                    });
+                }
+                Effect::SaveOutput(job, part, bytes) => {
+                    let saving = self.staged.clone().save_output(job, part.file(job), bytes);
+                    self.report(saving, move |core, ()| core.on_output_saved(job, part));
+                }
+                Effect::Remove(holding, files) => drop(tokio::spawn(self.staged.clone().remove(holding, files))),
+                Effect::RemoveAllBut(known) => drop(tokio::spawn(self.staged.clone().remove_all_but(known))),
+                Effect::Changed(job) => self.followers.wake(self.core.history(), job),
+                Effect::Notice(notice) => notices::tell(notice),
+            }
+        }
+    }
+
+    /// Runs `work` in a task of its own, and tells the core of its outcome.
+    fn report<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+        tell: impl FnOnce(&mut Core, T) + Send + 'static,
+    ) {
+        let inbox = self.inbox.clone();
+        tokio::spawn(async move {
+            let outcome = work.await;
+            drop(inbox.send(Message::Call(Box::new(|master| tell(&mut master.core, outcome)))).await);
+        });
+    }
+}
+
+/// `None` at once if nothing waits for the journal. Safe to cancel.
+async fn next_saved(saves: &mut VecDeque<(Receipt, Mark)>) -> Option<Mark> {
+    saves.front()?.0.clone().granted_at_last().await;
+    saves.pop_front().map(|(_, mark)| mark)
+}

@@ -1,0 +1,128 @@
+//! The promises, checked against what really happened rather than against what the master believes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::World;
+use super::script::FOLDERS;
+use super::workers::files_of;
+use crate::model::{AttemptId, JobId, Started, State};
+use crate::storage::commit::MARK;
+
+#[derive(Default)]
+pub(super) struct Audit {
+    /// What clients will be told once the journal is safe up to each place.
+    promised: Vec<(usize, Promise)>,
+    accepted: BTreeSet<JobId>,
+    killed: BTreeSet<JobId>,
+    successes: BTreeMap<AttemptId, Started>,
+    /// Each job itself or, for a retry, the job that was first submitted.
+    origins: BTreeMap<JobId, JobId>,
+    /// For a folder that a user has changed, when its mark was made, if it then had one.
+    pub(super) spoiled_marks: BTreeMap<&'static str, u64>,
+    /// The stages whose folders have been seen complete while their jobs were known.
+    completed: BTreeSet<(JobId, usize)>,
+    /// A worker that is back only after the grace of a takeover may run what nobody knows of.
+    pub(super) has_had_late_workers: bool,
+}
+
+enum Promise {
+    Accepted(JobId),
+    Killed(JobId),
+}
+
+impl Audit {
+    /// A job that was lost with its master may have had the same id.
+    pub(super) fn note_submission(&mut self, job: JobId, retried: Option<JobId>, place: usize) {
+        assert!(!self.accepted.contains(&job), "two jobs have the id {job}");
+        self.origins.insert(job, retried.map_or(job, |retried| self.origins[&retried]));
+        self.completed.retain(|(other, _)| *other != job);
+        self.promised.push((place, Promise::Accepted(job)));
+    }
+
+    pub(super) fn note_kill(&mut self, job: JobId, place: usize) {
+        self.promised.push((place, Promise::Killed(job)));
+    }
+
+    pub(super) fn note_saved(&mut self, safe: usize) {
+        for (_, promise) in self.promised.extract_if(.., |(place, _)| *place <= safe) {
+            match promise {
+                Promise::Accepted(job) => self.accepted.insert(job),
+                Promise::Killed(job) => self.killed.insert(job),
+            };
+        }
+    }
+
+    pub(super) fn forget_unsaved(&mut self) {
+        self.promised.clear();
+    }
+
+    pub(super) fn note_success(&mut self, started: Started) {
+        self.successes.insert(started.attempt, started);
+    }
+
+    pub(super) fn check_launch(&self, started: Started) {
+        assert!(!self.killed.contains(&started.job), "{started:?} is launched after its job's kill was reported");
+    }
+}
+
+impl World {
+    pub(super) fn check(&mut self) {
+        for folder in FOLDERS {
+            self.check_mark(folder);
+        }
+        let (history, audit) = (self.core.history(), &self.audit);
+        for job in &audit.accepted {
+            assert!(history.jobs.contains_key(job), "job {job} was accepted, and is lost");
+        }
+        for record in audit.killed.iter().map(|job| &history.jobs[job]) {
+            assert!(record.is_killed || record.state.has_ended(), "a kill was reported, and is lost");
+        }
+        for (job, record) in history.jobs.iter().filter(|(_, record)| record.state == State::Succeeded) {
+            for (index, stage) in record.stages.iter().enumerate() {
+                let is_complete = stage.plan.output.is_none() || audit.completed.contains(&(*job, index));
+                assert!(is_complete, "job {job} has succeeded, and the folder of its stage {index} was never complete");
+            }
+        }
+        let mut running = BTreeSet::new();
+        for Started { job, task, .. } in
+            self.workers.values().flat_map(|worker| worker.tasks.values()).map(|task| task.started)
+        {
+            let is_alone = running.insert((job, task)) || !audit.accepted.contains(&job);
+            assert!(is_alone || audit.has_had_late_workers, "two attempts at {task:?} of {job} run at once");
+        }
+    }
+
+    /// A folder with `_SUCCESS` has all the files of one successful attempt at each task of one stage, and nothing else.
+    fn check_mark(&mut self, folder: &'static str) {
+        let contents = self.storage.contents();
+        let Some((_, marked_at)) = contents.objects.get(&format!("{folder}/{MARK}")) else { return };
+        if self.audit.spoiled_marks.get(folder) == Some(marked_at) {
+            return;
+        }
+        // A writer that comes too late has its claim there until it has seen that.
+        let files = contents.below(folder).filter(|(name, _)| ![MARK, "_temporary/claim"].contains(name));
+        let (mut names, mut winners) = (BTreeSet::new(), BTreeMap::new());
+        for (name, (bytes, _)) in files {
+            let attempt = str::from_utf8(bytes).ok().and_then(|text| text.parse().ok()).map(AttemptId);
+            let winner = attempt.and_then(|attempt| self.audit.successes.get(&attempt));
+            let winner =
+                *winner.unwrap_or_else(|| panic!("{folder} is marked, and {name} is of no successful attempt"));
+            let earlier = winners.insert(winner.task.index(), winner);
+            assert!(earlier.is_none_or(|earlier| earlier == winner), "{folder} is marked, and has two attempts' files");
+            names.insert(name.to_owned());
+        }
+        assert_eq!(names, winners.values().flat_map(|winner| files_of(*winner)).collect(), "{folder} is marked");
+        let writers = BTreeSet::from_iter(winners.values().map(|it| (self.audit.origins[&it.job], it.task.stage())));
+        let [(origin, index)] = Vec::from_iter(writers)[..] else { panic!("{folder} is marked, and not one stage's") };
+        let jobs = &self.core.history().jobs;
+        let latest = winners.values().map(|winner| winner.job).max().unwrap();
+        let tasks = jobs[&latest].stages[index].plan.tasks.unwrap();
+        assert!(winners.keys().copied().eq(0..tasks), "{folder} is marked, with {} of {tasks} tasks", winners.len());
+        for Started { job, task, number, .. } in winners.values() {
+            let on_record = jobs[job].attempts.winner(*task).map(|winner| winner.number);
+            assert_eq!(on_record, Some(*number), "{folder} is marked, with the files of an attempt that did not win");
+        }
+        let kin = Vec::from_iter(jobs.keys().filter(|job| self.audit.origins[*job] == origin));
+        self.audit.completed.extend(kin.into_iter().map(|job| (*job, index)));
+    }
+}

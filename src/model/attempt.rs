@@ -1,0 +1,106 @@
+//! An attempt at a task: which one it is, and how it ended.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use serde::{Deserialize, Serialize};
+
+use super::{AttemptId, JobId, Tally, TaskId};
+
+/// Which try at which task an attempt is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Started {
+    pub(crate) attempt: AttemptId,
+    pub(crate) job: JobId,
+    pub(crate) task: TaskId,
+    pub(crate) number: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Counter {
+    pub(crate) group: String,
+    pub(crate) name: String,
+    pub(crate) amount: i64,
+}
+
+/// By now the attempt's processes and files are gone.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Ended {
+    pub(crate) attempt: AttemptId,
+    pub(crate) outcome: Outcome,
+    pub(crate) peak_memory_mb: Option<u32>,
+    /// Empty after a success.
+    pub(crate) stderr_tail: String,
+    pub(crate) counters: Vec<Counter>,
+    /// Where a map's output is served: `host:port`, and with TLS, `#` and the pin of its certificate.
+    pub(crate) kept_at: Option<String>,
+    /// What it has uploaded for its stage's output folder. `None` only in a journal of format 1.
+    pub(crate) uploaded: Option<Tally>,
+}
+
+impl Ended {
+    /// Of an attempt of which nothing else is known.
+    pub(crate) fn without_trace(attempt: AttemptId, outcome: Outcome) -> Self {
+        Self {
+            attempt,
+            outcome,
+            peak_memory_mb: None,
+            stderr_tail: String::new(),
+            counters: Vec::new(),
+            kept_at: None,
+            uploaded: Some(Tally::default()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Outcome {
+    Exited(i32),
+    Signalled(i32),
+    TimedOut,
+    NotStarted {
+        exit_code: i32,
+        cause: String,
+    },
+    /// By an order.
+    Stopped,
+    /// It was the furthest over its booking when its worker neared the container's limit.
+    OutOfMemory {
+        used_mb: u64,
+        booked_mb: u64,
+    },
+    /// The worker lost sight of it, or was lost itself.
+    Lost(String),
+    /// The worker could not set it up, and is likely to fail the next one too.
+    WorkerUnfit(String),
+    /// Its files or its input could not be had, or its output could not be stored.
+    Unable(String),
+    /// A reducer could not get the maps' output from the worker at this `host:port`.
+    SourceLost {
+        address: String,
+        cause: String,
+    },
+}
+
+impl Outcome {
+    pub(crate) fn not_started(program: &str, error: &io::Error) -> Self {
+        let name: String = program.chars().take(500).collect();
+        let (exit_code, cause) = match error.kind() {
+            io::ErrorKind::NotFound => (127, format!("the program {name:?} was not found")),
+            _ => (126, format!("the program {name:?} cannot be run: {error}")),
+        };
+        Self::NotStarted { exit_code, cause }
+    }
+}
+
+impl From<ExitStatus> for Outcome {
+    fn from(status: ExitStatus) -> Self {
+        status.code().map_or_else(|| Self::Signalled(status.signal().unwrap_or(0)), Self::Exited)
+    }
+}
+
+/// The `host:port` and the pin in [`Ended::kept_at`].
+pub(crate) fn source_parts(kept_at: &str) -> (&str, Option<&str>) {
+    kept_at.split_once('#').map_or((kept_at, None), |(address, pin)| (address, Some(pin)))
+}

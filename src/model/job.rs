@@ -1,0 +1,200 @@
+//! A job as the master keeps it, once its request has been checked.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{Command, Digest, FieldError, FileSpec, Host, JobSpec, KeepWarm, MapReduce, Rack, TaskSpec, Tasks};
+
+/// What a string takes in memory beside its text.
+const TEXT_WEIGHT: usize = 48;
+/// What a listed task takes beside its text: its record, its map of variables, and its place in the scheduler's indexes.
+pub(crate) const LISTED_TASK_WEIGHT: usize = 512;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Job {
+    pub(crate) name: Option<String>,
+    pub(crate) queue: Option<String>,
+    pub(crate) priority: Option<i32>,
+    pub(crate) tags: Vec<String>,
+    /// Its tasks. A job with stages has here only what they have inherited.
+    pub(crate) work: StageSpec,
+    pub(crate) kind: JobKind,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum JobKind {
+    /// Each task runs the command to its end.
+    Command,
+    /// Its tasks run until they are stopped, and it is killed unless its lease is renewed this often.
+    Leased {
+        seconds: f64,
+    },
+    /// It came as a YARN application of this type, and its command is run as a NodeManager would run it.
+    Application {
+        kind: String,
+    },
+    MapReduce(Box<MapReduce>),
+    /// Each stage is complete, with all that it inherits.
+    Stages(Vec<StageSpec>),
+}
+
+/// Tasks that are alike. The fields mean what those of a [`JobSpec`] do.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct StageSpec {
+    /// Only a stage of [`JobKind::Stages`] has these two.
+    pub(crate) name: Option<String>,
+    pub(crate) after: Vec<String>,
+    pub(crate) command: Command,
+    pub(crate) tasks: Tasks,
+    pub(crate) profile: Option<String>,
+    pub(crate) memory_mb: Option<u32>,
+    pub(crate) vcores: Option<u32>,
+    pub(crate) hosts: Vec<Host>,
+    pub(crate) racks: Vec<Rack>,
+    pub(crate) strict: bool,
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) retries: Option<u32>,
+    pub(crate) timeout_s: Option<f64>,
+    pub(crate) keep_going: bool,
+    pub(crate) max_parallel: Option<u32>,
+    pub(crate) speculative: bool,
+    pub(crate) files: Vec<FileSpec>,
+    pub(crate) input: Option<String>,
+    pub(crate) output: Option<String>,
+    pub(crate) keep_warm: Option<Box<KeepWarm>>,
+}
+
+impl TryFrom<JobSpec> for Job {
+    type Error = FieldError;
+
+    fn try_from(spec: JobSpec) -> Result<Self, FieldError> {
+        spec.validated().map(Self::of_valid)
+    }
+}
+
+impl Job {
+    /// For a request that has passed [`JobSpec::validated`], which lets it have the fields of one kind at most.
+    pub(crate) fn of_valid(mut spec: JobSpec) -> Self {
+        let kind = match (std::mem::take(&mut spec.stages), spec.mapreduce.take(), spec.lease_s) {
+            (stages, ..) if !stages.is_empty() => JobKind::Stages(stages.into_iter().map(StageSpec::of).collect()),
+            (_, Some(steps), _) => JobKind::MapReduce(steps),
+            (_, None, Some(seconds)) => JobKind::Leased { seconds },
+            (_, None, None) => JobKind::Command,
+        };
+        let (name, queue, tags) = (spec.name.take(), spec.queue.take(), std::mem::take(&mut spec.tags));
+        Self { name, queue, priority: spec.priority, tags, work: StageSpec::of(spec), kind }
+    }
+
+    /// The stages that its user has described. Planning may make several of one, as for MapReduce.
+    pub(crate) fn stages(&self) -> &[StageSpec] {
+        match &self.kind {
+            JobKind::Stages(stages) => stages,
+            _ => std::slice::from_ref(&self.work),
+        }
+    }
+
+    /// The description of one of its planned stages.
+    pub(crate) fn stage(&self, stage: usize) -> &StageSpec {
+        self.stages().get(stage).unwrap_or(&self.work)
+    }
+
+    pub(crate) fn mapreduce(&self) -> Option<&MapReduce> {
+        if let JobKind::MapReduce(steps) = &self.kind { Some(steps) } else { None }
+    }
+
+    pub(crate) fn lease(&self) -> Option<Duration> {
+        if let JobKind::Leased { seconds } = self.kind { Duration::try_from_secs_f64(seconds).ok() } else { None }
+    }
+
+    /// Whether planning it has anything to look up.
+    pub(crate) fn names_files(&self) -> bool {
+        self.stages().iter().any(|stage| !stage.files.is_empty() || stage.input.is_some() || stage.output.is_some())
+    }
+
+    /// Of the uploads that it needs.
+    pub(crate) fn digests(&self) -> impl Iterator<Item = Digest> {
+        self.stages().iter().flat_map(|stage| &stage.files).filter_map(FileSpec::digest)
+    }
+
+    /// Roughly the memory that it takes.
+    pub(crate) fn weight(&self) -> usize {
+        let of_kind = match &self.kind {
+            JobKind::Stages(stages) => stages.iter().map(|stage| size_of::<StageSpec>() + stage.weight()).sum(),
+            JobKind::MapReduce(steps) => {
+                weigh([&steps.mapper].into_iter().chain(&steps.combiner).chain(&steps.reducer))
+            }
+            JobKind::Command | JobKind::Leased { .. } | JobKind::Application { .. } => 0,
+        };
+        weigh(self.name.iter().chain(&self.queue).chain(&self.tags)) + self.work.weight() + of_kind
+    }
+}
+
+impl StageSpec {
+    fn of(spec: JobSpec) -> Self {
+        Self {
+            name: spec.name,
+            after: spec.after,
+            command: spec.command,
+            tasks: spec.tasks,
+            profile: spec.profile,
+            memory_mb: spec.memory_mb,
+            vcores: spec.vcores,
+            hosts: spec.hosts,
+            racks: spec.racks,
+            strict: spec.strict,
+            env: spec.env,
+            retries: spec.retries,
+            timeout_s: spec.timeout_s,
+            keep_going: spec.keep_going,
+            max_parallel: spec.max_parallel,
+            speculative: spec.speculative,
+            files: spec.files,
+            input: spec.input,
+            output: spec.output,
+            keep_warm: spec.keep_warm,
+        }
+    }
+
+    pub(crate) fn timeout(&self) -> Option<Duration> {
+        self.timeout_s.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+    }
+
+    /// The program and arguments of one task. A shell script gets the task's `args` as `$1` onwards.
+    pub(crate) fn argv(&self, task: u32) -> Vec<String> {
+        let mut argv = match &self.command {
+            Command::Shell(script) => ["/bin/sh", "-c", script, "sh"].map(String::from).to_vec(),
+            Command::Words(words) => words.clone(),
+        };
+        argv.extend(self.tasks.listed().get(task as usize).into_iter().flat_map(|task| task.args.iter().cloned()));
+        argv
+    }
+
+    /// The variables of one task. A later one overrides an earlier one.
+    pub(crate) fn env(&self, task: u32) -> impl Iterator<Item = (String, String)> {
+        let own = self.tasks.listed().get(task as usize).into_iter().flat_map(|task| &task.env);
+        self.env.iter().chain(own).map(|(name, value)| (name.clone(), value.clone()))
+    }
+
+    /// The part of its weight that a reply shows: its command and the names of its variables.
+    pub(crate) fn shown_weight(&self) -> usize {
+        weigh(self.command.words().iter().chain(self.env.keys()))
+    }
+
+    fn weight(&self) -> usize {
+        let of_task = |TaskSpec { args, env, hosts }: &TaskSpec| {
+            LISTED_TASK_WEIGHT + weigh(args.iter().chain(env.keys()).chain(env.values())) + weigh(hosts)
+        };
+        let of_files = self.files.iter().flat_map(|file| [&file.source, &file.name]);
+        let others = self.input.iter().chain(&self.output).chain(self.keep_warm.iter().map(|warm| &warm.message));
+        self.shown_weight()
+            + weigh(self.env.values().chain(&self.after).chain(of_files).chain(others))
+            + weigh(&self.hosts)
+            + weigh(&self.racks)
+            + self.tasks.listed().iter().map(of_task).sum::<usize>()
+    }
+}
+
+/// Roughly the memory that some strings take.
+pub(crate) fn weigh(texts: impl IntoIterator<Item: AsRef<str>>) -> usize {
+    texts.into_iter().map(|text| TEXT_WEIGHT + text.as_ref().len()).sum()
+}
