@@ -112,18 +112,19 @@ on_each_storage! {
 }
 
 fn a_folder_that_is_meddled_with_while_it_is_written_gets_no_mark(bench: &Bench) {
-    let meddlings: [(&str, &dyn Fn(&str), &str); 4] = [
-        ("whole", &|_| bench.remove("whole"), "was removed|not the 3 files"),
+    /// It is given the job's id.
+    type Meddling<'a> = &'a dyn Fn(&str);
+    let meddlings: [(&str, Meddling<'_>, &str); 4] = [
+        ("whole", &|_| bench.remove("whole"), "not the 3 files"),
         ("uploads", &|id| bench.remove(&format!("uploads/_temporary/{id}")), "not the 3 files"),
         ("stray", &|_| bench.put("stray/other", ""), "holds 4 files"),
-        ("taken", &|_| bench.put("taken/1", "other"), "two tasks wrote 1|1 is there already"),
+        ("taken", &|_| bench.put("taken/1", "other"), "two tasks wrote 1"),
     ];
-    for (folder, meddle, reasons) in meddlings {
+    for (folder, meddle, reason) in meddlings {
         let id = bench.start_writing(folder);
         meddle(&id);
         bench.pool.open(folder);
-        let reason = bench.failure(&id);
-        assert!(reasons.split('|').any(|part| reason.contains(part)), "{reason}");
+        assert_has(&bench.failure(&id), reason);
         assert!(!bench.list(folder).contains('_'), "{}", bench.list(folder));
         assert_has(&bench.pool.mitten(&format!("retry {id}")).error(), "remove it");
         bench.remove(folder);

@@ -84,7 +84,9 @@ impl Client {
     pub(crate) async fn submit(&self, spec: &JobSpec, idempotency_key: &str) -> Result<JobView, ClientError> {
         // Only what is set, so that a master of an earlier release takes any job that it can run.
         let [mut body, unset] = [spec, &JobSpec::default()].map(|spec| serde_json::to_value(spec).unwrap_or_default());
-        body.as_object_mut().into_iter().for_each(|fields| fields.retain(|name, value| unset[name] != *value));
+        if let Some(fields) = body.as_object_mut() {
+            fields.retain(|name, value| unset[name] != *value);
+        }
         let request = self.request(Method::POST, "/v1/jobs").json(&body).header("Idempotency-Key", idempotency_key);
         self.json(request, PLANNING_TIMEOUT).await
     }

@@ -49,7 +49,11 @@ impl Metrics {
         // A series that is there from the start shows its first rise.
         let counters = |name: &str, help: &str, label: &str, values: &[&str]| {
             let all = add(&registry, IntCounterVec::new(Opts::new(name, help), &[label]));
-            all.inspect(|all| values.iter().for_each(|value| drop(all.with_label_values(&[value]))))
+            all.inspect(|all| {
+                for value in values {
+                    all.with_label_values(&[value]);
+                }
+            })
         };
         let timed = |name: &str, help: &str| HistogramOpts::new(name, help).buckets(SECONDS.into());
         let histogram = |name, help| add(&registry, Histogram::with_opts(timed(name, help)));

@@ -19,6 +19,7 @@ use super::{
 pub(crate) struct User {
     pub(crate) folder: TempDir,
     pub(crate) pool_name: String,
+    pub(crate) binary: PathBuf,
     /// Those that lead to their cluster.
     variables: Vec<(&'static str, PathBuf)>,
 }
@@ -76,6 +77,7 @@ impl User {
         let user = Self {
             folder: TempDir::new().unwrap(),
             pool_name,
+            binary: env!("CARGO_BIN_EXE_mitten").into(),
             variables: cluster.map(Cluster::variables).unwrap_or_default(),
         };
         user.configure("");
@@ -123,7 +125,7 @@ impl User {
 
     /// `mitten` with arguments that are split as a shell would.
     pub(crate) fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_mitten"));
+        let mut command = Command::new(&self.binary);
         command.args(shlex::split(arguments).unwrap()).current_dir(self.folder.path()).env_clear();
         command.envs(std::env::var_os("JAVA_HOME").map(|home| ("JAVA_HOME", home)));
         command.env("PATH", "/usr/bin:/bin").env("MITTEN_POOL", &self.pool_name);

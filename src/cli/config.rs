@@ -24,8 +24,12 @@ pub(super) fn check(context: &Context) -> Result<i32> {
     let unreadable = |error: Finding| Report { errors: vec![error.to_string()], ..Report::default() };
     let report = examine(&context.pools.sources).unwrap_or_else(unreadable);
     if !context.json {
-        report.warnings.iter().for_each(|warning| print::to_stderr(format_args!("warning: {warning}")));
-        report.errors.iter().for_each(|error| print::to_stderr(format_args!("error: {error}")));
+        for warning in &report.warnings {
+            print::to_stderr(format_args!("warning: {warning}"));
+        }
+        for error in &report.errors {
+            print::to_stderr(format_args!("error: {error}"));
+        }
     }
     if context.json || report.errors.is_empty() {
         print::either(context.json, &report, |_| {
@@ -77,7 +81,9 @@ pub(super) async fn reload(context: &Context) -> Result<()> {
     };
     let (conf, warnings) = sources.load()?;
     let (deployed, _) = deploy(&conf, warnings, sources, found.view.provider)?;
-    found.client.reload(&deployed).await?.iter().for_each(|note| print::note(note));
+    for note in found.client.reload(&deployed).await?.iter() {
+        print::note(note);
+    }
     print::either(context.json, &found.client.pool().await?, |view| {
         format!("the pool {} has its new settings", view.name)
     })

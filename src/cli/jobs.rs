@@ -111,7 +111,9 @@ pub(super) fn report_end(job: &JobView, quietly: bool) -> i32 {
     if job.output_truncated && !quietly {
         print::note(TRUNCATED);
     }
-    counters(job).filter(|_| !quietly).for_each(|counter| print::note(&print::plain(&counter)));
+    for counter in counters(job).filter(|_| !quietly) {
+        print::note(&print::plain(&counter));
+    }
     if job.state != State::Succeeded && !quietly {
         print::note(&sentence(job));
     }

@@ -103,7 +103,9 @@ async fn clear_away(context: &Context, site: &Site, published: Option<Address>, 
 
 pub(super) async fn status(context: &Context) -> Result<()> {
     let view = context.require(context.lookup().await?).await?.view;
-    view.delegation.iter().flat_map(|it| &it.warning).for_each(|it| print::to_stderr(format_args!("warning: {it}")));
+    for it in view.delegation.iter().flat_map(|it| &it.warning) {
+        print::to_stderr(format_args!("warning: {it}"));
+    }
     print::either(context.json, &view, |view| {
         let fields = [
             ("name", Some(view.name.clone())),

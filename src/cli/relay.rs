@@ -42,7 +42,9 @@ impl Relay {
     /// Returns the ended job.
     pub(super) async fn copy(&mut self, client: &Client, id: JobId) -> Result<JobView> {
         let mut download = client.output(id).await?;
-        self.counts.values_mut().for_each(|(_, had)| *had = 0);
+        for (_, had) in self.counts.values_mut() {
+            *had = 0;
+        }
         loop {
             let mut last = None;
             for frame in download.frames().await? {
@@ -56,7 +58,9 @@ impl Relay {
                 write(tokio::io::stdout(), &stdout).await?;
                 write(tokio::io::stderr(), &stderr).await?;
             } else {
-                last.iter().for_each(|_| self.bar.finish_and_clear());
+                if last.is_some() {
+                    self.bar.finish_and_clear();
+                }
                 let both = || {
                     io::stdout()
                         .write_all(&stdout)
@@ -82,7 +86,9 @@ impl Relay {
             None => self.pass_on(frame),
             Some(held) if is_end => {
                 let frames = held.remove(&writer).filter(|_| frame.stream == Some(Stream::Stdout));
-                frames.into_iter().flatten().for_each(|frame| self.pass_on(frame));
+                for frame in frames.into_iter().flatten() {
+                    self.pass_on(frame);
+                }
             }
             Some(held) => held.entry(writer).or_default().push(frame),
         }

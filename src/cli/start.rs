@@ -96,6 +96,8 @@ pub(super) fn deploy(
     provider: ProviderKind,
 ) -> Result<(Deployed, Settings)> {
     let (settings, warnings) = Settings::check(conf, provider).accept()?;
-    file_warnings.iter().chain(&warnings).for_each(|warning| print::to_stderr(format_args!("warning: {warning}")));
+    for warning in file_warnings.iter().chain(&warnings) {
+        print::to_stderr(format_args!("warning: {warning}"));
+    }
     Ok((Deployed { conf: conf.extract(is_pool_key)?, sources }, settings))
 }

@@ -103,7 +103,9 @@ fn get_token(input: &mut &[u8]) -> Option<Token> {
 }
 
 fn put_token(output: &mut Vec<u8>, Token { identifier, password, kind, service }: &Token) {
-    [identifier, password, kind.as_bytes(), service.as_bytes()].iter().for_each(|field| put_bytes(output, field));
+    for field in [identifier, password, kind.as_bytes(), service.as_bytes()].iter() {
+        put_bytes(output, field);
+    }
 }
 
 /// Hadoop's vlong: one byte up to 127, else a marker of -112 minus the width, then big-endian bytes.

@@ -146,7 +146,9 @@ impl Scheduler {
 
         let ticket = self.admission.leave(id, tree).ok_or_else(ended)?;
         for partition in &mut self.partitions {
-            ticket.stages.iter().for_each(|stage| partition.move_job(*stage, leaf, priority, &self.context));
+            for stage in &ticket.stages {
+                partition.move_job(*stage, leaf, priority, &self.context);
+            }
         }
         self.admission.enter(id, Ticket { leaf, priority, ..ticket }, tree);
         let queue = tree[leaf].path.clone();
@@ -157,7 +159,9 @@ impl Scheduler {
     pub(super) fn admit_held_jobs(&mut self) {
         while let Some(id) = self.admission.admit_next(&self.context.policy.queues) {
             for partition in &mut self.partitions {
-                self.admission.tickets[&id].stages.iter().for_each(|stage| partition.admit_job(*stage, &self.context));
+                for stage in self.admission.tickets[&id].stages.iter() {
+                    partition.admit_job(*stage, &self.context);
+                }
             }
         }
     }

@@ -79,7 +79,9 @@ impl Partition {
                 break;
             }
         }
-        booked.into_iter().for_each(|(id, tasks)| self.lanes.refund(&self.jobs[&id], tasks, tree));
+        for (id, tasks) in booked {
+            self.lanes.refund(&self.jobs[&id], tasks, tree);
+        }
         demand
     }
 }

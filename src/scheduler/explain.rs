@@ -59,7 +59,9 @@ impl Scheduler {
                 views[queue].jobs_in_backoff.extend(job.backoff.until.map(|_| job.owner));
             }
         }
-        views.iter_mut().for_each(|view| view.jobs_in_backoff.sort());
+        for view in &mut views {
+            view.jobs_in_backoff.sort();
+        }
         views
     }
 

@@ -218,11 +218,12 @@ impl Fleet {
             Phase::Leaving => {}
         }
         if worker.phase != Phase::Leaving {
-            worker
-                .possible_hosts()
-                .iter()
-                .for_each(|host| self.by_host.entry(host.clone()).or_default().push(worker.id));
-            worker.rack().into_iter().for_each(|rack| self.by_rack.entry(rack.clone()).or_default().push(worker.id));
+            for host in worker.possible_hosts() {
+                self.by_host.entry(host.clone()).or_default().push(worker.id);
+            }
+            if let Some(rack) = worker.rack() {
+                self.by_rack.entry(rack.clone()).or_default().push(worker.id);
+            }
         }
         self.away += usize::from(worker.is_away);
         self.version += 1;
@@ -235,8 +236,12 @@ impl Fleet {
         self.coming.remove(&id);
         self.away -= usize::from(worker.is_away);
         self.ready -= usize::from(worker.phase == Phase::Ready);
-        worker.possible_hosts().iter().for_each(|host| unlist(&mut self.by_host, host, id));
-        worker.rack().into_iter().for_each(|rack| unlist(&mut self.by_rack, rack, id));
+        for host in worker.possible_hosts().iter() {
+            unlist(&mut self.by_host, host, id);
+        }
+        if let Some(rack) = worker.rack() {
+            unlist(&mut self.by_rack, rack, id);
+        }
         self.version += 1;
         Some(worker)
     }

@@ -57,7 +57,9 @@ impl Partition {
                     may_lose(victim) && keeps_enough && lanes.share(victim.used()) >= least
                 })
             });
-            plan.into_iter().for_each(|plan| self.make_room(claimant, plan, context));
+            if let Some(plan) = plan {
+                self.make_room(claimant, plan, context);
+            }
         }
     }
 }

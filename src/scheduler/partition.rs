@@ -142,7 +142,9 @@ impl Partition {
         if job.running > 0 {
             let running: Vec<_> =
                 self.attempts.iter().filter(|(_, attempt)| attempt.job == id).map(|(id, _)| *id).collect();
-            running.into_iter().for_each(|attempt| self.stop_attempt(attempt, AttemptState::Killed, context));
+            for attempt in running {
+                self.stop_attempt(attempt, AttemptState::Killed, context);
+            }
         }
         self.end_backoff(id, context);
         self.conclude(id, context);
@@ -218,7 +220,9 @@ impl Partition {
         self.holds.remove(&id);
         self.set_phase(id, Phase::Leaving, context.now, |_| {});
         context.effects.push_back(Effect::Release { worker: id });
-        attempts.into_iter().for_each(|attempt| self.end_attempt(attempt, Verdict::Interrupted, context));
+        for attempt in attempts {
+            self.end_attempt(attempt, Verdict::Interrupted, context);
+        }
     }
 
     pub(super) fn lose_worker(&mut self, id: WorkerId, cause: &str, context: &mut Context) {

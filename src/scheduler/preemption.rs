@@ -34,7 +34,9 @@ impl Partition {
                 may_take(lanes, tree, (claimant.leaf, claimant.size), (victim.leaf, victim.size))
             };
             let plan = claimants.into_iter().find_map(|job| Some((job, self.cheapest_room(job, tree, rule)?)));
-            plan.into_iter().for_each(|(job, plan)| self.make_room(job, plan, context));
+            if let Some((job, plan)) = plan {
+                self.make_room(job, plan, context);
+            }
         }
     }
 
@@ -44,7 +46,9 @@ impl Partition {
 
     pub(super) fn make_room(&mut self, job: JobId, (worker, victims): Plan, context: &mut Context) {
         if !victims.is_empty() {
-            victims.into_iter().for_each(|victim| self.stop_attempt(victim, AttemptState::Preempted, context));
+            for victim in victims {
+                self.stop_attempt(victim, AttemptState::Preempted, context);
+            }
             self.hold(worker, Hold { job, preempting: true });
         }
     }
@@ -58,12 +62,16 @@ impl Partition {
         // Room that is already being vacated must not be counted against its queue twice.
         let dying: Vec<_> =
             self.attempts.values().filter(|attempt| attempt.fate.is_some()).map(|attempt| attempt.job).collect();
-        dying.iter().for_each(|job| self.lanes.refund(&self.jobs[job], 1, tree));
+        for job in dying.iter() {
+            self.lanes.refund(&self.jobs[job], 1, tree);
+        }
         let options = workers
             .into_iter()
             .filter_map(|worker| Some((worker, self.victims_on(worker, claimant, tree, rule, &dying)?)));
         let best = options.min_by_key(|(_, victims)| (victims.len(), std::cmp::Reverse(victims.last().copied())));
-        dying.iter().for_each(|job| self.lanes.charge(&self.jobs[job], 1, tree));
+        for job in dying.iter() {
+            self.lanes.charge(&self.jobs[job], 1, tree);
+        }
         best
     }
 
@@ -109,7 +117,9 @@ impl Partition {
             }
             needed
         });
-        victims.iter().for_each(|attempt| lanes.charge(owner(attempt), 1, tree));
+        for attempt in victims.iter() {
+            lanes.charge(owner(attempt), 1, tree);
+        }
         enough.then_some(victims)
     }
 }

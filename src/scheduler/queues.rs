@@ -110,13 +110,17 @@ impl Lanes {
     /// Books some of a job's tasks to its user and its queues.
     pub(super) fn charge(&mut self, job: &Job, tasks: u32, tree: &QueueTree) {
         let amount = job.size * tasks.into();
-        tree.lineage(job.leaf).for_each(|queue| self.lanes[queue].used += amount);
+        for queue in tree.lineage(job.leaf) {
+            self.lanes[queue].used += amount;
+        }
         self.user(job.leaf, &job.user, |user| user.used += amount);
     }
 
     pub(super) fn refund(&mut self, job: &Job, tasks: u32, tree: &QueueTree) {
         let amount = job.size * tasks.into();
-        tree.lineage(job.leaf).for_each(|queue| self.lanes[queue].used -= amount);
+        for queue in tree.lineage(job.leaf) {
+            self.lanes[queue].used -= amount;
+        }
         self.user(job.leaf, &job.user, |user| user.used -= amount);
     }
 
@@ -129,8 +133,12 @@ impl Lanes {
         });
         if listing != job.listing {
             let old = std::mem::replace(&mut job.listing, listing);
-            old.into_iter().for_each(|old| self.set_listed(old, false, &job.user, tree));
-            listing.into_iter().for_each(|new| self.set_listed(new, true, &job.user, tree));
+            if let Some(old) = old {
+                self.set_listed(old, false, &job.user, tree);
+            }
+            if let Some(new) = listing {
+                self.set_listed(new, true, &job.user, tree);
+            }
         }
     }
 

@@ -46,9 +46,9 @@ impl Partition {
         speculation.their_time += context.now - winner.started;
         if speculation.races.contains_key(&winner.task) {
             let rivals = self.attempts.iter().filter(|(_, other)| (other.job, other.task) == (winner.job, winner.task));
-            Vec::from_iter(rivals.map(|(id, _)| *id))
-                .into_iter()
-                .for_each(|id| self.stop_attempt(id, AttemptState::Killed, context));
+            for id in Vec::from_iter(rivals.map(|(id, _)| *id)) {
+                self.stop_attempt(id, AttemptState::Killed, context);
+            }
         }
     }
 
@@ -66,7 +66,9 @@ impl Partition {
             let Some(place) = place.filter(|_| may_start) else { continue };
             let (place, locality) = (place.id, job.backlog.locality_of(task, place, &context.nodes));
             let speculation = self.jobs.get_mut(&id).and_then(|job| job.speculation.as_mut());
-            speculation.into_iter().for_each(|it| _ = it.races.insert(task, Race { running: 2, is_won: false }));
+            if let Some(it) = speculation {
+                it.races.insert(task, Race { running: 2, is_won: false });
+            }
             self.start_attempt((id, task), place, locality, context);
         }
     }

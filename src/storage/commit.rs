@@ -153,7 +153,10 @@ impl Folder<'_> {
                     folders.push(name);
                 } else if name[1..] != *MARK && !self.storage.complete_upload(&receipt, &target).await? {
                     let advice = "give each task's files names of their own, say with MITTEN_TASK_INDEX";
-                    return Err(StorageError::Refused(format!("two tasks wrote {}: {advice}", &name[1..])));
+                    return Err(StorageError::Refused(format!(
+                        "two tasks wrote {}, or it was there already: {advice}",
+                        &name[1..]
+                    )));
                 }
             }
         }

@@ -84,7 +84,9 @@ impl Outbox {
     /// Begins again for a new connection, which is to hear all that is kept and then what runs now.
     pub(super) fn rewind(&mut self, kept_for: Vec<JobId>) {
         self.kept.retain(|kept| kept.audience != Audience::Present);
-        self.kept.iter_mut().for_each(|kept| kept.audience = Audience::Every);
+        for kept in &mut self.kept {
+            kept.audience = Audience::Every;
+        }
         (self.passed, self.bytes) = (0, self.kept.iter().map(|kept| kept.frame.len()).sum());
         self.add(Report::Resumed(self.running.keys().copied().collect(), kept_for));
         let warm = std::mem::take(&mut self.warm);
@@ -148,7 +150,9 @@ mod tests {
     fn the_next_master_hears_in_order_all_that_was_not_saved() {
         let mut outbox = Outbox::default();
         assert!(start(&mut outbox, 1));
-        [output(1, 3), Report::Alive, output(1, 4), end(1)].into_iter().for_each(|report| outbox.add(report));
+        for report in [output(1, 3), Report::Alive, output(1, 4), end(1)] {
+            outbox.add(report);
+        }
         assert!(start(&mut outbox, 2) && !start(&mut outbox, 2));
         assert_eq!(sent(&mut outbox), "out1@0 alive out1@3 end1");
         outbox.forget(1);

@@ -30,7 +30,9 @@ pub(super) async fn run(
     let mut take_along = |location: &str| take_along(location, &mut flags.files);
     for key in ["spark.jars", "spark.files", "spark.archives", "spark.submit.pyFiles"] {
         let names = submission.get(key).map(|list| Vec::from_iter(list.split(',').map(str::trim).map(&mut take_along)));
-        names.into_iter().for_each(|names| submission.set(key, names.join(",")));
+        if let Some(names) = names {
+            submission.set(key, names.join(","));
+        }
     }
     submission.application = take_along(&submission.application);
     submission.properties_file = submission.properties_file.as_deref().map(&mut take_along);

@@ -78,7 +78,9 @@ impl Ledger {
     }
 
     pub(super) fn release_all(&mut self) {
-        self.entries.values_mut().for_each(|entry| entry.released = true);
+        for entry in self.entries.values_mut() {
+            entry.released = true;
+        }
     }
 
     pub(super) fn set_nodes(&mut self, nodes: Vec<Node>) {

@@ -73,7 +73,9 @@ mod tests {
     #[test]
     fn half_of_the_cluster_always_stays_open() {
         let (mut penalties, now) = (Penalties::default(), Instant::now());
-        ["n1", "n2", "n3", "n4", "n5"].into_iter().for_each(|host| penalties.add(host, 5, now));
+        for host in ["n1", "n2", "n3", "n4", "n5"] {
+            penalties.add(host, 5, now);
+        }
         assert_eq!(tell(&mut penalties, now), "+n1,n2 -");
     }
 }

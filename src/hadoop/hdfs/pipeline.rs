@@ -143,6 +143,8 @@ fn encode_packet(output: &mut Vec<u8>, number: i64, offset: u64, data: &[u8]) {
     output.put_u32((4 + 4 * data.len().div_ceil(CHUNK_BYTES) + data.len()) as u32);
     output.put_u16(header.encoded_len() as u16);
     output.extend(header.encode_to_vec());
-    data.chunks(CHUNK_BYTES).for_each(|chunk| output.put_u32(crc32fast::hash(chunk)));
+    for chunk in data.chunks(CHUNK_BYTES) {
+        output.put_u32(crc32fast::hash(chunk));
+    }
     output.put_slice(data);
 }

@@ -45,7 +45,9 @@ impl Keyring {
     pub(crate) fn offer(&mut self, tokens: Vec<Delegation>) {
         for held in &mut self.held {
             let better = tokens.iter().find(|it| it.token.kind == held.token.kind && it.audience == held.audience);
-            better.filter(|it| it.expires_ms > held.expires_ms).into_iter().for_each(|better| held.clone_from(better));
+            if let Some(better) = better.filter(|it| it.expires_ms > held.expires_ms) {
+                held.clone_from(better);
+            }
         }
     }
 
@@ -76,7 +78,9 @@ mod tests {
             expires_ms,
         };
         let mut keyring = Keyring::holding(vec![token(5)]);
-        [7, 6].into_iter().for_each(|expires_ms| keyring.offer(vec![token(expires_ms)]));
+        for expires_ms in [7, 6] {
+            keyring.offer(vec![token(expires_ms)]);
+        }
         let password = |urls: [&str; 2]| keyring.token_for(&urls.map(|url| url.parse().unwrap())).map(|it| it.password);
         assert_eq!(password(["https://nn1:9871", "https://nn2:9871/"]), Some(vec![7]));
         assert_eq!(password(["http://nn2:9871", "https://other:9871"]), None);

@@ -48,7 +48,9 @@ impl Treadmill {
             names.join(",")
         )
         .unwrap();
-        names.iter().for_each(|name| write!(settings, " ~root.{name}.capacity=5").unwrap());
+        for name in &names {
+            write!(settings, " ~root.{name}.capacity=5").unwrap();
+        }
         let (mut scheduler, nodes) = (Scheduler::new(policy(&settings), Instant::now()), nodes(workers, 40));
         scheduler.set_nodes(nodes.clone());
         scheduler.schedule();

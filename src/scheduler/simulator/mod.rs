@@ -54,13 +54,18 @@ impl Scheduler {
     /// A job of one stage.
     pub(super) fn submit(&mut self, id: JobId, user: &str, job: &Job) -> Result<Admitted, Refusal> {
         let admitted = self.admit(id, user, job, 1)?.remove(0);
+        self.start(id, job, &admitted);
+        Ok(admitted)
+    }
+
+    pub(super) fn start(&mut self, id: JobId, job: &Job, admitted: &Admitted) {
         self.start_stage(
             id,
             Stage {
                 id,
                 spec: &job.work,
                 is_leased: job.lease().is_some(),
-                admitted: &admitted,
+                admitted,
                 files: None,
                 warm_key: None,
                 only: None,
@@ -69,7 +74,6 @@ impl Scheduler {
             },
         );
         self.close(id);
-        Ok(admitted)
     }
 }
 

@@ -1,17 +1,21 @@
 //! Random trees, jobs, moves, reloads, broken connections, repeated messages, worker losses and
 //! master crashes, audited after every step.
 //!
-//! `MITTEN_SEEDS=FIRST..END` runs other seeds than the usual ones.
+//! `PROPTEST_CASES` makes it run longer than it does by default.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use proptest::prelude::any;
+use proptest::test_runner::{Config, TestRunner, contextualize_config};
 use serde_json::json;
 
 use super::audit::Audit;
 use super::{Event, World, nodes, policy, spec};
+use crate::fuzz::seeded;
 use crate::model::{JobChange, JobId};
 use crate::scheduler::{Effect, Verdict};
 
@@ -27,13 +31,13 @@ struct Run {
 
 #[test]
 fn every_promise_holds_in_random_pools() {
-    let seeds = std::env::var("MITTEN_SEEDS").unwrap_or_else(|_| "0..200".into());
-    let (first, end) = seeds.split_once("..").unwrap();
-    let mut seen = BTreeMap::new();
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
-        let outcome = std::panic::catch_unwind(|| simulate(seed));
-        seen.extend(outcome.unwrap_or_else(|_| panic!("failed with MITTEN_SEEDS={seed}..{}", seed + 1)));
-    }
+    // Each choice depends on the run so far, so a case is a seed, and no smaller one is any simpler.
+    let (config, seen) = (Config { max_shrink_iters: 0, ..seeded(200) }, RefCell::new(BTreeMap::new()));
+    let run = |seed| {
+        seen.borrow_mut().extend(simulate(seed));
+        Ok(())
+    };
+    TestRunner::new(contextualize_config(config)).run(&any::<u64>(), run).unwrap();
     let expected = [
         "admission",
         "adoption",
@@ -46,7 +50,8 @@ fn every_promise_holds_in_random_pools() {
         "preemption",
         "reload",
     ];
-    assert!(std::env::var("MITTEN_SEEDS").is_ok() || seen.keys().eq(&expected), "the runs only came to {seen:?}");
+    let seen = seen.into_inner();
+    assert!(seen.keys().eq(&expected), "the runs only came to {seen:?}");
 }
 
 fn simulate(seed: u64) -> BTreeMap<&'static str, u32> {
@@ -220,5 +225,7 @@ fn add_queue(text: &mut String, path: &str, shape: &mut Rng, rng: &mut Rng) {
     set(rng, 0.1, "max-parallel-apps", &|rng| rng.u32(1..4).to_string());
     set(rng, 0.1, "disable_preemption", &|_| "true".into());
     set(rng, 0.05, "maximum-application-lifetime", &|rng| rng.u32(5..60).to_string());
-    names.iter().for_each(|name| add_queue(text, &format!("{path}.{name}"), shape, rng));
+    for name in &names {
+        add_queue(text, &format!("{path}.{name}"), shape, rng);
+    }
 }

@@ -76,7 +76,9 @@ fn maximum_applications_is_shared_out_by_capacity() {
     );
     rig.finish(first);
     rig.submit(json!({"queue": "a"}));
-    (0..3).for_each(|_| _ = rig.submit(json!({"queue": "b"})));
+    for _ in 0..3 {
+        rig.submit(json!({"queue": "b"}));
+    }
     assert!(refusal(&mut rig, "ann", json!({"queue": "b"})).starts_with("429 ann is at one user's share"));
     assert!(rig.try_submit("bob", json!({"queue": "b"})).is_ok());
 }

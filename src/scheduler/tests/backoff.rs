@@ -33,14 +33,18 @@ fn the_third_miss_starts_it_and_the_timer_ends_it() {
 #[test]
 fn it_is_off_unless_enabled() {
     let (mut rig, _, big) = blocked("");
-    (0..10).for_each(|_| free_a_slot(&mut rig));
+    for _ in 0..10 {
+        free_a_slot(&mut rig);
+    }
     assert_eq!(rig.reason(big), Some(WaitReason::Capacity));
 }
 
 #[test]
 fn the_same_room_is_missed_only_once() {
     let (mut rig, _, big) = blocked(ON);
-    (0..10).for_each(|_| _ = rig.submit(json!({"vcores": 2})));
+    for _ in 0..10 {
+        rig.submit(json!({"vcores": 2}));
+    }
     rig.wait(5000);
     assert_eq!(rig.reason(big), Some(WaitReason::Capacity));
 }
@@ -50,7 +54,9 @@ fn one_batch_is_one_miss() {
     let mut rig = Rig::fixed(&["n0"], 8, &format!("{ON} ~app-backoff.missed-threshold=2"));
     rig.submit(json!({"tasks": 8}));
     let big = rig.submit(json!({"vcores": 8}));
-    (1..=4).for_each(|attempt| rig.scheduler.attempt_ended(AttemptId(attempt), Verdict::Succeeded));
+    for attempt in 1..=4 {
+        rig.scheduler.attempt_ended(AttemptId(attempt), Verdict::Succeeded);
+    }
     rig.settle();
     assert_eq!(rig.reason(big), Some(WaitReason::Capacity));
     rig.churn(1);
@@ -62,9 +68,13 @@ fn a_placement_resets_the_count() {
     let mut rig = Rig::fixed(&["n0"], 4, &format!("{ON} ~app-backoff.missed-threshold=4"));
     let blocker = rig.submit(json!({"vcores": 3}));
     let big = rig.submit(json!({"vcores": 3, "tasks": 2}));
-    (0..2).for_each(|_| free_a_slot(&mut rig));
+    for _ in 0..2 {
+        free_a_slot(&mut rig);
+    }
     rig.finish(blocker);
-    (0..2).for_each(|_| free_a_slot(&mut rig));
+    for _ in 0..2 {
+        free_a_slot(&mut rig);
+    }
     assert_eq!((rig.counts([big]), rig.reason(big)), ([1], Some(WaitReason::Capacity)));
 }
 

@@ -13,7 +13,9 @@ fn schedule_under(conf: &Configuration) -> bool {
     let leaves = Vec::from_iter(policy.queues.leaves().map(|leaf| policy.queues[leaf].path.clone()));
     let mut rig = Rig::new("");
     rig.scheduler = Scheduler::new(policy, rig.now);
-    leaves.iter().for_each(|queue| _ = rig.try_submit("ann", json!({"queue": queue, "tasks": 9, "hosts": ["n1"]})));
+    for queue in &leaves {
+        _ = rig.try_submit("ann", json!({"queue": queue, "tasks": 9, "hosts": ["n1"]}));
+    }
     rig.wait(10);
     if !rig.requests.is_empty() {
         rig.grant("n0");

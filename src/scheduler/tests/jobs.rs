@@ -10,6 +10,21 @@ fn a_task_books_memory_and_vcores_alike() {
 }
 
 #[test]
+fn a_further_resource_is_booked_as_the_first_two_are() {
+    let mut policy = policy("mitten.pool.min-workers=1 mitten.pool.max-workers=1 mitten.worker.vcores=8");
+    policy.profiles[0].size.others[0] = 3;
+    let mut rig = Rig::with_policy(policy, String::new());
+    rig.grant("n0");
+    let (id, job) = (JobId(100), spec(json!({"tasks": 9, "memory_mb": 10})));
+    let mut admitted = rig.scheduler.admit(id, "ann", &job, 1).unwrap().remove(0);
+    admitted.size.others[0] = 1;
+    rig.scheduler.start(id, &job, &admitted);
+    rig.settle();
+    let without = rig.submit(json!({"tasks": 9, "memory_mb": 10}));
+    assert_eq!(rig.counts([id, without]), [3, 5]);
+}
+
+#[test]
 fn a_failed_task_is_retried_and_then_stops_its_job() {
     let mut rig = Rig::fixed(&["n0"], 2, "");
     let job = rig.submit(json!({"tasks": 5, "retries": 1}));

@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 use super::simulator::{nodes, policy, spec};
 use super::{Admitted, Effect, Ending, Refusal, Scheduler, Verdict};
 use crate::model::{AttemptId, AttemptState, Host, JobChange, JobId, Locality, Place, WaitReason, WorkerId};
+use crate::settings::Policy;
 
 /// Two leaves under the root, guaranteed a quarter and three quarters.
 const TWO_QUEUES: &str = "~root.queues=a,b ~root.a.capacity=25 ~root.b.capacity=75";
@@ -61,13 +62,19 @@ impl Rig {
             format!("{size} mitten.worker.vcores={slots} mitten.worker.memory-mb={}", slots * 1000),
             settings,
         );
-        hosts.iter().for_each(|host| _ = rig.grant(host));
+        for host in hosts {
+            rig.grant(host);
+        }
         rig
     }
 
     fn with_base(base_settings: String, settings: &str) -> Self {
+        Self::with_policy(policy(&format!("{base_settings} {settings}")), base_settings)
+    }
+
+    fn with_policy(policy: Policy, base_settings: String) -> Self {
         let now = Instant::now();
-        let mut scheduler = Scheduler::new(policy(&format!("{base_settings} {settings}")), now);
+        let mut scheduler = Scheduler::new(policy, now);
         scheduler.set_nodes(nodes(4, 2));
         let (hosts, requests, released, running, doomed, attempt_ends, job_ends) = Default::default();
         let mut rig = Self {
@@ -159,9 +166,9 @@ impl Rig {
     }
 
     fn take_back_released(&mut self) {
-        std::mem::take(&mut self.released)
-            .into_iter()
-            .for_each(|worker| self.scheduler.worker_gone(worker, "released"));
+        for worker in self.released.drain(..) {
+            self.scheduler.worker_gone(worker, "released");
+        }
         self.settle();
     }
 
@@ -182,11 +189,15 @@ impl Rig {
 
     /// Finishes the oldest attempt of any job, so many times.
     fn churn(&mut self, times: usize) {
-        (0..times).for_each(|_| self.end(*self.running.keys().next().unwrap(), Verdict::Succeeded));
+        for _ in 0..times {
+            self.end(*self.running.keys().next().unwrap(), Verdict::Succeeded);
+        }
     }
 
     fn stop_doomed(&mut self) {
-        std::mem::take(&mut self.doomed).into_iter().for_each(|attempt| self.end(attempt, Verdict::Interrupted));
+        for attempt in std::mem::take(&mut self.doomed) {
+            self.end(attempt, Verdict::Interrupted);
+        }
     }
 
     fn of(&self, job: JobId) -> impl Iterator<Item = &Launched> {

@@ -112,7 +112,9 @@ fn a_container_whose_worker_never_reports_is_replaced() {
 #[test]
 fn the_priority_that_awaits_workers_is_the_highest_waiting_jobs() {
     let mut rig = Rig::new("");
-    [3, 8].into_iter().for_each(|priority| _ = rig.submit(json!({"priority": priority})));
+    for priority in [3, 8] {
+        rig.submit(json!({"priority": priority}));
+    }
     rig.wait(10);
     assert_eq!(rig.scheduler.priority_awaiting_workers(), Some(8));
     rig.grant("n0");
@@ -135,7 +137,9 @@ fn an_idle_worker_goes_in_the_place_of_a_busy_one_if_it_may() {
 fn a_busy_worker_that_is_wanted_back_drains_and_its_loss_costs_nothing() {
     let mut rig = Rig::fixed(&["n0", "n1"], 2, "");
     let job = rig.submit(json!({"tasks": 9}));
-    [1, 2].into_iter().for_each(|worker| rig.scheduler.give_back(WorkerId(worker), true));
+    for worker in [1, 2] {
+        rig.scheduler.give_back(WorkerId(worker), true);
+    }
     rig.churn(2);
     assert_eq!((rig.counts([job]), &rig.released[..]), ([2], &[WorkerId(1)][..]));
     rig.scheduler.worker_gone(WorkerId(2), "preempted");

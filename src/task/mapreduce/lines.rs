@@ -96,38 +96,52 @@ impl<R: Read> Lines<R> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::select;
 
-    /// Gives a few bytes at a time.
-    struct Trickle<'a>(&'a [u8], fastrand::Rng);
+    use super::*;
+    use crate::fuzz::seeded;
+
+    /// Gives a few bytes at a time, so many in turn.
+    struct Trickle<'a>(&'a [u8], Vec<usize>);
 
     impl Read for Trickle<'_> {
         fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-            self.0.read(&mut buffer[..self.1.usize(1..9)])
+            self.1.rotate_left(1);
+            self.0.read(&mut buffer[..self.1[0]])
         }
     }
 
-    #[test]
-    fn every_line_is_in_one_split_wherever_the_file_is_cut() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        for _ in 0..300 {
-            let mark = if rng.bool() { &b"\xef\xbb\xbf"[..] } else { b"" };
-            let text = Vec::from_iter((0..rng.usize(..24)).map(|_| b"ab\xff\r\n\n"[rng.usize(..6)]));
-            let mut expected = Vec::from_iter(text.iter().enumerate().filter_map(|(place, byte)| match byte {
-                b'\r' if text.get(place + 1) == Some(&b'\n') => None,
-                b'\r' => Some(b'\n'),
-                other => Some(*other),
-            }));
-            expected.extend(expected.last().filter(|last| **last != b'\n').map(|_| b'\n'));
-            let (file, size, mut read) = ([mark, &text].concat(), rng.usize(1..9), Vec::new());
-            for start in (0..file.len()).step_by(size) {
-                let split = start as u64..file.len().min(start + size) as u64;
-                let mut lines = Lines::of_split(Trickle(&file[start..], rng.fork()), split);
-                while let Some(lines) = lines.next().unwrap() {
-                    read.extend_from_slice(lines);
-                }
-            }
-            assert_eq!(read, expected, "{file:?} in splits of {size}");
+    proptest! {
+        #![proptest_config(seeded(300))]
+
+        #[test]
+        fn every_line_is_in_one_split_wherever_the_file_is_cut(
+            mark in select(vec![&b""[..], b"\xef\xbb\xbf"]),
+            text in vec(select(&b"ab\xff\r\n\n"[..]), 0..24),
+            size in 1..9usize,
+            reads in vec(1..9usize, 1..8),
+        ) {
+            check_splits(mark, &text, size, &reads);
         }
+    }
+
+    fn check_splits(mark: &[u8], text: &[u8], size: usize, reads: &[usize]) {
+        let mut expected = Vec::from_iter(text.iter().enumerate().filter_map(|(place, byte)| match byte {
+            b'\r' if text.get(place + 1) == Some(&b'\n') => None,
+            b'\r' => Some(b'\n'),
+            other => Some(*other),
+        }));
+        expected.extend(expected.last().filter(|last| **last != b'\n').map(|_| b'\n'));
+        let (file, mut read) = ([mark, text].concat(), Vec::new());
+        for start in (0..file.len()).step_by(size) {
+            let split = start as u64..file.len().min(start + size) as u64;
+            let mut lines = Lines::of_split(Trickle(&file[start..], reads.into()), split);
+            while let Some(lines) = lines.next().unwrap() {
+                read.extend_from_slice(lines);
+            }
+        }
+        assert_eq!(read, expected);
     }
 }

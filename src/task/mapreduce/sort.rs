@@ -115,7 +115,12 @@ impl Buffer {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
     use super::*;
+    use crate::fuzz::seeded;
 
     #[test]
     fn a_key_goes_to_the_reducer_that_hadoop_gives_it() {
@@ -123,11 +128,21 @@ mod tests {
         assert_eq!([&b""[..], b"a", b"ab", b"\xff"].map(|key| reducer_of(key, 100_000)), [1, 128, 4066, 30]);
     }
 
-    #[test]
-    fn spilled_and_merged_lines_are_a_stable_sort_of_each_reducers_share() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        let key = |rng: &mut fastrand::Rng| Vec::from_iter((0..rng.usize(..11)).map(|_| b"\0aa\xff"[rng.usize(..4)]));
-        let lines = Vec::from_iter((0..5000).map(|number| [key(&mut rng), format!("\t{number}\tx\n").into()].concat()));
+    proptest! {
+        #![proptest_config(seeded(3))]
+
+        #[test]
+        fn spilled_and_merged_lines_are_a_stable_sort_of_each_reducers_share(
+            keys in vec(vec(select(&b"\0aa\xff"[..]), 0..11), 5000),
+        ) {
+            check_sorting(keys);
+        }
+    }
+
+    fn check_sorting(keys: Vec<Vec<u8>>) {
+        let lines = Vec::from_iter(
+            keys.into_iter().zip(0..).map(|(key, number)| [key, format!("\t{number}\tx\n").into()].concat()),
+        );
         let (mut buffer, mut runs) = (Buffer::new(600, 3), Runs::new(tempfile::tempfile().unwrap(), 3));
         buffer.add_lines(&lines.concat(), |full| Ok(full.spill(&mut runs)?)).unwrap();
         buffer.spill(&mut runs).unwrap();
