@@ -21,6 +21,8 @@ pub(super) struct Audit {
     pub(super) spoiled_marks: BTreeMap<&'static str, u64>,
     /// The stages whose folders have been seen complete while their jobs were known.
     completed: BTreeSet<(JobId, usize)>,
+    /// Whether a user has meddled with a folder, or storage has been full. Nothing else may make a commit fail.
+    pub(super) has_been_disturbed: bool,
     /// A worker that is back only after the grace of a takeover may run what nobody knows of.
     pub(super) has_had_late_workers: bool,
 }
@@ -83,6 +85,13 @@ impl World {
                 assert!(is_complete, "job {job} has succeeded, and the folder of its stage {index} was never complete");
             }
         }
+        for (_, failure) in history.jobs.values().filter_map(|record| record.failure.as_ref()) {
+            assert!(
+                audit.has_been_disturbed || !failure.reason.contains("could not commit"),
+                "a job {}",
+                failure.reason
+            );
+        }
         let mut running = BTreeSet::new();
         for Started { job, task, .. } in
             self.workers.values().flat_map(|worker| worker.tasks.values()).map(|task| task.started)
@@ -92,37 +101,49 @@ impl World {
         }
     }
 
-    /// A folder with `_SUCCESS` has all the files of one successful attempt at each task of one stage, and nothing else.
     fn check_mark(&mut self, folder: &'static str) {
-        let contents = self.storage.contents();
-        let Some((_, marked_at)) = contents.objects.get(&format!("{folder}/{MARK}")) else { return };
-        if self.audit.spoiled_marks.get(folder) == Some(marked_at) {
-            return;
+        let marked_at = self.storage.contents().objects.get(&format!("{folder}/{MARK}")).map(|(_, time)| *time);
+        let Some(marked_at) = marked_at else { return };
+        match self.writer_of(folder) {
+            Ok((origin, stage)) => {
+                let Audit { origins, completed, .. } = &mut self.audit;
+                completed.extend(origins.iter().filter(|(_, other)| **other == origin).map(|(job, _)| (*job, stage)));
+            }
+            Err(fault) => {
+                assert!(self.audit.spoiled_marks.get(folder) == Some(&marked_at), "{folder} is marked, and {fault}")
+            }
         }
+    }
+
+    /// The first job and the stage, if the folder has all the files of the winner of each of its tasks, and nothing else.
+    fn writer_of(&self, folder: &str) -> Result<(JobId, usize), String> {
+        let (contents, jobs) = (self.storage.contents(), &self.core.history().jobs);
         // A writer that comes too late has its claim there until it has seen that.
         let files = contents.below(folder).filter(|(name, _)| ![MARK, "_temporary/claim"].contains(name));
         let (mut names, mut winners) = (BTreeSet::new(), BTreeMap::new());
         for (name, (bytes, _)) in files {
             let attempt = str::from_utf8(bytes).ok().and_then(|text| text.parse().ok()).map(AttemptId);
-            let winner = attempt.and_then(|attempt| self.audit.successes.get(&attempt));
-            let winner =
-                *winner.unwrap_or_else(|| panic!("{folder} is marked, and {name} is of no successful attempt"));
-            let earlier = winners.insert(winner.task.index(), winner);
-            assert!(earlier.is_none_or(|earlier| earlier == winner), "{folder} is marked, and has two attempts' files");
+            let is_on_record = |started: &&Started| {
+                let winner = jobs.get(&started.job).and_then(|record| record.attempts.winner(started.task));
+                winner.is_some_and(|winner| winner.number == started.number)
+            };
+            let winner = attempt.and_then(|attempt| self.audit.successes.get(&attempt)).filter(is_on_record);
+            let winner = *winner.ok_or_else(|| format!("{name} is of no winner"))?;
+            if winners.insert(winner.task.index(), winner).is_some_and(|other| other != winner) {
+                return Err(format!("has the files of two attempts at {:?}", winner.task));
+            }
             names.insert(name.to_owned());
         }
-        assert_eq!(names, winners.values().flat_map(|winner| files_of(*winner)).collect(), "{folder} is marked");
-        let writers = BTreeSet::from_iter(winners.values().map(|it| (self.audit.origins[&it.job], it.task.stage())));
-        let [(origin, index)] = Vec::from_iter(writers)[..] else { panic!("{folder} is marked, and not one stage's") };
-        let jobs = &self.core.history().jobs;
-        let latest = winners.values().map(|winner| winner.job).max().unwrap();
-        let tasks = jobs[&latest].stages[index].plan.tasks.unwrap();
-        assert!(winners.keys().copied().eq(0..tasks), "{folder} is marked, with {} of {tasks} tasks", winners.len());
-        for Started { job, task, number, .. } in winners.values() {
-            let on_record = jobs[job].attempts.winner(*task).map(|winner| winner.number);
-            assert_eq!(on_record, Some(*number), "{folder} is marked, with the files of an attempt that did not win");
+        if names != winners.values().flat_map(|winner| files_of(*winner)).collect() {
+            return Err("lacks some of a winner's files".into());
         }
-        let kin = Vec::from_iter(jobs.keys().filter(|job| self.audit.origins[*job] == origin));
-        self.audit.completed.extend(kin.into_iter().map(|job| (*job, index)));
+        let writers = BTreeSet::from_iter(winners.values().map(|it| (self.audit.origins[&it.job], it.task.stage())));
+        let [(origin, stage)] = Vec::from_iter(writers)[..] else { return Err("is not one stage's".into()) };
+        let latest = winners.values().map(|winner| winner.job).max().unwrap();
+        let tasks = jobs[&latest].stages[stage].plan.tasks.unwrap();
+        if !winners.keys().copied().eq(0..tasks) {
+            return Err(format!("has the files of {} of {tasks} tasks", winners.len()));
+        }
+        Ok((origin, stage))
     }
 }

@@ -123,6 +123,18 @@ fn scripts(most_actions: usize) -> impl Strategy<Value = Script> {
     })
 }
 
+/// Jobs that race for one folder, and masters that die with launches unsaved. Nothing excuses a failed commit here.
+fn races() -> impl Strategy<Value = Script> {
+    let submit = (prop_oneof![Just(Shape::Plain), Just(Shape::Gated)], 1..4u32)
+        .prop_map(|(shape, tasks)| Action::Submit { shape, folder: 0, tasks, retries: 1, keep_going: false });
+    let action = prop_oneof![3 => submit, 2 => any::<bool>().prop_map(Action::StickJournal), 2 => Just(Action::CrashWithLateWorkers)];
+    (any::<u64>(), prop::collection::vec((action, 0..30u8), 2..10)).prop_map(|(seed, actions)| Script {
+        seed,
+        hides_aliases: true,
+        actions,
+    })
+}
+
 fn job(shape: Shape, folder: usize, tasks: u32, retries: u32, keep_going: bool) -> Job {
     let (output, next) = (FOLDERS[folder], FOLDERS[(folder + 1) % FOLDERS.len()]);
     let write = json!({"name": "write", "command": "true", "tasks": tasks, "output": output});
@@ -167,11 +179,7 @@ impl World {
         }
         let writes = world.journal.writes;
         world.calm_down();
-        let is_undisturbed = !script
-            .actions
-            .iter()
-            .any(|(action, _)| matches!(action, Action::Meddle { .. } | Action::Storage(Health::Full)));
-        world.retry_all(is_undisturbed);
+        world.retry_all();
         writes
     }
 
@@ -237,6 +245,7 @@ impl World {
     }
 
     fn set_storage(&mut self, health: Health) {
+        self.audit.has_been_disturbed |= matches!(health, Health::Full);
         let contents = &mut *self.storage.contents();
         (self.is_storage_hung, contents.is_full) = (matches!(health, Health::Hung), matches!(health, Health::Full));
         (contents.calls_left, contents.loses_replies) = match health {
@@ -250,6 +259,7 @@ impl World {
         if self.errands.iter().any(|errand| errand.is_marking) {
             return;
         }
+        self.audit.has_been_disturbed = true;
         let contents = &mut *self.storage.contents();
         if let Some((_, marked_at)) = contents.objects.get(&format!("{folder}/{MARK}")) {
             self.audit.spoiled_marks.insert(folder, *marked_at);
@@ -316,11 +326,11 @@ impl World {
     }
 
     /// A retry completes the output, or is refused at once. Its advice, to remove the folder, must then help.
-    fn retry_all(&mut self, is_undisturbed: bool) {
-        let is_alone = self.core.history().jobs.len() == 1;
+    fn retry_all(&mut self) {
+        let has_excuse = self.core.history().jobs.len() > 1 || self.audit.has_been_disturbed;
         for job in self.jobs(|state| matches!(state, State::Failed | State::Killed)) {
             let retry = self.retry(job).unwrap_or_else(|refusal| {
-                assert!(matches!(refusal, Rejection::Refused(_)) && !(is_alone && is_undisturbed), "{refusal}");
+                assert!(matches!(refusal, Rejection::Refused(_)) && has_excuse, "{refusal}");
                 for folder in FOLDERS {
                     self.meddle(folder, Meddling::RemoveFolder);
                 }
@@ -338,6 +348,11 @@ proptest! {
 
     #[test]
     fn the_promises_hold_whatever_happens(script in scripts(32)) {
+        World::play(&script, None);
+    }
+
+    #[test]
+    fn the_promises_hold_when_writers_race(script in races()) {
         World::play(&script, None);
     }
 }
