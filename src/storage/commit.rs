@@ -64,7 +64,15 @@ impl Folder<'_> {
     /// What the folder holds, for a writer that is to find at most so many files there. It is an error if anyone is
     /// writing it.
     pub(crate) async fn inspect(&self, files: u64) -> Result<Inventory> {
-        if let Some(holder) = self.holder().await? {
+        let (found, has_temporary) = self.survey(files).await?;
+        if has_temporary {
+            self.check_unwritten(self.holder().await?).await?;
+        }
+        Ok(found)
+    }
+
+    async fn check_unwritten(&self, holder: Option<String>) -> Result<()> {
+        if let Some(holder) = holder {
             return Err(self.refusal(&format!("is being written by {holder}")));
         }
         // The draft of a claim that failed is nobody's work.
@@ -73,7 +81,7 @@ impl Folder<'_> {
         if self.storage.list(&temporary).try_any(|page| async move { page.iter().any(is_work) }).await? {
             return Err(self.refusal(&format!("has a {TEMPORARY} of some other writer's")));
         }
-        self.inventory(files).await
+        Ok(())
     }
 
     async fn claim(&self, writer: &Writer, kept: Option<Inventory>) -> Result<()> {
@@ -85,18 +93,23 @@ impl Folder<'_> {
             _ => Ok(()),
         };
         let files = kept.map_or(0, |kept| kept.tally.files);
-        if self.holder().await?.as_ref() != Some(&writer.name) {
-            // This look comes first, so that nothing is ever put in a folder that another writer has finished.
-            if kept.is_some() {
-                check(self.inspect(files).await?)?;
+        let (found, has_temporary) = self.survey(files).await?;
+        let holder = if has_temporary { self.holder().await? } else { None };
+        if holder.as_ref() != Some(&writer.name) {
+            // This check comes first, so that nothing is ever put in a folder that another writer has finished.
+            if kept.is_some() && has_temporary {
+                self.check_unwritten(holder).await?;
             }
+            check(found)?;
             self.hold(writer).await?;
         }
         check(self.inventory(files).await?)
     }
 
     async fn hold(&self, writer: &Writer) -> Result<()> {
-        self.storage.put_if_absent(&self.temporary(CLAIM), Source::Bytes(writer.name.clone().into())).await?;
+        if self.storage.put_if_absent(&self.temporary(CLAIM), Source::Bytes(writer.name.clone().into())).await? {
+            return Ok(());
+        }
         // A request that was sent twice meets its own claim, so only the contents tell.
         match self.holder().await? {
             Some(holder) if holder == writer.name => Ok(()),
@@ -200,18 +213,20 @@ impl Folder<'_> {
 
     async fn holder(&self) -> Result<Option<String>> {
         let claim = self.temporary(CLAIM);
-        if !self.storage.revalidate(&claim).await? {
-            return Ok(None);
-        }
+        self.storage.refresh(&claim).await?;
         let name = self.storage.get(&claim, Some(0..MAX_CLAIM_BYTES)).await?;
         Ok(name.map(|name| String::from_utf8_lossy(&name).into_owned()))
     }
 
-    /// It stops early once it has found far more than so many `files`. A link, and a folder with nothing in it, count
-    /// as files: no writer makes either.
     async fn inventory(&self, files: u64) -> Result<Inventory> {
-        let (mut found, mut folders) = (Inventory::default(), vec![String::new()]);
-        self.storage.revalidate(self.path).await?;
+        Ok(self.survey(files).await?.0)
+    }
+
+    /// What the folder holds, and whether it has a `_temporary`. It stops early once it has found far more than so many
+    /// `files`. A link, and a folder with nothing in it, count as files: no writer makes either.
+    async fn survey(&self, files: u64) -> Result<(Inventory, bool)> {
+        let (mut found, mut has_temporary, mut folders) = (Inventory::default(), false, vec![String::new()]);
+        self.storage.refresh(self.path).await?;
         while let Some(folder) = folders.pop() {
             let (path, mut is_empty) = (format!("{}{folder}", self.path), true);
             let mut pages = self.storage.list(&path);
@@ -220,7 +235,7 @@ impl Folder<'_> {
                     is_empty = false;
                     let name = format!("{folder}/{}", entry.name);
                     match &name[1..] {
-                        TEMPORARY => {}
+                        TEMPORARY => has_temporary = true,
                         MARK if !entry.is_folder => found.is_marked = true,
                         _ if entry.is_folder && !entry.is_link => folders.push(name),
                         name => found.add_file(name, entry.bytes, entry.modified_ms),
@@ -234,7 +249,7 @@ impl Folder<'_> {
                 found.add_file(&folder, 0, 0);
             }
         }
-        Ok(found)
+        Ok((found, has_temporary))
     }
 
     fn within(&self, name: &str) -> String {

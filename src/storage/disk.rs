@@ -168,6 +168,10 @@ impl Storage for Disk {
         .await
     }
 
+    async fn refresh(&self, path: &str) -> Result<()> {
+        self.revalidate(path).await.map(drop)
+    }
+
     async fn identify(&self, path: &str) -> Result<String> {
         self.call(path, |path| {
             for above in path.ancestors() {

@@ -124,6 +124,12 @@ pub(crate) trait Storage: Send + Sync {
         Ok(self.status(path).await?.is_some())
     }
 
+    /// Makes what is read of a file or folder afterwards as new as the server has it. Only a back end with a cache has
+    /// anything to do.
+    async fn refresh(&self, _path: &str) -> Result<()> {
+        Ok(())
+    }
+
     /// The same text for every way of writing a path, whether or not there is anything at it yet.
     async fn identify(&self, path: &str) -> Result<String>;
 
