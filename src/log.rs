@@ -15,6 +15,8 @@ const CHECK_BYTES: usize = 64 << 10;
 
 /// Lines that would queue past this are dropped, and counted.
 const MAX_QUEUED_BYTES: usize = 4 << 20;
+/// After a write, lines gather for this long. A busy master is thus spared waking the writer for each one.
+const LINGER: Duration = Duration::from_millis(10);
 const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 
 static QUEUE: Queue = Queue::new();
@@ -91,6 +93,7 @@ impl Queue {
                     "lines of this log were dropped, since it was not read or written in time"
                 );
             }
+            std::thread::sleep(LINGER);
             self.backlog().is_being_written = false;
             self.changed.notify_all();
         }
