@@ -22,7 +22,10 @@ struct Litter {
 
 impl Litter {
     fn of(pool: &Pool, id: &str) -> Self {
-        let line = pool.first_line(id);
+        Self::in_line(&pool.first_line(id))
+    }
+
+    fn in_line(line: &str) -> Self {
         let words = Vec::from_iter(line.split(' '));
         Self { daemon: words[0].parse().unwrap(), task: words[1].parse().unwrap(), folder: words[2].into() }
     }
@@ -246,10 +249,10 @@ fn a_job_can_be_killed_even_if_its_slot_hangs() {
 #[test]
 fn a_time_out_holds_even_if_the_slot_hangs() {
     let pool = Pool::start(None, "");
-    let id = pool.submit(json!({"command": format!("{LITTER}; kill -STOP $PPID; sleep 600"), "timeout_s": 1}));
-    let litter = Litter::of(&pool, &id);
+    let command = format!("{LITTER} > {}; kill -STOP $PPID; sleep 600", pool.path("litter").display());
+    let id = pool.submit(json!({"command": command, "timeout_s": 2}));
     assert_eq!(pool.ended(&id)["exit_code"], 124);
-    assert!(litter.is_gone());
+    assert!(Litter::in_line(&pool.shell("cat litter")).is_gone());
 }
 
 #[test]

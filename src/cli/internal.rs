@@ -29,7 +29,8 @@ pub(super) fn run() -> Result<i32> {
         ["master"] => {
             process::detach()?;
             log::to_bounded_stderr();
-            let ready = |address: &_| Ok(writeln!(io::stdout(), "{}", serde_json::to_string(address)?)?);
+            // In one write, since the reader closes the pipe as soon as it has the last brace.
+            let ready = |address: &_| Ok(io::stdout().write_all((serde_json::to_string(address)? + "\n").as_bytes())?);
             block_on(daemon::run(cluster::of(ProviderKind::Local).blueprint()?, ready))?;
         }
         [role] => {

@@ -154,6 +154,11 @@ impl Core {
         self.carry_out();
     }
 
+    /// For a pool that has stopped. From here on, the end of a worker is no loss.
+    pub(crate) fn expect_workers_to_end(&mut self) {
+        self.workers.retire_all();
+    }
+
     /// A worker has dialled in. If it is accepted, this connection takes the place of any that it had.
     pub(crate) fn on_joined(&mut self, worker: WorkerId) -> Reception {
         let reception = self.workers.receive(&mut self.cx, worker);

@@ -169,6 +169,11 @@ impl Workers {
         self.results.remove(&attempt).unwrap_or_else(given_up)
     }
 
+    pub(super) fn retire_all(&mut self) {
+        self.arrivals = Arrivals::default();
+        self.leaving.extend(std::mem::take(&mut self.contacts).into_keys());
+    }
+
     fn retire(&mut self, worker: WorkerId) -> Option<Contact> {
         let contact = self.contacts.remove(&worker)?;
         if contact != Contact::Expected {

@@ -221,6 +221,7 @@ impl Handle {
     /// Dismisses every worker, and waits until the provider has taken them back.
     pub(crate) async fn release_workers(&self) -> Result<(), Rejection> {
         let release = |master: &mut Running| {
+            master.core.expect_workers_to_end();
             master.links.dismiss_all();
             master.provider.shut_down()
         };
