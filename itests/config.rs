@@ -150,3 +150,57 @@ fn the_examples_are_clean() {
     let report = User::new(None).json(&format!("config check --conf {}", project_file("conf").display()));
     assert_eq!((&report["errors"], &report["warnings"], items(&report["queues"]).len()), (&json!([]), &json!([]), 5));
 }
+
+#[test]
+fn yaml_and_variables_set_the_same_keys_with_the_same_checks() {
+    let user = User::new(None);
+    let expected = report(&user, CLEAN).1;
+    user.shell("rm conf/*");
+    let nested = "# 队列\nyarn.scheduler.capacity:\n  root:\n    queues: [日报, etl]\n    日报: {capacity: 30}\n    etl.capacity: 70.0\n";
+    let flat = "---\r\nyarn.scheduler.capacity.root.queues: 日报,etl\r\nyarn.scheduler.capacity.root.日报.capacity: '30'\r\n\
+        yarn.scheduler.capacity.root.etl.capacity: 70\r\nmitten.yarn.queue:\r\n";
+    let wide = Vec::from_iter(format!("\u{feff}{flat}").encode_utf16().flat_map(u16::to_le_bytes));
+    for saved in [nested.as_bytes(), format!("\u{feff}{flat}").as_bytes(), &wide] {
+        user.write("conf/mitten.yaml", saved);
+        assert_eq!(user.json("config check"), expected);
+    }
+    for (yaml, problem) in [
+        ("mitten.pool.max-workers: many", "mitten.yaml: mitten.pool.max-workers is \"many\""),
+        ("mitten:\n\tpool: 1", "line 2"),
+        ("mitten.pool.max-workers: 1\nmitten: {pool: {max-workers: 2}}", "is set twice"),
+        ("pool: {max-workers: 2}", "did you mean mitten.pool.max-workers?"),
+        ("- a", "mitten.yaml"),
+    ] {
+        user.write("conf/mitten.yaml", yaml);
+        assert_has(&user.mitten("config check").stderr, problem);
+    }
+
+    user.configure("mitten.pool.max-workers=1 mitten.worker.vcores=3 mitten.profile.Big_1.vcores=4");
+    user.write(
+        "conf/mitten.yaml",
+        "mitten.pool.max-workers: 2\nyarn.scheduler.capacity.root.default.maximum-capacity: [memory=99,vcores=1]",
+    );
+    let variables = [
+        ("MITTEN__POOL__MIN_IDLE_WORKERS", "1"),
+        ("MITTEN__WORKER__VCORES", "5"),
+        ("MITTEN__PROFILE__BIG_1__VCORES", "6"),
+        ("MITTEN__WORKER__RESOURCE__YARN__IO_GPU", "7"),
+    ];
+    let with_variables = |arguments: &str| Ran::from(user.command(arguments).envs(variables).output().unwrap());
+    for (key, value, source) in [
+        ("mitten.pool.max-workers", "2", "mitten.yaml"),
+        ("yarn.scheduler.capacity.root.default.maximum-capacity", "[memory=99,vcores=1]", "mitten.yaml"),
+        ("mitten.pool.min-idle-workers", "1", variables[0].0),
+        ("mitten.worker.vcores", "5", variables[1].0),
+        ("mitten.profile.Big_1.vcores", "6", variables[2].0),
+        ("mitten.worker.resource.yarn.io/gpu", "7", variables[3].0),
+        ("mitten.worker.vcores -D mitten.worker.vcores=8", "8", "-D"),
+    ] {
+        let ran = with_variables(&format!("config get {key}"));
+        assert!(ran.stdout.trim() == value && ran.stderr.trim().ends_with(source), "{key}: {ran:?}");
+    }
+    let misspelt = Ran::from(user.command("config check").env("MITTEN__POOL__MAX_WORKER", "1").output().unwrap());
+    assert_has(&misspelt.stderr, "MITTEN__POOL__MAX_WORKER: mitten.pool.max-worker is not a known key; did you mean");
+    with_variables("pool start").ok();
+    assert_eq!(user.json("pool reload")["profiles"][0]["vcores"], 5);
+}

@@ -45,7 +45,6 @@ fn a_script_finds_its_neighbours_and_a_change_is_never_hidden_by_a_cache() {
     pool.mitten("run --file main.py -- sh -c 'chmod u+w main.py; echo spoilt > main.py'").ok();
     assert_has(&pool.mitten("run --file main.py -- cat main.py").ok(), "import helper");
     assert_has(&pool.mitten("run --file nope -- true").error(), "cannot read nope");
-    assert_has(&pool.mitten("run --file lib -- true").error(), "pack a folder with tar");
     assert_has(&pool.mitten("run --file main.py#../x -- true").error(), "must be the name of a file");
     assert_has(&pool.mitten("run --file main.py --file lib/other.py#main.py -- true").error(), "two files are called");
 }
@@ -62,11 +61,11 @@ fn an_archive_that_escapes_or_swells_is_refused() {
          seq 99999 > lines; tar -czf whole.tgz lines; head -c 9000 whole.tgz > cut.tgz"
     ));
     let [escapes, swells] = ["would end up outside its folder", "more than the 2 MB of mitten.worker.cache-mb"];
-    let cases =
-        [("up.tar", escapes), ("root.tar", escapes), ("link.tar", escapes), ("big.tgz", swells), ("big.zip", swells)];
+    let cases = [("up.tar", escapes), ("link.tar", escapes), ("big.tgz", swells), ("big.zip", swells)];
     for (archive, problem) in cases.into_iter().chain([("lines", "is not a tar"), ("cut.tgz", "cut.tgz: ")]) {
         assert_has(&pool.mitten(&format!("run --archive {archive} -- echo ran")).error(), problem);
     }
+    pool.mitten(&format!("run --archive root.tar -- test -f root.tar{outside}/x")).ok();
     assert_eq!(fs::read_dir(outside).unwrap().count(), 1);
 }
 

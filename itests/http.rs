@@ -85,7 +85,7 @@ fn a_bad_job_is_refused_with_the_field_named() {
         (json!({"command": null}), "command: invalid type: null, expected a string or a list of strings"),
         (json!({"command": " "}), "command: is empty"),
         (json!({"command": []}), "command: is empty"),
-        (json!({"command": ["echo", 1]}), "command[1]: invalid type"),
+        (json!({"command": ["echo", null]}), "command[1]: invalid type"),
         (json!({"command": "a\0b"}), "command: holds a NUL"),
         (json!({"command": ["echo", "x".repeat(200_000)]}), "command: holds a string of 128 KiB"),
         (json!({"comand": "x"}), "unknown field `comand`"),

@@ -26,7 +26,7 @@ fn its_holder_adds_and_stops_tasks_and_ends_it_as_a_success_under_the_next_maste
     let job = pool.await_field(&id, "/progress/running", 1);
     assert_eq!((&job["progress"]["total"], &job["waiting"], is_alive(first)), (&json!(1), &Value::Null, false));
     renew(&pool, &id, json!({"tasks": 1}));
-    let log = Vec::from_iter(pool.master_log().lines().flat_map(serde_json::from_str::<Value>));
+    let log = Vec::from_iter(pool.master_log_with(r#""attempt":1"#).lines().flat_map(serde_json::from_str::<Value>));
     let changes = log.iter().filter(|line| text(&line["message"]).contains("lease") && line["user"] == job["user"]);
     assert_eq!(
         Vec::from_iter(changes.map(|line| json!([line["tasks"], line["task"], line["attempt"]]))),

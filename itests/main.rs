@@ -1,14 +1,16 @@
-//! Tests of the real binary. Those in `yarn` and `hadoop_conf` need Java and Maven, and fail without them.
+//! Tests of the real binary. Those in `yarn`, `archives` and `hadoop_conf` need Java and Maven, and fail without them.
 
 #![allow(clippy::unwrap_used)]
 
 mod applications;
+mod archives;
 mod cli;
 mod config;
 mod files;
 mod hadoop_conf;
 mod http;
 mod imports;
+mod inputs;
 mod leases;
 mod load;
 mod mapreduce;
@@ -16,7 +18,9 @@ mod operations;
 mod output;
 mod page;
 mod pools;
+mod programs;
 mod recovery;
+mod resources;
 mod scheduling;
 mod stages;
 mod stopping;

@@ -76,8 +76,8 @@ fn a_failure_names_its_stage_and_leaves_no_output() {
     assert_eq!(pool.mitten(&format!("{job} --mapper cat --combiner 'exit 6' --memory 1")).code, 6);
     pool.write("in/cut.gz", "not gzip");
     assert_has(&pool.mitten(&format!("{job} --mapper cat")).error(), "cut.gz");
-    pool.write("in/other.bz2", "");
-    assert_has(&pool.mitten(&format!("{job} --mapper cat")).error(), "only gzip can be read");
+    pool.write("in/other.snappy", "");
+    assert_has(&pool.mitten(&format!("{job} --mapper cat")).error(), "other.snappy is a compressed .snappy file");
     assert!(!pool.path("out").exists());
 }
 

@@ -76,8 +76,7 @@ fn the_timeline_tells_which_jobs_a_container_served_even_after_the_pool_has_stop
 fn the_masters_log_has_one_json_object_a_line() {
     let pool = Pool::start(None, "");
     let id = pool.submit(json!({"command": "exit 3", "name": "a\nb"}));
-    pool.ended(&id);
-    let log = pool.master_log();
+    let log = pool.master_log_with("exited with code 3");
     let lines = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let [submitted, ended] = &Vec::from_iter(lines.filter(|line| line["job"] == id))[..] else { panic!("{log}") };
     assert_eq!((&submitted["name"], &ended["reason"]), (&json!("a\nb"), &json!("exited with code 3")));

@@ -153,14 +153,16 @@ fn an_unreachable_cluster_is_one_clear_line() {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let closed = socket.local_addr().unwrap();
-    for (file_system, service) in [("file:///", "ResourceManager"), (&*format!("webhdfs://{closed}"), "NameNode")] {
+    let refused = "Connection refused (os error 111)";
+    let over_rpc = format!("; and over RPC, the ResourceManager at {closed}: {refused}");
+    let addresses = format!("yarn.resourcemanager.webapp.address={closed} yarn.resourcemanager.address={closed}");
+    for (file_system, service, more) in
+        [("file:///", "ResourceManager", &*over_rpc), (&*format!("webhdfs://{closed}"), "NameNode", "")]
+    {
         user.write("hadoop/core-site.xml", xml(&format!("fs.defaultFS={file_system}")));
-        user.write("hadoop/yarn-site.xml", xml(&format!("yarn.resourcemanager.webapp.address={closed}")));
+        user.write("hadoop/yarn-site.xml", xml(&addresses));
         let message = Ran::from(user.command("pool start").env("HADOOP_CONF_DIR", "hadoop").output().unwrap()).error();
-        assert_eq!(
-            message,
-            format!("error: cannot reach the {service} at http://{closed} (Connection refused (os error 111))\n")
-        );
+        assert_eq!(message, format!("error: cannot reach the {service} at http://{closed} ({refused}){more}\n"));
     }
     assert_has(&user.mitten("pool start --provider yarn").error(), "set HADOOP_CONF_DIR");
 }

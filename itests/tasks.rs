@@ -80,10 +80,16 @@ fn a_jobs_variables_replace_the_pools_for_that_job_alone() {
         Vec::from_iter(output.lines().filter_map(|line| line.strip_prefix(&format!("{name}=")).map(String::from)))
     };
     let bin = pool.path("bin").display().to_string();
-    assert_eq!(values(&format!("--env PATH={bin} -- /usr/bin/env"), "PATH"), [&*bin]);
+    let path = |flags_and_program: &str| {
+        let [path] = &values(flags_and_program, "PATH")[..] else { panic!("PATH is not set once") };
+        let (path, last) = path.rsplit_once(':').unwrap();
+        assert_has(last, "/tasks/");
+        path.to_owned()
+    };
+    assert_eq!(path(&format!("--env PATH={bin} -- /usr/bin/env")), bin);
     assert_eq!(values(&format!("--env PATH={bin} --env A=b=c -- tool"), "A"), ["b=c"]);
     assert_eq!(values("--env HOME=/nowhere -- env", "HOME"), ["/nowhere"]);
-    assert_eq!(values("-- env", "PATH"), ["/usr/bin:/bin"]);
+    assert_eq!(path("-- env"), "/usr/bin:/bin");
     assert!(values("-- env", "A").is_empty());
 }
 

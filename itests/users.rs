@@ -176,9 +176,8 @@ fn tokens_are_stored_hashed_and_outlive_a_crash_and_a_stop_until_they_are_revoke
     assert_eq!(Vec::from_iter(listed.iter().map(|token| &token["user"])), ["ann", "bob"]);
     assert_has(&pool.mitten(&format!("token revoke {ann}")).error(), "no token has that id");
     pool.mitten(&format!("token revoke {}", text(&listed[1]["id"]))).ok();
-    let log = pool.master_log();
     let owner = &pool.get("/v1/pool")["user"];
-    assert_has(&log, &format!(r#""user":{owner},"method":"POST","path":"/internal/tokens/revoke""#));
+    pool.master_log_with(&format!(r#""user":{owner},"method":"POST","path":"/internal/tokens/revoke""#));
 
     pool.kill_master();
     let pool = pool.user.start("");

@@ -60,7 +60,8 @@ pub(crate) fn root_cause(error: &reqwest::Error) -> String {
         return "no answer in time".into();
     }
     let causes = std::iter::successors(Some(error as &dyn Error), |error| (*error).source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
+    // The TLS library puts these words before a verifier's own.
+    causes.last().map(ToString::to_string).unwrap_or_default().replace("unexpected error: ", "")
 }
 
 fn install(output: impl Write + Send + 'static) {

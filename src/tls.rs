@@ -90,8 +90,14 @@ pub(crate) fn pin_of(certificates: &str) -> io::Result<String> {
 
 /// For a client that takes one certificate, and no other.
 pub(crate) fn pinned(pin: &str) -> io::Result<ClientConfig> {
+    verified_by(|algorithms| Arc::new(Pinned(pin.into(), algorithms)))
+}
+
+pub(crate) fn verified_by(
+    verifier: impl FnOnce(WebPkiSupportedAlgorithms) -> Arc<dyn ServerCertVerifier>,
+) -> io::Result<ClientConfig> {
     let provider = provider();
-    let verifier = Arc::new(Pinned(pin.into(), provider.signature_verification_algorithms));
+    let verifier = verifier(provider.signature_verification_algorithms);
     let config = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?;

@@ -22,6 +22,8 @@ def before_call(_context, case, _kwargs):
     confine([case.body])
     if isinstance(case.query, dict) and isinstance(case.query.get("wait"), int | float) and case.query["wait"] > 0:
         case.query["wait"] = 0.001
-    if "id" in (case.path_parameters or {}) and (job := next(IDS)):
-        # The hog must go on keeping made-up commands from running, and its log never ends.
-        case.path_parameters["id"] = job if case.method == "GET" and not case.path.endswith("logs") else ENDED
+    if "id" in (case.path_parameters or {}):
+        # Ids also come from replies. The hog must keep made-up commands from running, and its log never ends.
+        job = next(IDS) or case.path_parameters["id"]
+        is_harmless = case.method == "GET" and not case.path.endswith("logs")
+        case.path_parameters["id"] = ENDED if job == HOG and not is_harmless else job

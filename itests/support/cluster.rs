@@ -8,6 +8,7 @@ use std::sync::Mutex;
 
 use serde_json::Value;
 
+use super::pool::succeed;
 use super::{Http, eventually, items, project_file, text, until};
 
 pub(crate) struct Cluster {
@@ -58,6 +59,18 @@ impl Cluster {
 
     pub(crate) fn master_host(&self) -> String {
         format!("{}1", self.network)
+    }
+
+    pub(crate) fn gateway_host(&self) -> String {
+        format!("{}3", self.network)
+    }
+
+    /// The output of a script that must succeed, run in the cluster's folder with its `hdfs` and `yarn`.
+    #[track_caller]
+    pub(crate) fn shell(&self, script: &str) -> String {
+        succeed(Command::new("sh").args(["-ec", &format!(". ./env; {script}")]).current_dir(&self.folder))
+            .trim_end()
+            .into()
     }
 
     /// What a user of the cluster has in their environment.

@@ -115,8 +115,11 @@ impl User {
     }
 
     /// Of a master on this machine.
-    pub(crate) fn master_log(&self) -> String {
-        std::fs::read_to_string(self.path(&format!("home/logs/{}.log", self.pool_name))).unwrap()
+    /// A local master's log, once it has come as far as `text`.
+    pub(crate) fn master_log_with(&self, text: &str) -> String {
+        let read = || std::fs::read_to_string(self.path(&format!("home/logs/{}.log", self.pool_name))).unwrap();
+        super::until(&format!("the log has {text}"), || read().contains(text));
+        read()
     }
 
     pub(crate) fn copy_examples(&self) {

@@ -123,3 +123,25 @@ fn a_pool_outlives_its_first_token_and_a_restart_of_the_resource_manager() {
     assert_eq!(pool.workers()[0]["id"], *first);
     until("every node is back", || cluster.call("GET", "/metrics", &json!(null))["clusterMetrics"]["activeNodes"] == 3);
 }
+
+#[test]
+fn adopted_workers_outlive_a_restart_of_the_resource_manager() {
+    let (cluster, _turn) = alone();
+    let pool = faults::steady_pool(cluster, "");
+    let id = pool.submit(json!({"command": format!("echo $$; {}", pool.gate("go"))}));
+    let (task, application) = (pool.first_line(&id).parse().unwrap(), pool.application_id());
+    signal(pool.first_master(), Signal::SIGKILL);
+    pool.mitten("run -- true").ok();
+    let pool = pool.user.into_pool();
+    let workers = pool.await_workers(pool.workers().len()).len();
+    cluster.control("stop", "rm");
+    cluster.control("start", "rm");
+    until("it has registered again", || cluster.container_logs(&application, "stderr").contains("registering again"));
+    // A new worker shows that heartbeats have been answered, and with them the report of the old containers.
+    pool.mitten(&format!("pool reload -D mitten.pool.min-workers={0} -D mitten.pool.max-workers={0}", workers + 1))
+        .ok();
+    pool.await_workers(workers + 1);
+    assert!(is_alive(task) && !cluster.container_logs(&application, "stderr").contains("a container is gone"));
+    pool.open("go");
+    assert_eq!(pool.attempts(&id).len(), 1);
+}

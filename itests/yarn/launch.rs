@@ -66,6 +66,7 @@ fn the_binary_is_staged_once_on_any_kind_of_storage() {
         assert_eq!(user.mitten("run -- echo staged").ok(), "staged");
         user.mitten("pool stop").ok();
         let again = user.mitten("pool start --timeout 3m");
+        assert!(!again.stderr.contains("RPC"), "REST is open here: {again:?}");
         assert!(again.code == 0 && !again.stderr.contains("uploading"), "{again:?}");
         assert_eq!(user.json("jobs")["jobs"][0]["state"], "succeeded");
         user.mitten("pool stop").ok();

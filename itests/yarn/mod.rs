@@ -1,5 +1,5 @@
 //! Pools on real YARN and HDFS, with the ResourceManager itself as the witness. All share one cluster,
-//! but for those in `secure`, which share another.
+//! but for those in `secure` and `site`, which share others.
 
 mod containers;
 mod data;
@@ -10,6 +10,7 @@ mod nodes;
 mod rest;
 mod scheduling;
 mod secure;
+mod site;
 mod spark;
 
 use std::cell::Cell;
@@ -55,6 +56,11 @@ thread_local! {
 /// The cluster, and a guard that keeps other tests from breaking it meanwhile.
 fn shared() -> (&'static Cluster, RwLockReadGuard<'static, ()>) {
     (BED.get().cluster.as_ref().unwrap(), BED.get().turns.read().unwrap_or_else(PoisonError::into_inner))
+}
+
+/// The first cluster, beside the one that the test has.
+fn plain() -> (&'static Cluster, RwLockReadGuard<'static, ()>) {
+    (PLAIN.cluster.as_ref().unwrap(), PLAIN.turns.read().unwrap_or_else(PoisonError::into_inner))
 }
 
 fn alone() -> (&'static Cluster, RwLockWriteGuard<'static, ()>) {

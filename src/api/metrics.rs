@@ -8,7 +8,7 @@ use prometheus::{Gauge, GaugeVec, Opts, Registry, TextEncoder};
 use super::problem::ApiError;
 use crate::master::Handle;
 use crate::metrics::{METRICS, add};
-use crate::model::{PoolView, QueueView};
+use crate::model::{PoolView, QueueView, ResourceKind};
 
 type QueueGauge = (&'static str, &'static str, fn(&QueueView) -> f64);
 
@@ -51,6 +51,13 @@ fn gauges(pool: &PoolView, queues: &[QueueView], is_journal_well: bool) -> prome
         let all = family(&format!("queue_{name}"), help, &["queue"])?;
         for queue in queues {
             all.with_label_values(&[&queue.summary.path]).set(value(queue));
+        }
+    }
+    let further =
+        family("queue_used_resources", "What its tasks have booked beside memory and vcores.", &["queue", "resource"])?;
+    for queue in queues {
+        for kind in ResourceKind::all() {
+            further.with_label_values(&[&queue.summary.path, kind.name()]).set(queue.used.others[kind.place()].into());
         }
     }
     let workers = family("workers", "The workers that are held or asked for.", &["profile", "state"])?;

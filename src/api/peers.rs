@@ -14,8 +14,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::problem::ApiError;
 
-/// Of all requests and replies that are on their way.
-const MAX_HELD_BYTES: isize = 128 << 20;
 /// A peer has at least this long for its next move, before it is closed for its descriptor or for its memory.
 const DESCRIPTOR_GRACE: Duration = Duration::from_millis(500);
 const MEMORY_GRACE: Duration = Duration::from_secs(5);
@@ -54,6 +52,8 @@ struct Entry {
 struct Table {
     /// Of connections with a request under way.
     limit: usize,
+    /// Of all requests and replies that are on their way.
+    max_bytes: isize,
     last_id: u64,
     entries: FxHashMap<u64, Entry>,
     awaited: BTreeSet<(Instant, u64)>,
@@ -61,8 +61,8 @@ struct Table {
 }
 
 impl Peers {
-    pub(super) fn new(limit: usize) -> Self {
-        Self(Arc::new(Mutex::new(Table { limit, ..Table::default() })))
+    pub(super) fn new(limit: usize, max_bytes: usize) -> Self {
+        Self(Arc::new(Mutex::new(Table { limit, max_bytes: max_bytes as isize, ..Table::default() })))
     }
 
     /// The token is cancelled if the connection must be closed.
@@ -137,10 +137,10 @@ impl Peer {
         let charge = self.hold(bytes);
         let table = self.peers.table();
         let own = table.entries.get(&self.id).map_or(0, |entry| entry.cost.bytes);
-        if table.total.bytes - own < MAX_HELD_BYTES {
+        if table.total.bytes - own < table.max_bytes {
             return Ok(charge);
         }
-        let problem = format!("the master holds its limit of {} MiB of requests and replies", MAX_HELD_BYTES >> 20);
+        let problem = format!("the master holds its limit of {} MiB of requests and replies", table.max_bytes >> 20);
         Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, problem))
     }
 
@@ -148,7 +148,7 @@ impl Peer {
     pub(super) fn hold(&self, bytes: usize) -> Charge {
         let charge = self.charge(Cost { bytes: bytes as isize, ..Cost::default() });
         let mut table = self.peers.table();
-        for (most, grace) in [(MAX_HELD_BYTES, MEMORY_GRACE), (MAX_HELD_BYTES * 3 / 2, Duration::ZERO)] {
+        for (most, grace) in [(table.max_bytes, MEMORY_GRACE), (table.max_bytes * 3 / 2, Duration::ZERO)] {
             let is_other_holder = |(id, cost): (u64, Cost)| id != self.id && cost.bytes > 0;
             while table.total.bytes > most && table.close_first(grace, is_other_holder) {}
         }
@@ -226,7 +226,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn room_is_made_by_closing_the_peer_that_has_been_awaited_longest() {
-        let peers = Peers::new(3);
+        let peers = Peers::new(3, 100);
         let [(busy, first), (_, second), (_, third)] = [(); 3].map(|()| peers.add());
         let _request = busy.served();
         let started = Instant::now();
@@ -237,7 +237,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_a_peer_that_keeps_the_master_waiting_times_out() {
-        let (peers, patience) = (Peers::new(10), Duration::from_secs(120));
+        let (peers, patience) = (Peers::new(10, 100), Duration::from_secs(120));
         let [(_, idle), (polling, long_poll), (reading, slow), (stalling, stalled)] = [(); 4].map(|()| peers.add());
         let _requests = [&polling, &reading, &stalling].map(Peer::served);
         let (_blocked, blocked_at_first) = (stalling.awaited(), reading.awaited());
@@ -251,9 +251,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn memory_is_taken_back_from_stalled_peers_once_they_have_had_their_grace() {
-        let peers = Peers::new(10);
+        let peers = Peers::new(10, 100);
         let [(_, idle), (hog, stalled), (late, _)] = [(); 3].map(|()| peers.add());
-        let _held = hog.reserve(MAX_HELD_BYTES as usize + 1).ok().unwrap();
+        let _held = hog.reserve(101).ok().unwrap();
         assert!(late.reserve(1).is_err());
         advance(MEMORY_GRACE).await;
         assert!(late.reserve(1).is_ok());

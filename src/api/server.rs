@@ -41,10 +41,10 @@ struct Server {
 }
 
 /// Returns once the master has stopped and the last replies are out.
-pub(crate) async fn serve(listener: TcpListener, tls: Option<tls::Server>, master: Handle) {
+pub(crate) async fn serve(listener: TcpListener, tls: Option<tls::Server>, master: Handle, master_bytes: usize) {
     // Clients get about half of the descriptors, so that workers and output never lack one.
     let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(MAX_CLIENTS, |(soft, _)| MAX_CLIENTS.min(soft / 2));
-    let (peers, connections) = (Peers::new(limit as usize), TaskTracker::new());
+    let (peers, connections) = (Peers::new(limit as usize, master_bytes / 8), TaskTracker::new());
     let server = Arc::new(Server {
         tls: tls.map(|tls| (tls, super::router_without_tls(master.clone()))),
         routes: super::router(master.clone()),

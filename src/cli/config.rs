@@ -73,11 +73,14 @@ pub(super) fn get(context: &Context, key: &str) -> Result<()> {
 pub(super) async fn reload(context: &Context) -> Result<()> {
     let found = context.connect().await?;
     let (old, new) = (found.client.sources::<Sources>().await?, context.pools.sources.clone());
-    let kept = old.overrides.into_iter().filter(|(key, _)| new.overrides.iter().all(|(other, _)| other != key));
+    let kept = Vec::from_iter(
+        old.overrides.into_iter().filter(|(key, _)| new.overrides.iter().all(|(other, _)| other != key)),
+    );
     let sources = Sources {
         hadoop_conf_dir: new.hadoop_conf_dir.or(old.hadoop_conf_dir.filter(|folder| folder.is_dir())),
         conf_dir: new.conf_dir.or(old.conf_dir),
-        overrides: kept.chain(new.overrides.clone()).collect(),
+        variables: old.variables.into_iter().chain(new.variables).collect(),
+        overrides: kept.into_iter().chain(new.overrides).collect(),
     };
     let (conf, warnings) = sources.load()?;
     let (deployed, _) = deploy(&conf, warnings, sources, found.view.provider)?;

@@ -32,6 +32,7 @@ impl Context {
         let sources = Sources {
             hadoop_conf_dir: folder(variable("HADOOP_CONF_DIR").or_else(|| variable("YARN_CONF_DIR")).map(Into::into))?,
             conf_dir: folder(global.conf.or_else(|| variable("MITTEN_CONF_DIR").map(Into::into)))?,
+            variables: Sources::variables_in_environment(),
             overrides: global.define,
         };
         let pools = Pools { home: Home::from_env()?, sources };

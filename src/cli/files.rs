@@ -8,13 +8,16 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context as _, Result, ensure};
 use futures_util::TryStreamExt;
+use percent_encoding::percent_decode_str;
 use sha2::{Digest as _, Sha256};
+use tempfile::NamedTempFile;
 use tokio_util::io::ReaderStream;
 
+use super::pack::pack;
 use super::progress;
 use crate::client::Client;
 use crate::cluster::Home;
-use crate::model::{Digest, FileSpec, MAX_LISTED_TASKS, TaskSpec};
+use crate::model::{Digest, FileSpec, MAX_LISTED_TASKS, Spelling, TaskSpec};
 
 /// A smaller file is hashed as quickly as its hash is looked up.
 const REMEMBERED_BYTES: u64 = 1 << 20;
@@ -22,26 +25,76 @@ const REMEMBERED_BYTES: u64 = 1 << 20;
 const SETTLED: Duration = Duration::from_secs(2);
 
 pub(super) struct Upload {
+    /// As the user knows it.
     path: PathBuf,
+    /// What is sent in the place of a folder.
+    archive: Option<NamedTempFile>,
     digest: Digest,
+}
+
+/// Hadoop's `a,b`, unless a file has that whole name. On the cluster, a comma is taken for part of the name unless
+/// what follows it is a URL or a file of this machine.
+pub(super) fn split_list(argument: &str) -> Vec<&str> {
+    let is_named = |argument: &str| local_path(split_name(argument).0).is_none_or(|path| path.exists());
+    let parts = Vec::from_iter(argument.split(',').filter(|part| !part.is_empty()));
+    let is_list = match Spelling::of(argument).is_cluster_url() {
+        true => parts.iter().all(|part| is_named(part)),
+        // In `a#x,b`, the name is not `x,b`.
+        false => !is_named(argument) || split_name(argument).1.contains(',') && parts.iter().all(|part| is_named(part)),
+    };
+    if is_list && !parts.is_empty() { parts } else { vec![argument] }
 }
 
 /// From `PATH[#NAME]`, where the path may be a URL on the cluster.
 pub(super) fn attach(argument: &str, unpack: bool, home: &Home) -> Result<(FileSpec, Option<Upload>)> {
-    let (source, name) = argument.rsplit_once('#').filter(|_| !Path::new(argument).exists()).unwrap_or((argument, ""));
-    let path = Path::new(source.strip_prefix("file://").unwrap_or(source));
-    if source.contains("://") && !source.starts_with("file://") {
+    let (source, name) = split_name(argument);
+    let Some(path) = local_path(source) else {
         return Ok((FileSpec { source: source.into(), name: name.into(), unpack }, None));
+    };
+    let read = || {
+        let archive =
+            path.is_dir().then(|| NamedTempFile::new_in(home.folder("packing")?).map_err(anyhow::Error::from));
+        let archive = archive.transpose()?;
+        if let Some(archive) = &archive {
+            pack(&path, archive.as_file())?;
+        }
+        // `.` and `..` have a name only once they are resolved.
+        let own_name = path.file_name().map_or_else(|| path.canonicalize(), |_| Ok(path.clone()))?;
+        anyhow::Ok((digest_of(archive.as_ref().map_or(&*path, NamedTempFile::path), home)?, archive, own_name))
+    };
+    let (digest, archive, own_name) = read().with_context(|| format!("cannot read {}", path.display()))?;
+    let name = if name.is_empty() { own_name.file_name().unwrap_or_default().to_string_lossy() } else { name.into() };
+    let spec = FileSpec {
+        source: format!("{}{digest}", Digest::SCHEME),
+        name: name.into(),
+        unpack: unpack || archive.is_some(),
+    };
+    Ok((spec, Some(Upload { path, archive, digest })))
+}
+
+fn split_name(argument: &str) -> (&str, &str) {
+    argument
+        .rsplit_once('#')
+        .filter(|_| !local_path(argument).is_some_and(|path| path.exists()))
+        .unwrap_or((argument, ""))
+}
+
+/// `None` for a file on the cluster. Java prints a `file:` URL with `%20` for a space, and Hadoop without.
+fn local_path(source: &str) -> Option<PathBuf> {
+    let spelling = Spelling::of(source);
+    if !spelling.is_file_url() || Path::new(source).exists() {
+        return (!spelling.is_cluster_url() || Path::new(source).exists()).then(|| source.into());
     }
-    let digest = digest_of(path, home).with_context(|| format!("cannot read {}", path.display()))?;
-    let name = if name.is_empty() { path.file_name().unwrap_or_default().to_string_lossy() } else { name.into() };
-    let spec = FileSpec { source: format!("{}{digest}", Digest::SCHEME), name: name.into(), unpack };
-    Ok((spec, Some(Upload { path: path.into(), digest })))
+    // `file://name` is a slip for a relative path more often than it is a host.
+    let written =
+        if ["", "localhost"].contains(&spelling.authority) { spelling.path } else { &source["file://".len()..] };
+    let decoded = PathBuf::from(&*percent_decode_str(written).decode_utf8_lossy());
+    Some(if decoded.exists() && !Path::new(written).exists() { decoded } else { written.into() })
 }
 
 fn digest_of(path: &Path, home: &Home) -> Result<Digest> {
     let about = fs::metadata(path)?;
-    ensure!(about.is_file(), "it is not a file; pack a folder with tar, and give that to --archive");
+    ensure!(about.is_file(), "it is neither a file nor a folder");
     let name = format!("{}-{}", about.dev(), about.ino());
     let stamp = format!("{} {}.{} ", about.len(), about.ctime(), about.ctime_nsec());
     if let Some(known) = home.digest_note(&name).and_then(|note| Digest::parse(note.strip_prefix(&stamp)?)) {
@@ -65,8 +118,8 @@ impl Upload {
         if client.has_file(&self.digest).await? {
             return Ok(());
         }
-        let file =
-            tokio::fs::File::open(&self.path).await.with_context(|| format!("cannot read {}", self.path.display()))?;
+        let sent = self.archive.as_ref().map_or(&*self.path, NamedTempFile::path);
+        let file = tokio::fs::File::open(sent).await.with_context(|| format!("cannot read {}", self.path.display()))?;
         let bytes = file.metadata().await?.len();
         let bar = progress::of_upload(&self.path, bytes);
         let counter = bar.clone();
@@ -78,12 +131,14 @@ impl Upload {
     }
 }
 
-/// One task for each line that is not blank, without the white space around it. `-` is standard input.
+/// One task for each line that is not blank, without the spaces around it. Tabs stay, since they part a row's cells.
+/// `-` is standard input.
 pub(super) fn tasks_by_line(path: &Path) -> Result<Vec<TaskSpec>> {
     let bytes = read(path)?;
     let (text, _, has_bad_bytes) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!has_bad_bytes && !text.contains('\0'), "it is not UTF-8, and has no byte-order mark: save it as UTF-8");
-    let lines = text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
+    let lines = text.split(['\n', '\r']).filter(|line| !line.trim().is_empty());
+    let lines = lines.map(|line| line.trim_matches(|letter: char| letter.is_whitespace() && letter != '\t'));
     let tasks = Vec::from_iter(lines.map(|line| TaskSpec { args: vec![line.into()], ..TaskSpec::default() }));
     ensure!(
         (1..=MAX_LISTED_TASKS).contains(&tasks.len()),

@@ -1,14 +1,17 @@
 //! The commands. Each parses, calls the client or the launcher, and prints.
 
+mod anchor;
 mod args;
 mod config;
 mod connect;
 mod env;
 mod files;
 mod follow;
+mod hadoop_keys;
 mod internal;
 mod jobs;
 mod logs;
+mod pack;
 mod pool;
 mod print;
 mod progress;

@@ -1,6 +1,6 @@
 //! The commands on pools.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use super::args::StartFlags;
@@ -14,13 +14,18 @@ use crate::model::{PoolView, ProfileView, ProviderKind, QueueList, QueueView, Wo
 use crate::{daemon, log};
 
 pub(super) async fn start(mut context: Context, flags: StartFlags) -> Result<()> {
-    let StartFlags { provider, queue, priority, tags, timeout } = flags;
+    let StartFlags { provider, unmanaged: is_unmanaged, queue, priority, tags, timeout } = flags;
+    ensure!(
+        !is_unmanaged || provider.is_none_or(|kind| kind == ProviderKind::Yarn),
+        "--unmanaged is for the yarn provider"
+    );
+    let provider = provider.or(is_unmanaged.then_some(ProviderKind::Yarn));
     let keys = [("queue", queue), ("priority", priority.map(|priority| priority.to_string())), ("tags", tags)];
     let given: Vec<_> =
         keys.into_iter().filter_map(|(name, value)| Some((format!("mitten.yarn.{name}"), value?))).collect();
     let has_yarn_flags = !given.is_empty();
     context.pools.sources.overrides.extend(given);
-    let view = context.start(&Start { provider, timeout, until_idle: false }).await?.view;
+    let view = context.start(&Start { provider, is_unmanaged, timeout, until_idle: false }).await?.view;
     if has_yarn_flags && view.provider == ProviderKind::Local {
         print::note("--queue, --priority and --tags are for a YARN application, and this pool is local");
     }
@@ -61,6 +66,10 @@ pub(super) async fn stop(context: &Context, now: bool) -> Result<()> {
                 outcome => outcome?,
             }
             if let Some((site, id)) = found.site.as_ref().zip(found.view.application_id.as_ref()) {
+                // A bookmark leads to the master with no login.
+                if let Ok((conf, _)) = context.pools.sources.load() {
+                    site.take_credentials(&conf).await?;
+                }
                 site.cluster().await_end(&context.pool_at(site), id).await?;
             }
             context.pools.home.remove_bookmark(&found.view.name, &found.client.address);

@@ -21,7 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const SUBMISSION_GRACE: Duration = Duration::from_secs(3);
 
 pub(super) async fn run(context: &Context, flags: &JobFlags, job: JobSpec) -> Result<i32> {
-    let draft = context.draft(flags, job)?;
+    let draft = context.draft(flags, job).await?;
     // Caught from before the submission, so that no signal can leave the job behind.
     let mut signalled = std::pin::pin!(process::asked_to_end()?.fuse());
     let mut submitting = std::pin::pin!(context.submit(&draft));

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::connect::Context;
 use super::print;
 use crate::client::ClientError;
-use crate::cluster::{self, Blueprint, Found, Lookup, Site};
+use crate::cluster::{Blueprint, Found, Lookup, Site};
 use crate::hadoop::conf::{Configuration, Finding};
 use crate::model::{PoolState, ProviderKind, Secret};
 use crate::settings::{Deployed, Settings, Sources, is_pool_key};
@@ -15,13 +15,14 @@ use crate::settings::{Deployed, Settings, Sources, is_pool_key};
 /// How to start a pool that is not running.
 pub(super) struct Start {
     pub(super) provider: Option<ProviderKind>,
+    pub(super) is_unmanaged: bool,
     pub(super) timeout: Duration,
     pub(super) until_idle: bool,
 }
 
 impl Start {
     pub(super) const FOR_ONE_JOB: Self =
-        Self { provider: Some(ProviderKind::Local), timeout: Duration::MAX, until_idle: true };
+        Self { provider: Some(ProviderKind::Local), is_unmanaged: false, timeout: Duration::MAX, until_idle: true };
 }
 
 impl Context {
@@ -29,6 +30,7 @@ impl Context {
     pub(super) async fn start(&self, how: &Start) -> Result<Found> {
         let pool = &self.pool;
         let (blueprint, settings) = self.blueprint(how.provider, how.until_idle).await?;
+        let blueprint = Blueprint { is_unmanaged: how.is_unmanaged, ..blueprint };
         let turn = self.pools.home.lock_file(&format!("{pool}.start"))?;
         turn.lock()?;
         let site = blueprint.site.clone();
@@ -50,7 +52,7 @@ impl Context {
             }
             return Ok(found);
         }
-        let cluster = cluster::of(blueprint.provider);
+        let cluster = blueprint.cluster();
         let address = cluster.start(&self.pool_at(&site), blueprint, &settings, how.timeout).await?;
         if how.until_idle {
             let idle = humantime::format_duration(settings.policy.idle_timeout);
@@ -82,7 +84,19 @@ impl Context {
         let key_pair = if has_tls { security.read_key_pair()? } else { None };
         let (pool, token) = (self.pool.clone(), Secret::generate()?);
         Ok((
-            Blueprint { pool, provider, site, deployed, token, binary: None, until_idle, keytab, has_tls, key_pair },
+            Blueprint {
+                pool,
+                provider,
+                is_unmanaged: false,
+                site,
+                deployed,
+                token,
+                binary: None,
+                until_idle,
+                keytab,
+                has_tls,
+                key_pair,
+            },
             settings,
         ))
     }

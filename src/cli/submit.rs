@@ -4,15 +4,17 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
 
+use super::anchor::anchor_locations;
 use super::args::JobFlags;
 use super::connect::Context;
 use super::files::{self, Upload};
 use super::follow::Line;
-use super::print;
 use super::start::Start;
+use super::{hadoop_keys, print};
 use crate::client::{Client, ClientError};
 use crate::cluster::{Found, Lookup, Site};
 use crate::model::{Command, JobId, JobSpec, JobView, Secret, Tasks, from_json};
+use crate::settings::is_pool_key;
 
 /// A job that is ready to be sent.
 pub(super) struct Draft {
@@ -39,7 +41,7 @@ pub(super) async fn submit(
 }
 
 pub(super) async fn submit_and_leave(context: &Context, flags: &JobFlags, job: JobSpec) -> Result<()> {
-    let (_, job) = context.submit(&context.draft(flags, job)?).await?;
+    let (_, job) = context.submit(&context.draft(flags, job).await?).await?;
     print::either(context.json, &job, |job| job.id.to_string())
 }
 
@@ -73,36 +75,24 @@ impl Context {
         }
     }
 
-    pub(super) fn draft(&self, flags: &JobFlags, job: JobSpec) -> Result<Draft> {
+    pub(super) async fn draft(&self, flags: &JobFlags, job: JobSpec) -> Result<Draft> {
         let (mut spec, mut uploads) = (flags.apply(job), Vec::new());
         if let Some(path) = &flags.each_line {
             spec.tasks = Tasks::Each(files::tasks_by_line(path).with_context(|| path.display().to_string())?);
         }
         for (arguments, unpack) in [(&flags.files, false), (&flags.archives, true)] {
-            for argument in arguments {
+            for argument in arguments.iter().flat_map(|argument| files::split_list(argument)) {
                 let (file, upload) = files::attach(argument, unpack, &self.pools.home)?;
                 spec.files.push(file);
                 uploads.extend(upload);
             }
         }
-        self.anchor_locations(&mut spec)?;
-        Ok(Draft { spec: spec.validated()?, uploads, key: flags.idempotency_key.clone().map_or_else(new_key, Ok)? })
-    }
-
-    /// With no HDFS, a relative path is one from the current folder.
-    fn anchor_locations(&self, spec: &mut JobSpec) -> Result<()> {
-        let is_relative =
-            |location: &&mut String| !location.is_empty() && !location.starts_with('/') && !location.contains("://");
-        for location in [&mut spec.input, &mut spec.output].into_iter().flatten().filter(is_relative) {
-            if !Site::has_hdfs(&self.pools.sources.load()?.0) {
-                let mut path = std::env::current_dir()?;
-                for part in location.split('/') {
-                    if part == ".." { _ = path.pop() } else { path.push(part) }
-                }
-                *location = path.to_string_lossy().into_owned();
-            }
+        let sources = &self.pools.sources;
+        if sources.overrides.iter().any(|(key, _)| !is_pool_key(key)) {
+            hadoop_keys::apply(sources.overrides.iter().map(|(key, _)| &**key), &sources.load()?.0, &mut spec)?;
         }
-        spec.stages.iter_mut().try_for_each(|stage| self.anchor_locations(stage))
+        anchor_locations(&mut spec, sources).await?;
+        Ok(Draft { spec: spec.validated()?, uploads, key: flags.idempotency_key.clone().map_or_else(new_key, Ok)? })
     }
 
     /// With no pool and no cluster, first starts a local pool that ends by itself.

@@ -44,7 +44,7 @@ pub(super) async fn renew(context: &Context) -> Result<()> {
         // Tasks would otherwise act with the rights of whoever ran this.
         let (you, owner) = (&site.caller.user, &view.user);
         anyhow::ensure!(you == owner, "you are logged in as {you}, but the pool {name} is {owner}'s");
-        let mut tokens = issuers.hdfs_tokens(&site.caller, Renewer::Owner).await?;
+        let mut tokens = issuers.storage_tokens(&site.caller, Renewer::Owner).await?;
         tokens.extend(issuers.yarn_token(&site.caller, Renewer::Owner).await?);
         view = found.client.post("/internal/delegation", &Renewal { tokens }).await?;
     }

@@ -7,7 +7,8 @@ use tokio::time::sleep;
 use super::Site;
 use crate::hadoop::http::HttpError;
 use crate::hadoop::login::Caller;
-use crate::hadoop::login::delegation::{Delegation, Issuers, Renewer};
+use crate::hadoop::login::delegation::{Delegation, Renewer};
+use crate::hadoop::login::issuers::Issuers;
 use crate::hadoop::login::keyring::{KEYRING, Keyring};
 use crate::model::Time;
 
@@ -22,9 +23,9 @@ struct Supplier {
 }
 
 /// Returns after a first try, and goes on in the background. Until one succeeds, the process logs in for each call.
-pub(super) async fn keep_supplied(site: &Site) {
+pub(super) async fn keep_supplied(site: &Site, has_keytab: bool) {
     let Some(issuers) = site.kerberos.clone() else { return };
-    KEYRING.send_replace(Keyring::default());
+    KEYRING.send_replace(Keyring::holding(if has_keytab { Vec::new() } else { issuers.lent().await }));
     let mut supplier = Supplier { issuers, caller: site.caller.clone(), earlier: Vec::new() };
     let mut pause = supplier.try_once().await;
     tokio::spawn(async move {
@@ -52,10 +53,12 @@ impl Supplier {
     async fn replace(&mut self) -> Result<(), HttpError> {
         if self.earlier.is_empty() {
             // A local pool's owner goes by the name of the OS user, which may not be the principal's.
-            self.caller.user = self.issuers.who_am_i(&self.caller).await?;
+            self.caller.user = self.issuers.log_in(&self.caller).await?;
         }
-        let fresh = self.issuers.hdfs_tokens(&self.caller, Renewer::Owner).await?;
-        KEYRING.send_replace(Keyring::holding(fresh.clone()));
+        let fresh = self.issuers.storage_tokens(&self.caller, Renewer::Owner).await?;
+        // Without a ticket, only a lent token leads to the ResourceManager.
+        let for_yarn = Vec::from_iter(KEYRING.borrow().held.iter().filter(|token| !token.is_for_storage()).cloned());
+        KEYRING.send_replace(Keyring::holding([fresh.clone(), for_yarn].concat()));
         tracing::info!("the pool has fresh delegation tokens");
         for token in std::mem::replace(&mut self.earlier, fresh) {
             if !matches!(

@@ -32,6 +32,10 @@ pub(super) fn start_in_background(blueprint: &Blueprint, home: &Home) -> Result<
     })
 }
 
+pub(super) fn host_name() -> Result<String> {
+    Ok(nix::unistd::gethostname()?.to_string_lossy().into_owned())
+}
+
 /// Lets a master that is stopping finish first. One that hangs is shut out like any other.
 pub(super) async fn take_seat(blueprint: &Blueprint, host: String) -> Result<Seat> {
     let home = Home::from_env()?;
@@ -41,6 +45,6 @@ pub(super) async fn take_seat(blueprint: &Blueprint, host: String) -> Result<Sea
     if let Some(keytab) = &blueprint.keytab {
         keytab.install()?;
     }
-    delegation::keep_supplied(&blueprint.site).await;
+    delegation::keep_supplied(&blueprint.site, blueprint.keytab.is_some()).await;
     Ok(Seat { host, application_id: None, patience: Duration::ZERO, here: Some((home, lock)) })
 }

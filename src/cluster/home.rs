@@ -4,8 +4,9 @@
 //! bookmarks/NAME.json   where a pool was last seen, to save asking staging
 //! certificates/NAME.pem what `pool env` has given curl to trust
 //! digests/              the hashes of large files that jobs have taken, to save reading them again
-//! locks/                who is starting, or is this machine's master of, each pool
+//! locks/                who is starting, or is this machine's master of, each pool; which GPUs its tasks have
 //! logs/NAME.log         the log of such a master, and in NAME.log.1 of the one before
+//! packing/              a folder for `--file` as an archive, while it is being sent
 //! run/NAME/             a local pool's workers and their tasks, while they run
 //! spark/                an archive of each Spark that has been shipped to a pool
 //! ```
@@ -92,6 +93,10 @@ impl Home {
     pub(crate) fn lock_file(&self, name: &str) -> Result<File> {
         let path = self.folder("locks")?.join(name);
         File::create(&path).with_context(|| format!("cannot create {}", path.display()))
+    }
+
+    pub(super) fn device_locks(&self, pool: &str) -> Result<PathBuf> {
+        Ok(self.folder("locks")?.join(format!("{pool}.gpu")))
     }
 
     pub(crate) fn run_folder(&self, pool: &str) -> Result<PathBuf> {

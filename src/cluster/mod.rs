@@ -48,6 +48,8 @@ pub(crate) fn of(kind: ProviderKind) -> &'static dyn Cluster {
 pub(crate) struct Blueprint {
     pub(crate) pool: String,
     pub(crate) provider: ProviderKind,
+    /// Whether the `yarn` provider's master runs where the pool is started.
+    pub(crate) is_unmanaged: bool,
     pub(crate) site: Site,
     pub(crate) deployed: Deployed,
     pub(crate) token: Secret,
@@ -154,6 +156,10 @@ pub(crate) trait Cluster: Sync {
 }
 
 impl Blueprint {
+    pub(crate) fn cluster(&self) -> &'static dyn Cluster {
+        if self.is_unmanaged { &yarn::Unmanaged } else { of(self.provider) }
+    }
+
     fn binary(&self) -> Result<RemoteFile> {
         self.binary.clone().ok_or_else(|| anyhow::anyhow!("the blueprint names no binary"))
     }

@@ -6,9 +6,9 @@ use std::time::Instant;
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
 
-use super::Blueprint;
+use super::{Blueprint, Home};
 use crate::hadoop::resource_manager::Node;
-use crate::model::{Host, Inherited, Place, ProviderEvent as Event, Rack, Secret, WorkerId};
+use crate::model::{Host, Inherited, Place, ProviderEvent as Event, ProviderKind, Rack, Secret, WorkerId};
 use crate::settings::Profile;
 use crate::staging::{Briefing, Contact};
 
@@ -73,12 +73,15 @@ pub(crate) struct Wiring {
 impl Wiring {
     /// For a master that workers reach at `contact`.
     pub(crate) fn new(
-        Blueprint { pool, site, .. }: &Blueprint,
+        Blueprint { pool, site, provider, .. }: &Blueprint,
         contact: Contact,
         events: mpsc::Sender<Event>,
-    ) -> serde_json::Result<Self> {
+    ) -> anyhow::Result<Self> {
         let (staging, caller, is_kerberized) = (site.staging.clone(), site.caller.clone(), site.kerberos.is_some());
-        let briefing = Briefing { contact: contact.clone(), staging, caller, pool: pool.clone(), is_kerberized };
+        let device_locks =
+            (*provider == ProviderKind::Local).then(|| Home::from_env()?.device_locks(pool)).transpose()?;
+        let briefing =
+            Briefing { contact: contact.clone(), staging, caller, pool: pool.clone(), is_kerberized, device_locks };
         Ok(Self { briefing: serde_json::to_string(&briefing)?.into(), contact, events })
     }
 

@@ -2,22 +2,25 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
+use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{Cluster, Home};
 use crate::hadoop::cluster::{self, ResourceManagerAddress};
 use crate::hadoop::conf::{Configuration, Finding};
-use crate::hadoop::login::delegation::Issuers;
+use crate::hadoop::login::issuers::Issuers;
+use crate::hadoop::login::keyring::KEYRING;
 use crate::hadoop::login::{Caller, trust};
-use crate::hadoop::resource_manager::ResourceManager;
-use crate::model::ProviderKind;
-use crate::settings;
+use crate::hadoop::namespace::{self, Mount, Namespace, Resolved};
+use crate::hadoop::resource_manager::{ResourceManager, Route};
+use crate::model::{ProviderKind, Spelling};
+use crate::settings::{self, StagingDir};
 use crate::staging::{Location, Staging};
-use crate::storage::{FileSystems, Mount};
+use crate::storage::FileSystems;
 
-const HDFS_SCHEMES: [&str; 3] = ["hdfs", "webhdfs", "swebhdfs"];
+const COPIES_KEY: &str = "mapreduce.client.submit.file.replication";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Site {
@@ -29,9 +32,13 @@ pub(crate) struct Site {
     pub(crate) staging: Location,
     /// Whether `mitten.staging.dir` chose the folder.
     has_own_staging: bool,
-    /// `fs.defaultFS`, if it is an HDFS.
     #[serde(default)]
-    pub(crate) file_system: Option<Mount>,
+    pub(crate) route: Route,
+    /// `fs.defaultFS`, if it is an HDFS. A bookmark that has no `namespace` says no more of the file systems.
+    #[serde(default)]
+    file_system: Option<Mount>,
+    #[serde(default)]
+    namespace: Option<Namespace>,
     #[serde(default)]
     pub(crate) kerberos: Option<Issuers>,
 }
@@ -49,27 +56,41 @@ impl Site {
         provider: ProviderKind,
         home: &Home,
     ) -> Result<Self> {
-        let rpc_protection = cluster::least_protection(conf, "hadoop.rpc.protection")?.unwrap_or_default();
-        let mut caller = Caller { user: cluster::hadoop_user(), authorities: String::new(), rpc_protection };
+        let mut caller = Caller {
+            user: cluster::hadoop_user(),
+            rpc_protection: cluster::least_protection(conf, "hadoop.rpc.protection")?.unwrap_or_default(),
+            is_proxied: cluster::is_kerberized(conf)? && cluster::proxied_user().is_some(),
+            ..Caller::default()
+        };
         let draft = Self::resolve(conf, provider, home, caller.clone())?;
-        let name_nodes = draft.file_system.iter().flat_map(|mount| &mount.name_nodes).chain(&draft.staging.name_nodes);
-        if name_nodes.chain(draft.resource_managers.iter().map(|it| &it.web)).any(|url| url.scheme() == "https") {
-            caller.authorities = trust::authorities(conf_dir)?;
+        if draft.web_addresses().any(|url| url.scheme() == "https") {
+            let (authorities, trouble) = trust::authorities(conf, conf_dir)?;
+            (caller.authorities, caller.trust_trouble) =
+                (authorities, trouble.map(|it| format!("; {it}")).unwrap_or_default());
         }
-        if let Some(issuers) = &draft.kerberos {
-            if let Some(keytab) = settings::way_in(conf)?.1.read_keytab()? {
-                keytab.install()?;
-            }
-            if !draft.is_local() {
-                caller.user = issuers.who_am_i(&caller).await?;
-            }
+        draft.take_credentials(conf).await?;
+        if let Some(issuers) = draft.kerberos.filter(|_| provider != ProviderKind::Local) {
+            caller.user = issuers.log_in(&caller).await?;
         }
         Self::resolve(conf, provider, home, caller)
     }
 
-    /// Whether `fs.defaultFS` is one.
-    pub(crate) fn has_hdfs(conf: &Configuration) -> bool {
-        default_hdfs(conf).is_some()
+    /// Has this process use what stands in for a ticket: a keytab, or else a launcher's tokens.
+    pub(crate) async fn take_credentials(&self, conf: &Configuration) -> Result<()> {
+        let Some(issuers) = &self.kerberos else { return Ok(()) };
+        match settings::way_in(conf)?.2.read_keytab()? {
+            Some(keytab) => keytab.install()?,
+            None => {
+                let lent = issuers.lent().await;
+                KEYRING.send_modify(|keyring| keyring.held.extend(lent));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether `fs.defaultFS` is anything but the mounted file system.
+    pub(crate) fn has_cluster_file_system(conf: &Configuration) -> bool {
+        namespace::default_prefix(conf) != Ok(String::new())
     }
 
     fn resolve(conf: &Configuration, provider: ProviderKind, home: &Home, caller: Caller) -> Result<Self> {
@@ -83,35 +104,39 @@ impl Site {
                  cluster's yarn-site.xml"
             );
         }
-        let (own_staging, _) = settings::way_in(conf)?;
-        let mut url = match &own_staging {
-            Some(url) => url.clone(),
-            None if provider != ProviderKind::Local && default_file_system(conf)?.scheme() != "file" => {
-                home_on_cluster(conf, &caller.user)?
+        let ((own_staging, route, _), mut namespace) = (settings::way_in(conf)?, Namespace::read(conf)?);
+        let url = match &own_staging {
+            Some(folder) => staging_url(folder, &namespace, &caller.user)?,
+            None if provider != ProviderKind::Local && !namespace.default.is_empty() => {
+                staging_url(&StagingDir::Path(".mitten".into()), &namespace, &caller.user)?
             }
             None => Url::from_file_path(home.root())
                 .map_err(|()| anyhow!("{} is not an absolute path", home.root().display()))?,
         };
-        if url.scheme() != "file" && url.host_str().is_none_or(str::is_empty) {
-            let base = default_file_system(conf)?;
-            if !base.has_host() {
-                bail!("{url} names no NameNode, and neither does fs.defaultFS");
-            }
-            url = base.join(url.path())?;
-        }
-        let name_nodes = if url.scheme() == "file" { Vec::new() } else { cluster::name_nodes(conf, &url)? };
-        let hdfs = default_hdfs(conf);
-        let all_hdfs = Vec::from_iter(hdfs.iter().chain((!name_nodes.is_empty()).then_some(&url)));
-        let kerberos = cluster::is_kerberized(conf)?.then(|| cluster::issuers(conf, &all_hdfs)).transpose()?;
-        let file_system = hdfs.map(|url| cluster::name_nodes(conf, &url).map(|name_nodes| Mount { url, name_nodes }));
+        namespace.staging = namespace::hdfs_of(url.as_str()).map(|url| Mount::read(conf, url)).transpose()?;
+        let name_nodes = namespace.staging.as_ref().map(|mount| mount.name_nodes.clone()).unwrap_or_default();
+        let copies = conf.get_trimmed(COPIES_KEY)?.map_or(Ok(10), |text| text.parse());
+        let copies = copies.map_err(|_| conf.finding(COPIES_KEY, format!("{COPIES_KEY} is not a count")))?;
+        let is_default = |mount: &&Mount| namespace::hdfs_of(&namespace.default).as_ref() == Some(&mount.url);
         Ok(Self {
-            file_system: file_system.transpose()?,
+            file_system: namespace.mounts.iter().find(is_default).cloned(),
+            kerberos: cluster::is_kerberized(conf)?.then(|| issuers_for(conf, &mut namespace)).transpose()?,
+            namespace: Some(namespace),
             caller,
-            kerberos,
             resource_managers,
-            staging: Location { native: cluster::native_access(conf, &url)?, url, name_nodes },
+            route,
+            staging: Location { native: cluster::native_access(conf, &url)?, url, name_nodes, copies: Some(copies) },
             has_own_staging: own_staging.is_some(),
         })
+    }
+
+    fn web_addresses(&self) -> impl Iterator<Item = &Url> {
+        let name_nodes = self.namespace.iter().flat_map(|it| &it.mounts).flat_map(|mount| &mount.name_nodes);
+        let key_servers = self.kerberos.iter().flat_map(|issuers| &issuers.key_servers);
+        name_nodes
+            .chain(&self.staging.name_nodes)
+            .chain(key_servers)
+            .chain(self.resource_managers.iter().map(|it| &it.web))
     }
 
     /// The provider that knows of any application at this site.
@@ -134,9 +159,13 @@ impl Site {
     }
 
     pub(crate) fn file_systems(&self) -> FileSystems {
-        let Location { url, name_nodes, .. } = self.staging.clone();
-        let staging = (!name_nodes.is_empty()).then_some(Mount { url, name_nodes });
-        FileSystems { caller: self.caller.clone(), default: self.file_system.clone(), staging }
+        let namespace = self.namespace.clone().unwrap_or_else(|| {
+            let mut namespace = Namespace::of_one(self.file_system.clone());
+            namespace.staging = namespace::hdfs_of(self.staging.url.as_str())
+                .map(|url| Mount::new(url, self.staging.name_nodes.clone()));
+            namespace
+        });
+        FileSystems { caller: self.caller.clone(), namespace }
     }
 
     pub(crate) fn open_staging(&self) -> Result<Staging> {
@@ -144,29 +173,43 @@ impl Site {
     }
 
     pub(crate) fn resource_manager(&self) -> Result<ResourceManager> {
-        Ok(ResourceManager::new(&self.resource_managers, &self.caller)?)
+        Ok(ResourceManager::new(&self.resource_managers, &self.caller, self.route)?)
     }
 }
 
-/// Hadoop reads a bare `host:port` as HDFS.
-fn default_file_system(conf: &Configuration) -> Result<Url> {
-    let text = conf.get_trimmed("fs.defaultFS")?.filter(|text| text != "local").unwrap_or_else(|| "file:///".into());
-    let text = if text.contains('/') { text } else { format!("hdfs://{text}") };
-    Url::parse(&text).with_context(|| format!("fs.defaultFS is {text:?}, which is not a URL"))
-}
-
-fn default_hdfs(conf: &Configuration) -> Option<Url> {
-    default_file_system(conf).ok().filter(|url| HDFS_SCHEMES.contains(&url.scheme()) && url.has_host())
-}
-
-fn home_on_cluster(conf: &Configuration, user: &str) -> Result<Url> {
-    let mut url = default_file_system(conf)?;
-    if !HDFS_SCHEMES.contains(&url.scheme()) {
-        bail!(
-            "Mitten cannot stage on {url}: set mitten.staging.dir to an hdfs://, webhdfs:// or shared file:// folder"
-        );
-    }
-    let homes = conf.get_trimmed("dfs.user.home.dir.prefix")?.unwrap_or_else(|| "/user".into());
-    url.set_path(&format!("{}/{user}/.mitten", homes.trim_end_matches('/')));
+/// As NodeManagers are told it: with its NameNode, and past any mount table, which theirs may lack.
+fn staging_url(folder: &StagingDir, namespace: &Namespace, user: &str) -> Result<Url> {
+    let location = match folder {
+        StagingDir::Url(url) if url.scheme() == "file" || namespace::hdfs_of(url.as_str()).is_some() => {
+            return Ok(url.clone());
+        }
+        StagingDir::Url(url) => {
+            format!("{}{}", Spelling::of(url.as_str()).prefix(), percent_decode_str(url.path()).decode_utf8_lossy())
+        }
+        StagingDir::Path(path) => path.clone(),
+    };
+    let resolved =
+        namespace.qualify(&location, user, str::to_owned).and_then(|(prefix, path)| namespace.resolve(&prefix, &path));
+    let Resolved { prefix, path, .. } = resolved.map_err(|problem| {
+        anyhow!("Mitten cannot stage in {location}, which {problem}; set mitten.staging.dir to an hdfs://, webhdfs:// or shared file:// folder")
+    })?;
+    let system = match namespace::hdfs_of(&prefix).or(namespace::hdfs_of(&namespace.default)) {
+        Some(system) if prefix != "file://" => system,
+        _ => return Url::from_file_path(&path).map_err(|()| anyhow!("{path} is not an absolute path")),
+    };
+    let mut url = system;
+    url.set_path(&path.replace('%', "%25"));
     Ok(url)
+}
+
+/// As for Hadoop's own jobs, a further nameservice gets a token only if it is asked for: YARN would refuse the whole
+/// application for one that it cannot renew.
+fn issuers_for(conf: &Configuration, namespace: &mut Namespace) -> Result<Issuers> {
+    let mut wanted = namespace.in_daily_use(conf)?;
+    wanted.retain(|url| !namespace.barred.iter().any(|(barred, _)| barred == url));
+    wanted.extend(namespace.staging.iter().map(|mount| mount.url.clone()));
+    let reason = "the pool has no token for: add it to mapreduce.job.hdfs-servers before the pool starts";
+    let others = namespace.mounts.iter().filter(|mount| !wanted.iter().any(|url| namespace::is_same(url, &mount.url)));
+    namespace.barred.extend(others.map(|mount| (mount.url.clone(), reason.into())));
+    Ok(cluster::issuers(conf, &wanted)?)
 }

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 pub(crate) use self::stopped::{close_dead_pool, serve_history};
 use crate::cluster::provider::{Provider, Wiring};
-use crate::cluster::{self, Blueprint, Bookmark, Seat};
+use crate::cluster::{Blueprint, Bookmark, Seat};
 use crate::hadoop::resource_manager::RemoteFile;
 use crate::history::{History, stored};
 use crate::master::{Identity, Master, Mode, Phase, Setup};
@@ -38,12 +38,13 @@ struct Daemon {
     listener: TcpListener,
     tls: Option<tls::Server>,
     published: Published,
+    master_bytes: usize,
 }
 
 /// Runs a master until its pool stops, or it is cut off. `ready` is called once it takes jobs.
 pub(crate) async fn run(mut blueprint: Blueprint, ready: impl FnOnce(&Address) -> Result<()>) -> Result<()> {
     process::raise_open_files();
-    let cluster = cluster::of(blueprint.provider);
+    let cluster = blueprint.cluster();
     let seat = cluster.take_seat(&mut blueprint).await?;
     let settings = Settings::read(&blueprint.deployed.conf, blueprint.provider)?;
     let (daemon, contact) = Daemon::start(&blueprint, settings.clone(), &seat).await?;
@@ -103,9 +104,10 @@ impl Daemon {
             started_at: Time::now(),
         };
         let (mode, sources) = (Mode::Serving { until_idle: blueprint.until_idle }, blueprint.deployed.sources.clone());
+        let master_bytes = settings.startup.master_bytes();
         let setup =
             Setup { mode, identity, settings, sources, staging: staging.clone(), history, journal: Some(journal) };
-        Ok((Self { master: Master::new(setup)?, staging, listener, tls, published }, contact))
+        Ok((Self { master: Master::new(setup)?, staging, listener, tls, published, master_bytes }, contact))
     }
 
     /// Serves until the pool is stopped, or `signalled` ends. `tidy` runs before the stop is reported.
@@ -116,9 +118,9 @@ impl Daemon {
         signalled: impl Future<Output = ()>,
         tidy: impl FnOnce(),
     ) -> Result<()> {
-        let Self { master, staging, listener, tls, published } = self;
+        let Self { master, staging, listener, tls, published, master_bytes } = self;
         let master = master.spawn(provider, events);
-        let server = tokio::spawn(api::serve(listener, tls, master.clone()));
+        let server = tokio::spawn(api::serve(listener, tls, master.clone(), master_bytes));
         tracing::info!(pool, url = published.address.url, "the pool takes jobs");
 
         let stop_on_signal = async {

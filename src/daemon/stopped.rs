@@ -34,7 +34,7 @@ pub(crate) async fn serve_history(site: &Site, pool: &str) -> Result<Option<Addr
         (format!("http://{}", listener.local_addr()?), Settings::read(&Default::default(), ProviderKind::Local)?);
     let master = spawn((site, pool), url.clone(), settings, history, None)?;
     let token = master.identity().token.clone();
-    tokio::spawn(api::serve(listener, None, master));
+    tokio::spawn(api::serve(listener, None, master, 1 << 30));
     Ok(Some(Address { url, token, application_id: None, certificates: None }))
 }
 
@@ -79,10 +79,12 @@ pub(crate) async fn close_dead_pool(
 fn spawn(
     (site, pool): (&Site, &str),
     url: String,
-    settings: Settings,
+    mut settings: Settings,
     history: History,
     journal: Option<Journal>,
 ) -> Result<Handle> {
+    // The pool's own master may have had more memory, and so have kept more jobs.
+    settings.startup.master.memory_mb = 1 << 20;
     let identity = Identity {
         pool: pool.into(),
         provider: ProviderKind::Local,

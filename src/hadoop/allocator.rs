@@ -3,6 +3,7 @@
 use std::io;
 
 use prost::Message;
+use tokio::sync::watch;
 
 use super::credentials::Credentials;
 use super::proto::ipc::Token;
@@ -19,7 +20,7 @@ const PROTOCOL: &str = "org.apache.hadoop.yarn.api.ApplicationMasterProtocolPB";
 /// ResourceManager, since a standby does not listen; whether to call again is up to the caller.
 pub(crate) struct Allocator {
     addresses: Vec<String>,
-    token: Token,
+    token: watch::Sender<Token>,
     protection: Protection,
     connection: Option<Connection>,
     response_id: i32,
@@ -31,7 +32,20 @@ impl Allocator {
         let token = credentials
             .token_of_kind(TOKEN_KIND)
             .ok_or_else(|| io::Error::other("the container has no ApplicationMaster token"))?;
-        Ok(Self { addresses, token: token.clone(), protection, connection: None, response_id: 0 })
+        Ok(Self::with_token(addresses, token.clone(), protection))
+    }
+
+    pub(crate) fn with_token(addresses: Vec<String>, token: Token, protection: Protection) -> Self {
+        Self { addresses, token: watch::Sender::new(token), protection, connection: None, response_id: 0 }
+    }
+
+    /// The token changes whenever the ResourceManager rolls its key.
+    pub(crate) fn tokens(&self) -> watch::Receiver<Token> {
+        self.token.subscribe()
+    }
+
+    pub(crate) fn address_count(&self) -> usize {
+        self.addresses.len()
     }
 
     pub(crate) fn protection(&self) -> Protection {
@@ -63,7 +77,7 @@ impl Allocator {
         if let Some(token) = response.new_token.take() {
             // A token is checked only on connecting. Doing so now shows a fault while the old key lives.
             tracing::info!("the ResourceManager rolled its key; reconnecting with the new token");
-            self.token = token;
+            self.token.send_replace(token);
             self.connection = None;
         }
         Ok(response)
@@ -88,7 +102,10 @@ impl Allocator {
         let calling = async {
             let mut connection = match self.connection.take() {
                 Some(connection) => connection,
-                None => Connection::open(self.address(), PROTOCOL, Login::Token(&self.token, self.protection)).await?,
+                None => {
+                    let token = self.token.borrow().clone();
+                    Connection::open(self.address(), PROTOCOL, Login::Token(&token, self.protection)).await?
+                }
             };
             let reply = connection.call(method, request).await?;
             self.connection = Some(connection);

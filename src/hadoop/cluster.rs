@@ -1,15 +1,25 @@
 //! Where a cluster's daemons listen, as its site files say.
 
+use std::collections::BTreeMap;
+
 use nix::unistd::{User, getuid};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::conf::{Configuration, Finding, value};
 use super::hdfs::NativeAccess;
-use super::login::delegation::Issuers;
-use super::sasl::Protection;
+use super::login::issuers::Issuers;
+use super::rpc::Endpoint;
+use super::sasl::{Protection, ServerPrincipal};
+use super::{namespace, resource_manager};
+use crate::model::Spelling;
 
 const RM: &str = "yarn.resourcemanager";
+/// A NameNode's for HTTP and HTTPS, in Hadoop 2.
+pub(super) const OLD_WEB_PORTS: [u16; 2] = [50070, 50470];
+const WEB_PORTS: [u16; 2] = [9870, 9871];
+const ROUTER_WEB_PORTS: [u16; 2] = [50071, 50072];
+const ROUTER_RPC_PORT: u16 = 8888;
 
 /// One ResourceManager. With HA, a cluster has several.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +27,11 @@ pub(crate) struct ResourceManagerAddress {
     pub(crate) web: Url,
     /// `host:port` of the service that ApplicationMasters call.
     pub(crate) scheduler: String,
+    /// The same for clients.
+    #[serde(default)]
+    pub(crate) client: Option<String>,
+    #[serde(default)]
+    pub(crate) principal: Option<ServerPrincipal>,
 }
 
 /// The cluster's ResourceManagers: none, if the files name none.
@@ -53,7 +68,20 @@ fn resource_manager(conf: &Configuration, suffix: &str) -> Result<Option<Resourc
     let hosts = [address(conf, &key("hostname"))?, address(conf, &key("address"))?, web.clone(), scheduler.clone()];
     let Some(host) = hosts.into_iter().flatten().find_map(|address| address.host) else { return Ok(None) };
     let web = web_url(conf, &web_key, scheme, &Address::complete(web, &host, web_port))?;
-    Ok(Some(ResourceManagerAddress { web, scheduler: Address::complete(scheduler, &host, 8030) }))
+    Ok(Some(ResourceManagerAddress {
+        web,
+        scheduler: Address::complete(scheduler, &host, 8030),
+        client: Some(Address::complete(address(conf, &key("address"))?, &host, 8032)),
+        principal: principal(conf, &format!("{RM}.principal"))?,
+    }))
+}
+
+/// `None` without Kerberos.
+fn principal(conf: &Configuration, key: &str) -> Result<Option<ServerPrincipal>, Finding> {
+    let (name, pattern) = (conf.get_trimmed(key)?, conf.get_trimmed(&format!("{key}.pattern"))?);
+    // `hdfs-default.xml` lets a NameNode be anyone that the KDC knows, so a name that is set is more exact.
+    let pattern = pattern.or((name.is_none() && key.starts_with("dfs.")).then(|| "*".into()));
+    Ok(is_kerberized(conf)?.then(|| ServerPrincipal { key: key.into(), name, pattern }))
 }
 
 /// The web addresses of the NameNodes behind an `hdfs://`, `webhdfs://` or `swebhdfs://` URL.
@@ -63,25 +91,47 @@ pub(crate) fn name_nodes(conf: &Configuration, file_system: &Url) -> Result<Vec<
         "hdfs" => https_only(conf, "dfs.http.policy")?,
         scheme => scheme == "swebhdfs",
     };
-    let (scheme, port) = if secure { ("https", 9871) } else { ("http", 9870) };
+    let (scheme, side) = if secure { ("https", 1) } else { ("http", 0) };
     let base = format!("dfs.namenode.{scheme}-address");
-    let suffixes = name_node_suffixes(conf, name)?;
-    if suffixes.is_empty() {
-        let web = match file_system.scheme() {
-            "hdfs" => address(conf, &base)?,
-            _ => Some(Address { host: None, port: file_system.port() }),
+    let router_port =
+        address(conf, "dfs.federation.router.rpc-address")?.and_then(|rpc| rpc.port).unwrap_or(ROUTER_RPC_PORT);
+    let of_router = address(conf, &format!("dfs.federation.router.{scheme}-address"))?.and_then(|web| web.port);
+    // With no port in the files, both Hadoop 3's and Hadoop 2's are tried.
+    let urls = |key: &str, web: Address, host: &str, rpc_port: Option<u16>| {
+        let ports = match web.port {
+            Some(port) => vec![port],
+            None if rpc_port == Some(router_port) => vec![of_router.unwrap_or(ROUTER_WEB_PORTS[side])],
+            None => vec![WEB_PORTS[side], OLD_WEB_PORTS[side]],
         };
-        return Ok(vec![web_url(conf, &base, scheme, &Address::complete(web, name, port))?]);
+        let host = web.host.as_deref().unwrap_or(host);
+        ports.iter().map(|port| web_url(conf, key, scheme, &format!("{host}:{port}"))).collect::<Result<Vec<_>, _>>()
+    };
+    let (suffixes, mut found) = (name_node_suffixes(conf, name)?, Vec::new());
+    if suffixes.is_empty() {
+        let default = namespace::default_prefix(conf)?;
+        let is_default =
+            default.is_empty() || namespace::hdfs_of(&default).is_some_and(|it| it.host_str() == Some(name));
+        let web = match (file_system.scheme(), address(conf, &base)?.unwrap_or_default()) {
+            ("hdfs", _) if file_system.port() == Some(router_port) => Address::default(),
+            // The key with no suffix is of the default file system, whose host is no other's.
+            ("hdfs", web) => Address { host: web.host.filter(|_| is_default), ..web },
+            _ => Address { host: None, port: file_system.port() },
+        };
+        return urls(&base, web, name, file_system.port());
     }
-    suffixes
-        .iter()
-        .map(|suffix| {
-            let key = format!("{base}{suffix}");
-            let rpc = address(conf, &format!("dfs.namenode.rpc-address{suffix}"))?;
-            let host = rpc.and_then(|rpc| rpc.host).unwrap_or_else(|| name.to_owned());
-            web_url(conf, &key, scheme, &Address::complete(address(conf, &key)?, &host, port))
-        })
-        .collect()
+    for suffix in suffixes {
+        let (key, rpc) = (
+            format!("{base}{suffix}"),
+            address(conf, &format!("dfs.namenode.rpc-address{suffix}"))?.unwrap_or_default(),
+        );
+        found.extend(urls(
+            &key,
+            address(conf, &key)?.unwrap_or_default(),
+            rpc.host.as_deref().unwrap_or(name),
+            rpc.port,
+        )?);
+    }
+    Ok(found)
 }
 
 /// The native way to the file system behind a URL. Only `hdfs://` has one.
@@ -99,7 +149,12 @@ pub(crate) fn native_access(conf: &Configuration, file_system: &Url) -> Result<N
     let by_host_name = conf.get("dfs.client.use.datanode.hostname")?.and_then(|text| value::boolean(&text));
     let transfer_protection = least_protection(conf, "dfs.data.transfer.protection")?;
     let transfer_protection = if is_kerberized(conf)? { transfer_protection } else { None };
-    Ok(NativeAccess { name_nodes, by_host_name: by_host_name == Some(true), transfer_protection })
+    Ok(NativeAccess {
+        name_nodes,
+        by_host_name: by_host_name == Some(true),
+        transfer_protection,
+        key_servers: key_servers(conf)?,
+    })
 }
 
 pub(crate) fn is_kerberized(conf: &Configuration) -> Result<bool, Finding> {
@@ -123,25 +178,47 @@ pub(crate) fn least_protection(conf: &Configuration, key: &str) -> Result<Option
 }
 
 /// For a Kerberized cluster, and these of its file systems.
-pub(crate) fn issuers(conf: &Configuration, file_systems: &[&Url]) -> Result<Issuers, Finding> {
-    let mut each = Vec::new();
+pub(crate) fn issuers(conf: &Configuration, file_systems: &[Url]) -> Result<Issuers, Finding> {
+    let (mut each, mut endpoints) = (Vec::new(), BTreeMap::new());
     for url in file_systems {
-        let name = url.host_str().unwrap_or_default();
+        let (name, web) = (url.host_str().unwrap_or_default(), name_nodes(conf, url)?);
         let service = (name_node_suffixes(conf, name)?.len() > 1).then(|| format!("ha-hdfs:{name}"));
-        each.push((name_nodes(conf, url)?, service));
+        let (addresses, principal) =
+            (native_access(conf, url)?.name_nodes, principal(conf, "dfs.namenode.kerberos.principal")?);
+        if let Some(first) = web.first().filter(|first| !endpoints.contains_key(*first)) {
+            endpoints.insert(first.clone(), Endpoint { addresses, principal });
+            each.push((web, service));
+        }
     }
-    each.dedup();
-    let (managers, mut services) = (resource_managers(conf)?, Vec::new());
-    for (manager, suffix) in managers.iter().zip(resource_manager_suffixes(conf)?) {
-        let host = manager.web.host_str().unwrap_or_default();
-        services.push(Address::complete(address(conf, &format!("{RM}.address{suffix}"))?, host, 8032));
-    }
+    let managers = resource_managers(conf)?;
+    let yarn = resource_manager::endpoint_of(&managers);
+    let yarn_service = yarn.addresses.join(",");
+    endpoints.extend(managers.first().map(|first| (first.web.clone(), yarn)));
     Ok(Issuers {
         file_systems: each,
         resource_managers: managers.into_iter().map(|manager| manager.web).collect(),
-        yarn_service: services.join(","),
+        yarn_service,
         yarn_principal: conf.get_trimmed(&format!("{RM}.principal"))?.unwrap_or_else(|| "yarn".into()),
+        endpoints,
+        key_servers: key_servers(conf)?,
+        has_services_by_name: conf.get("hadoop.security.token.service.use_ip")?.and_then(|it| value::boolean(&it))
+            == Some(false),
     })
+}
+
+/// From a provider such as `kms://https@one;two:9600/kms`. Any other kind has no servers.
+fn key_servers(conf: &Configuration) -> Result<Vec<Url>, Finding> {
+    let provider =
+        conf.get_trimmed("hadoop.security.key.provider.path")?.or(conf.get_trimmed("dfs.encryption.key.provider.uri")?);
+    let Some(Spelling { scheme: "kms", authority, path }) = provider.as_deref().map(Spelling::of) else {
+        return Ok(Vec::new());
+    };
+    let (scheme, hosts) = authority.split_once('@').unwrap_or(("http", authority));
+    let (hosts, port) = hosts.rsplit_once(':').unwrap_or((hosts, "9600"));
+    hosts
+        .split(';')
+        .map(|host| web_url(conf, "hadoop.security.key.provider.path", scheme, &format!("{host}:{port}{path}")))
+        .collect()
 }
 
 /// How the keys of a nameservice's NameNodes end. None, if `name` is a host's.
@@ -155,7 +232,12 @@ fn name_node_suffixes(conf: &Configuration, name: &str) -> Result<Vec<String>, F
 
 /// Whom Hadoop takes us for, on a cluster without Kerberos.
 pub(crate) fn hadoop_user() -> String {
-    std::env::var("HADOOP_USER_NAME").ok().filter(|name| !name.is_empty()).unwrap_or_else(os_user)
+    proxied_user().or(std::env::var("HADOOP_USER_NAME").ok().filter(|name| !name.is_empty())).unwrap_or_else(os_user)
+}
+
+/// The user for whom a gateway service acts.
+pub(crate) fn proxied_user() -> Option<String> {
+    std::env::var("HADOOP_PROXY_USER").ok().filter(|name| !name.is_empty())
 }
 
 pub(super) fn os_user() -> String {
@@ -232,11 +314,13 @@ mod tests {
 
     #[test]
     fn name_nodes_are_found_by_host_or_by_nameservice() {
-        assert_eq!(nodes("hdfs://nn:8020", ""), ["http://nn:9870/"]);
+        assert_eq!(nodes("hdfs://nn:8020", ""), ["http://nn:9870/", "http://nn:50070/"]);
         assert_eq!(nodes("hdfs://nn", "dfs.http.address=0.0.0.0:50070"), ["http://nn:50070/"]);
         assert_eq!(nodes("webhdfs://other:14000", "dfs.namenode.http-address=nn:1"), ["http://other:14000/"]);
         let ha = "dfs.ha.namenodes.ns=a,b dfs.namenode.http-address.ns.a=one:1 dfs.namenode.rpc-address.ns.b=two:8020";
-        assert_eq!(nodes("hdfs://ns", ha), ["http://one:1/", "http://two:9870/"]);
+        assert_eq!(nodes("hdfs://ns", ha), ["http://one:1/", "http://two:9870/", "http://two:50070/"]);
+        assert_eq!(nodes("hdfs://router:8888", "dfs.namenode.http-address=nn:1"), ["http://router:50071/"]);
+        assert_eq!(nodes("hdfs://other", "fs.defaultFS=hdfs://nn dfs.namenode.http-address=nn:1"), ["http://other:1/"]);
     }
 
     #[test]

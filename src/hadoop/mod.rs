@@ -7,6 +7,7 @@ pub(crate) mod credentials;
 pub(crate) mod hdfs;
 pub(crate) mod http;
 pub(crate) mod login;
+pub(crate) mod namespace;
 pub(crate) mod node_manager;
 pub(crate) mod proto;
 pub(crate) mod resource_manager;

@@ -6,12 +6,29 @@ use std::path::Path;
 use bytes::Bytes;
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
+use serde_json::Value;
 use url::Url;
 
 use super::http::{Daemon, HttpError, Reply, Service, Upload};
 use super::login::Caller;
 
 pub(crate) struct WebHdfs(Service);
+
+/// The rights of what is created. WebHDFS applies no umask of the client's, so the client must.
+#[derive(Clone, Copy)]
+pub(crate) struct Mode {
+    pub(crate) umask: u32,
+    /// Whether a folder's default ACL takes the umask's place, as it does for Hadoop's own client.
+    pub(crate) yields_to_acls: bool,
+}
+
+impl Mode {
+    /// In octal: under the umask, and under a default ACL.
+    fn of(self, asked: u32) -> [String; 2] {
+        let masked = asked & !self.umask;
+        [masked, if self.yields_to_acls { asked } else { masked }].map(|mode| format!("{mode:o}"))
+    }
+}
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -82,7 +99,8 @@ impl WebHdfs {
 
     /// A page of the entries whose names come after `after`, and whether more follow. Empty if there is no such folder.
     pub(crate) async fn list(&self, path: &str, after: &str) -> Result<(Vec<FileStatus>, bool), HttpError> {
-        let query = [("op", "LISTSTATUS_BATCH"), ("startafter", after)];
+        // A NameNode reads only the first spelling, and HttpFS only the second.
+        let query = [("op", "LISTSTATUS_BATCH"), ("startafter", after), ("startAfter", after)];
         match found(self.call(Method::GET, path, if after.is_empty() { &query[..1] } else { &query }).await) {
             Ok(None) => Ok((Vec::new(), false)),
             Ok(Some(reply)) => {
@@ -102,8 +120,30 @@ impl WebHdfs {
 
     /// In order.
     pub(crate) async fn blocks(&self, path: &str) -> Result<Vec<Block>, HttpError> {
-        let reply = self.call(Method::GET, path, &[("op", "GETFILEBLOCKLOCATIONS")]).await?;
-        Ok(reply.json::<Blocks>()?.block_locations.block_location)
+        let call = async |operation| self.call(Method::GET, path, &[("op", operation)]).await;
+        match call("GETFILEBLOCKLOCATIONS").await {
+            // A Router, and Hadoop before 3.3, have only the call that Hadoop's own client makes.
+            Err(HttpError::Refused { .. }) => call("GET_BLOCK_LOCATIONS").await?.read(|json| {
+                let block = |located: &Value| {
+                    let hosts = located["locations"]
+                        .as_array()?
+                        .iter()
+                        .filter_map(|node| Some(node["hostName"].as_str()?.into()));
+                    let (offset, length) = (located["startOffset"].as_u64()?, located["block"]["numBytes"].as_u64()?);
+                    Some(Block { offset, length, hosts: hosts.collect() })
+                };
+                json["LocatedBlocks"]["locatedBlocks"].as_array()?.iter().map(block).collect()
+            }),
+            outcome => Ok(outcome?.json::<Blocks>()?.block_locations.block_location),
+        }
+    }
+
+    /// It is a write that changes nothing, since an observer NameNode would answer a read from what may be long past.
+    pub(crate) async fn exists_at_active(&self, path: &str) -> Result<bool, HttpError> {
+        match self.0.has_twins() {
+            true => Ok(found(self.call(Method::PUT, path, &[("op", "SETTIMES")]).await)?.is_some()),
+            false => Ok(self.status(path).await?.is_some()),
+        }
     }
 
     /// All of a file, or a part. Of a file that is open for writing, what has been flushed.
@@ -132,23 +172,39 @@ impl WebHdfs {
         self.call(Method::PUT, path, &[("op", "SETPERMISSION"), ("permission", "644")]).await.map(|_| true)
     }
 
-    pub(crate) async fn make_folder(&self, path: &str) -> Result<(), HttpError> {
-        self.call(Method::PUT, path, &[("op", "MKDIRS")]).await.map(drop)
+    pub(crate) async fn make_folder(&self, path: &str, mode: Mode) -> Result<(), HttpError> {
+        let [masked, unmasked] = mode.of(0o777);
+        let query = [("op", "MKDIRS"), ("permission", &masked), ("unmaskedpermission", &unmasked)];
+        match verdict(&self.call(Method::PUT, path, &query).await?) {
+            Some(false) => Err(refusal(StatusCode::OK, "the folder was not made")),
+            _ => Ok(()),
+        }
     }
 
-    /// Writes a file in place, through to the disks, and makes any missing folders above it. `mode` is in octal.
+    pub(crate) async fn set_replication(&self, path: &str, copies: u16) -> Result<(), HttpError> {
+        self.call(Method::PUT, path, &[("op", "SETREPLICATION"), ("replication", &copies.to_string())]).await.map(drop)
+    }
+
+    /// Writes a file in place, through to the disks, and makes any missing folders above it.
     /// Without `replace`, false means that the file exists: of several who race to create it, exactly one succeeds.
     pub(crate) async fn create(
         &self,
         path: &str,
         source: Upload<'_>,
-        mode: &str,
+        mode: Mode,
         replace: bool,
     ) -> Result<bool, HttpError> {
         const TAKEN: [&str; 2] = ["FileAlreadyExistsException", "AlreadyBeingCreatedException"];
         let (overwrite, flags) =
             if replace { ("true", "create,overwrite,sync_block") } else { ("false", "create,sync_block") };
-        let query = [("op", "CREATE"), ("overwrite", overwrite), ("permission", mode), ("createflag", flags)];
+        let [masked, unmasked] = mode.of(0o666);
+        let query = [
+            ("op", "CREATE"),
+            ("overwrite", overwrite),
+            ("permission", &masked),
+            ("unmaskedpermission", &unmasked),
+            ("createflag", flags),
+        ];
         match self.0.request(Method::PUT, &segments(path), &query).upload(source).send().await {
             Err(HttpError::Refused { exception, .. }) if !replace && TAKEN.contains(&&*exception) => Ok(false),
             outcome => outcome.map(|_| true),
@@ -164,25 +220,52 @@ impl WebHdfs {
             .map(drop)
     }
 
-    /// In one step. Without `replace`, false means that the target exists.
+    /// In one step. False means that the target exists, which only HttpFS answers in spite of `replace`.
     pub(crate) async fn rename(&self, from: &str, to: &str, replace: bool) -> Result<bool, HttpError> {
         // With no option at all, a target that is a folder would be moved into.
         let query =
-            [("op", "RENAME"), ("destination", to), ("renameoptions", if replace { "OVERWRITE" } else { "NONE" })];
-        match self.call(Method::PUT, from, &query).await {
-            Err(HttpError::Refused { exception, .. }) if exception == "FileAlreadyExistsException" => Ok(false),
-            outcome => outcome.map(|_| true),
+            |to| [("op", "RENAME"), ("destination", to), ("renameoptions", if replace { "OVERWRITE" } else { "NONE" })];
+        let reply = match self.call(Method::PUT, from, &query(to)).await {
+            Err(HttpError::Refused { exception, .. }) if exception == "FileAlreadyExistsException" => return Ok(false),
+            outcome => outcome?,
+        };
+        // HttpFS ignores the option, and answers with no more than true or false.
+        let Some(was_moved) = verdict(&reply) else { return Ok(true) };
+        match (was_moved, self.status(to).await?) {
+            (true, Some(target)) if target.is_folder => {
+                let astray = format!("{to}/{}", from.rsplit('/').next().unwrap_or_default());
+                self.call(Method::PUT, &astray, &query(from)).await.map(|_| false)
+            }
+            (true, _) => Ok(true),
+            (false, Some(_)) => Ok(false),
+            (false, None) => {
+                Err(refusal(StatusCode::NOT_FOUND, "the file to rename, or the folder for it, does not exist"))
+            }
         }
     }
 
     /// Without `recursive`, a folder that holds anything is refused.
     pub(crate) async fn delete(&self, path: &str, recursive: bool) -> Result<(), HttpError> {
-        self.call(Method::DELETE, path, &[("op", "DELETE"), ("recursive", &recursive.to_string())]).await.map(drop)
+        let reply = self.call(Method::DELETE, path, &[("op", "DELETE"), ("recursive", &recursive.to_string())]).await?;
+        // False is also the answer if there was nothing.
+        match verdict(&reply) == Some(false) && self.status(path).await?.is_some() {
+            true => Err(refusal(StatusCode::OK, "it was not deleted")),
+            false => Ok(()),
+        }
     }
 
     async fn call(&self, method: Method, path: &str, query: &[(&str, &str)]) -> Result<Reply, HttpError> {
         self.0.request(method, &segments(path), query).send().await
     }
+}
+
+/// Of a call that answers 200 even if it has failed.
+fn verdict(reply: &Reply) -> Option<bool> {
+    serde_json::from_slice::<Value>(&reply.body).ok()?["boolean"].as_bool()
+}
+
+fn refusal(status: StatusCode, message: &str) -> HttpError {
+    HttpError::Refused { service: Daemon::NameNode, status, exception: String::new(), message: message.into() }
 }
 
 fn is_directory<'de, D: serde::Deserializer<'de>>(kind: D) -> Result<bool, D::Error> {

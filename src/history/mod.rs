@@ -30,9 +30,9 @@ pub(crate) use self::views::{LogSelector, LogWindow};
 use crate::model::{AttemptId, AttemptState, Digest, EXIT_KILLED, Failure, Frame, Host, JobId, Resources, Started};
 use crate::model::{State, Stream, Time, User, WorkerId};
 
-const MAX_ENDED_JOBS: usize = 10_000;
+/// For each GiB of the master's memory.
+const ENDED_JOBS: usize = 10_000;
 const MAX_RESERVED_IDS: usize = 10_000;
-const MAX_ENDED_WEIGHT: usize = 192 << 20;
 
 #[derive(Default)]
 pub(crate) struct History {
@@ -267,11 +267,13 @@ impl History {
     pub(crate) fn next_to_forget(
         &self,
         retention: Duration,
+        master_bytes: usize,
         now: Time,
         in_use: impl Fn(JobId) -> bool,
     ) -> Option<JobId> {
-        let is_crowded =
-            self.ended.len() > MAX_ENDED_JOBS || self.ended_weight > MAX_ENDED_WEIGHT || self.output.is_crowded();
+        let is_crowded = self.ended.len() > (ENDED_JOBS * master_bytes) >> 30
+            || self.ended_weight > master_bytes / 16 * 3
+            || self.output.is_crowded();
         let is_due = |id: &JobId| {
             (is_crowded && self.ended.back() != Some(id))
                 || self.jobs.get(id).and_then(|record| record.kept_until(retention)) <= Some(now)

@@ -1,6 +1,5 @@
 //! An attempt at a task: which one it is, and how it ended.
 
-use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
@@ -81,17 +80,6 @@ pub(crate) enum Outcome {
         address: String,
         cause: String,
     },
-}
-
-impl Outcome {
-    pub(crate) fn not_started(program: &str, error: &io::Error) -> Self {
-        let name: String = program.chars().take(500).collect();
-        let (exit_code, cause) = match error.kind() {
-            io::ErrorKind::NotFound => (127, format!("the program {name:?} was not found")),
-            _ => (126, format!("the program {name:?} cannot be run: {error}")),
-        };
-        Self::NotStarted { exit_code, cause }
-    }
 }
 
 impl From<ExitStatus> for Outcome {

@@ -49,6 +49,7 @@ pub(crate) struct StageSpec {
     pub(crate) profile: Option<String>,
     pub(crate) memory_mb: Option<u32>,
     pub(crate) vcores: Option<u32>,
+    pub(crate) resources: BTreeMap<String, u32>,
     pub(crate) hosts: Vec<Host>,
     pub(crate) racks: Vec<Rack>,
     pub(crate) strict: bool,
@@ -139,6 +140,7 @@ impl StageSpec {
             profile: spec.profile,
             memory_mb: spec.memory_mb,
             vcores: spec.vcores,
+            resources: spec.resources,
             hosts: spec.hosts,
             racks: spec.racks,
             strict: spec.strict,
@@ -188,6 +190,7 @@ impl StageSpec {
         let others = self.input.iter().chain(&self.output).chain(self.keep_warm.iter().map(|warm| &warm.message));
         self.shown_weight()
             + weigh(self.env.values().chain(&self.after).chain(of_files).chain(others))
+            + weigh(self.resources.keys())
             + weigh(&self.hosts)
             + weigh(&self.racks)
             + self.tasks.listed().iter().map(of_task).sum::<usize>()

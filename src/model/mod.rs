@@ -2,11 +2,13 @@
 
 mod admission;
 mod attempt;
+mod codec;
 mod folder;
 mod ids;
 mod job;
 mod json;
 mod lease;
+mod location;
 mod output;
 mod plan;
 mod pool;
@@ -21,15 +23,17 @@ mod views;
 
 pub(crate) use admission::{Admitted, Ending, Refusal};
 pub(crate) use attempt::{Counter, Ended, Outcome, Started, source_parts};
+pub(crate) use codec::Codec;
 pub(crate) use folder::{FolderStep, Inventory, Tally, Winners};
 pub(crate) use ids::{AttemptId, Host, JobId, Rack, Secret, WorkerId};
 pub(crate) use job::{Job, JobKind, LISTED_TASK_WEIGHT, StageSpec, weigh};
 pub(crate) use json::{JsonError, MAX_LISTED_TASKS, from_json};
 pub(crate) use lease::{AttemptName, KeepWarm, LeaseRenewal};
+pub(crate) use location::{Spelling, path_below, tidy_path};
 pub(crate) use output::{ATTEMPT_HEADER, Frame};
 pub(crate) use plan::{Digest, FileSource, OutputPlan, PlannedFile, Role, Split, StagePlan, TaskId};
 pub(crate) use pool::{Address, Inherited, ProviderEvent};
-pub(crate) use resources::{Place, Resources, WarmProcess};
+pub(crate) use resources::{DEVICES_VARIABLE, GPU, Place, ResourceKind, Resources, WarmProcess};
 pub(crate) use spec::{Command, FieldError, JobChange, JobSpec, MAX_RETRIES, TaskSpec, Tasks, check_word};
 pub(crate) use stages::{FileSpec, MapReduce, dependencies};
 pub(crate) use states::*;

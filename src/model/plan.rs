@@ -81,6 +81,8 @@ pub(crate) enum FileSource {
     Upload(String),
     /// It must still have this time when it is fetched.
     Cluster { location: String, modified_ms: u64 },
+    /// A folder on the cluster. What it holds must still have the digest that is the file's key.
+    Folder(String),
 }
 
 /// A part of a file.

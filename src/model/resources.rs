@@ -1,23 +1,82 @@
 //! Amounts of memory, vcores and other resources, which always count together, and where they are wanted.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{Add, AddAssign, Mul, Sub, SubAssign};
+use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
 use super::Host;
 
-const OTHERS: usize = 4;
+/// YARN's name for it.
+pub(crate) const GPU: &str = "yarn.io/gpu";
+/// It tells a task which GPUs are its own.
+pub(crate) const DEVICES_VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
+
+/// As in YARN, a further resource is known by its place in a list of names that only grows, so that an amount needs no
+/// allocation. Only settings, the journal and a master's replies add to it, never a job.
+static NAMES: [OnceLock<String>; ResourceKind::MOST] = [const { OnceLock::new() }; ResourceKind::MOST];
+
+/// A resource beside memory and vcores.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ResourceKind(usize);
 
 /// An amount of each resource.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub(crate) struct Resources {
     pub(crate) memory_mb: u64,
     pub(crate) vcores: u64,
-    // As in YARN, a further resource is known by its place in a list of names, so that an amount needs no allocation.
-    // No setting names one, so these are zero outside the scheduler's tests, and are neither shown nor stored.
-    #[serde(skip)]
-    pub(crate) others: [u32; OTHERS],
+    /// Any others, by YARN's names.
+    #[serde(rename = "resources", default, with = "by_name", skip_serializing_if = "by_name::is_empty")]
+    #[schema(value_type = BTreeMap<String, u32>)]
+    pub(crate) others: [u32; ResourceKind::MOST],
+}
+
+impl ResourceKind {
+    pub(crate) const MOST: usize = 4;
+
+    /// `None` if the list is full.
+    pub(crate) fn register(name: &str) -> Option<Self> {
+        NAMES.iter().position(|known| known.get_or_init(|| name.into()) == name).map(Self)
+    }
+
+    pub(crate) fn find(name: &str) -> Option<Self> {
+        Self::all().find(|kind| kind.name() == name)
+    }
+
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        (0..Self::MOST).map(Self).take_while(|kind| NAMES[kind.0].get().is_some())
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        NAMES[self.0].get().map_or("", String::as_str)
+    }
+
+    /// In [`Resources::others`].
+    pub(crate) fn place(self) -> usize {
+        self.0
+    }
+}
+
+mod by_name {
+    use serde::{Deserializer, Serializer};
+
+    use super::*;
+
+    type Amounts = [u32; ResourceKind::MOST];
+
+    pub(super) fn is_empty(others: &Amounts) -> bool {
+        *others == Amounts::default()
+    }
+
+    pub(super) fn serialize<S: Serializer>(others: &Amounts, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(Resources { others: *others, ..Resources::ZERO }.named())
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Amounts, D::Error> {
+        Ok(Resources::ZERO.with_named(BTreeMap::deserialize(deserializer)?).others)
+    }
 }
 
 /// A process that waits in its worker for a task with the same key. Any other task may take its memory.
@@ -29,9 +88,34 @@ pub(crate) struct WarmProcess {
 
 impl Resources {
     pub(crate) const ZERO: Self = Self::new(0, 0);
+    pub(crate) const UNLIMITED: Self =
+        Self { memory_mb: u64::MAX, vcores: u64::MAX, others: [u32::MAX; ResourceKind::MOST] };
 
     pub(crate) const fn new(memory_mb: u64, vcores: u64) -> Self {
-        Self { memory_mb, vcores, others: [0; OTHERS] }
+        Self { memory_mb, vcores, others: [0; ResourceKind::MOST] }
+    }
+
+    /// A kind for which the list has no room is left out. No profile has it, since the settings are read first.
+    pub(crate) fn with_named(mut self, amounts: BTreeMap<String, u32>) -> Self {
+        for (name, amount) in amounts {
+            if let Some(kind) = ResourceKind::register(&name) {
+                self.others[kind.0] = amount;
+            }
+        }
+        self
+    }
+
+    /// Each further resource of which it has any.
+    pub(crate) fn named(self) -> impl Iterator<Item = (&'static str, u32)> {
+        ResourceKind::all().map(move |kind| (kind.name(), self.others[kind.0])).filter(|(_, amount)| *amount > 0)
+    }
+
+    pub(crate) fn gpus(self) -> u32 {
+        ResourceKind::find(GPU).map_or(0, |kind| self.others[kind.0])
+    }
+
+    pub(crate) fn only_others(self) -> Self {
+        Self { others: self.others, ..Self::ZERO }
     }
 
     pub(crate) fn fits_in(self, room: Self) -> bool {
@@ -118,7 +202,10 @@ impl SubAssign for Resources {
 impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plural = if self.vcores == 1 { "" } else { "s" };
-        write!(f, "{} MB and {} vcore{plural}", self.memory_mb, self.vcores)
+        let mut parts = vec![format!("{} MB", self.memory_mb), format!("{} vcore{plural}", self.vcores)];
+        parts.extend(self.named().map(|(name, amount)| format!("{amount} {name}")));
+        let last = parts.pop().unwrap_or_default();
+        write!(f, "{} and {last}", parts.join(", "))
     }
 }
 

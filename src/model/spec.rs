@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::json::{self, Scalar};
 use super::{FileSpec, Host, KeepWarm, MapReduce, Rack};
 
 pub(super) const MAX_TASKS: u32 = 1_000_000;
@@ -42,24 +43,33 @@ pub(crate) struct JobSpec {
     pub(crate) tasks: Tasks,
     pub(crate) name: Option<String>,
     pub(crate) queue: Option<String>,
+    #[serde(default, deserialize_with = "json::whole")]
     pub(crate) priority: Option<i32>,
     #[serde(default)]
     pub(crate) tags: Vec<String>,
     pub(crate) profile: Option<String>,
+    #[serde(default, deserialize_with = "json::whole")]
     pub(crate) memory_mb: Option<u32>,
+    #[serde(default, deserialize_with = "json::whole")]
     pub(crate) vcores: Option<u32>,
+    /// What each task books beside memory and vcores, by YARN's names.
+    #[serde(default, deserialize_with = "json::whole_by_name", skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) resources: BTreeMap<String, u32>,
     #[serde(default)]
     pub(crate) hosts: Vec<Host>,
     #[serde(default)]
     pub(crate) racks: Vec<Rack>,
     #[serde(default)]
     pub(crate) strict: bool,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "json::variables")]
+    #[schema(value_type = BTreeMap<String, Scalar>)]
     pub(crate) env: BTreeMap<String, String>,
+    #[serde(default, deserialize_with = "json::whole")]
     pub(crate) retries: Option<u32>,
     pub(crate) timeout_s: Option<f64>,
     #[serde(default)]
     pub(crate) keep_going: bool,
+    #[serde(default, deserialize_with = "json::whole")]
     pub(crate) max_parallel: Option<u32>,
     #[serde(default)]
     pub(crate) speculative: bool,
@@ -85,6 +95,7 @@ pub(crate) struct JobSpec {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct JobChange {
+    #[serde(default, deserialize_with = "json::whole")]
     pub(crate) priority: Option<i32>,
     pub(crate) queue: Option<String>,
 }
@@ -95,6 +106,7 @@ pub(crate) enum Command {
     /// Run by `sh -c`.
     Shell(String),
     /// A program and its arguments, run as they are.
+    #[schema(value_type = Vec<Scalar>)]
     Words(Vec<String>),
 }
 
@@ -109,7 +121,11 @@ pub(crate) enum Tasks {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields, expecting = "an object with `args`, `env` or `hosts`")]
 pub(crate) struct TaskSpec {
+    #[serde(deserialize_with = "json::words")]
+    #[schema(value_type = Vec<Scalar>)]
     pub(crate) args: Vec<String>,
+    #[serde(deserialize_with = "json::variables")]
+    #[schema(value_type = BTreeMap<String, Scalar>)]
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) hosts: Vec<Host>,
 }
@@ -145,6 +161,8 @@ impl JobSpec {
         require(self.retries <= Some(MAX_RETRIES), "retries", format_args!("must be at most {MAX_RETRIES}"))?;
         require(self.memory_mb != Some(0), "memory_mb", "must be at least 1")?;
         require(self.vcores != Some(0), "vcores", "must be at least 1")?;
+        require(self.resources.len() <= MAX_TAGS, "resources", "has more kinds than a pool can have")?;
+        self.resources.keys().try_for_each(|name| check_label("resources", name))?;
         require(self.max_parallel != Some(0), "max_parallel", "must be at least 1")?;
         let timeout_is_sane = self.timeout_s.is_none_or(|seconds| seconds > 0.0 && seconds <= MAX_TIMEOUT_S);
         require(timeout_is_sane, "timeout_s", "must be above 0 and at most a year")?;

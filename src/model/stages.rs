@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::spec::{MAX_TASKS, check_label, check_word, require};
-use super::{Command, Digest, FieldError, JobSpec, Tasks};
+use super::{Command, Digest, FieldError, JobSpec, Spelling, Tasks, json};
 
 const MAX_STAGES: usize = 256;
 /// Each stage gets a copy of what it inherits.
@@ -33,8 +33,10 @@ pub(crate) struct MapReduce {
     pub(crate) combiner: Option<String>,
     /// With none, the sorted lines are the output.
     pub(crate) reducer: Option<String>,
+    #[serde(default, deserialize_with = "json::whole")]
     pub(crate) reducers: Option<u32>,
     /// By default, each file's block size.
+    #[serde(default, deserialize_with = "json::whole")]
     pub(crate) split_mb: Option<u32>,
 }
 
@@ -64,12 +66,12 @@ impl JobSpec {
         let mut names = BTreeSet::new();
         for (index, file) in self.files.iter_mut().enumerate() {
             let (source, name) = (format!("files[{index}].source"), format!("files[{index}].name"));
-            let is_on_cluster = ["hdfs://", "webhdfs://", "swebhdfs://"].iter().any(|it| file.source.starts_with(it));
-            let forms = "must be sha256: and 64 hexadecimal digits, or an hdfs:// or webhdfs:// URL";
+            let is_on_cluster = Spelling::of(&file.source).is_cluster_url();
+            let forms = "must be sha256: and 64 hexadecimal digits, or a URL on the cluster, such as hdfs:///path";
             require(is_on_cluster || file.digest().is_some(), &source, forms)?;
             check_word(&source, &file.source)?;
             if file.name.is_empty() && is_on_cluster {
-                file.name = file.source.rsplit('/').next().unwrap_or_default().into();
+                file.name = file.source.trim_end_matches('/').rsplit('/').next().unwrap_or_default().into();
             }
             let is_plain = !["", ".", ".."].contains(&&*file.name) && !file.name.contains(['/', '\0']);
             require(is_plain && file.name.len() < 256, &name, "must be the name of a file, with no slash")?;
@@ -151,6 +153,7 @@ impl JobSpec {
             profile: stage.profile.or_else(|| self.profile.clone()),
             memory_mb: stage.memory_mb.or(self.memory_mb),
             vcores: stage.vcores.or(self.vcores),
+            resources: self.resources.clone().into_iter().chain(stage.resources).collect(),
             env: self.env.clone().into_iter().chain(stage.env).collect(),
             retries: stage.retries.or(self.retries),
             timeout_s: stage.timeout_s.or(self.timeout_s),

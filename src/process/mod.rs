@@ -4,6 +4,7 @@ pub(crate) mod tree;
 
 use std::os::fd::RawFd;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -31,7 +32,13 @@ pub(crate) fn this_program(role: &str) -> Command {
     command
 }
 
-/// The same for a YARN container, in which the binary is localized as `mitten`.
+/// A path by which another process can run this binary, for as long as this process lives.
+pub(crate) fn path_of_this_program() -> PathBuf {
+    let own = std::env::current_exe().ok().filter(|path| path.exists());
+    own.unwrap_or_else(|| format!("/proc/{}/exe", std::process::id()).into())
+}
+
+/// What [`this_program`] is for a YARN container, in which the binary is localized as `mitten`.
 pub(crate) fn container_command(role_and_arguments: &str) -> String {
     format!("exec ./mitten {INTERNAL} {role_and_arguments} 1><LOG_DIR>/stdout 2><LOG_DIR>/stderr")
 }

@@ -6,7 +6,7 @@ use super::job::Job;
 use super::partition::Partition;
 use super::tickets::Ticket;
 use super::{Admitted, Ending, Refusal, Scheduler, Stage};
-use crate::model::{self, FieldError, JobChange, JobId, Resources, StageSpec};
+use crate::model::{self, DEVICES_VARIABLE, FieldError, JobChange, JobId, ResourceKind, Resources, StageSpec};
 use crate::settings::queues::{Queue, QueueId};
 use crate::settings::{DEFAULT_PROFILE, Profile};
 
@@ -193,7 +193,19 @@ impl Scheduler {
 fn task_size(spec: &StageSpec, profile: &Profile) -> Result<Resources, FieldError> {
     let vcores = spec.vcores.map_or(1, u64::from);
     let share = (profile.size.memory_mb * vcores / profile.size.vcores).max(1);
-    let size = Resources::new(spec.memory_mb.map_or(share, u64::from), vcores);
+    let mut size = Resources::new(spec.memory_mb.map_or(share, u64::from), vcores);
+    for (name, amount) in spec.resources.iter().filter(|(_, amount)| **amount > 0) {
+        let kind = ResourceKind::find(name).filter(|kind| profile.size.others[kind.place()] > 0);
+        let lack = format!(
+            "a worker of the profile {} has no {name}: set mitten.worker.resource.{name}, or name another profile",
+            profile.name
+        );
+        size.others[kind.ok_or_else(|| FieldError::new("resources", lack))?.place()] = *amount;
+    }
+    let mut variables = spec.tasks.listed().iter().map(|task| &task.env).chain([&spec.env]);
+    if profile.size.gpus() > 0 && variables.any(|env| env.contains_key(DEVICES_VARIABLE)) {
+        return Err(FieldError::new("env", format!("the worker sets {DEVICES_VARIABLE}: book GPUs with --gpus")));
+    }
     check_size(size, profile.size, || format!("a worker of the profile {} has", profile.name)).map(|()| size)
 }
 
@@ -207,6 +219,15 @@ pub(super) fn check_size(size: Resources, most: Resources, holder: impl Fn() -> 
         Some((field, asked, most)) => {
             Err(FieldError::new(field, format!("{asked} is more than the {most} that {}", holder())))
         }
-        None => Ok(()),
+        None => match ResourceKind::all().find(|kind| size.others[kind.place()] > most.others[kind.place()]) {
+            Some(kind) => {
+                let [asked, most] = [size, most].map(|amounts| amounts.others[kind.place()]);
+                Err(FieldError::new(
+                    "resources",
+                    format!("{asked} {} is more than the {most} that {}", kind.name(), holder()),
+                ))
+            }
+            None => Ok(()),
+        },
     }
 }

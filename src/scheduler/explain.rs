@@ -137,6 +137,10 @@ impl Partition {
                     format!("{} has one user's share of {path}: wait, or raise its {keys}", job.user),
                 );
             }
+            Some(Limit::Machine) => {
+                let needs = Vec::from_iter(job.size.named().map(|(name, amount)| format!("{amount} {name}")));
+                return (WaitReason::Capacity, format!("it waits until this machine has {} free", needs.join(" and ")));
+            }
             None => {}
         }
         let failure = self.sizing.last_failure();

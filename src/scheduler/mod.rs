@@ -49,6 +49,7 @@ pub(crate) use self::recovery::{PastTask, Stage};
 use self::tickets::Admission;
 use crate::model::{Admitted, AttemptId, Ending, Host, JobId, Rack, Refusal, WarmProcess, WorkerId};
 use crate::settings::Policy;
+use crate::settings::queues::ROOT;
 
 pub(crate) struct Scheduler {
     context: Context,
@@ -181,7 +182,17 @@ impl Scheduler {
                 self.in_partitions(|partition, context| partition.stop_job(stage, Ending::Expired, context));
             }
         }
-        self.in_partitions(Partition::schedule);
+        let Some(machine) = self.context.policy.machine else { return self.in_partitions(Partition::schedule) };
+        for profile in Vec::from_iter(self.partitions.iter().map(|partition| partition.profile.clone())) {
+            let others = self.partitions.iter().filter(|partition| partition.profile != profile);
+            let left = Some(others.fold(machine, |left, other| left - other.lanes[ROOT].used));
+            self.in_partitions(|partition, context| {
+                if partition.profile == profile {
+                    partition.needs_pass |= std::mem::replace(&mut partition.lanes.machine, left) != left;
+                    partition.schedule(context);
+                }
+            });
+        }
     }
 
     pub(crate) fn poll_effect(&mut self) -> Option<Effect> {

@@ -275,7 +275,7 @@ impl Partition {
     }
 
     pub(super) fn note_new_size(&mut self) {
-        self.lanes.held = self.profile.size * self.fleet.working_count() as u64;
+        self.lanes.held = self.profile.size_of(self.fleet.working_count());
         self.needs_pass = true;
     }
 }

@@ -53,6 +53,8 @@ struct UserUse {
 pub(super) enum Limit {
     Queue(QueueId),
     User,
+    /// The machine whose further resources a local pool's workers share.
+    Machine,
 }
 
 pub(super) struct Lanes {
@@ -61,6 +63,8 @@ pub(super) struct Lanes {
     most: Resources,
     /// What it holds now, which ordering and preemption take their shares of.
     pub(super) held: Resources,
+    /// In a local pool, what the other profiles leave of the machine's further resources.
+    pub(super) machine: Option<Resources>,
     pass: u64,
 }
 
@@ -104,7 +108,7 @@ impl Lanes {
             starved_since: None,
             resume_at: None,
         });
-        Self { lanes: lanes.collect(), most, held: Resources::ZERO, pass: 0 }
+        Self { lanes: lanes.collect(), most, held: Resources::ZERO, machine: None, pass: 0 }
     }
 
     /// Books some of a job's tasks to its user and its queues.
@@ -162,7 +166,7 @@ impl Lanes {
 
     /// Of the profile's maximum size.
     pub(super) fn share(&self, amount: Resources) -> f64 {
-        dominant(amount, WHOLE, self.most)
+        dominant(amount, Fraction::WHOLE, self.most)
     }
 
     fn user(&mut self, leaf: QueueId, name: &Arc<str>, change: impl FnOnce(&mut UserUse)) {
@@ -192,6 +196,9 @@ impl Lanes {
 
     /// `None` if the job may start one more task.
     pub(super) fn limit_on(&self, job: &Job, tree: &QueueTree) -> Option<Limit> {
+        if self.machine_allowance(job) == 0 {
+            return Some(Limit::Machine);
+        }
         let over = |lane: &Lane| lane.used != Resources::ZERO && !(lane.used + job.size).fits_in(lane.limit);
         match self.bounded(job, tree).find(|(_, lane)| over(lane)) {
             Some((queue, _)) => Some(Limit::Queue(queue)),
@@ -202,7 +209,13 @@ impl Lanes {
     /// How many more of the job's tasks its queues' maximums and its user's cap allow.
     pub(super) fn allowance(&self, job: &Job, tree: &QueueTree) -> u64 {
         let of_queues = self.bounded(job, tree).map(|(_, lane)| headroom(job.size, lane.used, lane.limit));
-        of_queues.fold(self.user_allowance(job, tree), u64::min)
+        of_queues.fold(self.user_allowance(job, tree).min(self.machine_allowance(job)), u64::min)
+    }
+
+    fn machine_allowance(&self, job: &Job) -> u64 {
+        let Some(machine) = self.machine else { return u64::MAX };
+        let counts = job.size.others_beside(machine - self.lanes[ROOT].used).map(|(each, free)| free / each);
+        counts.min().unwrap_or(u64::MAX)
     }
 
     /// By `user-limit-factor`. As in Hadoop, it does not bind in a queue with no guarantee.
@@ -265,7 +278,7 @@ impl Lanes {
     fn turn(&self, queue: QueueId, priority: Option<i32>) -> (bool, bool, i64, f64, f64) {
         let lane = &self.lanes[queue];
         let unguaranteed = lane.guarantee.is_zero();
-        let served = dominant(lane.used, if unguaranteed { WHOLE } else { lane.guarantee }, self.held);
+        let served = dominant(lane.used, if unguaranteed { Fraction::WHOLE } else { lane.guarantee }, self.held);
         (unguaranteed, served >= 1.0, -i64::from(priority.unwrap_or(0)), served, -lane.guarantee.memory)
     }
 
@@ -289,12 +302,12 @@ impl Lanes {
     }
 }
 
-const WHOLE: Fraction = Fraction { memory: 1.0, vcores: 1.0 };
-
 /// `amount` as a multiple of `part` of `size`, in whichever resource that is larger.
 fn dominant(amount: Resources, part: Fraction, size: Resources) -> f64 {
     let memory = amount.memory_mb as f64 / (part.memory * size.memory_mb.max(1) as f64);
-    let others = amount.others_beside(size).map(|(amount, size)| amount as f64 / (part.memory * size.max(1) as f64));
+    let used = (0..amount.others.len()).filter(|place| amount.others[*place] > 0);
+    let others =
+        used.map(|place| f64::from(amount.others[place]) / (part.others[place] * f64::from(size.others[place].max(1))));
     others.fold(memory.max(amount.vcores as f64 / (part.vcores * size.vcores.max(1) as f64)), f64::max)
 }
 

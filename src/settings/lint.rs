@@ -15,9 +15,9 @@ const NO_EFFECT: [(&[&str], &str); 10] = [
     (&["node-label"], "give a profile a node-label instead"),
     (
         &["auto-create-child-queue", "auto-queue-creation", "leaf-queue-template"],
-        "queues are never created automatically",
+        "no queue is created, and a parent with no declared children takes their jobs itself",
     ),
-    (&["resource-calculator"], "memory and vcores both count, always"),
+    (&["resource-calculator"], "every resource counts, always"),
     (&["per-node-heartbeat.", "schedule-asynchronously.", "multi-node-"], "it places tasks as soon as there is room"),
     (&["intra-queue-preemption"], "it preempts only between queues"),
     (&["scheduler.monitor.", "monitor.capacity.preemption."], "set mitten.scheduler.preemption.enabled instead"),
@@ -97,9 +97,11 @@ fn complaint(key: &str, tree: &QueueTree, known: &BTreeSet<String>, queue_keys: 
             ));
         }
     }
-    let with_root = key.strip_prefix(PREFIX).map(|rest| format!("{PREFIX}root.{rest}"));
-    match nearest(key, known).or_else(|| known.get(&with_root?).map(String::as_str)) {
+    let in_full =
+        [format!("{PREFIX}root.{}", key.trim_start_matches(PREFIX)), format!("{PREFIX}{key}"), format!("mitten.{key}")];
+    match nearest(key, known).or_else(|| in_full.iter().find_map(|key| known.get(key)).map(String::as_str)) {
         Some(guess) => Some(format!("is not a known key; did you mean {guess}?")),
+        None if key.starts_with("root.") => Some(format!("is not a known key; did you mean {PREFIX}{key}?")),
         // Any other key may be a variable for `${...}`, or tell how to reach the cluster.
         None => is_pool_key(key).then(|| "is not a known key, so it is ignored".into()),
     }

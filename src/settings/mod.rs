@@ -5,6 +5,7 @@ mod profiles;
 pub(crate) mod queues;
 mod reader;
 mod sources;
+mod yaml;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -18,8 +19,11 @@ use self::reader::{Millis, Reader, Setting};
 pub(crate) use self::sources::{Deployed, Sources, is_pool_key};
 pub(crate) use crate::hadoop::conf::nests_too_deep_at;
 use crate::hadoop::conf::{Configuration, Finding, value};
-use crate::hadoop::resource_manager::ApplicationOptions;
-use crate::model::{Host, ProviderKind, QueueSummary, Rack};
+use crate::hadoop::resource_manager::{ApplicationOptions, Route};
+use crate::model::{Host, ProviderKind, QueueSummary, Rack, Resources, Spelling};
+
+pub(crate) const MASTER_MEMORY_KEY: &str = "mitten.master.memory-mb";
+const ROUTE_KEY: &str = "mitten.yarn.submit";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -46,17 +50,29 @@ pub(crate) struct Policy {
     pub(crate) max_priority: i32,
     /// Whether the provider can be asked for a worker on a given host.
     pub(crate) chooses_hosts: bool,
+    /// The further resources of a local pool's machine, if it has any: the most that a profile claims of each.
+    pub(crate) machine: Option<Resources>,
 }
 
 /// What a running pool cannot change.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Startup {
     pub(crate) application: ApplicationOptions,
+    pub(crate) route: Route,
+    /// Of the master's container. The bounds on its records follow the memory, under any provider.
+    pub(crate) master: Resources,
     pub(crate) bind: Option<String>,
     pub(crate) ports: RangeInclusive<u16>,
-    pub(crate) staging_dir: Option<Url>,
+    pub(crate) staging_dir: Option<StagingDir>,
     pub(crate) local_hosts: Vec<(Host, Rack)>,
     pub(crate) security: Security,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum StagingDir {
+    Url(Url),
+    /// On the default file system.
+    Path(String),
 }
 
 /// Its files are on the machine where the pool is started.
@@ -93,6 +109,11 @@ impl Settings {
         let mut reader = Reader::new(conf);
         let startup = Startup {
             application: application(&mut reader),
+            route: reader.or(ROUTE_KEY, Route::Auto),
+            master: Resources::new(
+                reader.within(MASTER_MEMORY_KEY, 1024_u32, 128, 1 << 20).into(),
+                reader.within("mitten.master.vcores", 1_u32, 1, 4096).into(),
+            ),
             bind: reader.get("mitten.master.bind"),
             ports: reader.get("mitten.master.port").unwrap_or(0..=0),
             staging_dir: reader.get("mitten.staging.dir"),
@@ -101,7 +122,10 @@ impl Settings {
         };
         let profiles = profiles::read(&mut reader, provider, startup.local_hosts.len());
         let preemption_wait = reader.or("mitten.scheduler.preemption.wait", Duration::from_secs(15));
+        let shared =
+            profiles.iter().filter(|profile| profile.is_on_one_machine).map(|profile| profile.size.only_others());
         let policy = Policy {
+            machine: shared.reduce(Resources::max).filter(|machine| *machine != Resources::ZERO),
             queues: QueueTree::read(&mut reader, profiles[0].maximum_size()),
             profiles,
             idle_timeout: reader.or("mitten.pool.idle-timeout", Duration::from_secs(300)),
@@ -124,6 +148,12 @@ impl Settings {
     }
 }
 
+impl Startup {
+    pub(crate) fn master_bytes(&self) -> usize {
+        (self.master.memory_mb as usize) << 20
+    }
+}
+
 impl Policy {
     /// Every queue, with its capacities in the default profile.
     pub(crate) fn queue_summaries(&self) -> Vec<QueueSummary> {
@@ -138,10 +168,10 @@ impl Checked {
     }
 }
 
-/// Only the staging folder and the login: all that is needed to find a pool.
-pub(crate) fn way_in(conf: &Configuration) -> Result<(Option<Url>, Security), Invalid> {
+/// Only the staging folder, the route to YARN and the login: all that is needed to find a pool.
+pub(crate) fn way_in(conf: &Configuration) -> Result<(Option<StagingDir>, Route, Security), Invalid> {
     let mut reader = Reader::new(conf);
-    let found = (reader.get("mitten.staging.dir"), security(&mut reader));
+    let found = (reader.get("mitten.staging.dir"), reader.or(ROUTE_KEY, Route::Auto), security(&mut reader));
     if reader.errors.is_empty() { Ok(found) } else { Err(Invalid(reader.errors)) }
 }
 
@@ -193,14 +223,32 @@ impl Setting for RangeInclusive<u16> {
     }
 }
 
-impl Setting for Url {
-    const EXPECTED: &str = "a URL that starts with hdfs://, webhdfs://, swebhdfs:// or file:///";
+impl Setting for StagingDir {
+    const EXPECTED: &str = "an absolute path, or a URL that starts with hdfs://, viewfs://, webhdfs://, swebhdfs:// or \
+        file:/// and has %23 and %3F for # and ?";
 
     fn parse(text: &str) -> Option<Self> {
-        Self::parse(text).ok().filter(|url| match url.scheme() {
+        if Spelling::of(text).scheme.is_empty() {
+            return text.starts_with('/').then(|| Self::Path(text.into()));
+        }
+        let url = Url::parse(text).ok().filter(|url| match url.scheme() {
+            _ if text.contains(['#', '?', '\t']) || Spelling::of(text).is_relative() => false,
             "file" => url.to_file_path().is_ok(),
-            scheme => ["hdfs", "webhdfs", "swebhdfs"].contains(&scheme) && !url.cannot_be_a_base(),
-        })
+            scheme => ["hdfs", "viewfs", "webhdfs", "swebhdfs"].contains(&scheme),
+        });
+        url.map(Self::Url)
+    }
+}
+
+impl Setting for Route {
+    const EXPECTED: &str = "auto, rest or rpc";
+
+    fn parse(text: &str) -> Option<Self> {
+        [Self::Auto, Self::Rest, Self::Rpc].into_iter().find(|route| route.show() == Some(text.to_lowercase()))
+    }
+
+    fn show(&self) -> Option<String> {
+        Some(format!("{self:?}").to_lowercase())
     }
 }
 

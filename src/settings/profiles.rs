@@ -3,10 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::reader::Reader;
-use crate::model::{ProviderKind, Resources};
+use crate::model::{GPU, ProviderKind, ResourceKind, Resources};
 
 pub(crate) const DEFAULT_PROFILE: &str = "default";
 const MAX_WORKERS: u32 = 100_000;
+const MAX_GPUS: u32 = 1024;
+/// Sums over a pool's workers are kept in 32 bits.
+const MAX_AMOUNT: u32 = u32::MAX / MAX_WORKERS;
 const KEYS: [&str; 9] = [
     "memory-mb",
     "vcores",
@@ -24,6 +27,8 @@ pub(crate) struct Profile {
     pub(crate) name: String,
     /// Of one worker.
     pub(crate) size: Resources,
+    /// Whether its further resources are one machine's, which all workers share.
+    pub(crate) is_on_one_machine: bool,
     pub(crate) node_label: Option<String>,
     pub(crate) min_workers: usize,
     pub(crate) max_workers: usize,
@@ -36,7 +41,12 @@ pub(crate) struct Profile {
 
 impl Profile {
     pub(crate) fn maximum_size(&self) -> Resources {
-        self.size * self.max_workers as u64
+        self.size_of(self.max_workers)
+    }
+
+    pub(crate) fn size_of(&self, workers: usize) -> Resources {
+        let sum = self.size * workers as u64;
+        if self.is_on_one_machine && workers > 0 { Resources { others: self.size.others, ..sum } } else { sum }
     }
 }
 
@@ -44,15 +54,18 @@ impl Profile {
 pub(super) fn read(reader: &mut Reader<'_>, provider: ProviderKind, local_hosts: usize) -> Vec<Profile> {
     let usual_maximum = |size: Resources| match provider {
         ProviderKind::Yarn | ProviderKind::Rest => 16,
-        ProviderKind::Local => (size.count_in(this_machine()) as usize).max(local_hosts).max(1),
+        ProviderKind::Local => ((size - size.only_others()).count_in(this_machine()) as usize).max(local_hosts).max(1),
     };
-    let built_in = Profile { name: DEFAULT_PROFILE.into(), size: Resources::new(2048, 2), ..Profile::default() };
+    let (size, is_on_one_machine) = (Resources::new(2048, 2), provider == ProviderKind::Local);
+    let built_in = Profile { name: DEFAULT_PROFILE.into(), size, is_on_one_machine, ..Profile::default() };
     let section = |key: &str| if key.ends_with("-workers") { "pool" } else { "worker" };
     let default = one(reader, built_in, |key| format!("mitten.{}.{key}", section(key)), usual_maximum);
     let maximum_is_set = reader.conf.origin("mitten.pool.max-workers").is_some();
 
     let mut names: BTreeSet<_> =
         KEYS.iter().flat_map(|key| reader.names_between("mitten.profile.", &format!(".{key}"))).collect();
+    let with_resources = reader.names_between("mitten.profile.", "");
+    names.extend(with_resources.iter().filter_map(|rest| Some(rest.split_once(".resource.")?.0.to_owned())));
     // Keys under `mitten.profile.default` refine the default profile, as they would any other.
     let refined = names.take(DEFAULT_PROFILE);
     let mut named = |name: String| {
@@ -78,7 +91,21 @@ fn one(
 ) -> Profile {
     let memory_mb = reader.within(&key("memory-mb"), base.size.memory_mb as u32, 16, 1 << 26);
     let vcores = reader.within(&key("vcores"), base.size.vcores as u32, 1, 4096);
-    let size = Resources::new(memory_mb.into(), vcores.into());
+    let mut size = Resources { memory_mb: memory_mb.into(), vcores: vcores.into(), ..base.size };
+    for name in reader.names_between(&key("resource."), "") {
+        let key = key(&format!("resource.{name}"));
+        let amount = reader.within(&key, 0, 0, if name == GPU { MAX_GPUS } else { MAX_AMOUNT });
+        if ["memory", "memory-mb", "vcores", ""].contains(&&*name) {
+            reader.error(&key, format!("{key} is for further resources: memory-mb and vcores have keys of their own"));
+        } else if let Some(kind) = ResourceKind::register(&name) {
+            size.others[kind.place()] = amount;
+        } else {
+            reader.error(
+                &key,
+                format!("{key} is one kind too many: a pool has {} beside memory and vcores", ResourceKind::MOST),
+            );
+        }
+    }
     let mut count = |name, default: usize, low| reader.within(&key(name), default as u32, low, MAX_WORKERS) as usize;
     let min_workers = count("min-workers", base.min_workers, 0);
     let min_idle_workers = count("min-idle-workers", base.min_idle_workers, 0);

@@ -1,21 +1,26 @@
 //! Which files make a configuration, in which order, and what each may set.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::queues::{ACL_SWITCH_KEY, PREFIX};
+use super::yaml;
 use crate::hadoop::conf::{Configuration, Finding, Origin};
 
 pub(super) const MAX_PRIORITY_KEY: &str = "yarn.cluster.max-application-priority";
-const CLUSTER_FILES: [&str; 3] = ["core-site.xml", "hdfs-site.xml", "yarn-site.xml"];
-const POOL_FILES: [&str; 2] = ["mitten-site.xml", "capacity-scheduler.xml"];
+const CLUSTER_FILES: [&str; 4] = ["core-site.xml", "hdfs-site.xml", "yarn-site.xml", "mapred-site.xml"];
+const POOL_FILES: [&str; 3] = ["mitten-site.xml", "capacity-scheduler.xml", yaml::FILE_NAME];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Sources {
     pub(crate) hadoop_conf_dir: Option<PathBuf>,
     pub(crate) conf_dir: Option<PathBuf>,
+    /// The `MITTEN__` variables, by name.
+    #[serde(default)]
+    pub(crate) variables: BTreeMap<String, String>,
     /// From `-D`, in order.
     pub(crate) overrides: Vec<(String, String)>,
 }
@@ -33,18 +38,31 @@ pub(crate) fn is_pool_key(key: &str) -> bool {
 }
 
 impl Sources {
+    /// Those of this process that set keys. An empty one is as good as unset.
+    pub(crate) fn variables_in_environment() -> BTreeMap<String, String> {
+        let all = std::env::vars_os()
+            .filter(|(name, _)| name.as_encoded_bytes().starts_with(yaml::VARIABLE_PREFIX.as_bytes()));
+        let all = all.map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into_owned()));
+        all.filter(|(_, value)| !value.is_empty()).collect()
+    }
+
     /// The configuration, and warnings about the pool's own files.
     pub(crate) fn load(&self) -> Result<(Configuration, Vec<Finding>), Finding> {
         let mut conf = Configuration::default();
         let warnings = RefCell::new(Vec::new());
         for path in files_in(self.hadoop_conf_dir.as_deref(), &CLUSTER_FILES, "HADOOP_CONF_DIR")? {
-            conf.load(&path, |key| {
+            let loaded = conf.load(&path, |key| {
                 if key.starts_with("mitten.") {
                     let message = format!("{key} is ignored here: move it to the pool's mitten-site.xml");
                     warnings.borrow_mut().push(Finding { origin: Origin::named(path.display()), message });
                 }
                 !is_pool_key(key)
-            })?;
+            });
+            match loaded {
+                // Mitten can do without the little that it reads there.
+                Err(fault) if path.ends_with("mapred-site.xml") => warnings.borrow_mut().push(fault),
+                outcome => drop(outcome?),
+            }
         }
         let mut warnings = warnings.into_inner();
         let pool_files = files_in(self.conf_dir.as_deref(), &POOL_FILES, "the configuration folder")?;
@@ -53,13 +71,42 @@ impl Sources {
             warnings.push(Finding { origin: Origin::named(dir.display()), message });
         }
         for path in pool_files {
-            warnings.extend(conf.load(&path, |_| true)?);
+            if path.ends_with(yaml::FILE_NAME) {
+                for (key, value) in yaml::read_file(&path)? {
+                    warnings.extend(lay_over_files(&mut conf, &key, &value, Origin::named(path.display())));
+                }
+            } else {
+                warnings.extend(conf.load(&path, |_| true)?);
+            }
+        }
+        if let Some(slip) = self.conf_dir.as_ref().map(|dir| dir.join("mitten.yml")).filter(|path| path.exists()) {
+            return Err(Finding {
+                origin: Origin::named(slip.display()),
+                message: "must be called mitten.yaml".into(),
+            });
+        }
+        for (name, value) in &self.variables {
+            if let Some(key) = yaml::key_of_variable(name, &conf) {
+                conf.set(&key, value, Origin::named(name));
+            }
         }
         for (key, value) in &self.overrides {
             conf.set(key, value, Origin::named("-D"));
         }
         Ok((conf, warnings))
     }
+}
+
+/// A key that is `final` in the XML stays as it is. Returns a warning if the pool's own files disagree.
+fn lay_over_files(conf: &mut Configuration, key: &str, value: &str, origin: Origin) -> Option<Finding> {
+    let earlier = conf.origin(key).cloned().filter(|_| conf.get_trimmed(key) != Ok(Some(value.trim().into())));
+    if conf.is_final(key) {
+        return earlier
+            .map(|earlier| Finding { origin, message: format!("{key} is ignored: {earlier} made it final") });
+    }
+    conf.set(key, value, origin.clone());
+    let earlier = earlier.filter(|earlier| !is_cluster_file(earlier))?;
+    Some(Finding { origin, message: format!("{key} is set twice; this overrides {earlier}") })
 }
 
 /// Those of the named files that exist. The folder itself must.

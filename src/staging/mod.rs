@@ -5,6 +5,7 @@
 //! bin/SHA256/keep.json       until when it is needed
 //! pools/NAME/master.json     where the master listens, and its secrets
 //! pools/NAME/settings.json   the settings of the last reload, for the master's successor
+//! pools/NAME/yarn-token.json the token by which an unmanaged master's successor takes its application over
 //! pools/NAME/journal/        the jobs, and the right to be the master
 //! pools/NAME/output/         jobs' output that is too large to stay in the journal
 //! pools/NAME/files/          files that were uploaded for jobs
@@ -19,7 +20,7 @@ use std::fs::DirBuilder;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -37,6 +38,7 @@ use crate::storage::Source;
 
 const MASTER: &str = "master.json";
 const SETTINGS: &str = "settings.json";
+const MASTER_TOKEN: &str = "yarn-token.json";
 const JOURNAL: &str = "journal";
 pub(crate) const OUTPUT: &str = "output";
 pub(crate) const UPLOADS: &str = "files";
@@ -79,6 +81,8 @@ pub(crate) struct Briefing {
     pub(crate) pool: String,
     /// Whether tasks need a token file.
     pub(crate) is_kerberized: bool,
+    /// In a local pool, how the names begin of the files by which its workers share the machine's GPUs.
+    pub(crate) device_locks: Option<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -98,6 +102,12 @@ struct Keep {
 struct Saved<T> {
     application_id: String,
     settings: T,
+}
+
+#[derive(Serialize, Deserialize)]
+struct MasterToken<T> {
+    application_id: String,
+    token: T,
 }
 
 #[derive(Clone)]
@@ -131,6 +141,7 @@ impl Staging {
         if self.address(pool).await?.is_some_and(|published| published.url == own.url) {
             self.0.delete(&pool_file(pool, MASTER)).await?;
             self.0.delete(&pool_file(pool, SETTINGS)).await?;
+            self.0.delete(&pool_file(pool, MASTER_TOKEN)).await?;
         }
         Ok(())
     }
@@ -166,7 +177,7 @@ impl Staging {
     }
 
     pub(crate) async fn save_upload(&self, pool: &str, name: &str, file: &Path) -> Result<(), StagingError> {
-        self.0.put_if_absent(&pool_file(pool, &format!("{UPLOADS}/{name}")), Source::File(file)).await.map(drop)
+        self.0.put_for_every_node(&pool_file(pool, &format!("{UPLOADS}/{name}")), Source::File(file)).await
     }
 
     pub(crate) fn location_of_uploads(&self, pool: &str) -> String {
@@ -205,6 +216,26 @@ impl Staging {
         Ok(saved.filter(|saved| saved.application_id == application_id).map(|saved| saved.settings))
     }
 
+    pub(crate) async fn save_master_token(
+        &self,
+        pool: &str,
+        application_id: &str,
+        token: impl Serialize,
+    ) -> Result<(), StagingError> {
+        self.0
+            .put(&pool_file(pool, MASTER_TOKEN), encode(&MasterToken { application_id: application_id.into(), token }))
+            .await
+    }
+
+    /// With the id of its application.
+    pub(crate) async fn master_token<T: DeserializeOwned>(
+        &self,
+        pool: &str,
+    ) -> Result<Option<(String, T)>, StagingError> {
+        let saved: Option<MasterToken<T>> = self.read(&pool_file(pool, MASTER_TOKEN)).await?;
+        Ok(saved.map(|saved| (saved.application_id, saved.token)))
+    }
+
     /// Uploads a binary unless it is there, in which case `on_upload` is not called. A staged file
     /// is never replaced: NodeManagers refuse one whose time has changed.
     pub(crate) async fn stage_binary(
@@ -217,7 +248,7 @@ impl Staging {
         let mut file = self.0.status(&path).await?;
         if file.is_none() {
             on_upload();
-            self.0.put_if_absent(&path, Source::Bytes(binary)).await?;
+            self.0.put_for_every_node(&path, Source::Bytes(binary)).await?;
             file = self.0.status(&path).await?;
         }
         let file = file.ok_or_else(|| self.0.error(&path, "it vanished as soon as it was written"))?;

@@ -21,6 +21,9 @@ pub(crate) struct Location {
     pub(crate) name_nodes: Vec<Url>,
     #[serde(default)]
     pub(crate) native: NativeAccess,
+    /// Of a file that every node fetches. `None` leaves it to the storage.
+    #[serde(default)]
+    pub(crate) copies: Option<u16>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -58,6 +61,7 @@ impl Root {
             url: "file:///staging".parse().unwrap(),
             name_nodes: Vec::new(),
             native: NativeAccess::default(),
+            copies: None,
         };
         Self { storage, location, caller: Caller::default(), path: "/staging".into() }
     }
@@ -98,6 +102,17 @@ impl Root {
 
     pub(super) async fn put_if_absent(&self, name: &str, source: Source<'_>) -> Result<bool, StagingError> {
         Ok(self.storage.put_if_absent(&self.path(name), source).await?)
+    }
+
+    /// Unless it is there. Its further copies only spread the load, so a storage may refuse them.
+    pub(super) async fn put_for_every_node(&self, name: &str, source: Source<'_>) -> Result<(), StagingError> {
+        if self.put_if_absent(name, source).await?
+            && let Some(copies) = self.location.copies
+            && let Err(error) = self.storage.replicate(&self.path(name), copies).await
+        {
+            tracing::warn!(cause = %error, "a file has no more copies than any other");
+        }
+        Ok(())
     }
 
     pub(super) async fn delete(&self, name: &str) -> Result<(), StagingError> {

@@ -107,6 +107,7 @@ impl Folder<'_> {
     }
 
     async fn hold(&self, writer: &Writer) -> Result<()> {
+        self.storage.make_folder(&self.within(TEMPORARY)).await?;
         if self.storage.put_if_absent(&self.temporary(CLAIM), Source::Bytes(writer.name.clone().into())).await? {
             return Ok(());
         }

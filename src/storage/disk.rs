@@ -1,9 +1,9 @@
 //! A file system that is mounted: a local disk, or a share such as NFS.
 
-use std::fs::{self, DirBuilder, File, Metadata, ReadDir};
+use std::fs::{self, DirBuilder, File, Metadata, Permissions, ReadDir};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
@@ -132,7 +132,7 @@ impl Storage for Disk {
             let (mut source, mut copy) = (File::open(source)?, create(receipt, readers)?);
             io::copy(&mut source, &mut copy)?;
             // Some mounts have no modes, and refuse this.
-            drop(copy.set_permissions(source.metadata()?.permissions()));
+            drop(copy.set_permissions(Permissions::from_mode(source.metadata()?.mode() & allowed_for(readers))));
             copy.sync_data().and_then(|()| sync_folder_of(receipt))
         })
         .await
@@ -240,15 +240,15 @@ fn entry(path: &Path, file: &Metadata) -> io::Result<Entry> {
 
 fn create(path: &Path, readers: Readers) -> io::Result<File> {
     make_folder_of(path, readers)?;
-    File::options().write(true).create_new(true).mode(0o666 & mask_for(readers)).open(path)
+    File::options().write(true).create_new(true).mode(0o666 & allowed_for(readers)).open(path)
 }
 
 fn make_folder_of(path: &Path, readers: Readers) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(mask_for(readers)).create(path.parent().unwrap_or(path))
+    DirBuilder::new().recursive(true).mode(allowed_for(readers)).create(path.parent().unwrap_or(path))
 }
 
-fn mask_for(readers: Readers) -> u32 {
-    if readers == Readers::Owner { 0o700 } else { 0o777 }
+fn allowed_for(readers: Readers) -> u32 {
+    0o777 & !readers.mask().unwrap_or(0)
 }
 
 fn sync_folder_of(path: &Path) -> io::Result<()> {

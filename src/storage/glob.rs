@@ -1,211 +1,231 @@
-//! Hadoop's globs: `*`, `?`, `[a-z]`, `[^a-z]`, `{one,two}`, and `\` before a letter that is meant as it is.
+//! Finding the files that a glob matches.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use futures_util::TryStreamExt;
-use glob::Pattern;
 
-use super::{Entry, Result, Storage, StorageError};
+use super::pattern::{self, Step};
+use super::{Entry, Locator, Result, Storage, StorageError};
+use crate::model::path_below;
 
-const MAX_ALTERNATIVES: usize = 1000;
-/// Of all of a glob's alternatives together.
-const MAX_EXPANDED_BYTES: usize = 1 << 20;
-const MAX_BRACE_DEPTH: usize = 32;
-/// Of what is between two slashes. Matching takes its length times that of each name.
-const MAX_PATTERN_BYTES: usize = 1024;
 /// Links on a mounted file system can make a folder endless.
 const MAX_DEPTH: usize = 64;
 /// The entries that one glob may look at, whether or not they match.
 const MAX_ENTRIES: usize = 5_000_000;
+const MAX_LIST_ENTRIES: usize = 1000;
 
-/// The files that match, and those at any depth in the folders that do, by path. As in Hadoop, a name that starts with
-/// `_` or `.` is passed over, unless the glob spells it out. `check` is told how many files and folders are held so
-/// far, and its error ends the search.
+/// A file that matches.
+pub(crate) struct Match {
+    pub(crate) storage: Arc<dyn Storage>,
+    pub(crate) path: String,
+    pub(crate) entry: Entry,
+}
+
+/// The files that match, and those at any depth in the folders that do, by location. As in Hadoop, a name that starts
+/// with `_` or `.` is passed over, unless the glob spells it out. If nothing matches `a,b` as a whole, it is a list, of
+/// which each part must match something.
+///
+/// `check` is told how many files and folders are held so far, and its error ends the search.
 pub(crate) async fn glob(
-    storage: &dyn Storage,
-    glob: &str,
-    mut check: impl FnMut(usize) -> Result<()>,
-) -> Result<BTreeMap<String, Entry>> {
-    let refuse = |problem: &str| StorageError::Refused(format!("{:.1000} {problem}", storage.location(glob)));
-    let (mut files, mut seen) = (BTreeMap::new(), 0);
-    for alternative in expand_braces(glob).map_err(refuse)? {
-        let steps = alternative.split('/').filter(|step| !step.is_empty()).map(Step::parse);
-        let steps: Vec<_> = steps.collect::<std::result::Result<_, _>>().map_err(refuse)?;
-        let mut unvisited = vec![(String::new(), 0, None)];
+    systems: &dyn Locator,
+    text: &str,
+    check: &mut (dyn FnMut(usize) -> Result<()> + Send),
+) -> Result<BTreeMap<String, Match>> {
+    let (mut search, list) =
+        (Search { systems, files: BTreeMap::new(), matches: 0, seen: 0, check }, pattern::split_list(text));
+    match search.add_glob(text).await {
+        Err(StorageError::Refused(_)) if search.matches == 0 && (2..=MAX_LIST_ENTRIES).contains(&list.len()) => {
+            for part in list {
+                search.add_glob(part).await?;
+            }
+        }
+        outcome => outcome?,
+    }
+    Ok(search.files)
+}
+
+pub(crate) async fn matches_any(systems: &dyn Locator, text: &str) -> bool {
+    let check = &mut |_| Ok(());
+    Search { systems, files: BTreeMap::new(), matches: 0, seen: 0, check }.add_glob(text).await.is_ok()
+}
+
+struct Search<'a> {
+    systems: &'a dyn Locator,
+    files: BTreeMap<String, Match>,
+    /// It also counts a file that had matched before.
+    matches: usize,
+    seen: usize,
+    check: &'a mut (dyn FnMut(usize) -> Result<()> + Send),
+}
+
+impl Search<'_> {
+    async fn add_glob(&mut self, text: &str) -> Result<()> {
+        let (before, mut shown) = (self.matches, text.to_owned());
+        let alternatives = pattern::expand_braces(text).map_err(|problem| refusal(text, problem))?;
+        for alternative in &alternatives {
+            let (prefix, path) = self.systems.qualify(alternative, pattern::escape)?;
+            if alternatives.len() == 1 {
+                shown = format!("{prefix}{path}");
+            }
+            self.add_alternative(&prefix, &path, &shown).await?;
+        }
+        (self.check)(self.files.len())?;
+        if self.matches == before { Err(refusal(&shown, "matches no file")) } else { Ok(()) }
+    }
+
+    /// Under a mount table, a glob may match in several file systems.
+    async fn add_alternative(&mut self, prefix: &str, path: &str, shown: &str) -> Result<()> {
+        let steps = path.split('/').filter(|step| !step.is_empty()).map(Step::parse);
+        let steps: Vec<_> = steps.collect::<std::result::Result<_, _>>().map_err(|problem| refusal(shown, problem))?;
+        let (points, start) = (self.systems.mount_points(prefix), Step::spelt_out(&steps));
+        let home = points.iter().filter(|point| path_below(&start, point).is_some()).max_by_key(|point| point.len());
+        let below = points.iter().filter(|point| Some(*point) != home && path_below(point, &start).is_some());
+        let below = Vec::from_iter(below.filter(|point| Step::lead_to(&steps, point)));
+        let is_in_a_storage = home.is_some() || below.is_empty();
+        for point in is_in_a_storage.then_some(&start).into_iter().chain(below.iter().copied()) {
+            let (storage, root) = self.systems.open(&format!("{prefix}{point}"))?;
+            let deeper = points.iter().filter_map(|other| path_below(other, point).filter(|rest| rest.len() > 1));
+            let root = root.trim_end_matches('/');
+            let hidden = Vec::from_iter(deeper.map(|rest| format!("{root}{rest}")));
+            let depth = point.split('/').filter(|name| !name.is_empty()).count();
+            self.add_tree(&storage, root, steps.get(depth..).unwrap_or_default(), (&hidden, shown)).await?;
+        }
+        Ok(())
+    }
+
+    /// `hidden` are the paths over which another file system is mounted.
+    async fn add_tree(
+        &mut self,
+        storage: &Arc<dyn Storage>,
+        root: &str,
+        steps: &[Step],
+        (hidden, shown): (&[String], &str),
+    ) -> Result<()> {
+        let mut unvisited = vec![(root.to_owned(), 0, None)];
         while let Some((mut path, depth, entry)) = unvisited.pop() {
             let own = if path.is_empty() { "/" } else { &path };
-            let pattern = match (steps.get(depth), entry) {
+            let step = match (steps.get(depth), entry) {
+                _ if hidden.contains(&path) => continue,
                 (Some(Step::Name(name)), _) => {
                     path.extend(["/", name]);
                     unvisited.push((path, depth + 1, None));
                     continue;
                 }
                 (None, None) => {
-                    seen += 1;
+                    self.seen += 1;
                     unvisited.extend(storage.status(own).await?.map(|entry| (path, depth, Some(entry))));
                     continue;
                 }
                 (None, Some(entry @ Entry { is_folder: false, .. })) => {
-                    files.insert(path, entry);
+                    self.matches += 1;
+                    self.files.insert(storage.location(&path), Match { storage: storage.clone(), path, entry });
                     continue;
                 }
-                (Some(Step::Pattern(pattern)), _) => Some(pattern),
-                (None, Some(_)) => None,
+                (step, _) => step,
             };
             if depth > steps.len() + MAX_DEPTH {
-                return Err(refuse(&format!("matches folders over {MAX_DEPTH} deep")));
+                return Err(refusal(shown, &format!("matches folders over {MAX_DEPTH} deep")));
             }
             let mut pages = storage.list(own);
             while let Some(page) = pages.try_next().await? {
-                seen += page.len();
-                let matching = page.into_iter().filter(|entry| {
-                    !entry.name.starts_with(['_', '.'])
-                        && pattern.is_none_or(|pattern| pattern.matches(&entry.name))
-                        && (entry.is_folder || depth + 1 >= steps.len())
-                });
-                unvisited.extend(matching.map(|entry| (format!("{path}/{}", entry.name), depth + 1, Some(entry))));
-                check(files.len() + unvisited.len())?;
-                if seen > MAX_ENTRIES {
-                    return Err(refuse(&format!("has more than {MAX_ENTRIES} names to look through: narrow it")));
-                }
-            }
-        }
-    }
-    check(files.len()).map(|()| files)
-}
-
-/// What a glob has between two slashes.
-enum Step {
-    Name(String),
-    Pattern(Pattern),
-}
-
-impl Step {
-    fn parse(text: &str) -> std::result::Result<Self, &'static str> {
-        let (mut name, mut pattern, mut is_plain, mut letters) =
-            (String::new(), String::new(), true, text.chars().peekable());
-        while let Some(letter) = letters.next() {
-            match letter {
-                '\\' => {
-                    if let Some(letter) = letters.next() {
-                        name.push(letter);
-                        pattern += &Pattern::escape(&letter.to_string());
+                self.seen += page.len();
+                for entry in page {
+                    if Step::finds(step, &entry.name) && (entry.is_folder || depth + 1 >= steps.len()) {
+                        let path = format!("{path}/{}", entry.name);
+                        if entry.name.contains(char::REPLACEMENT_CHARACTER) && storage.status(&path).await?.is_none() {
+                            return Err(refusal(&storage.location(&path), "has a name that is not UTF-8: rename it"));
+                        }
+                        unvisited.push((path, depth + 1, Some(entry)));
                     }
                 }
-                '*' if letters.peek() == Some(&'*') => {}
-                '^' if pattern.ends_with('[') => pattern.push('!'),
-                _ => {
-                    is_plain &= !"*?[".contains(letter);
-                    name.push(letter);
-                    pattern.push(letter);
+                (self.check)(self.files.len() + unvisited.len())?;
+                if self.seen > MAX_ENTRIES {
+                    return Err(refusal(
+                        shown,
+                        &format!("has more than {MAX_ENTRIES} names to look through: narrow it"),
+                    ));
                 }
             }
         }
-        if is_plain {
-            Ok(Self::Name(name))
-        } else if pattern.len() > MAX_PATTERN_BYTES {
-            Err("has a pattern of more than 1,024 bytes between two slashes")
-        } else {
-            Pattern::new(&pattern).map(Self::Pattern).map_err(|_| "has a [ with no ]")
-        }
+        Ok(())
     }
 }
 
-/// In one pass over the glob, so its cost is bounded by what it returns.
-fn expand_braces(glob: &str) -> std::result::Result<Vec<String>, &'static str> {
-    let bytes = |texts: &[String]| texts.iter().map(String::len).sum::<usize>();
-    let check = |count: usize, bytes: usize| match count <= MAX_ALTERNATIVES && bytes <= MAX_EXPANDED_BYTES {
-        true => Ok(()),
-        false => Err("has too many alternatives: the limit is 1,000, and 1 MiB in all"),
-    };
-    // For each open brace, what came before it and the alternatives that it has so far.
-    let mut open: Vec<(Vec<String>, Vec<String>)> = Vec::new();
-    let (mut current, mut letters) = (vec![String::new()], glob.chars());
-    while let Some(letter) = letters.next() {
-        match (letter, open.last_mut()) {
-            ('{', _) => open.push((std::mem::replace(&mut current, vec![String::new()]), Vec::new())),
-            (',' | '}', Some((before, choices))) => {
-                choices.extend(std::mem::replace(&mut current, vec![String::new()]));
-                check(before.len() * choices.len(), bytes(before) * choices.len() + bytes(choices) * before.len())?;
-                if let Some((before, choices)) = open.pop_if(|_| letter == '}') {
-                    current = join_each(before, &choices);
-                }
-            }
-            _ => {
-                let escaped = if letter == '\\' { letters.next() } else { None };
-                for text in &mut current {
-                    text.extend([letter].into_iter().chain(escaped));
-                }
-                check(current.len(), bytes(&current))?;
-            }
-        }
-        if open.len() > MAX_BRACE_DEPTH {
-            return Err("has braces more than 32 deep");
-        }
-    }
-    if open.is_empty() { Ok(current) } else { Err("has a { with no }") }
-}
-
-/// Each start with each end. A single end is added in place, so that many such groups copy nothing.
-fn join_each(mut starts: Vec<String>, ends: &[String]) -> Vec<String> {
-    let Some((last, others)) = ends.split_last() else { return Vec::new() };
-    let mut joined = Vec::from_iter(others.iter().flat_map(|end| starts.iter().map(move |start| start.clone() + end)));
-    for start in &mut starts {
-        start.push_str(last);
-    }
-    joined.append(&mut starts);
-    joined
+fn refusal(glob: &str, problem: &str) -> StorageError {
+    StorageError::Refused(format!("{glob:.1000} {problem}"))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::{FileSystems, Locator};
+    use super::super::FileSystems;
     use super::*;
+    use crate::hadoop::conf::{Configuration, Origin};
+    use crate::hadoop::namespace::Namespace;
 
-    #[tokio::test]
-    async fn a_glob_means_what_it_does_in_hadoop() {
+    fn folder_of(files: &[&str]) -> (tempfile::TempDir, String) {
         let folder = tempfile::tempdir().unwrap();
-        for file in ["a1/x.gz", "a1/_SUCCESS", "a1/.x.crc", "a2/deep/y", "a2/_temporary/z", "b/x.gz", "[c]", "top.gz"] {
+        for file in files {
             std::fs::create_dir_all(folder.path().join(file).parent().unwrap()).unwrap();
             std::fs::write(folder.path().join(file), "").unwrap();
         }
-        let systems = FileSystems {
-            caller: crate::hadoop::login::Caller { user: "ann".into(), ..Default::default() },
-            default: None,
-            staging: None,
-        };
-        let (system, root) = systems.open(folder.path().to_str().unwrap()).unwrap();
-        for (pattern, expected) in [
-            ("a?", "a1/x.gz a2/deep/y"),
-            ("*/*.gz", "a1/x.gz b/x.gz"),
-            ("{b,a{1,9}}/x.gz", "a1/x.gz b/x.gz"),
-            ("a[^1]/**", "a2/deep/y"),
-            ("a1/_SUCCESS", "a1/_SUCCESS"),
-            (r"\[c\]", "[c]"),
-            ("top.gz/*", ""),
-            ("{a", "/{a has a { with no }"),
-            ("[a", "/[a has a [ with no ]"),
-        ] {
-            let found = glob(&*system, &format!("{root}/{pattern}"), |_| Ok(()))
-                .await
-                .map(|files| Vec::from_iter(files.into_keys()).join(" "));
-            let found = found
-                .map_or_else(|error| error.to_string().replace(&root, ""), |it| it.replace(&format!("{root}/"), ""));
-            assert_eq!(found, expected, "{pattern}");
-        }
-        let at_most_two = |held| if held > 2 { Err(StorageError::Refused(String::new())) } else { Ok(()) };
-        assert!(glob(&*system, &root, at_most_two).await.is_err());
+        let root = folder.path().display().to_string();
+        (folder, root)
     }
 
-    #[test]
-    fn braces_expand_within_their_limits_and_no_further() {
-        assert_eq!(expand_braces(r"a,{b,{c,}d}}\{").unwrap(), [r"a,b}\{", r"a,cd}\{", r"a,d}\{"]);
-        assert_eq!(expand_braces(&"{0,1,2,3,4,5,6,7,8,9}".repeat(3)).unwrap().len(), 1000);
-        assert_eq!(expand_braces(&"{c}".repeat(40_000)).unwrap(), ["c".repeat(40_000)]);
-        for glob in ["{a,b}".repeat(40), "{a,b}".repeat(9) + &"{c}".repeat(40_000), format!("{{{}}}", ",".repeat(1000))]
-        {
-            assert!(expand_braces(&glob).unwrap_err().starts_with("has too many alternatives"));
+    /// `@` stands for the root.
+    async fn found(systems: &FileSystems, root: &str, pattern: &str) -> String {
+        let files = glob(systems, &pattern.replace('@', root), &mut |_| Ok(())).await;
+        let text = files.map_or_else(|error| error.to_string(), |files| Vec::from_iter(files.into_keys()).join(" "));
+        text.replace(&format!("{root}/"), "").replace("file://", "")
+    }
+
+    #[tokio::test]
+    async fn a_glob_means_what_it_does_in_hadoop() {
+        let files =
+            ["a1/x.gz", "a1/_SUCCESS", "a1/.x.crc", "a2/deep/y", "a2/_temporary/z", "b/x.gz", "[c]", "top.gz", "p,q"];
+        let ((_folder, root), systems) = (folder_of(&files), FileSystems::default());
+        for (pattern, expected) in [
+            ("@/a?", "a1/x.gz a2/deep/y"),
+            ("@/*/*.gz", "a1/x.gz b/x.gz"),
+            ("@/{b,a{1,9}}/x.gz", "a1/x.gz b/x.gz"),
+            ("{@/b,file:@/top.gz}", "b/x.gz top.gz"),
+            ("@/b,@/a{1,9}", "a1/x.gz b/x.gz"),
+            ("@/b,@/none", "none matches no file"),
+            ("@/p,q", "p,q"),
+            ("@/a[^1]/**", "a2/deep/y"),
+            ("@/b/../a1/_SUCCESS", "a1/_SUCCESS"),
+            (r"@/\[c\]", "[c]"),
+            ("@/top.gz/*", "top.gz/* matches no file"),
+            ("@/{a", "{a has a { with no }"),
+            ("@/[a", "[a has a [ with no ]"),
+        ] {
+            assert_eq!(found(&systems, &root, pattern).await, expected, "{pattern}");
         }
-        assert_eq!(expand_braces(&"{".repeat(100_000)), Err("has braces more than 32 deep"));
+        let mut at_most_two = |held| if held > 2 { Err(StorageError::Refused(String::new())) } else { Ok(()) };
+        assert!(glob(&systems, &root, &mut at_most_two).await.is_err());
+    }
+
+    #[tokio::test]
+    async fn a_glob_crosses_mount_points_and_never_sees_what_one_hides() {
+        let (_folder, root) = folder_of(&["one[1]/f", "two/f", "rest/logs/a/hidden", "rest/logs/c/f", "rest/f"]);
+        let mut conf = Configuration::default();
+        conf.set("fs.defaultFS", "viewfs://fed", Origin::named("test"));
+        for (link, target) in [("link./logs/a", "one[1]"), ("link./logs/b", "two"), ("linkFallback", "rest")] {
+            conf.set(
+                &format!("fs.viewfs.mounttable.fed.{link}"),
+                &format!("file://{root}/{target}"),
+                Origin::named("test"),
+            );
+        }
+        let systems = FileSystems { namespace: Namespace::read(&conf).unwrap(), ..FileSystems::default() };
+        for (pattern, expected) in [
+            ("/logs/a", "one[1]/f"),
+            ("/logs", "one[1]/f rest/logs/c/f two/f"),
+            ("viewfs://fed/*/[ac]/*", "one[1]/f rest/logs/c/f"),
+            ("viewfs:/f", "rest/f"),
+        ] {
+            assert_eq!(found(&systems, &root, pattern).await, expected, "{pattern}");
+        }
     }
 }

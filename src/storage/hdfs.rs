@@ -12,7 +12,7 @@ use tokio_util::io::StreamReader;
 
 use super::{Appendable, Block, Entry, Reader, Readers, Result, Source, Storage, StorageError, draft_of};
 use crate::hadoop::http::HttpError;
-use crate::hadoop::webhdfs::{FileStatus, WebHdfs};
+use crate::hadoop::webhdfs::{FileStatus, Mode, WebHdfs};
 use crate::log::root_cause;
 
 #[derive(Clone)]
@@ -41,8 +41,8 @@ impl Hdfs {
         })
     }
 
-    fn mode(&self) -> &'static str {
-        if self.readers == Readers::Owner { "600" } else { "644" }
+    fn mode(&self) -> Mode {
+        Mode { umask: self.readers.mask().unwrap_or(0o022), yields_to_acls: self.readers != Readers::Owner }
     }
 
     /// Returns false if the file exists and is not to be replaced.
@@ -54,14 +54,18 @@ impl Hdfs {
         let draft = draft_of(path)?;
         let writing = async {
             // A DataNode that fails leaves a part, which the next one must replace.
-            self.web.create(&draft, source, self.mode(), true).await?;
+            self.web.create(&draft, source.clone(), self.mode(), true).await?;
             self.web.rename(&draft, path, replaces).await
         };
         let outcome = writing.await;
         if !matches!(outcome, Ok(true)) {
             drop(self.web.delete(&draft, false).await);
         }
-        self.check(path, outcome)
+        match outcome {
+            // HttpFS cannot rename onto a file. A reader may then see a part of it, but never that there is none.
+            Ok(false) if replaces => self.check(path, self.web.create(path, source, self.mode(), true).await),
+            outcome => self.check(path, outcome),
+        }
     }
 }
 
@@ -120,7 +124,7 @@ impl Storage for Hdfs {
         if let (true, Some((folder, _))) =
             (outcome.as_ref().is_err_and(HttpError::is_not_found), target.rsplit_once('/'))
         {
-            self.check(folder, self.web.make_folder(folder).await)?;
+            self.make_folder(folder).await?;
             outcome = self.web.rename(receipt, target, false).await;
         }
         self.check(target, outcome)
@@ -128,6 +132,19 @@ impl Storage for Hdfs {
 
     async fn abort_uploads(&self, folder: &str) -> Result<()> {
         self.delete(folder).await
+    }
+
+    async fn revalidate(&self, path: &str) -> Result<bool> {
+        self.check(path, self.web.exists_at_active(path).await)
+    }
+
+    /// A folder that a write makes gets the rights of its parent.
+    async fn make_folder(&self, folder: &str) -> Result<()> {
+        self.check(folder, self.web.make_folder(folder, self.mode()).await)
+    }
+
+    async fn replicate(&self, path: &str, copies: u16) -> Result<()> {
+        self.check(path, self.web.set_replication(path, copies).await)
     }
 
     async fn identify(&self, path: &str) -> Result<String> {

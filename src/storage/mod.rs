@@ -6,12 +6,14 @@
 pub(crate) mod commit;
 #[cfg(test)]
 mod conformance;
+mod contents;
 mod disk;
 mod glob;
 mod hdfs;
 mod location;
 #[cfg(test)]
 pub(crate) mod memory;
+pub(crate) mod pattern;
 mod tree;
 
 use std::ops::Range;
@@ -24,8 +26,9 @@ use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
 use tokio::io::AsyncRead;
 
-pub(crate) use self::glob::glob;
-pub(crate) use self::location::{FileSystems, Locator, Mount, open};
+pub(crate) use self::contents::Contents;
+pub(crate) use self::glob::{Match, glob, matches_any};
+pub(crate) use self::location::{FileSystems, Locator, open};
 pub(crate) use self::tree::remove_tree;
 pub(crate) use crate::hadoop::http::Upload as Source;
 pub(crate) use crate::hadoop::webhdfs::Block;
@@ -63,7 +66,18 @@ impl MayPass for StorageError {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Readers {
     Owner,
-    Everyone,
+    /// Those that `fs.permissions.umask-mode` leaves. Without it, HDFS takes 022 and a disk the process's own.
+    ByUmask(Option<u32>),
+}
+
+impl Readers {
+    /// The rights that a new file or folder must not have.
+    fn mask(self) -> Option<u32> {
+        match self {
+            Self::Owner => Some(0o077),
+            Self::ByUmask(mask) => mask,
+        }
+    }
 }
 
 /// A file or a folder. In an object store, a folder is a prefix that some object has.
@@ -133,6 +147,11 @@ pub(crate) trait Storage: Send + Sync {
     /// The same text for every way of writing a path, whether or not there is anything at it yet.
     async fn identify(&self, path: &str) -> Result<String>;
 
+    /// For a storage in which a folder has rights of its own, which a write would not give it.
+    async fn make_folder(&self, _folder: &str) -> Result<()> {
+        Ok(())
+    }
+
     /// For a storage in which a folder can exist with nothing in it. A folder that holds anything stays.
     async fn remove_if_empty(&self, _folder: &str) -> Result<()> {
         Ok(())
@@ -141,6 +160,11 @@ pub(crate) trait Storage: Send + Sync {
     /// Which hosts have which parts of a file, in order. Empty where that cannot be told.
     async fn blocks(&self, _path: &str) -> Result<Vec<Block>> {
         Ok(Vec::new())
+    }
+
+    /// Asks for so many copies of a file, where a storage keeps copies.
+    async fn replicate(&self, _path: &str, _copies: u16) -> Result<()> {
+        Ok(())
     }
 
     /// Lets everyone read a file, and returns whether they now can.
@@ -203,7 +227,7 @@ mod tests {
         let saved: serde_json::Value = serde_json::from_slice(&fs::read(folder.join("cluster.json")).unwrap()).unwrap();
         let name_node = format!("http://127.{}.0.1:9870", saved["net"]).parse().unwrap();
         let caller = Caller { user: hadoop_user(), ..Caller::default() };
-        let hdfs = open("", vec![name_node], &caller, Readers::Everyone).unwrap();
+        let hdfs = open("", vec![name_node], &caller, Readers::ByUmask(None)).unwrap();
         conformance::check(&*hdfs, "/root", 4).await;
         conformance::check_appending(&*hdfs, "/root").await;
         cluster.wait().unwrap();

@@ -4,6 +4,7 @@ use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
 
 use tokio_util::sync::CancellationToken;
 
@@ -50,8 +51,12 @@ fn fill_entry(
                 false => Err(io::Error::other(format!("{location} has changed since the job was submitted"))),
             }
         }
+        FileSource::Folder(location) => Err(io::Error::other(format!("{location} is a folder"))),
     };
-    let bytes = if file.unpack {
+    let bytes = if let FileSource::Folder(location) = &file.source {
+        copy_folder(transfers, location, &file.key, &entry.content())?;
+        file.bytes
+    } else if file.unpack {
         let mut archive = tempfile::tempfile_in(worker_folder)?;
         download(&mut archive)?;
         unpack::unpack(archive, &entry.content(), limit)?
@@ -64,4 +69,25 @@ fn fill_entry(
     entry.seal(bytes)?;
     cache::evict_down_to(worker_folder, limit);
     Ok(())
+}
+
+/// As under YARN, every file can be run.
+fn copy_folder(transfers: &Transfers, location: &str, digest: &str, root: &Path) -> io::Result<()> {
+    let never = &CancellationToken::new();
+    let contents = transfers.contents(location, never)?;
+    fs::create_dir(root)?;
+    for (name, entry) in &contents.entries {
+        if entry.is_folder {
+            fs::create_dir(root.join(name))?;
+        } else {
+            let mut file = File::create_new(root.join(name))?;
+            transfers.copy(&format!("{location}/{name}"), entry.bytes, &mut file, never)?;
+            file.set_modified(UNIX_EPOCH + Duration::from_millis(entry.modified_ms))?;
+        }
+    }
+    if transfers.contents(location, never)?.digest().to_string() != digest {
+        return Err(io::Error::other(format!("{location} has changed since the job was submitted")));
+    }
+    let mut paths = contents.entries.keys().map(|name| root.join(name)).chain([root.into()]);
+    paths.try_for_each(|path| fs::set_permissions(path, Permissions::from_mode(0o555)))
 }

@@ -10,6 +10,8 @@
 //! ```
 
 pub(crate) mod cache;
+mod decompress;
+pub(crate) mod executable;
 mod fetch;
 mod mapreduce;
 mod program;

@@ -15,6 +15,7 @@ use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use tokio_util::sync::CancellationToken;
 
+use super::executable::Search;
 use crate::wire::Outcome;
 
 const PIPE_BYTES: usize = 64 << 10;
@@ -31,6 +32,7 @@ impl From<io::Error> for Setback {
 
 pub(super) struct Program {
     child: Child,
+    argv: Vec<String>,
     /// It reaches its end of file once the first process has ended.
     end: PipeReader,
     end_writer: PipeWriter,
@@ -45,12 +47,15 @@ pub(super) struct Pipe<T> {
 }
 
 impl Program {
-    pub(super) fn start(command: &mut Command) -> Result<Self, Setback> {
-        let (end, end_writer) = io::pipe()?;
-        match command.stdin(Stdio::piped()).spawn() {
-            Ok(child) => Ok(Self { child, end, end_writer }),
-            Err(error) => Err(Setback(Outcome::not_started(&command.get_program().to_string_lossy(), &error))),
-        }
+    /// `set_up` gives it its variables and its output.
+    pub(super) fn start(argv: &[&str], set_up: impl Fn(&mut Command) -> &mut Command) -> Result<Self, Setback> {
+        let ((end, end_writer), (program, arguments)) = (io::pipe()?, argv.split_first().unwrap_or((&"", &[])));
+        let spawn = |mut command: Command| set_up(&mut command).args(arguments).stdin(Stdio::piped()).spawn();
+        let child = match spawn(Command::new(program)) {
+            Ok(child) => child,
+            Err(error) => spawn(in_task(|search| search.second_try(program.as_ref(), &error)).map_err(Setback)?)?,
+        };
+        Ok(Self { child, argv: argv.iter().copied().map(String::from).collect(), end, end_writer })
     }
 
     /// Its standard output and error, which must have been piped.
@@ -66,7 +71,7 @@ impl Program {
         self,
         feed: impl FnOnce(&mut dyn Write, &CancellationToken) -> io::Result<()>,
     ) -> Result<(), Setback> {
-        let Self { mut child, end, end_writer } = self;
+        let Self { mut child, argv, end, end_writer } = self;
         let (pid, ended) = (Pid::from_raw(child.id().cast_signed()), CancellationToken::new());
         let mut stdin = BufWriter::with_capacity(PIPE_BYTES, Pipe::new(child.stdin.take(), &end)?);
         let fed = std::thread::scope(|scope| {
@@ -89,9 +94,19 @@ impl Program {
         });
         match fed.and(child.wait()).map(Outcome::from)? {
             Outcome::Exited(0) => Ok(()),
-            other => Err(Setback(other)),
+            other => {
+                if let Some(remark) = in_task(|search| search.remark(&other, argv.iter().map(String::as_str))) {
+                    drop(io::stderr().write_all(remark.as_bytes()));
+                }
+                Err(Setback(other))
+            }
         }
     }
+}
+
+/// A runner has the task's folder and its variables.
+fn in_task<T>(look: impl FnOnce(Search<'_>) -> T) -> T {
+    look(Search { folder: ".".as_ref(), path: &std::env::var_os("PATH").unwrap_or_default() })
 }
 
 impl<T: AsFd> Pipe<T> {

@@ -9,7 +9,6 @@ use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use super::program::{Program, Setback};
 use super::transfer::Transfers;
@@ -46,13 +45,12 @@ fn run(transfers: &Transfers, brief: &Brief, worker_folder: &Path, account: &mut
     if brief.output.is_some() {
         std::fs::create_dir(&output)?;
     }
-    let variables = Vec::from_iter(brief.output.as_ref().map(|_| ("MITTEN_OUTPUT", &output)));
+    let output_variable = brief.output.as_ref().map(|_| ("MITTEN_OUTPUT", &output));
     match &brief.work {
         Work::Command(argv) => {
-            let mut command = Command::new(argv.first().map_or("", String::as_str));
-            command.args(argv.iter().skip(1)).envs(variables);
-            command.envs(brief.splits.first().map(|split| ("MITTEN_INPUT", &split.location)));
-            Program::start(&mut command)?.finish(|stdin, ended| {
+            let input = brief.splits.first().map(|split| ("MITTEN_INPUT", &split.location));
+            let argv = Vec::from_iter(argv.iter().map(String::as_str));
+            Program::start(&argv, |command| command.envs(output_variable).envs(input))?.finish(|stdin, ended| {
                 for Split { location, .. } in &brief.splits {
                     // The file may have been mended since it was planned, as before a retry.
                     transfers.copy(location, transfers.status(location, ended)?.bytes, stdin, ended)?;

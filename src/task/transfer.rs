@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use crate::model::{AttemptId, JobId, Split, Tally};
 use crate::retry::patiently;
 use crate::storage::commit::{Folder, MARK, TEMPORARY};
-use crate::storage::{self, Entry, FileSystems, Locator, StorageError};
+use crate::storage::{self, Contents, Entry, FileSystems, Locator, StorageError};
 
 /// For a file system that is out of reach, or a stream that is silent.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -58,6 +58,11 @@ impl Transfers {
         let (storage, path) = self.systems.open(location).map_err(io::Error::other)?;
         let entry = self.wait_for(patiently(PATIENCE, || storage.status(&path)), needless)?;
         entry.ok_or_else(|| io::Error::other(format!("there is no file {location} any more")))
+    }
+
+    pub(super) fn contents(&self, folder: &str, needless: &CancellationToken) -> io::Result<Contents> {
+        let (storage, path) = self.systems.open(folder).map_err(io::Error::other)?;
+        self.wait_for(patiently(PATIENCE, || Contents::of(&*storage, &path)), needless)
     }
 
     pub(super) fn copy(

@@ -31,6 +31,7 @@ pub(crate) const WINDOW_BYTES: usize = 2 << 20;
 
 /// From the master.
 #[derive(Debug, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "nearly every order is a launch")]
 pub(crate) enum Order {
     Launch(Launch),
     Kill(AttemptId),
@@ -55,6 +56,8 @@ pub(crate) struct Launch {
     pub(crate) booked_mb: u64,
     /// The limit of the whole container.
     pub(crate) worker_mb: u64,
+    pub(crate) booked_gpus: u32,
+    pub(crate) worker_gpus: u32,
     /// The name in the task's folder and the key in the cache of each of its files.
     pub(crate) files: Vec<(String, String)>,
     /// For the `runner`, which fetches those files and, if `argv` is empty, does the task itself.
@@ -153,6 +156,8 @@ mod tests {
             timeout,
             booked_mb: 1,
             worker_mb: 2,
+            booked_gpus: 1,
+            worker_gpus: 2,
             files: vec![("name".into(), "key".into())],
             brief: "brief".into(),
             shuffle_key: None,

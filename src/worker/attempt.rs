@@ -1,10 +1,11 @@
 //! One attempt, from making its folder to removing it.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, PipeReader, Read, Seek};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -19,6 +20,7 @@ use super::warm::{self, Channel, Heard, Waiting};
 use crate::model::{Stream, Tally};
 use crate::process::this_program;
 use crate::task::cache::CacheEntry;
+use crate::task::executable::Search;
 use crate::wire::{self, Account, Assignment, CHUNK_BYTES, Counter, Ended, Launch, Order, Outcome, Report};
 
 const TAIL_BYTES: usize = 2048;
@@ -62,6 +64,8 @@ pub(super) fn run(launch: &Launch, slot: &mut Slot) -> io::Result<Ended> {
     })
 }
 
+type Input<'a> = &'a dyn Fn() -> io::Result<Stdio>;
+
 enum Failure {
     SetUp(io::Error),
     Link(io::Error),
@@ -104,9 +108,11 @@ impl Running<'_> {
         let Some((program, arguments)) = argv.split_first() else { return self.run_helper("run", *timeout) };
         let mut command = Command::new(program);
         command.args(arguments);
-        let Some(assignment) = assignment else { return self.run(command, Stdio::null(), *timeout) };
+        let Some(assignment) = assignment else { return self.run(command, &|| Ok(Stdio::null()), *timeout) };
         let (channel, theirs) = Channel::new()?;
-        match self.start(command, OwnedFd::from(theirs).into())? {
+        let started = self.start(command, &|| Ok(OwnedFd::from(theirs.try_clone()?).into()))?;
+        drop(theirs);
+        match started {
             Ok(process) => self.assign(assignment, process, channel, pins),
             Err(outcome) => Ok(outcome),
         }
@@ -145,7 +151,7 @@ impl Running<'_> {
         brief.write_all_at(&self.launch.brief, 0)?;
         let mut command = this_program("runner");
         command.arg(errand).arg(&self.slot.worker_folder);
-        let outcome = self.run(command, brief.try_clone()?.into(), timeout)?;
+        let outcome = self.run(command, &|| brief.try_clone().map(Stdio::from), timeout)?;
         if outcome != Outcome::Exited(0) {
             return Ok(outcome);
         }
@@ -156,11 +162,12 @@ impl Running<'_> {
         Ok(account.outcome.unwrap_or(outcome))
     }
 
-    fn run(&mut self, command: Command, input: Stdio, timeout: Option<Duration>) -> Result<Outcome, Failure> {
+    fn run(&mut self, command: Command, input: Input<'_>, timeout: Option<Duration>) -> Result<Outcome, Failure> {
         match self.start(command, input)? {
             Ok(mut process) => {
                 let (outcome, _) = self.watch(&mut process, None, timeout).map_err(Failure::Link)?;
                 self.slot.spent = Some(process);
+                self.remark_on(&outcome).map_err(Failure::Link)?;
                 Ok(outcome)
             }
             Err(outcome) => Ok(outcome),
@@ -168,22 +175,53 @@ impl Running<'_> {
     }
 
     /// The outer error is the worker's fault, the inner one the command's.
-    fn start(&mut self, mut command: Command, input: Stdio) -> io::Result<Result<Process, Outcome>> {
-        let folders = ["HOME", "TMPDIR", "PWD"].map(|name| (OsStr::new(name), self.path.as_os_str()));
-        let asked = self.launch.env.iter().map(|(name, value)| (OsStr::new(&**name), OsStr::new(value)));
-        let mut variables = BTreeMap::from(folders);
-        variables.extend(asked);
-        command.current_dir(&self.path).stdin(input);
+    fn start(&mut self, command: Command, input: Input<'_>) -> io::Result<Result<Process, Outcome>> {
+        let error = match self.spawn(command, input)? {
+            Ok(process) => return Ok(Ok(process)),
+            // A NodeManager that restarts clears its folders, under the workers that live on.
+            Err(error) if !self.path.is_dir() => return Err(error),
+            Err(error) => error,
+        };
+        let Some((program, arguments)) = self.launch.argv.split_first() else { return Err(error) };
+        let search = Search { folder: &self.path, path: &self.search_path() };
+        match search.second_try(program.as_ref(), &error) {
+            Ok(mut shell) => {
+                shell.args(arguments);
+                self.spawn(shell, input)?.map(Ok)
+            }
+            Err(outcome) => Ok(Err(outcome)),
+        }
+    }
+
+    fn spawn(&mut self, mut command: Command, input: Input<'_>) -> io::Result<io::Result<Process>> {
+        let (path, temporary) = (self.search_path(), self.slot.folder.short_path());
+        let folders = [("HOME", &self.path), ("PWD", &self.path), ("TMPDIR", temporary.as_ref().unwrap_or(&self.path))];
+        let mut variables = BTreeMap::from(folders.map(|(name, folder)| (OsStr::new(name), folder.as_os_str())));
+        variables.extend(self.launch.env.iter().map(|(name, value)| (OsStr::new(&**name), OsStr::new(value))));
+        variables.insert("PATH".as_ref(), &path);
+        command.current_dir(&self.path).stdin(input()?);
         let pipes = self.slot.pipes.take().map_or_else(Pipes::new, Ok)?;
-        let program = command.get_program().to_string_lossy().into_owned();
         // SAFETY: a slot never starts a second thread.
         #[allow(unsafe_code)]
         let spawn = |command: &mut Command| unsafe { self.slot.environment.spawn(command, &variables) };
-        match Process::start(command, pipes, spawn) {
-            // A NodeManager that restarts clears its folders, under the workers that live on.
-            Err(error) if !self.path.is_dir() => Err(error),
-            started => Ok(started.map_err(|error| Outcome::not_started(&program, &error))),
+        Ok(Process::start(command, pipes, spawn))
+    }
+
+    /// The task's folder comes last, so that a shipped program is found by its bare name but replaces none of the node's.
+    fn search_path(&self) -> OsString {
+        let asked = self.launch.env.iter().rfind(|(name, _)| name == "PATH").map(|(_, path)| OsStr::new(path));
+        let own = if self.path.as_os_str().as_bytes().contains(&b':') { ".".as_ref() } else { self.path.as_os_str() };
+        [asked.unwrap_or(&self.slot.environment.path), own].join(":".as_ref())
+    }
+
+    /// Adds to the command's stderr why a program that it names could not run, if that can be told.
+    fn remark_on(&mut self, outcome: &Outcome) -> io::Result<()> {
+        if *outcome == Outcome::Exited(0) {
+            return Ok(());
         }
+        let search = Search { folder: &self.path, path: &self.search_path() };
+        let remark = search.remark(outcome, self.launch.argv.iter().map(String::as_str));
+        remark.map_or(Ok(()), |remark| self.send_output(Stream::Stderr, remark.into()))
     }
 
     /// Until the process ends or, if it has a channel, answers. Also returns whether it has answered.
@@ -255,17 +293,17 @@ impl Running<'_> {
             let mut bytes = vec![0; CHUNK_BYTES];
             let length = pipe.read(&mut bytes)?;
             bytes.truncate(length);
-            if stream == Stream::Stderr {
-                self.stderr_tail.extend_from_slice(&bytes);
-                self.stderr_tail.drain(..self.stderr_tail.len().saturating_sub(TAIL_BYTES));
-            }
-            self.slot.link.send(&Report::Output {
-                attempt: self.launch.started.attempt,
-                stream,
-                offset: 0,
-                bytes: bytes.into(),
-            })?;
+            self.send_output(stream, bytes)?;
         }
         Ok(())
+    }
+
+    fn send_output(&mut self, stream: Stream, bytes: Vec<u8>) -> io::Result<()> {
+        if stream == Stream::Stderr {
+            self.stderr_tail.extend_from_slice(&bytes);
+            self.stderr_tail.drain(..self.stderr_tail.len().saturating_sub(TAIL_BYTES));
+        }
+        let attempt = self.launch.started.attempt;
+        self.slot.link.send(&Report::Output { attempt, stream, offset: 0, bytes: bytes.into() })
     }
 }

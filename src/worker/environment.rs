@@ -8,14 +8,18 @@ use std::process::{Child, Command};
 
 use crate::process::OPEN_FILES_VARIABLE;
 
-/// The slot's variables, each as a program gets it. `Command::env` would copy them all, three times for each task.
-pub(super) struct Environment(Vec<(OsString, CString)>);
+pub(super) struct Environment {
+    /// The slot's variables, each as a program gets it. `Command::env` would copy them all, three times for each task.
+    entries: Vec<(OsString, CString)>,
+    pub(super) path: OsString,
+}
 
 impl Environment {
     pub(super) fn inherited() -> io::Result<Self> {
         let variables = std::env::vars_os().filter(|(name, _)| name != OPEN_FILES_VARIABLE);
         let entries = variables.map(|(name, value)| entry(&name, &value).map(|entry| (name, entry)));
-        entries.collect::<io::Result<_>>().map(Self)
+        let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+        Ok(Self { entries: entries.collect::<io::Result<_>>()?, path })
     }
 
     /// # Safety
@@ -27,10 +31,8 @@ impl Environment {
             static mut environ: *const *const c_char;
         }
         let added: Vec<_> = own.iter().map(|(name, value)| entry(name, value)).collect::<io::Result<_>>()?;
-        let kept = self.0.iter().filter(|(name, _)| !own.contains_key(&**name)).map(|(_, entry)| entry);
+        let kept = self.entries.iter().filter(|(name, _)| !own.contains_key(&**name)).map(|(_, entry)| entry);
         let entries = Vec::from_iter(kept.chain(&added).map(|entry| entry.as_ptr()).chain([std::ptr::null()]));
-        // Told of a new `PATH`, `Command` searches it with `execvp`, which also runs a script that has no `#!`.
-        command.envs(own.get_key_value(OsStr::new("PATH")));
         // SAFETY: the caller has no other thread, and `environ` is put back before `entries` and its strings are dropped.
         unsafe {
             let before = std::ptr::replace(&raw mut environ, entries.as_ptr());

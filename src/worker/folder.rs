@@ -8,10 +8,13 @@ use std::path::{Path, PathBuf};
 use crate::task::remove;
 
 const MODE: u32 = 0o700;
+/// A socket's whole path has 107 bytes at most, of which Python's `multiprocessing` needs 32.
+const MAX_PARENT_BYTES: usize = 66;
 
 /// Each attempt of a slot gets a new path. A folder that was left empty is renamed to the next
 /// one: making and removing it would cost a fifth of a short task's time.
 pub(super) struct Folder {
+    slot: u32,
     parent: PathBuf,
     uses: u64,
     /// Whether the folder at the present path exists, as good as new.
@@ -25,11 +28,19 @@ impl Folder {
     }
 
     pub(super) fn new(tasks: &Path) -> Self {
-        Self { parent: Self::parent_for(std::process::id(), tasks), uses: 0, is_pristine: false }
+        let slot = std::process::id();
+        Self { slot, parent: Self::parent_for(slot, tasks), uses: 0, is_pristine: false }
     }
 
     pub(super) fn path(&self) -> PathBuf {
         self.parent.join(self.uses.to_string())
+    }
+
+    /// Another way to the same folder, if the usual one leaves no room for the name of a Unix socket. It leads through
+    /// the slot's current folder, so there is no link to be removed or replaced.
+    pub(super) fn short_path(&self) -> Option<PathBuf> {
+        let (slot, uses) = (self.slot, self.uses);
+        (self.parent.as_os_str().len() > MAX_PARENT_BYTES).then(|| format!("/proc/{slot}/cwd/{slot}/{uses}").into())
     }
 
     pub(super) fn prepare(&self) -> io::Result<()> {

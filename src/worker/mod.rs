@@ -2,6 +2,7 @@
 
 mod attempt;
 mod cut_off;
+mod devices;
 mod environment;
 mod folder;
 mod link;
@@ -22,6 +23,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use self::cut_off::CutOff;
+use self::devices::Devices;
 use self::outbox::Outbox;
 use self::shuffle_server::ShuffleServer;
 use self::slots::Slots;
@@ -43,8 +45,9 @@ pub(crate) async fn run(id: WorkerId, briefing: &Briefing) -> io::Result<()> {
     let folder = std::env::current_dir()?;
     raise_open_files();
     let cut_off = CutOff::create(&folder, uplink::FIRST_PATIENCE)?;
-    let mut slots =
-        Slots::start(folder.join(TASKS_FOLDER), briefing.is_kerberized.then(|| folder.join(task::TOKEN_FILE)))?;
+    let token_file = briefing.is_kerberized.then(|| folder.join(task::TOKEN_FILE));
+    let devices = Devices::new(&folder, briefing.device_locks.as_deref());
+    let mut slots = Slots::start(folder.join(TASKS_FOLDER), token_file, devices)?;
     let shuffle = ShuffleServer::new(folder.clone(), briefing.contact.pin.is_some());
     let (outbox, (sender, orders)) = (watch::Sender::default(), mpsc::unbounded_channel());
     let uplink = Uplink::new(id, briefing, &outbox, &shuffle, sender, cut_off);

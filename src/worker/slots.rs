@@ -14,11 +14,12 @@ use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
 use super::attempt;
+use super::devices::{Devices, Share};
 use super::folder::Folder;
 use super::memory::{self, Usage};
 use super::reaper;
 use crate::hadoop::credentials;
-use crate::model::{AttemptId, WarmProcess};
+use crate::model::{AttemptId, DEVICES_VARIABLE, WarmProcess};
 use crate::process::tree::{self, Status};
 use crate::wire::{self, Ended, Launch, Order, Outcome, Report};
 use crate::{process, task};
@@ -33,6 +34,7 @@ pub(super) struct Slots {
     folder: PathBuf,
     /// What tasks get in the place of the container's own, which has the workers' key.
     token_file: Option<PathBuf>,
+    devices: Devices,
     slots: Vec<Slot>,
     limit_mb: u64,
     /// Whom the last check found to be a hog. It takes two in a row, since a process that is
@@ -47,6 +49,8 @@ struct Slot {
     attempt: Option<Attempt>,
     /// The process that it keeps, as it last said.
     warm: Option<WarmProcess>,
+    /// Those of its attempt, and then of the process that it keeps.
+    devices: Share,
 }
 
 struct Attempt {
@@ -104,9 +108,9 @@ impl Attempt {
 
 impl Slots {
     /// With one slot, so that the first task does not wait for it.
-    pub(super) fn start(folder: PathBuf, token_file: Option<PathBuf>) -> io::Result<Self> {
+    pub(super) fn start(folder: PathBuf, token_file: Option<PathBuf>, devices: Devices) -> io::Result<Self> {
         std::fs::create_dir_all(&folder)?;
-        let mut slots = Self { folder, token_file, slots: Vec::new(), limit_mb: u64::MAX, suspect: None };
+        let mut slots = Self { folder, token_file, devices, slots: Vec::new(), limit_mb: u64::MAX, suspect: None };
         slots.add().map(|_| slots)
     }
 
@@ -166,18 +170,21 @@ impl Slots {
         command.env_remove(credentials::FILE_VARIABLE).current_dir(&self.folder);
         command.envs(self.token_file.iter().map(|file| (credentials::FILE_VARIABLE, file)));
         command.envs(process::open_files_variable());
-        command.envs(std::env::current_exe().map(|program| ("MITTEN_PROGRAM", program)));
+        command.env("MITTEN_PROGRAM", process::path_of_this_program());
         let process = command.stdin(its_input.into_blocking_fd()?).stdout(its_output.into_blocking_fd()?).spawn()?;
-        self.slots.push(Slot { orders, reports, process, attempt: None, warm: None });
+        self.slots.push(Slot { orders, reports, process, attempt: None, warm: None, devices: Share::default() });
         Ok(self.slots.len() - 1)
     }
 
-    pub(super) async fn launch(&mut self, launch: Launch) -> Option<Report> {
+    pub(super) async fn launch(&mut self, mut launch: Launch) -> Option<Report> {
         let (id, booked_mb) = (launch.started.attempt, launch.booked_mb);
         self.limit_mb = launch.worker_mb;
         match self.slot_for(&launch) {
             Ok(index) => {
                 let (slot, grace) = (&mut self.slots[index], attempt::grace(&launch));
+                if launch.worker_gpus > 0 {
+                    launch.env.push((DEVICES_VARIABLE.into(), slot.devices.list()));
+                }
                 let (timeout, timed_from) = (launch.timeout, Instant::now());
                 slot.attempt = Some(Attempt {
                     id,
@@ -192,9 +199,7 @@ impl Slots {
                 slot.warm = None;
                 self.order(index, Order::Launch(launch)).await
             }
-            Err(error) => {
-                Some(failed(id, Outcome::WorkerUnfit(format!("the worker could not start a process: {error}"))))
-            }
+            Err(error) => Some(failed(id, Outcome::WorkerUnfit(format!("the worker could not start it: {error}")))),
         }
     }
 
@@ -206,7 +211,35 @@ impl Slots {
             return Ok(index);
         }
         while self.slots.iter().map(Slot::booked_mb).sum::<u64>() + launch.booked_mb > self.limit_mb && self.evict() {}
-        self.slots.iter().position(Slot::is_empty).map_or_else(|| self.add(), Ok)
+        let devices = self.devices_for(launch)?;
+        let index = self.slots.iter().position(Slot::is_empty).map_or_else(|| self.add(), Ok)?;
+        self.slots[index].devices = devices;
+        Ok(index)
+    }
+
+    /// A warm process may hold memory on its devices, so it is ended before another task gets them.
+    fn devices_for(&mut self, launch: &Launch) -> io::Result<Share> {
+        if launch.booked_gpus == 0 {
+            return Ok(Share::default());
+        }
+        loop {
+            let taken = self.devices.take(launch.booked_gpus, launch.worker_gpus);
+            match self.slots.iter().position(|slot| slot.waiting().is_some() && !slot.devices.is_empty()) {
+                Some(index) if taken.is_err() => drop(self.bury(index)),
+                _ => return taken,
+            }
+        }
+    }
+
+    /// For a slot that runs no attempt. Another worker could not end a warm process for its devices, so none is kept
+    /// on devices that are shared.
+    fn free_devices_of(&mut self, index: usize) {
+        let slot = &mut self.slots[index];
+        if slot.warm.is_none() {
+            slot.devices = Share::default();
+        } else if self.devices.are_shared && !slot.devices.is_empty() {
+            self.bury(index);
+        }
     }
 
     pub(super) async fn kill(&mut self, attempt: AttemptId) -> Option<Report> {
@@ -253,13 +286,19 @@ impl Slots {
         match &mut report {
             // To the back of the line, so that a flood of output holds nobody up.
             Ok(Report::Output { .. }) => self.slots[index..].rotate_left(1),
-            Ok(Report::Ended(ended)) => self.slots[index].attempt.take()?.complete(ended),
+            Ok(Report::Ended(ended)) => {
+                self.slots[index].attempt.take()?.complete(ended);
+                self.free_devices_of(index);
+            }
             Ok(Report::Alive) => {
                 self.slots[index].attempt.as_mut()?.timed_from = Instant::now();
                 return None;
             }
             Ok(Report::Warm(kept)) => {
                 self.slots[index].warm = kept.pop();
+                if self.slots[index].is_empty() {
+                    self.free_devices_of(index);
+                }
                 self.slots[index..].rotate_left(1);
                 return None;
             }

@@ -118,3 +118,15 @@ fn a_pool_works_through_a_failover_and_a_lone_standby_is_named() {
     pool.mitten("run -- true").ok();
     assert_ne!(pool.workers()[0]["rack"], "/default-rack");
 }
+
+#[test]
+fn a_silent_resource_manager_is_passed_over_and_rpc_works_under_privacy() {
+    let (cluster, _turn) = shared();
+    // It takes connections and never answers, as a machine that hangs does.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let keys = ["hostname", "address", "scheduler.address", "webapp.https.address"]
+        .map(|key| format!("yarn.resourcemanager.{key}.silent={}", silent.local_addr().unwrap()));
+    let settings = format!("mitten.yarn.submit=rpc yarn.resourcemanager.ha.rm-ids=silent,rm,rm2 {}", keys.join(" "));
+    let pool = Pool::start(Some(cluster), &settings);
+    assert_eq!(pool.mitten("run -- echo hello").ok(), "hello");
+}

@@ -2,7 +2,7 @@
 
 import { get, Refusal, send, withQuery } from "./api.js";
 import { cell, fill, find, h, Pages, part, patch, say } from "./dom.js";
-import { commandOf, duration, several, time } from "./words.js";
+import { commandOf, duration, further, several, time } from "./words.js";
 
 const MAX_LOG_LETTERS = 500_000;
 const priority = find("priority", HTMLInputElement);
@@ -135,7 +135,7 @@ function facts(job) {
     Queue: `${job.queue}, priority ${job.priority}`,
     User: job.user,
     Tags: job.tags.join(", "),
-    Tasks: `${tasks.map(([state, count]) => `${count} ${state}`).join(", ")}; each ${job.memory_mb} MB and ${several(job.vcores, "vcore")}`,
+    Tasks: `${tasks.map(([state, count]) => `${count} ${state}`).join(", ")}; each ${job.memory_mb} MB and ${several(job.vcores, "vcore")}${further(job)}`,
     Stages: job.stages?.map(({ name, state }) => `${name}: ${state}`).join("\n"),
     Submitted:
       time(job.submitted_at) +

@@ -1,6 +1,7 @@
 // The queue tree, and the lists of queues to choose from.
 
 import { cell, fill, h, jobLink, part, patch } from "./dom.js";
+import { further } from "./words.js";
 
 const LINKS = 3;
 
@@ -32,6 +33,7 @@ function row(queue) {
       "td",
       { title: queue.path, style: `padding-left: ${names.length - 1}em` },
       names.at(-1),
+      h("span", { class: "quiet" }, further(queue.used)),
       queue.state === "STOPPED" && h("span", { class: "failed" }, " stopped"),
     ),
     cell(h("div", { class: "share" }, ...bars.reverse())),

@@ -18,6 +18,7 @@ interface Queue {
   absolute_capacity: number;
   absolute_maximum_capacity: number;
   absolute_used_capacity: number;
+  used: Amounts;
   unfinished_jobs: number;
   pending_tasks: number;
   jobs_in_backoff: string[];
@@ -29,9 +30,14 @@ interface PoolWorker {
   rack: string;
   profile: string;
   state: string;
+  used: Amounts;
 }
 
-interface Job {
+interface Amounts {
+  resources?: Record<string, number>;
+}
+
+interface Job extends Amounts {
   id: string;
   name: string | null;
   user: string;

@@ -27,3 +27,12 @@ export const several = (count, noun) => `${count.toLocaleString()} ${noun}${coun
 export function commandOf({ command, stages = [] }) {
   return (typeof command === "string" ? command : command.join(" ")) || stages.map((stage) => stage.name).join(", ");
 }
+
+/** What is booked beside memory and vcores, in sum, each after a comma. @param {Amounts[]} amounts */
+export function further(...amounts) {
+  const kinds = Map.groupBy(
+    amounts.flatMap(({ resources = {} }) => Object.entries(resources)),
+    ([name]) => name,
+  );
+  return [...kinds].map(([name, all]) => `, ${all.reduce((sum, [, count]) => sum + count, 0)} ${name}`).join("");
+}

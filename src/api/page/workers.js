@@ -1,6 +1,7 @@
 // Workers, by rack and host.
 
 import { cell, fill, h, say } from "./dom.js";
+import { further } from "./words.js";
 
 const ORDER = new Intl.Collator(undefined, { numeric: true });
 
@@ -10,8 +11,8 @@ export function showWorkers(workers, pool) {
     ORDER.compare(one, other),
   );
   const rows = hosts.map(([key, own]) => {
-    const chips = own.map(({ id, state, profile }) =>
-      h("i", { key: id, class: state, title: `${id}: ${state}, ${profile}` }),
+    const chips = own.map(({ id, state, profile, used }) =>
+      h("i", { key: id, class: state, title: `${id}: ${state}, ${profile}${further(used)}` }),
     );
     return h(
       "tr",
@@ -19,7 +20,7 @@ export function showWorkers(workers, pool) {
       cell(own[0].rack),
       cell(own[0].host),
       h("td", { class: "chips" }, ...chips),
-      cell(counts(own)),
+      cell(counts(own) + further(...own.map(({ used }) => used))),
     );
   });
   fill("workers", rows, "None. They are started when there are jobs.");

@@ -21,7 +21,7 @@ pub(super) struct Filter {
     tags: Vec<String>,
     user: Option<String>,
     name: Option<String>,
-    /// The paths of those that the name fits.
+    /// The paths of those that the name fits. A parent stands for the leaves below it.
     queues: Option<Vec<String>>,
     started: RangeInclusive<u64>,
     finished: RangeInclusive<u64>,
@@ -92,7 +92,9 @@ impl Filter {
             && (self.tags.is_empty() || job.tags.iter().any(|tag| has(&self.tags, tag)))
             && self.user.as_ref().is_none_or(|user| *user == job.user)
             && (self.name.is_none() || self.name == job.name)
-            && self.queues.as_ref().is_none_or(|queues| queues.contains(&job.queue))
+            && self.queues.as_ref().is_none_or(|queues| {
+                queues.iter().any(|queue| format!("{}.", job.queue).starts_with(&format!("{queue}.")))
+            })
             && self.started.contains(&job.submitted_at.millis())
             && self.finished.contains(&job.ended_at.map_or(0, Time::millis))
     }

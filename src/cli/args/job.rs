@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::values::{duration, megabytes, pair};
-use crate::model::{Host, JobSpec, MapReduce, Tasks};
+use super::values::{amount, duration, megabytes, pair};
+use crate::model::{GPU, Host, JobSpec, MapReduce, Tasks};
 
 #[derive(Args, Default)]
 pub(in crate::cli) struct JobFlags {
@@ -34,6 +34,12 @@ pub(in crate::cli) struct JobFlags {
     /// Vcores to book for each task
     #[arg(long, value_name = "N")]
     vcores: Option<u32>,
+    /// GPUs to book for each task, which finds them in CUDA_VISIBLE_DEVICES
+    #[arg(long, value_name = "N")]
+    gpus: Option<u32>,
+    /// Any other resource to book for each task, by YARN's name
+    #[arg(long = "resource", value_name = "NAME=N", value_parser = amount)]
+    resources: Vec<(String, u32)>,
     /// Hosts to prefer
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     hosts: Vec<String>,
@@ -43,7 +49,7 @@ pub(in crate::cli) struct JobFlags {
     /// Set a variable for the tasks
     #[arg(long, value_name = "K=V", value_parser = pair)]
     env: Vec<(String, String)>,
-    /// Put a file in each task's folder: one of this machine, or an hdfs:// URL
+    /// Put a file or a folder in each task's folder: one of this machine, or a URL on the cluster
     #[arg(long = "file", value_name = "PATH[#NAME]")]
     pub(in crate::cli) files: Vec<String>,
     /// The same for a tar, tar.gz or zip, which is unpacked
@@ -64,7 +70,7 @@ pub(in crate::cli) struct JobFlags {
     /// Try a failed task again, up to N times
     #[arg(long, value_name = "N")]
     retries: Option<u32>,
-    /// Stop an attempt after this long: seconds, or a duration such as 10m
+    /// Stop an attempt after this long: seconds, or a duration such as 10m or 01:30:00
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
     /// Run the other tasks even after one has failed
@@ -82,6 +88,7 @@ impl JobFlags {
     /// The job with the flags that were given put over its own fields.
     pub(in crate::cli) fn apply(&self, job: JobSpec) -> JobSpec {
         let hosts = self.hosts.iter().filter(|host| !host.trim().is_empty()).map(|host| Host::new(host));
+        let gpus = self.gpus.map(|count| (GPU.to_owned(), count));
         JobSpec {
             queue: self.queue.clone().or(job.queue),
             priority: self.priority.or(job.priority),
@@ -91,6 +98,7 @@ impl JobFlags {
             tasks: self.tasks.map_or(job.tasks, Tasks::Count),
             memory_mb: self.memory.or(job.memory_mb),
             vcores: self.vcores.or(job.vcores),
+            resources: job.resources.into_iter().chain(self.resources.clone()).chain(gpus).collect(),
             hosts: if self.hosts.is_empty() { job.hosts } else { hosts.collect() },
             strict: self.strict || job.strict,
             env: job.env.into_iter().chain(self.env.clone()).collect(),

@@ -34,7 +34,7 @@ pub(super) struct Global {
     /// The pool's name [default: default]
     #[arg(long, global = true, env = "MITTEN_POOL", value_name = "NAME")]
     pub(super) pool: Option<String>,
-    /// The folder of the pool's mitten-site.xml and capacity-scheduler.xml [env: MITTEN_CONF_DIR]
+    /// The folder of the pool's mitten-site.xml, capacity-scheduler.xml or mitten.yaml [env: MITTEN_CONF_DIR]
     #[arg(long, global = true, value_name = "DIR")]
     pub(super) conf: Option<PathBuf>,
     /// Set a configuration key, over what the files say
@@ -236,6 +236,9 @@ pub(super) struct StartFlags {
     /// Where containers come from [default: yarn if a ResourceManager is configured, else local]
     #[arg(long, value_name = "yarn|rest|local", value_parser = named::<ProviderKind>)]
     pub(super) provider: Option<ProviderKind>,
+    /// Run the master on this machine, with its workers in a YARN application's containers
+    #[arg(long)]
+    pub(super) unmanaged: bool,
     /// The YARN queue of the pool's application
     #[arg(long)]
     pub(super) queue: Option<String>,

@@ -20,13 +20,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cluster::provider::{Provider, Request, Wiring};
 use crate::cluster::watchers::Watchers;
-use crate::model::{Host, Inherited, ProviderEvent as Event, Rack, WorkerId};
+use crate::model::{DEVICES_VARIABLE, Host, Inherited, ProviderEvent as Event, Rack, WorkerId};
 use crate::process;
 use crate::storage::remove_tree;
 
 /// What a worker inherits. The rest of the starting shell's variables may be secrets, and would
 /// reach every later job.
-const INHERITED: [&str; 8] = ["PATH", "LANG", "TZ", "USER", "LOGNAME", "JAVA_HOME", "HADOOP_CONF_DIR", "HADOOP_HOME"];
+const INHERITED: [&str; 9] =
+    [DEVICES_VARIABLE, "PATH", "LANG", "TZ", "USER", "LOGNAME", "JAVA_HOME", "HADOOP_CONF_DIR", "HADOOP_HOME"];
 /// How long a worker has to end by itself, once it is dismissed.
 const GRACE: Duration = Duration::from_secs(1);
 const PID_FILE: &str = "pid";

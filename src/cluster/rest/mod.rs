@@ -38,7 +38,7 @@ impl Cluster for Rest {
     }
 
     async fn take_seat(&self, blueprint: &mut Blueprint) -> Result<Seat> {
-        here::take_seat(blueprint, nix::unistd::gethostname()?.to_string_lossy().into_owned()).await
+        here::take_seat(blueprint, here::host_name()?).await
     }
 
     async fn provider(&self, blueprint: &Blueprint, settings: &Settings, wiring: Wiring) -> Result<Box<dyn Provider>> {

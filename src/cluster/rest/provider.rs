@@ -10,8 +10,12 @@ use crate::cluster::provider::{Provider, Request, Wiring, sites_of};
 use crate::cluster::watchers::{News, Watchers};
 use crate::hadoop::http::HttpError;
 use crate::hadoop::login::Caller;
-use crate::hadoop::login::delegation::{Issuers, Renewer};
-use crate::hadoop::resource_manager::{ApplicationOptions, RemoteFile, ResourceManager, Submission, application_of};
+use crate::hadoop::login::delegation::Renewer;
+use crate::hadoop::login::issuers::Issuers;
+use crate::hadoop::proto::yarn::Resource;
+use crate::hadoop::resource_manager::{
+    ApplicationOptions, NewApplication, RemoteFile, ResourceManager, Submission, application_of,
+};
 use crate::metrics::ProviderError;
 use crate::model::{Host, Inherited, ProviderEvent as Event, WorkerId};
 use crate::process;
@@ -99,8 +103,8 @@ impl Provider for Applications {
 impl Submitter {
     /// One application, from its submission to its end. Returns why it ended.
     async fn run(&self, request: &Request, news: &News) -> Result<String, HttpError> {
-        let id = self.rest.new_application().await?.application_id;
-        if let Err(error) = self.submit(&id, request).await {
+        let NewApplication { id, largest } = self.rest.new_application().await?;
+        if let Err(error) = self.submit(&id, Resource::of(request.profile.size, &largest), request).await {
             // Even a submission that failed may have arrived.
             end(&self.rest, &id).await;
             return Err(error);
@@ -115,7 +119,12 @@ impl Submitter {
         cause.unwrap_or_else(|| "it was released".into())
     }
 
-    async fn submit(&self, id: &str, Request { worker, profile, .. }: &Request) -> Result<(), HttpError> {
+    async fn submit(
+        &self,
+        id: &str,
+        size: Resource,
+        Request { worker, profile, .. }: &Request,
+    ) -> Result<(), HttpError> {
         let common = self.options.clone();
         let options = ApplicationOptions {
             queue: profile.yarn_queue.clone().or(common.queue),
@@ -126,9 +135,9 @@ impl Submitter {
             max_attempts: Some(1),
             ..common
         };
-        let role = format!("rest-worker {} {}", worker.0, self.schedulers.join(","));
+        let command = process::worker_command(&format!("rest-worker {} {}", worker.0, self.schedulers.join(",")));
         let tokens = match &self.kerberos {
-            Some((issuers, caller)) => issuers.hdfs_tokens(caller, Renewer::Yarn).await?,
+            Some((issuers, caller)) => issuers.storage_tokens(caller, Renewer::Yarn).await?,
             None => Vec::new(),
         };
         let submission = Submission {
@@ -137,9 +146,8 @@ impl Submitter {
             kind: APPLICATION_TYPE,
             options: &options,
             keeps_containers: false,
-            memory_mb: profile.size.memory_mb,
-            vcores: profile.size.vcores,
-            command: &process::worker_command(&role),
+            size,
+            command: Some(&command),
             files: [("mitten", &self.binary)].into(),
             secrets: [(BRIEFING_ALIAS, self.wiring.briefing.expose().into())].into(),
             tokens: &tokens,
@@ -165,10 +173,10 @@ impl Submitter {
                 Err(_) => ProviderError::ResourceManager.count(),
             }
             if let Some(worker) = waiting
-                && let Ok(Some((attempt, node))) = self.rest.last_attempt(id).await
+                && let Ok(Some((container, node))) = self.rest.last_attempt(id).await
             {
                 let host = Host::new(node.host_str().unwrap_or_default());
-                self.wiring.report(Event::Granted { worker, container: attempt.container_id, host }).await;
+                self.wiring.report(Event::Granted { worker, container, host }).await;
                 waiting = None;
             }
             if is_settled && !news.doubted.is_cancelled() {

@@ -61,9 +61,9 @@ impl Heartbeat {
 
     /// Gives up on a ResourceManager that stays out of reach, so that a wrong address shows as an error.
     pub(super) async fn register(&mut self) -> Result<(), RpcError> {
-        let RegisterResponse { survivors, node_tokens } = self.session.register(REGISTER_TIMEOUT).await?;
+        let RegisterResponse { largest, survivors, node_tokens } = self.session.register(REGISTER_TIMEOUT).await?;
         self.keep_tokens(&node_tokens);
-        self.quietly(|ledger| ledger.survivors = survivors);
+        self.quietly(|ledger| (ledger.survivors, ledger.largest) = (survivors, largest));
         Ok(())
     }
 

@@ -1,26 +1,28 @@
-//! A pool's YARN application, over REST: submitting it, watching it start, and seeing it end.
+//! A pool's YARN application: submitting it, watching it start, and seeing it end.
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::time::sleep;
 
 use crate::cluster::{Blueprint, Pool, Site};
+use crate::hadoop::conf::Origin;
 use crate::hadoop::login::delegation::Renewer;
 use crate::hadoop::node_manager;
+use crate::hadoop::proto::ipc::Token;
+use crate::hadoop::proto::yarn::Resource;
 use crate::hadoop::resource_manager::{
-    Application, ApplicationOptions, NewApplication, RemoteFile, ResourceManager, Submission,
+    Application, ApplicationOptions, NewApplication, RemoteFile, ResourceManager, Route, Submission,
 };
 use crate::model::{Address, Resources};
 use crate::process;
 use crate::retry::poll_pause;
-use crate::settings::Settings;
+use crate::settings::{MASTER_MEMORY_KEY, Settings};
 use crate::staging::Staging;
 
 /// The name of the [`Blueprint`] among the master's credentials.
 pub(super) const BLUEPRINT_ALIAS: &str = "mitten.blueprint";
 const APPLICATION_TYPE: &str = "MITTEN";
-const MASTER_MEMORY_MB: u64 = 1024;
 /// Until then, being ACCEPTED needs no explaining.
 const PATIENCE: Duration = Duration::from_secs(3);
 const END_TIMEOUT: Duration = Duration::from_secs(30);
@@ -53,6 +55,10 @@ impl<'a> Launcher<'a> {
         timeout: Duration,
     ) -> Result<Address> {
         let id = match self.live_application().await? {
+            Some(Application { id, is_unmanaged: true, .. }) => bail!(
+                "{id} has an unmanaged master that does not answer: `mitten pool start --unmanaged` takes its workers over, \
+                 and `mitten pool stop --now` ends it"
+            ),
             Some(application) => application.id,
             None => self.submit(blueprint, settings).await?,
         };
@@ -63,13 +69,11 @@ impl<'a> Launcher<'a> {
     /// states its limits only along with a new application's id, which is returned too.
     pub(in crate::cluster) async fn prepare(&self, settings: &Settings) -> Result<(NewApplication, RemoteFile)> {
         let new = self.rest.new_application().await?;
-        let largest = Resources::new(new.maximum_resource_capability.memory, new.maximum_resource_capability.v_cores);
-        if let Some(profile) = settings.policy.profiles.iter().find(|profile| !profile.size.fits_in(largest)) {
-            bail!(
-                "the profile {} needs containers of {}, but the cluster's largest have {largest}",
-                profile.name,
-                profile.size
-            );
+        if let Some(obstacle) = self.rest.fallback() {
+            (self.progress)(&format!("using RPC, since REST is closed: {obstacle}"));
+        }
+        for profile in &settings.policy.profiles {
+            check_size(&format!("the profile {}", profile.name), profile.size, &new.largest)?;
         }
         let binary = std::fs::read(process::THIS_PROGRAM).context("cannot read this program's own file")?;
         let uploading = || (self.progress)(&format!("uploading the binary to {}", self.site.staging.url));
@@ -83,7 +87,7 @@ impl<'a> Launcher<'a> {
         blueprint.binary = Some(binary.clone());
         let mut tokens = Vec::new();
         if let Some(issuers) = &self.site.kerberos {
-            tokens = issuers.hdfs_tokens(&self.site.caller, Renewer::Yarn).await?;
+            tokens = issuers.storage_tokens(&self.site.caller, Renewer::Yarn).await?;
             if blueprint.keytab.is_none() {
                 tokens.extend(issuers.yarn_token(&self.site.caller, Renewer::Yarn).await?);
             } else if !binary.is_public && !tokens.is_empty() {
@@ -93,25 +97,87 @@ impl<'a> Launcher<'a> {
                 ));
             }
         }
+        let mut size = settings.startup.master;
+        if blueprint.deployed.conf.origin(MASTER_MEMORY_KEY).is_none()
+            && size.memory_mb.cast_signed() > new.largest.memory_mb
+        {
+            size.memory_mb = new.largest.memory_mb.cast_unsigned();
+            blueprint.deployed.conf.set(
+                MASTER_MEMORY_KEY,
+                &size.memory_mb.max(128).to_string(),
+                Origin::named("the cluster"),
+            );
+        }
+        check_size("the master", size, &new.largest)?;
+        let command = process::container_command("yarn-master");
         let submission = Submission {
-            id: &new.application_id,
+            id: &new.id,
             name: &self.site.application_name(self.pool),
             kind: APPLICATION_TYPE,
             options: &settings.startup.application,
             keeps_containers: true,
-            memory_mb: MASTER_MEMORY_MB.min(new.maximum_resource_capability.memory),
-            vcores: 1,
-            command: &process::container_command("yarn-master"),
+            size: Resource::of(size, &new.largest),
+            command: Some(&command),
             files: [("mitten", &binary)].into(),
             secrets: [(BLUEPRINT_ALIAS, serde_json::to_vec(&blueprint)?)].into(),
             tokens: &tokens,
         };
+        let was_open = self.rest.fallback().is_none();
         self.rest.submit(&submission).await?;
-        (self.progress)(&format!("submitted {}", new.application_id));
+        if let Some(obstacle) = self.rest.fallback().filter(|_| was_open) {
+            (self.progress)(&format!("using RPC, since REST is closed: {obstacle}"));
+        }
+        (self.progress)(&format!("submitted {}", new.id));
         // Someone on another machine may have started the same pool at the same moment.
-        match self.live_application().await?.filter(|first| first.id != new.application_id) {
-            Some(first) => self.kill(&new.application_id).await.map(|()| first.id),
-            None => Ok(new.application_id),
+        match self.live_application().await?.filter(|first| first.id != new.id) {
+            Some(first) => self.kill(&new.id).await.map(|()| first.id),
+            None => Ok(new.id),
+        }
+    }
+
+    /// Returns the token with which the master is to register.
+    pub(super) async fn submit_unmanaged(
+        &self,
+        new: &NewApplication,
+        settings: &Settings,
+        timeout: Duration,
+    ) -> Result<Token> {
+        ensure!(self.site.route != Route::Rest, "--unmanaged needs RPC, but mitten.yarn.submit is rest");
+        // The ResourceManager compares the caller's whole principal with the owner's short name.
+        ensure!(
+            self.site.kerberos.is_none() || self.site.caller.is_proxied,
+            "with Kerberos, YARN gives an unmanaged master's token only to a user for whom a gateway acts: \
+             set HADOOP_PROXY_USER, or use --provider rest"
+        );
+        let (id, started) = (&new.id, Instant::now());
+        let submission = Submission {
+            id,
+            name: &self.site.application_name(self.pool),
+            kind: APPLICATION_TYPE,
+            options: &settings.startup.application,
+            keeps_containers: true,
+            size: Resource::default(),
+            command: None,
+            files: [].into(),
+            secrets: [].into(),
+            tokens: &[],
+        };
+        self.rest.submit(&submission).await?;
+        (self.progress)(&format!("submitted {id}"));
+        if let Some(first) = self.live_application().await?.filter(|first| first.id != *id) {
+            bail!("the pool {} has just been started as {}", self.pool, first.id);
+        }
+        loop {
+            match self.rest.unmanaged_application(id).await? {
+                (application, Some(token)) => {
+                    self.report_clamp(&application, submission.options);
+                    return Ok(token);
+                }
+                (application, None) if application.has_ended() || started.elapsed() >= timeout => {
+                    bail!("{id} is {}: {}", application.state, application.gist())
+                }
+                _ => sleep(poll_pause(started)).await,
+            }
         }
     }
 
@@ -185,8 +251,26 @@ impl<'a> Launcher<'a> {
     }
 
     async fn master_stderr(&self, id: &str) -> Option<String> {
-        let (attempt, node) = self.rest.last_attempt(id).await.ok()??;
-        let text = node_manager::log_tail(node, &self.site.caller, &attempt.container_id, "stderr").await.ok()?;
-        (!text.is_empty()).then(|| format!("\nthe master's stderr, from {}:\n{text}", attempt.container_id))
+        let (container, node) = self.rest.last_attempt(id).await.ok()??;
+        let text = node_manager::log_tail(node, &self.site.caller, &container, "stderr").await.ok()?;
+        (!text.is_empty()).then(|| format!("\nthe master's stderr, from {container}:\n{text}"))
     }
+}
+
+fn check_size(whose: &str, size: Resources, largest: &Resource) -> Result<()> {
+    for (name, amount) in size.named() {
+        match largest.find(name) {
+            None => bail!("{whose} needs the resource {name}, which the cluster lacks: see its yarn.resource-types"),
+            Some(most) if most.value < amount.into() => {
+                bail!("{whose} needs containers with {amount} {name}, but the cluster's largest have {}", most.value)
+            }
+            Some(_) => {}
+        }
+    }
+    let (basic, most) = (
+        size - size.only_others(),
+        Resources::new(largest.memory_mb.cast_unsigned(), largest.vcores.unsigned_abs().into()),
+    );
+    ensure!(basic.fits_in(most), "{whose} needs containers of {basic}, but the cluster's largest have {most}");
+    Ok(())
 }

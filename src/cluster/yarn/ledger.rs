@@ -24,6 +24,8 @@ pub(super) struct Ledger {
     entries: BTreeMap<WorkerId, Entry>,
     /// What earlier attempts have left running, until the master says which of it to keep.
     pub(super) survivors: Vec<Container>,
+    /// Of any container on the cluster.
+    pub(super) largest: Resource,
     surplus: Vec<ContainerId>,
     nodes: Vec<Node>,
     penalties: Penalties,
@@ -171,8 +173,12 @@ impl Ledger {
             };
             news.events.extend(self.entries.remove(worker).map(|it| Event::Gone { worker: *worker, cause: cause(it) }));
         }
-        // Their workers have been reported gone by now.
-        self.surplus.extend(response.late_survivors.iter().map(|container| container.id.clone()));
+        // A ResourceManager that has restarted names the adopted ones again. The others have been reported gone by now.
+        for container in &response.late_survivors {
+            if self.holders(|id, _| *id == container.id).is_empty() {
+                self.surplus.push(container.id.clone());
+            }
+        }
         for container in &response.granted {
             let worker = WorkerId(container.request_id.cast_unsigned());
             match self.entries.get_mut(&worker).filter(|entry| !matches!(entry.state, State::Granted(..))) {
@@ -227,7 +233,7 @@ impl Ledger {
         let ask = |(name, relax_locality): (&str, bool)| ResourceRequest {
             priority: Priority { priority: 1 },
             place: name.into(),
-            size: Resource { memory_mb: size.memory_mb.cast_signed(), vcores: size.vcores as i32 },
+            size: Resource::of(*size, &self.largest),
             count: 1,
             relax_locality,
             node_label: node_label.clone().filter(|_| name == "*"),
@@ -326,6 +332,17 @@ mod tests {
         assert!(matches!(news.events[..], [Event::Gone { worker: WorkerId(4), .. }]));
         ledger.release(WorkerId(2));
         assert_eq!(beat(&mut ledger, vec![]).0.releases, [grant(2).id]);
+    }
+
+    #[test]
+    fn an_adopted_container_that_is_reported_again_is_kept() {
+        let mut ledger = Ledger { survivors: vec![grant(2)], ..Ledger::default() };
+        ledger.adopt(vec![Inherited { worker: WorkerId(2), container: grant(2).id.to_string(), host: Host::new("n") }]);
+        ledger.settle(
+            &Batch::default(),
+            &AllocateResponse { late_survivors: vec![grant(2), grant(3)], ..Default::default() },
+        );
+        assert_eq!(beat(&mut ledger, vec![]).0.releases, [grant(3).id]);
     }
 
     #[test]

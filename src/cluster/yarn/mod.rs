@@ -6,6 +6,7 @@ mod ledger;
 mod penalties;
 mod provider;
 mod session;
+mod unmanaged;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,9 +19,11 @@ use self::launcher::BLUEPRINT_ALIAS;
 pub(super) use self::launcher::Launcher;
 use self::provider::{Application, Containers};
 pub(super) use self::session::Session;
+pub(super) use self::unmanaged::Unmanaged;
 use super::provider::{Provider, Wiring};
 use super::{Blueprint, Cluster, Pool, Seat, delegation};
 use crate::hadoop::allocator::Allocator;
+use crate::hadoop::conf::Origin;
 use crate::hadoop::credentials::Credentials;
 use crate::hadoop::login::delegation::Delegation;
 use crate::hadoop::login::keyring::{KEYRING, Keyring};
@@ -28,7 +31,7 @@ use crate::hadoop::proto::yarn::RegisterRequest;
 use crate::hadoop::resource_manager::application_of;
 use crate::model::Address;
 use crate::retry::patiently;
-use crate::settings::Settings;
+use crate::settings::{Deployed, MASTER_MEMORY_KEY, Settings};
 use crate::staging::{BRIEFING_ALIAS, Briefing};
 
 /// A later attempt has running tasks to take over, so it waits this long for staging rather than fail.
@@ -90,6 +93,9 @@ impl Cluster for Yarn {
 
     async fn describe(&self, pool: &Pool<'_>, id: &str) -> Option<(String, bool)> {
         let application = pool.site.resource_manager().ok()?.application(id).await.ok()?;
+        if application.is_unmanaged && !application.has_ended() {
+            return Some((format!("{id} waits for another master, which needs --unmanaged"), false));
+        }
         let state = format!("{id} is {}. {}", application.state, application.gist());
         Some((state.trim_end().to_owned(), !application.has_ended()))
     }
@@ -102,7 +108,7 @@ impl Cluster for Yarn {
         let (id, attempt) = own_attempt()?;
         if let Some(keytab) = &blueprint.keytab {
             keytab.install()?;
-            delegation::keep_supplied(&blueprint.site).await;
+            delegation::keep_supplied(&blueprint.site, true).await;
         } else {
             let credentials = Credentials::of_container()?;
             let submitted = credentials.tokens.iter().filter_map(|(alias, token)| Delegation::new(alias, token));
@@ -111,7 +117,12 @@ impl Cluster for Yarn {
         let patience = if attempt > 1 { SUCCESSOR_PATIENCE } else { Duration::ZERO };
         if attempt > 1 {
             let staging = blueprint.site.open_staging()?;
-            if let Some(reloaded) = patiently(patience, || staging.saved_settings(&blueprint.pool, &id)).await? {
+            if let Some(mut reloaded) =
+                patiently(patience, || staging.saved_settings::<Deployed>(&blueprint.pool, &id)).await?
+            {
+                // Its container is as large as at the submission.
+                let memory_mb = blueprint.deployed.conf.get(MASTER_MEMORY_KEY)?.unwrap_or_default();
+                reloaded.conf.set(MASTER_MEMORY_KEY, &memory_mb, Origin::named("the submission"));
                 blueprint.deployed = reloaded;
             }
         }
@@ -119,26 +130,34 @@ impl Cluster for Yarn {
     }
 
     async fn provider(&self, blueprint: &Blueprint, _: &Settings, wiring: Wiring) -> Result<Box<dyn Provider>> {
-        let (site, contact) = (&blueprint.site, &wiring.contact);
-        let (host, port) = contact.master.rsplit_once(':').context("the master's address has no port")?;
-        let application = Application {
-            id: own_attempt()?.0,
-            allocator: Allocator::new(site.schedulers(), &Credentials::of_container()?, site.caller.rpc_protection)?,
-            rest: Arc::new(site.resource_manager()?),
-            registration: RegisterRequest {
-                host: host.into(),
-                port: port.parse()?,
-                tracking_url: contact.tracking_url(),
-            },
-            binary: blueprint.binary()?,
-        };
-        let failure = || format!("cannot register with the ResourceManager at {}", site.schedulers().join(" or "));
-        Ok(Box::new(Containers::start(application, wiring).await.with_context(failure)?))
+        let site = &blueprint.site;
+        let allocator = Allocator::new(site.schedulers(), &Credentials::of_container()?, site.caller.rpc_protection)?;
+        containers_of(own_attempt()?.0, allocator, blueprint, wiring).await
     }
 
     fn briefing(&self) -> Result<Briefing> {
         secret_of_container(BRIEFING_ALIAS)
     }
+}
+
+/// Registers this process as the master of the application `id`.
+async fn containers_of(
+    id: String,
+    allocator: Allocator,
+    blueprint: &Blueprint,
+    wiring: Wiring,
+) -> Result<Box<dyn Provider>> {
+    let (site, contact) = (&blueprint.site, &wiring.contact);
+    let (host, port) = contact.master.rsplit_once(':').context("the master's address has no port")?;
+    let application = Application {
+        id,
+        allocator,
+        rest: Arc::new(site.resource_manager()?),
+        registration: RegisterRequest { host: host.into(), port: port.parse()?, tracking_url: contact.tracking_url() },
+        binary: blueprint.binary()?,
+    };
+    let failure = || format!("cannot register with the ResourceManager at {}", site.schedulers().join(" or "));
+    Ok(Box::new(Containers::start(application, wiring).await.with_context(failure)?))
 }
 
 /// The application and the number of the attempt that this process is the master of.

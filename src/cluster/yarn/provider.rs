@@ -12,7 +12,7 @@ use super::heartbeat::Heartbeat;
 use super::ledger::Ledger;
 use crate::cluster::provider::{Provider, Request, Wiring, sites_of};
 use crate::hadoop::allocator::Allocator;
-use crate::hadoop::proto::yarn::{LaunchContext, LocalResource, NamedResource, RegisterRequest, Url};
+use crate::hadoop::proto::yarn::{LaunchContext, RegisterRequest};
 use crate::hadoop::resource_manager::{RemoteFile, ResourceManager};
 use crate::hadoop::rpc::RpcError;
 use crate::model::{Host, Inherited, ProviderEvent as Event, WorkerId};
@@ -42,7 +42,7 @@ impl Containers {
         let Application { id, allocator, rest, registration, binary } = application;
         let (ledger, priority) = (watch::Sender::new(Ledger::default()), watch::Sender::new(None));
         let (stop, nodes_changed) = (CancellationToken::new(), Arc::new(Notify::new()));
-        let context = launch_context(&binary);
+        let context = LaunchContext { resources: vec![binary.as_resource("mitten")], ..LaunchContext::default() };
         let mut heartbeat =
             Heartbeat::new(allocator, registration, context, ledger.clone(), wiring.clone(), nodes_changed.clone());
         if !report_nodes(&rest, &ledger, &wiring).await {
@@ -83,21 +83,7 @@ impl Provider for Containers {
     }
 }
 
-/// All but the command and the credentials.
-fn launch_context(binary: &RemoteFile) -> LaunchContext {
-    let url = Url {
-        scheme: binary.url.scheme().into(),
-        host: binary.url.host_str().map(String::from),
-        port: binary.url.port().map_or(-1, i32::from),
-        path: percent_encoding::percent_decode_str(binary.url.path()).decode_utf8_lossy().into_owned(),
-    };
-    let (size, timestamp) = (binary.size.cast_signed(), binary.modified_ms.cast_signed());
-    let visibility = if binary.is_public { LocalResource::PUBLIC } else { LocalResource::PRIVATE };
-    let resource = LocalResource { url, size, timestamp, kind: LocalResource::FILE, visibility };
-    LaunchContext { resources: vec![NamedResource { name: "mitten".into(), resource }], ..LaunchContext::default() }
-}
-
-/// Racks are to be had only over REST. Returns whether that worked.
+/// Racks are to be had only as a client. Returns whether that worked.
 async fn report_nodes(rest: &ResourceManager, ledger: &watch::Sender<Ledger>, wiring: &Wiring) -> bool {
     let listed = rest
         .running_nodes()
@@ -136,6 +122,10 @@ async fn follow_priority(rest: Arc<ResourceManager>, id: String, mut wanted: wat
         };
         if let Err(error) = applying.await {
             tracing::warn!(cause = %error, "cannot change the application's priority");
+            // The FairScheduler has no priorities.
+            if error.to_string().contains("does not support") {
+                return;
+            }
             tokio::time::sleep(REST_RETRY).await;
             wanted.mark_changed();
         }

@@ -12,6 +12,7 @@ use crate::hadoop::rpc::RpcError;
 use crate::metrics::ProviderError;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
+const FOR_EVER: (Duration, usize) = (Duration::MAX, 0);
 const FINISH_PAUSE: Duration = Duration::from_millis(5);
 
 pub(in crate::cluster) struct Session {
@@ -25,9 +26,10 @@ impl Session {
         Self { allocator: allocator.into(), registration }
     }
 
-    /// Gives up on a ResourceManager that stays out of reach for `patience`.
+    /// Gives up once `patience` has passed, and every ResourceManager has had two tries: a silent one takes long to fail.
     pub(in crate::cluster) async fn register(&self, patience: Duration) -> Result<RegisterResponse, RpcError> {
-        persist(patience, || async { self.allocator.lock().await.register(&self.registration).await }).await
+        let tries = 2 * self.allocator.lock().await.address_count();
+        persist((patience, tries), || async { self.allocator.lock().await.register(&self.registration).await }).await
     }
 
     /// One heartbeat, tried until it is answered. `None` means that the ResourceManager has restarted, and has forgotten
@@ -37,13 +39,13 @@ impl Session {
         request: &AllocateRequest,
     ) -> Result<Option<AllocateResponse>, RpcError> {
         let calling = || async { self.allocator.lock().await.allocate(&mut request.clone()).await };
-        self.registered(persist(Duration::MAX, calling).await).await
+        self.registered(persist(FOR_EVER, calling).await).await
     }
 
     /// Ends the application as a success or a failure, with these diagnostics.
     pub(in crate::cluster) async fn finish(&self, outcome: Result<&str, &str>) -> Result<(), RpcError> {
         let calling = || async { self.allocator.lock().await.finish(outcome).await };
-        while self.registered(persist(Duration::MAX, calling).await).await? != Some(true) {
+        while self.registered(persist(FOR_EVER, calling).await).await? != Some(true) {
             sleep(FINISH_PAUSE).await;
         }
         Ok(())
@@ -62,13 +64,16 @@ impl Session {
 
 /// Repeats a call for as long as that may help. Each outage is logged once.
 async fn persist<T, Try: Future<Output = Result<T, RpcError>>>(
-    patience: Duration,
+    (patience, mut least_tries): (Duration, usize),
     call: impl FnMut() -> Try,
 ) -> Result<T, RpcError> {
     let (started, mut is_logged) = (Instant::now(), false);
     let is_answer = |error: &RpcError| error.is_final() || error.asks_to_register() || error.refuses_request();
     call.retry(ConstantBuilder::new().with_delay(RETRY_PAUSE).without_max_times())
-        .when(|error| !is_answer(error) && started.elapsed() < patience)
+        .when(|error| {
+            least_tries = least_tries.saturating_sub(1);
+            !is_answer(error) && (least_tries > 0 || started.elapsed() < patience)
+        })
         .notify(|error, _| {
             ProviderError::ResourceManager.count();
             if !std::mem::replace(&mut is_logged, true) {

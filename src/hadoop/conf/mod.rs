@@ -122,6 +122,10 @@ impl Configuration {
         self.properties.get(current_name(key)).map(|property| &property.origin)
     }
 
+    pub(crate) fn is_final(&self, key: &str) -> bool {
+        self.properties.get(current_name(key)).is_some_and(|property| property.is_final)
+    }
+
     /// A remark placed where `key` was defined.
     pub(crate) fn finding(&self, key: &str, message: String) -> Finding {
         Finding { origin: self.origin(key).cloned().unwrap_or_else(|| Origin::named("configuration")), message }

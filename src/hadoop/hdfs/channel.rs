@@ -18,7 +18,7 @@ use crate::hadoop::sasl::{Answer, Identity, Layer, MAX_WRAPPED_BYTES, Protection
 const SASL_FOLLOWS: [u8; 4] = [0xde, 0xad, 0xbe, 0xef];
 const MAX_REPLY_BYTES: usize = 128 << 10;
 
-type Keystream = Box<dyn FnMut(&mut [u8]) + Send + Sync>;
+pub(super) type Keystream = Box<dyn FnMut(&mut [u8]) + Send + Sync>;
 
 pub(super) struct Channel {
     stream: TcpStream,
@@ -145,11 +145,14 @@ impl Channel {
     }
 }
 
-fn keystream(key: &[u8], iv: &[u8]) -> io::Result<Keystream> {
+pub(super) fn keystream(key: &[u8], iv: &[u8]) -> io::Result<Keystream> {
     fn of<C: KeyIvInit + StreamCipher + Send + Sync + 'static>(key: &[u8], iv: &[u8]) -> Option<Keystream> {
         let mut cipher = C::new_from_slices(key, iv).ok()?;
         Some(Box::new(move |bytes| cipher.apply_keystream(bytes)))
     }
     let sizes = [of::<Ctr128BE<Aes128>>, of::<Ctr128BE<Aes192>>, of::<Ctr128BE<Aes256>>];
-    sizes.iter().find_map(|of| of(key, iv)).ok_or_else(|| io::Error::other("a DataNode sent a key that is not for AES"))
+    sizes
+        .iter()
+        .find_map(|of| of(key, iv))
+        .ok_or_else(|| io::Error::other("the cluster gave a key that is not for AES"))
 }

@@ -3,6 +3,7 @@
 
 mod channel;
 mod pipeline;
+mod zone;
 
 use std::io;
 
@@ -10,18 +11,18 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use self::channel::Keystream;
 use self::pipeline::{BadLink, Pipeline};
 use super::login::Caller;
-use super::login::keyring::KEYRING;
 use super::proto::hdfs::{
     AbandonBlockRequest, AddBlockRequest, AddBlockResponse, CreateRequest, DefaultsResponse, EncryptionKey,
-    EncryptionKeyResponse, Names, Permission, StatusResponse, SyncRequest,
+    EncryptionKeyResponse, FileStatus, Names, Permission, StatusResponse, SyncRequest,
 };
 use super::proto::ipc::Ignored;
-use super::rpc::{Connection, Login, RpcError};
+use super::rpc::{Client, Endpoint, RpcError};
 use super::sasl::Protection;
 
-const PROTOCOL: &str = "org.apache.hadoop.hdfs.protocol.ClientProtocol";
+pub(super) const PROTOCOL: &str = "org.apache.hadoop.hdfs.protocol.ClientProtocol";
 /// Pipelines tried for one file, each without the nodes that failed the ones before.
 const MAX_PIPELINES: usize = 4;
 
@@ -35,29 +36,32 @@ pub(crate) struct NativeAccess {
     /// The least that `dfs.data.transfer.protection` allows, if DataNodes demand a login.
     #[serde(default)]
     pub(crate) transfer_protection: Option<Protection>,
+    /// Without them, a file in an encryption zone cannot be written this way.
+    #[serde(default)]
+    pub(crate) key_servers: Vec<Url>,
 }
 
 /// Connects when it needs to, and finds the active one of an HA group.
 pub(crate) struct NameNode {
     access: NativeAccess,
-    /// By which its delegation token is known.
-    web_addresses: Vec<Url>,
+    rpc: Client,
     caller: Caller,
     /// The holder of this process's leases.
     client: String,
-    connection: Option<Connection>,
 }
 
 /// It has one block, of a size that is fixed when it is created. After any error, drop it.
 pub(crate) struct OpenFile {
     pipeline: Pipeline,
     capacity: u64,
+    cipher: Option<Keystream>,
 }
 
 impl NameNode {
     pub(crate) fn new(access: NativeAccess, web_addresses: Vec<Url>, caller: Caller) -> Self {
         let client = format!("mitten-{:x}", getrandom::u64().unwrap_or_default());
-        Self { access, web_addresses, caller, client, connection: None }
+        let endpoint = Endpoint { addresses: access.name_nodes.clone(), principal: None };
+        Self { access, rpc: Client::new(endpoint, PROTOCOL, caller.clone(), web_addresses), caller, client }
     }
 
     /// A new file for its owner alone, which starts with `head`. `capacity` must be whole mebibytes.
@@ -76,16 +80,22 @@ impl NameNode {
             create_parent: false,
             replication: defaults.replication,
             block_bytes: capacity,
+            crypto_versions: Vec::from_iter(self.access.key_servers.first().map(|_| CreateRequest::ENCRYPTION_ZONES)),
         };
-        let file = self.call::<StatusResponse>("create", &request).await?.status.unwrap_or_default().id;
+        let FileStatus { id: file, encryption } =
+            self.call::<StatusResponse>("create", &request).await?.status.unwrap_or_default();
+        let cipher = match encryption {
+            Some(encryption) => Some(zone::cipher_of(&encryption, &self.access.key_servers, &self.caller).await?),
+            None => None,
+        };
         let request = AddBlockRequest { path: path.clone(), client: client.clone(), excluded: Vec::new(), file };
-        let mut pipeline = self.add_block(request, capacity, key.as_ref()).await?;
-        pipeline.append(head).await?;
+        let mut open = OpenFile { pipeline: self.add_block(request, capacity, key.as_ref()).await?, capacity, cipher };
+        open.append(head).await?;
         // A NameNode that has restarted serves an open block of no known length as empty, until its
         // DataNodes report. With a length, readers wait for them.
         let request = SyncRequest { path, client, last_block_bytes: head.len() as i64, file };
         self.call::<Ignored>("fsync", &request).await?;
-        Ok(OpenFile { pipeline, capacity })
+        Ok(open)
     }
 
     async fn add_block(
@@ -125,39 +135,12 @@ impl NameNode {
         self.call::<Ignored>("recoverLease", &request).await.map(drop)
     }
 
-    /// Tries each NameNode once, and the first again in case it had only closed an idle connection.
-    /// It is safe to cancel, and then starts with the next NameNode the next time.
     async fn call<Reply: Message + Default>(
         &mut self,
         method: &str,
         request: &impl Message,
     ) -> Result<Reply, RpcError> {
-        let mut outcome = Err(io::Error::other("no NameNode has an RPC address").into());
-        for _ in 0..self.access.name_nodes.len() + usize::from(self.connection.is_some()) {
-            let calling = async {
-                let mut connection = match self.connection.take() {
-                    Some(connection) => connection,
-                    None => {
-                        self.access.name_nodes.rotate_left(1);
-                        let (token, Caller { user, rpc_protection, .. }) =
-                            (KEYRING.borrow().token_for(&self.web_addresses), &self.caller);
-                        let login =
-                            token.as_ref().map_or(Login::Simple(user), |token| Login::Token(token, *rpc_protection));
-                        Connection::open(&self.access.name_nodes[0], PROTOCOL, login).await?
-                    }
-                };
-                let reply = connection.call(method, request).await?;
-                self.connection = Some(connection);
-                Ok(reply)
-            };
-            outcome = calling.await;
-            match &outcome {
-                Err(RpcError::Io(_)) => {}
-                Err(RpcError::Remote { class, .. }) if class == "StandbyException" => {}
-                _ => break,
-            }
-        }
-        outcome
+        self.rpc.call(method, request).await
     }
 }
 
@@ -168,7 +151,10 @@ impl OpenFile {
 
     /// As Hadoop's `hflush`: every replica has the bytes, though perhaps not on its disk yet.
     pub(crate) async fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.pipeline.append(bytes).await
+        let Some(cipher) = &mut self.cipher else { return self.pipeline.append(bytes).await };
+        let mut encrypted = bytes.to_vec();
+        cipher(&mut encrypted);
+        self.pipeline.append(&encrypted).await
     }
 
     pub(crate) async fn keep_alive(&mut self) -> io::Result<()> {

@@ -1,5 +1,6 @@
 //! What Hadoop's HTTP services share: logging in, standbys, redirects and the form of errors.
 
+mod active;
 mod error;
 mod request;
 
@@ -7,14 +8,15 @@ use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::{Certificate, Client, redirect};
+use reqwest::{Client, redirect};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
 pub(crate) use self::error::HttpError;
 pub(crate) use self::request::Upload;
-use super::login::Caller;
+use super::cluster::OLD_WEB_PORTS;
+use super::login::{Caller, verifier};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -24,6 +26,7 @@ pub(crate) enum Daemon {
     NameNode,
     ResourceManager,
     NodeManager,
+    KeyServer,
 }
 
 /// A daemon, or an HA group of which one is active.
@@ -32,7 +35,7 @@ pub(super) struct Service {
     addresses: Vec<Url>,
     /// The one that answered last, which is tried first.
     active: AtomicUsize,
-    user: String,
+    caller: Caller,
     client: Client,
 }
 
@@ -44,18 +47,47 @@ pub(super) struct Reply {
 
 impl Service {
     pub(super) fn new(daemon: Daemon, addresses: Vec<Url>, caller: &Caller) -> Result<Self, HttpError> {
+        let mut builder =
+            Client::builder().no_proxy().redirect(redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT);
         // Reading the system's certificates takes longer than most commands do.
-        let needs_tls = addresses.iter().any(|address| address.scheme() == "https");
-        let builder = Client::builder().no_proxy().redirect(redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT);
-        let own = Certificate::from_pem_bundle(caller.authorities.as_bytes()).map_err(HttpError::Setup)?;
-        let builder = builder.tls_built_in_root_certs(needs_tls && own.is_empty());
-        let client =
-            own.into_iter().fold(builder, |it, own| it.add_root_certificate(own)).build().map_err(HttpError::Setup)?;
-        Ok(Self { daemon, addresses, active: AtomicUsize::new(0), user: caller.user.clone(), client })
+        builder = match addresses.iter().any(|address| address.scheme() == "https") {
+            true => {
+                builder.use_preconfigured_tls(verifier::client_config(&caller.authorities).map_err(HttpError::Setup)?)
+            }
+            false => builder.tls_built_in_root_certs(false),
+        };
+        let client = builder.build().map_err(|error| HttpError::Setup(std::io::Error::other(error)))?;
+        let active = AtomicUsize::new(active::last_among(&addresses).unwrap_or(0));
+        Ok(Self { daemon, addresses, active, caller: caller.clone(), client })
     }
 
-    pub(super) fn user(&self) -> &str {
-        &self.user
+    pub(super) fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    pub(super) fn addresses(&self) -> &[Url] {
+        &self.addresses
+    }
+
+    /// Whether it is an HA group. A port that Hadoop 2 had is only another place to look for the same daemon.
+    pub(super) fn has_twins(&self) -> bool {
+        let is_a_twin = |other: &Url| {
+            self.addresses
+                .first()
+                .is_some_and(|first| first.host() != other.host() || !OLD_WEB_PORTS.map(Some).contains(&other.port()))
+        };
+        self.addresses.iter().skip(1).any(is_a_twin)
+    }
+
+    /// Whether it asks a stranger for a Kerberos login. If none of its daemons answers, it is taken to.
+    pub(super) async fn takes_kerberos(&self, path: &[&str]) -> bool {
+        for address in &self.addresses {
+            let request = self.client.get(request::url_of(address, path)).timeout(request::ANSWER_TIMEOUT);
+            if let Ok(response) = request.send().await {
+                return request::asks_for_kerberos(&response);
+            }
+        }
+        true
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{
     ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, LOCATION, SET_COOKIE, WWW_AUTHENTICATE,
 };
@@ -16,12 +17,12 @@ use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
 use url::Url;
 
-use super::{Daemon, HttpError, Reply, Service, origin};
+use super::{Daemon, HttpError, Reply, Service, active, origin};
 use crate::hadoop::login::kerberos;
 use crate::hadoop::login::keyring::KEYRING;
 use crate::log::root_cause;
 
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 /// And a second more for each megabyte.
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
@@ -29,7 +30,11 @@ const MAX_REDIRECTS: usize = 3;
 /// A NameNode goes on naming a dead DataNode for ten minutes, so it is asked for others, this often.
 const MAX_DETOURS: usize = 12;
 
+/// Hadoop would read a `;` as the start of parameters, and a `+` as a space.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
 const STANDBY: &str = "a standby";
+const SAFE_MODE: &str = "safe mode";
 
 /// By daemon. Each spares this process a Kerberos login for hours.
 static COOKIES: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
@@ -39,6 +44,7 @@ pub(crate) struct Request<'a> {
     method: Method,
     path: &'a [&'a str],
     query: &'a [(&'a str, &'a str)],
+    header: Option<(&'a str, &'a str)>,
     json: Option<&'a Value>,
     upload: Option<Upload<'a>>,
     /// Whether a DataNode gives the answer, to which the NameNode redirects.
@@ -47,6 +53,7 @@ pub(crate) struct Request<'a> {
     is_in_person: bool,
 }
 
+#[derive(Clone)]
 pub(crate) enum Upload<'a> {
     Bytes(Bytes),
     File(&'a Path),
@@ -75,6 +82,7 @@ impl Service {
             method,
             path,
             query,
+            header: None,
             json: None,
             upload: None,
             is_transfer: false,
@@ -87,6 +95,10 @@ impl Service {
 impl<'a> Request<'a> {
     pub(crate) fn json(self, body: &'a Value) -> Self {
         Self { json: Some(body), ..self }
+    }
+
+    pub(crate) fn header(self, name: &'a str, value: &'a str) -> Self {
+        Self { header: Some((name, value)), ..self }
     }
 
     /// For a call that no delegation token is good for.
@@ -119,16 +131,18 @@ impl<'a> Request<'a> {
     where
         F: Future<Output = reqwest::Result<T>>,
     {
-        let Service { daemon, addresses, active, .. } = self.service;
-        let mut tried = Vec::new();
+        let Service { daemon, addresses, active: last, .. } = self.service;
+        let (mut tried, mut dead_token) = (Vec::new(), None);
         for (index, address) in
-            addresses.iter().enumerate().cycle().skip(active.load(Ordering::Relaxed)).take(addresses.len())
+            addresses.iter().enumerate().cycle().skip(last.load(Ordering::Relaxed)).take(addresses.len())
         {
-            match self.send_around_dead_nodes(address, read).await {
+            match self.send_if_active(address, read).await {
                 Ok(reply) => {
-                    active.store(index, Ordering::Relaxed);
+                    last.store(index, Ordering::Relaxed);
                     return Ok(reply);
                 }
+                // An observer may not have heard of the token yet.
+                Err(Miss::Final(error @ HttpError::DeadToken { .. })) => dead_token = Some(error),
                 Err(Miss::Final(error)) => return Err(error),
                 Err(Miss::TryNext(why) | Miss::Astray { why, .. }) => {
                     tried.push(format!("{} ({why})", origin(address)))
@@ -141,8 +155,35 @@ impl<'a> Request<'a> {
         } else if tried.contains("invalid peer certificate") {
             tried += ": its CA must be in ssl-client.xml's trust store, which keytool must be able to read, or else \
                 in SSL_CERT_FILE";
+            tried += &self.service.caller.trust_trouble;
         }
-        Err(HttpError::Unreachable { service: *daemon, tried })
+        Err(dead_token.unwrap_or(HttpError::Unreachable { service: *daemon, tried }))
+    }
+
+    /// Of an HA group of NameNodes, only one that has just taken a write is read from. Making the root, which exists,
+    /// is a write that changes nothing.
+    async fn send_if_active<T, F>(&self, address: &Url, read: fn(Response) -> F) -> Result<(String, T), Miss>
+    where
+        F: Future<Output = reqwest::Result<T>>,
+    {
+        if self.service.daemon != Daemon::NameNode || !self.service.has_twins() {
+            return self.send_around_dead_nodes(address, read).await;
+        }
+        if self.method == Method::GET && !active::is_trusted(address) {
+            let write = self.service.request(Method::PUT, &["webhdfs", "v1", ""], &[("op", "MKDIRS")]);
+            let write = Request { is_in_person: self.is_in_person, ..write };
+            match Box::pin(write.send_to(address.clone(), Response::bytes)).await {
+                // Any refusal but a standby's, as in safe mode, is the active one's.
+                Ok(_) | Err(Miss::Final(HttpError::Refused { .. })) => active::note(address),
+                Err(Miss::TryNext(why)) if why.contains(SAFE_MODE) => active::note(address),
+                Err(miss) => return Err(miss),
+            }
+        }
+        let outcome = self.send_around_dead_nodes(address, read).await;
+        if self.method != Method::GET && !self.is_transfer && outcome.is_ok() {
+            active::note(address);
+        }
+        outcome
     }
 
     async fn send_around_dead_nodes<T, F>(&self, address: &Url, read: fn(Response) -> F) -> Result<(String, T), Miss>
@@ -169,9 +210,7 @@ impl<'a> Request<'a> {
         F: Future<Output = reqwest::Result<T>>,
     {
         let service = self.service.daemon;
-        if let Ok(mut segments) = url.path_segments_mut() {
-            segments.pop_if_empty().extend(self.path);
-        }
+        url = url_of(&url, self.path);
         url.query_pairs_mut().extend_pairs(self.query);
         let token = (!self.is_in_person).then(|| KEYRING.borrow().token_for(&self.service.addresses)).flatten();
         let token = token.map(|token| token.to_url_string());
@@ -187,6 +226,7 @@ impl<'a> Request<'a> {
             if status.is_redirection() {
                 let target = response.headers().get(LOCATION).and_then(|target| url.join(target.to_str().ok()?).ok());
                 url = target.ok_or_else(|| Miss::TryNext(format!("{STANDBY}, which knows of no active one")))?;
+                url.set_path(&url.path().replace('+', "%2B").replace(';', "%3B"));
                 continue;
             }
             if status.is_success() {
@@ -215,33 +255,37 @@ impl<'a> Request<'a> {
         failed: impl Fn(String) -> Miss,
     ) -> Result<Response, Miss> {
         let (service, address) = (self.service.daemon, origin(url));
+        // HttpFS sends a file itself, where a NameNode redirects, so only the start of a download is timed that closely.
+        let patience = if hop == 0 { ANSWER_TIMEOUT } else { DOWNLOAD_TIMEOUT };
         let send = async |request: RequestBuilder| {
-            match self.is_streamed {
-                true => timeout(DOWNLOAD_TIMEOUT, request.send()).await.map_err(|_| failed("no answer in time".into())),
+            match self.is_transfer && self.upload.is_none() {
+                true => timeout(patience, request.send()).await.map_err(|_| failed("no answer in time".into())),
                 false => Ok(request.send().await),
             }?
             .map_err(|error| failed(root_cause(&error)))
         };
         let cookies = || COOKIES.lock().unwrap_or_else(PoisonError::into_inner);
-        let (request, cookie) = (self.build(url, hop).await?, cookies().get(&address).cloned());
+        let (caller, mut url) = (&self.service.caller, url.clone());
+        if caller.is_proxied && token.is_none() && hop == 0 {
+            url.query_pairs_mut().append_pair("doas", &caller.user);
+        }
+        let (request, cookie) = (self.build(&url, hop).await?, cookies().get(&address).cloned());
         let response = send(match (token, cookie) {
             (Some(token), _) if service != Daemon::NameNode => request.header("X-Hadoop-Delegation-Token", token),
             (None, Some(cookie)) => request.header(COOKIE, cookie),
             // A redirect has the query already.
             _ if hop > 0 => request,
             (Some(token), _) => request.query(&[("delegation", token)]),
-            (None, None) => request.query(&[("user.name", &self.service.user)]),
+            (None, None) => request.query(&[("user.name", &caller.user)]),
         })
         .await?;
-        let mut challenges = response.headers().get_all(WWW_AUTHENTICATE).iter();
-        let wants_kerberos = challenges.any(|it| it.as_bytes().to_ascii_lowercase().starts_with(b"negotiate"));
-        if response.status() != StatusCode::UNAUTHORIZED || !wants_kerberos || token.is_some() {
+        if !asks_for_kerberos(&response) || token.is_some() {
             return Ok(response);
         }
         let login = kerberos::negotiate(url.host_str().unwrap_or_default()).await;
         let login =
             login.map_err(|cause| Miss::Final(HttpError::Kerberos { service, address: address.clone(), cause }))?;
-        let response = send(self.build(url, hop).await?.header(AUTHORIZATION, login)).await?;
+        let response = send(self.build(&url, hop).await?.header(AUTHORIZATION, login)).await?;
         let mut set =
             response.headers().get_all(SET_COOKIE).iter().filter_map(|it| it.to_str().ok()?.split(';').next());
         cookies().extend(set.rfind(|it| it.starts_with("hadoop.auth=")).map(|cookie| (address, cookie.to_owned())));
@@ -251,14 +295,15 @@ impl<'a> Request<'a> {
     async fn build(&self, url: &Url, hop: usize) -> Result<RequestBuilder, Miss> {
         let request = self.service.client.request(self.method.clone(), url.clone());
         let request = request.header(ACCEPT, "application/json, text/plain").header("X-XSRF-Header", "mitten");
+        let request = self.header.into_iter().fold(request, |request, (name, value)| request.header(name, value));
         Ok(match (&self.upload, self.json) {
             (Some(upload), _) if hop > 0 => {
                 let (body, bytes) = upload.body().await.map_err(|error| Miss::Final(HttpError::Source(error)))?;
                 let request = request.header(CONTENT_TYPE, "application/octet-stream").header(CONTENT_LENGTH, bytes);
                 request.body(body).timeout(UPLOAD_TIMEOUT + Duration::from_secs(bytes >> 20))
             }
-            _ if hop > 0 && self.is_streamed => request,
-            _ if hop > 0 && self.is_transfer => request.timeout(DOWNLOAD_TIMEOUT),
+            _ if self.is_streamed => request,
+            (None, _) if self.is_transfer => request.timeout(DOWNLOAD_TIMEOUT),
             (_, Some(json)) => request.json(json).timeout(ANSWER_TIMEOUT),
             _ => request.timeout(ANSWER_TIMEOUT),
         })
@@ -279,16 +324,31 @@ impl Upload<'_> {
     }
 }
 
+pub(super) fn url_of(address: &Url, path: &[&str]) -> Url {
+    let (mut url, segments) =
+        (address.clone(), path.iter().map(|segment| format!("/{}", utf8_percent_encode(segment, ESCAPED))));
+    url.set_path(&format!("{}{}", address.path().trim_end_matches('/'), String::from_iter(segments)));
+    url
+}
+
+pub(super) fn asks_for_kerberos(response: &Response) -> bool {
+    let mut challenges = response.headers().get_all(WWW_AUTHENTICATE).iter();
+    response.status() == StatusCode::UNAUTHORIZED
+        && challenges.any(|it| it.as_bytes().to_ascii_lowercase().starts_with(b"negotiate"))
+}
+
 fn refusal(service: Daemon, status: StatusCode, body: &[u8]) -> Miss {
     let json: Value = serde_json::from_slice(body).unwrap_or_default();
     let field = |name| json["RemoteException"][name].as_str();
     let exception = field("exception").unwrap_or_default().to_owned();
     let text = String::from_utf8_lossy(body);
     let message = field("message").or(field("exception")).unwrap_or(&text).lines().next().unwrap_or_default();
-    // With a token, either may come inside a SecurityException.
+    // With a token, each of these may come inside a SecurityException.
     let is = |class| exception == class || (exception == "SecurityException" && message.contains(class));
-    if is("StandbyException") {
+    if is("StandbyException") || is("ObserverRetryOnActiveException") {
         return Miss::TryNext(STANDBY.into());
+    } else if is("RetriableException") {
+        return Miss::TryNext(message.chars().take(500).collect());
     } else if is("InvalidToken") {
         return Miss::Final(HttpError::DeadToken { service });
     }

@@ -1,4 +1,4 @@
-//! The few calls of MIT's GSSAPI library that make a first token. It is loaded when it is first needed, so
+//! The few calls of MIT's GSSAPI library that log a client in and protect its messages. It is loaded when it is first needed, so
 //! the binary starts where it is missing.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -12,6 +12,8 @@ const PRINCIPAL: &[u8] = b"\x2a\x86\x48\x86\xf7\x12\x01\x02\x02\x01";
 /// Hadoop takes it as well as SPNEGO's own wrapping, under which every failure reads alike.
 const KERBEROS: &[u8] = b"\x2a\x86\x48\x86\xf7\x12\x01\x02\x02";
 const TO_INITIATE: c_int = 1;
+/// Mutual authentication, no replay, order, secrecy and integrity.
+const MUTUAL_AND_PROTECTED: u32 = 2 | 4 | 8 | 16 | 32;
 const ERROR_BITS: u32 = 0xffff_0000;
 
 // SAFETY: the library's initializers have no conditions, and it is never unloaded.
@@ -54,32 +56,76 @@ macro_rules! call {
     }};
 }
 
-/// With `login`, a principal and the path of its keytab, the ticket cache is left alone. It may wait for a KDC.
-pub(super) fn first_token(service: &str, login: Option<(&str, &CStr)>) -> Result<Vec<u8>, Failure> {
-    let (target, mechanism) = (import_name(service, HOST_BASED_SERVICE)?, Oid::of(KERBEROS));
-    let mut credential = Owned::new(c"gss_release_cred")?;
-    if let Some((principal, keytab)) = login {
-        let name = import_name(principal, PRINCIPAL)?;
-        let store = [[c"client_keytab", keytab], [c"ccache", c"MEMORY:mitten"]].map(|pair| pair.map(CStr::as_ptr));
-        check(
-            call!(c"gss_acquire_cred_from", name.0 => Handle, 0 => u32, &List(1, &mechanism) => *const List<usize, Oid>,
-            TO_INITIATE => c_int, &List(2, store.as_ptr()) => *const List<u32, [*const c_char; 2]>,
-            &mut credential.0 => *mut Handle, null_mut() => Handle, null_mut() => Handle),
-        )?;
+/// What has been agreed with one server so far.
+pub(super) struct Context {
+    context: Owned,
+    credential: Owned,
+    target: Owned,
+    flags: u32,
+    pub(super) is_established: bool,
+}
+
+// SAFETY: the library lets any thread use a handle, and only one at a time does.
+unsafe impl Send for Owned {}
+
+impl Context {
+    /// `server` is `SERVICE@HOST`, or a whole principal with a slash and a realm. With `login`, a principal and the path
+    /// of its keytab, the ticket cache is left alone. With `is_mutual`, the server must prove itself too.
+    pub(super) fn new(server: &str, login: Option<(&str, &CStr)>, is_mutual: bool) -> Result<Self, Failure> {
+        let target = import_name(server, if server.contains('/') { PRINCIPAL } else { HOST_BASED_SERVICE })?;
+        let (mut credential, mechanism) = (Owned::new(c"gss_release_cred")?, Oid::of(KERBEROS));
+        if let Some((principal, keytab)) = login {
+            let name = import_name(principal, PRINCIPAL)?;
+            let store = [[c"client_keytab", keytab], [c"ccache", c"MEMORY:mitten"]].map(|pair| pair.map(CStr::as_ptr));
+            check(
+                call!(c"gss_acquire_cred_from", name.0 => Handle, 0 => u32, &List(1, &mechanism) => *const List<usize, Oid>,
+                TO_INITIATE => c_int, &List(2, store.as_ptr()) => *const List<u32, [*const c_char; 2]>,
+                &mut credential.0 => *mut Handle, null_mut() => Handle, null_mut() => Handle),
+            )?;
+        }
+        let (context, flags) =
+            (Owned::new(c"gss_delete_sec_context")?, if is_mutual { MUTUAL_AND_PROTECTED } else { 0 });
+        Ok(Self { context, credential, target, flags, is_established: false })
     }
-    let (mut context, mut token) = (Owned::new(c"gss_delete_sec_context")?, Buffer(0, null()));
-    check(call!(c"gss_init_sec_context", credential.0 => Handle, &mut context.0 => *mut Handle, target.0 => Handle,
-        &mechanism => *const Oid, 0 => u32, 0 => u32, null_mut() => Handle, null() => *const Buffer, null_mut() => Handle,
-        &mut token => *mut Buffer, null_mut() => Handle, null_mut() => Handle))?;
-    take(token)
+
+    /// From the server's last token, or none at first, to the next one for it. The first step may wait for a KDC.
+    pub(super) fn step(&mut self, received: &[u8]) -> Result<Vec<u8>, Failure> {
+        let mut token = Buffer(0, null());
+        let status = call!(c"gss_init_sec_context", self.credential.0 => Handle, &mut self.context.0 => *mut Handle,
+            self.target.0 => Handle, &Oid::of(KERBEROS) => *const Oid, self.flags => u32, 0 => u32, null_mut() => Handle,
+            &Buffer::of(received) => *const Buffer, null_mut() => Handle, &mut token => *mut Buffer, null_mut() => Handle,
+            null_mut() => Handle);
+        self.is_established = status.0 == 0;
+        check(status).and(take(token))
+    }
+
+    pub(super) fn wrap(&mut self, message: &[u8], seals: bool) -> Result<Vec<u8>, Failure> {
+        let mut wrapped = Buffer(0, null());
+        let status = call!(c"gss_wrap", self.context.0 => Handle, seals.into() => c_int, 0 => u32,
+            &Buffer::of(message) => *const Buffer, null_mut() => Handle, &mut wrapped => *mut Buffer);
+        check(status).and(take(wrapped))
+    }
+
+    /// Also returns whether it was sealed. A message that is repeated or out of turn is refused.
+    pub(super) fn unwrap(&mut self, wrapped: &[u8]) -> Result<(Vec<u8>, bool), Failure> {
+        let (mut message, mut was_sealed) = (Buffer(0, null()), 0);
+        let (major, minor) = call!(c"gss_unwrap", self.context.0 => Handle, &Buffer::of(wrapped) => *const Buffer,
+            &mut message => *mut Buffer, &mut was_sealed => *mut c_int, null_mut() => Handle);
+        let message = take(message)?;
+        check((if major == 0 { 0 } else { major | ERROR_BITS }, minor)).map(|()| (message, was_sealed != 0))
+    }
+}
+
+impl Buffer {
+    fn of(bytes: &[u8]) -> Self {
+        Self(bytes.len(), bytes.as_ptr())
+    }
 }
 
 fn import_name(name: &str, kind: &'static [u8]) -> Result<Owned, Failure> {
     let mut imported = Owned::new(c"gss_release_name")?;
-    check(
-        call!(c"gss_import_name", &Buffer(name.len(), name.as_ptr()) => *const Buffer, &Oid::of(kind) => *const Oid,
-        &mut imported.0 => *mut Handle),
-    )?;
+    check(call!(c"gss_import_name", &Buffer::of(name.as_bytes()) => *const Buffer, &Oid::of(kind) => *const Oid,
+        &mut imported.0 => *mut Handle))?;
     Ok(imported)
 }
 

@@ -1,4 +1,4 @@
-//! Logging in to an HTTP service with Kerberos, from the ticket cache or from a keytab.
+//! Logging in to a daemon with Kerberos, from the ticket cache or from a keytab.
 
 use std::ffi::CString;
 use std::fs::File;
@@ -29,7 +29,7 @@ pub(crate) struct Keytab {
 }
 
 /// Each has the library's own words.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum KerberosError {
     #[error("MIT Kerberos cannot be loaded ({0}): install krb5-libs or libgssapi-krb5-2")]
     Library(String),
@@ -41,7 +41,7 @@ pub(crate) enum KerberosError {
     UnknownClient(String),
     #[error("the keytab does not log its principal in ({0}): compare `klist -k` with mitten.security.principal")]
     Keytab(String),
-    #[error("the KDC does not know that service's principal ({0}): name the host as in its HTTP/ principal")]
+    #[error("the KDC does not know that service's principal ({0}): name the host as in its principal")]
     UnknownServer(String),
     #[error("no KDC answers ({0}): check krb5.conf and the network")]
     Unreachable(String),
@@ -71,14 +71,46 @@ fn file_in_memory() -> io::Result<File> {
 
 /// The value of an `Authorization` header. It is good for one request, since a second would be a replay.
 pub(in crate::hadoop) async fn negotiate(host: &str) -> Result<String, KerberosError> {
-    let service = format!("HTTP@{host}");
-    let making = tokio::task::spawn_blocking(move || {
-        let path = |file: &File| CString::new(format!("FILE:/proc/self/fd/{}", file.as_raw_fd())).unwrap_or_default();
-        let login = KEYTAB.get().map(|(principal, file)| (principal, path(file)));
-        gssapi::first_token(&service, login.as_ref().map(|(principal, path)| (principal.as_str(), path.as_c_str())))
-    });
-    let token = making.await.map_err(|error| KerberosError::Other(error.to_string()))?.map_err(explain)?;
+    let (_, token) = Context::begin(format!("HTTP@{host}"), false).await?;
     Ok(format!("Negotiate {}", BASE64_STANDARD.encode(token)))
+}
+
+/// A login to one server, and the keys that it leads to.
+pub(in crate::hadoop) struct Context(gssapi::Context);
+
+impl Context {
+    /// `server` is a principal, with or without its realm. Also returns the first token.
+    pub(in crate::hadoop) async fn begin_mutual(server: String) -> Result<(Self, Vec<u8>), KerberosError> {
+        Self::begin(if server.contains('@') { server } else { server.replacen('/', "@", 1) }, true).await
+    }
+
+    async fn begin(server: String, is_mutual: bool) -> Result<(Self, Vec<u8>), KerberosError> {
+        let making = tokio::task::spawn_blocking(move || {
+            let path =
+                |file: &File| CString::new(format!("FILE:/proc/self/fd/{}", file.as_raw_fd())).unwrap_or_default();
+            let login = KEYTAB.get().map(|(principal, file)| (principal, path(file)));
+            let login = login.as_ref().map(|(principal, path)| (principal.as_str(), path.as_c_str()));
+            let mut context = gssapi::Context::new(&server, login, is_mutual)?;
+            context.step(&[]).map(|token| (Self(context), token))
+        });
+        making.await.map_err(|error| KerberosError::Other(error.to_string()))?.map_err(explain)
+    }
+
+    pub(in crate::hadoop) fn is_established(&self) -> bool {
+        self.0.is_established
+    }
+
+    pub(in crate::hadoop) fn step(&mut self, received: &[u8]) -> Result<Vec<u8>, KerberosError> {
+        self.0.step(received).map_err(explain)
+    }
+
+    pub(in crate::hadoop) fn wrap(&mut self, message: &[u8], seals: bool) -> Result<Vec<u8>, KerberosError> {
+        self.0.wrap(message, seals).map_err(explain)
+    }
+
+    pub(in crate::hadoop) fn unwrap(&mut self, wrapped: &[u8]) -> Result<(Vec<u8>, bool), KerberosError> {
+        self.0.unwrap(wrapped).map_err(explain)
+    }
 }
 
 fn explain(failure: Failure) -> KerberosError {

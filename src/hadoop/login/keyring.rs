@@ -20,7 +20,7 @@ pub(crate) static KEYRING: LazyLock<watch::Sender<Keyring>> = LazyLock::new(|| {
 
 #[derive(Default)]
 pub(crate) struct Keyring {
-    /// It takes the place of `held`.
+    /// Its tokens come before those that are `held`.
     pub(crate) file: Option<PathBuf>,
     pub(crate) held: Vec<Delegation>,
     /// Why the last try to replace them failed.
@@ -35,10 +35,9 @@ impl Keyring {
     /// Only one that was got from these very daemons: a job may name any host as a file system.
     pub(in crate::hadoop) fn token_for(&self, addresses: &[Url]) -> Option<Token> {
         let is_theirs = |audience: &str| addresses.iter().any(|address| origin(address) == audience);
-        let Some(file) = &self.file else {
-            return self.held.iter().find(|held| is_theirs(&held.audience)).map(|held| held.token.clone());
-        };
-        Credentials::read(file).ok()?.tokens.into_iter().find(|(alias, _)| is_theirs(alias)).map(|(_, token)| token)
+        let in_file = self.file.iter().flat_map(|file| Credentials::read(file).ok()).flat_map(|file| file.tokens);
+        let held = self.held.iter().map(|held| (held.audience.clone(), held.token.clone()));
+        in_file.chain(held).find(|(alias, _)| is_theirs(alias)).map(|(_, token)| token)
     }
 
     /// Keeps the longer-lived of each pair.
@@ -58,7 +57,7 @@ impl Keyring {
     /// What workers and tasks may have: nothing for YARN. Each token has its service as a second alias. Java's
     /// input formats look for that, and otherwise ask for a new token, which only a Kerberos login may.
     pub(crate) fn for_workers(&self) -> Credentials {
-        let held = self.held.iter().filter(|held| held.is_for_hdfs());
+        let held = self.held.iter().filter(|held| held.is_for_storage());
         let tokens =
             held.flat_map(|it| [&it.audience, &it.token.service].map(|alias| (alias.clone(), it.token.clone())));
         Credentials { tokens: tokens.collect(), ..Credentials::default() }
@@ -76,6 +75,7 @@ mod tests {
             token: Token { password: vec![expires_ms as u8], ..Token::default() },
             issued_ms: 0,
             expires_ms,
+            is_lent: false,
         };
         let mut keyring = Keyring::holding(vec![token(5)]);
         for expires_ms in [7, 6] {
@@ -91,7 +91,13 @@ mod tests {
         let held =
             [("HDFS_DELEGATION_TOKEN", "ha-hdfs:prod"), ("RM_DELEGATION_TOKEN", "rm:8032")].map(|(kind, service)| {
                 let token = Token { kind: kind.into(), service: service.into(), ..Token::default() };
-                Delegation { audience: "https://master:9871".into(), token, issued_ms: 0, expires_ms: 1 }
+                Delegation {
+                    audience: "https://master:9871".into(),
+                    token,
+                    issued_ms: 0,
+                    expires_ms: 1,
+                    is_lent: false,
+                }
             });
         let aliases = Keyring::holding(held.into()).for_workers().tokens.into_iter().map(|(alias, _)| alias);
         assert_eq!(Vec::from_iter(aliases), ["https://master:9871", "ha-hdfs:prod"]);

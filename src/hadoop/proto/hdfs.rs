@@ -34,9 +34,13 @@ pub(crate) struct CreateRequest {
     pub(crate) replication: u32,
     #[prost(uint64, required, tag = "7")]
     pub(crate) block_bytes: u64,
+    /// With none, a NameNode refuses a path in an encryption zone.
+    #[prost(uint32, repeated, packed = "false", tag = "8")]
+    pub(crate) crypto_versions: Vec<u32>,
 }
 
 impl CreateRequest {
+    pub(crate) const ENCRYPTION_ZONES: u32 = 2;
     pub(crate) const NEW_FILE: u32 = 0x01;
     /// Even in a folder whose files are erasure-coded, which cannot be flushed.
     pub(crate) const REPLICATED: u32 = 0x80;
@@ -58,6 +62,23 @@ pub(crate) struct StatusResponse {
 pub(crate) struct FileStatus {
     #[prost(uint64, required, tag = "13")]
     pub(crate) id: u64,
+    #[prost(message, optional, tag = "15")]
+    pub(crate) encryption: Option<FileEncryption>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct FileEncryption {
+    #[prost(int32, required, tag = "1")]
+    pub(crate) suite: i32,
+    /// The file's own key, encrypted with the zone's.
+    #[prost(bytes = "vec", required, tag = "3")]
+    pub(crate) key: Vec<u8>,
+    #[prost(bytes = "vec", required, tag = "4")]
+    pub(crate) iv: Vec<u8>,
+    #[prost(string, required, tag = "5")]
+    pub(crate) zone_key: String,
+    #[prost(string, required, tag = "6")]
+    pub(crate) zone_key_version: String,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -43,7 +43,7 @@ pub(crate) struct MethodHeader {
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct ConnectionContext {
-    /// `None` with a token: the server takes the user from that, and any other name is fatal.
+    /// `None` with a token or a ticket: the server takes the user from that, and any other name for a proxy's client.
     #[prost(message, optional, tag = "2")]
     pub(crate) user: Option<User>,
     #[prost(string, required, tag = "3")]
@@ -74,6 +74,8 @@ impl Sasl {
     pub(crate) const SUCCESS: i32 = 0;
     pub(crate) const NEGOTIATE: i32 = 1;
     pub(crate) const INITIATE: i32 = 2;
+    pub(crate) const CHALLENGE: i32 = 3;
+    pub(crate) const RESPONSE: i32 = 4;
     pub(crate) const WRAP: i32 = 5;
 }
 
@@ -131,10 +133,31 @@ pub(crate) struct CredentialsEntry {
 /// Of a ResourceManager's delegation token.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct YarnTokenIdentifier {
+    #[prost(string, required, tag = "1")]
+    pub(crate) owner: String,
     #[prost(string, required, tag = "2")]
     pub(crate) renewer: String,
     #[prost(uint64, required, tag = "4")]
     pub(crate) issued_ms: u64,
     #[prost(uint64, required, tag = "5")]
     pub(crate) max_ms: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct TokenRequest {
+    #[prost(string, required, tag = "1")]
+    pub(crate) renewer: String,
+}
+
+/// The reply that issues a delegation token, and the request to renew one.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct TokenHolder {
+    #[prost(message, required, tag = "1")]
+    pub(crate) token: Token,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Expiry {
+    #[prost(uint64, required, tag = "1")]
+    pub(crate) expires_ms: u64,
 }

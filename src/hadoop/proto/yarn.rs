@@ -5,6 +5,7 @@ use std::fmt;
 use prost::Message;
 
 use super::ipc::Token;
+use crate::model::Resources;
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct ApplicationId {
@@ -12,6 +13,12 @@ pub(crate) struct ApplicationId {
     pub(crate) id: i32,
     #[prost(int64, required, tag = "2")]
     pub(crate) cluster_timestamp: i64,
+}
+
+impl fmt::Display for ApplicationId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "application_{}_{:04}", self.cluster_timestamp, self.id)
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -60,6 +67,40 @@ pub(crate) struct Resource {
     pub(crate) memory_mb: i64,
     #[prost(int32, required, tag = "2")]
     pub(crate) vcores: i32,
+    /// In a reply it has memory and vcores too.
+    #[prost(message, repeated, tag = "3")]
+    pub(crate) others: Vec<NamedAmount>,
+}
+
+#[derive(Clone, PartialEq, Message, serde::Deserialize)]
+pub(crate) struct NamedAmount {
+    #[prost(string, required, tag = "1")]
+    pub(crate) name: String,
+    #[prost(int64, required, tag = "2")]
+    pub(crate) value: i64,
+    #[prost(string, required, tag = "3")]
+    #[serde(default)]
+    pub(crate) units: String,
+}
+
+impl Resource {
+    /// Each further resource counts in the units that it has in `largest`, the cluster's own.
+    pub(crate) fn of(size: Resources, largest: &Self) -> Self {
+        let amount = |(name, value): (&str, u32)| NamedAmount {
+            name: name.into(),
+            value: value.into(),
+            units: largest.find(name).map(|known| known.units.clone()).unwrap_or_default(),
+        };
+        Self {
+            memory_mb: size.memory_mb.cast_signed(),
+            vcores: size.vcores as i32,
+            others: size.named().map(amount).collect(),
+        }
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<&NamedAmount> {
+        self.others.iter().find(|amount| amount.name == name)
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -129,6 +170,8 @@ pub(crate) struct RegisterRequest {
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct RegisterResponse {
+    #[prost(message, required, tag = "1")]
+    pub(crate) largest: Resource,
     /// The running containers of the application's earlier attempts.
     #[prost(message, repeated, tag = "4")]
     pub(crate) survivors: Vec<Container>,
@@ -183,11 +226,14 @@ pub(crate) struct BlacklistChange {
 pub(crate) struct NodeReport {
     #[prost(message, required, tag = "1")]
     pub(crate) node: NodeId,
+    #[prost(string, required, tag = "3")]
+    pub(crate) rack: String,
     #[prost(int32, required, tag = "7")]
     pub(crate) state: i32,
 }
 
 impl NodeReport {
+    pub(crate) const RUNNING: i32 = 2;
     pub(crate) const DECOMMISSIONING: i32 = 7;
 }
 

@@ -1,5 +1,6 @@
 //! SASL DIGEST-MD5 (RFC 2831), with which Hadoop's daemons check a token and protect what follows.
 
+mod gssapi;
 mod layer;
 
 use std::collections::BTreeMap;
@@ -10,8 +11,11 @@ use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
+pub(crate) use self::gssapi::ServerPrincipal;
+pub(super) use self::gssapi::Session;
 use self::layer::Cipher;
 pub(super) use self::layer::{Layer, MAX_WRAPPED_BYTES};
+use super::login::kerberos::KerberosError;
 use super::proto::ipc::Token;
 
 /// The best first. A server has the weaker ones only beside these.
@@ -33,12 +37,22 @@ pub(crate) enum SaslError {
     Protection(String, Protection),
     #[error("the server offers only the ciphers {0}, but Mitten has 3des and rc4")]
     Cipher(String),
-    #[error("the server did not prove that it knows the token")]
+    #[error("the server did not prove who it is")]
     Impostor,
     #[error("a message from the server has a wrong checksum")]
     Forged,
+    #[error("the server says that it is the principal {claimed}, but {expected}")]
+    Principal { claimed: String, expected: String },
+    #[error(transparent)]
+    Kerberos(#[from] KerberosError),
     #[error(transparent)]
     Random(#[from] getrandom::Error),
+}
+
+/// What each message passes through once a login has agreed on integrity or privacy.
+pub(super) enum Shield {
+    Digest(Layer),
+    Kerberos(Session),
 }
 
 pub(super) struct Identity {
@@ -60,6 +74,22 @@ impl Protection {
         (Self::Integrity, "integrity", "auth-int"),
         (Self::Authentication, "authentication", "auth"),
     ];
+}
+
+impl Shield {
+    pub(super) fn wrap(&mut self, message: &[u8]) -> Result<Vec<u8>, SaslError> {
+        match self {
+            Self::Digest(layer) => layer.wrap(message),
+            Self::Kerberos(session) => session.wrap(message),
+        }
+    }
+
+    pub(super) fn unwrap(&mut self, wrapped: &[u8]) -> Result<Vec<u8>, SaslError> {
+        match self {
+            Self::Digest(layer) => layer.unwrap(wrapped),
+            Self::Kerberos(session) => session.unwrap(wrapped),
+        }
+    }
 }
 
 impl From<&Token> for Identity {

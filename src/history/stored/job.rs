@@ -53,6 +53,8 @@ pub(super) struct Spec {
     lease_s: Option<f64>,
     #[serde(default)]
     keep_warm: Option<Box<KeepWarm>>,
+    #[serde(default)]
+    resources: BTreeMap<String, u32>,
 }
 
 impl Stored<StageSpec> for Spec {
@@ -84,6 +86,7 @@ impl Stored<StageSpec> for Spec {
             after: stage.after.clone(),
             lease_s: None,
             keep_warm: Stored::store(&stage.keep_warm),
+            resources: stage.resources.clone(),
         }
     }
 
@@ -96,6 +99,7 @@ impl Stored<StageSpec> for Spec {
             profile: self.profile,
             memory_mb: self.memory_mb,
             vcores: self.vcores,
+            resources: self.resources,
             hosts: self.hosts,
             racks: self.racks,
             strict: self.strict,
@@ -204,6 +208,8 @@ struct PlannedFile {
     /// Only a file on the cluster has one.
     #[serde(default)]
     modified_ms: Option<u64>,
+    #[serde(default)]
+    is_folder: bool,
 }
 
 impl Stored<model::PlannedFile> for PlannedFile {
@@ -211,14 +217,17 @@ impl Stored<model::PlannedFile> for PlannedFile {
         let (location, modified_ms) = match source {
             FileSource::Upload(file) => (file.clone(), None),
             FileSource::Cluster { location, modified_ms } => (location.clone(), Some(*modified_ms)),
+            FileSource::Folder(location) => (location.clone(), None),
         };
-        Self { name: name.clone(), unpack: *unpack, location, bytes: *bytes, key: key.clone(), modified_ms }
+        let is_folder = matches!(source, FileSource::Folder(_));
+        Self { name: name.clone(), unpack: *unpack, location, bytes: *bytes, key: key.clone(), modified_ms, is_folder }
     }
 
     fn load(self) -> model::PlannedFile {
-        let Self { name, unpack, location, bytes, key, modified_ms } = self;
+        let Self { name, unpack, location, bytes, key, modified_ms, is_folder } = self;
         let source = match modified_ms {
             Some(modified_ms) => FileSource::Cluster { location, modified_ms },
+            None if is_folder => FileSource::Folder(location),
             None => FileSource::Upload(location.rsplit_once('/').map_or(&*location, |(_, file)| file).into()),
         };
         model::PlannedFile { name, unpack, source, bytes, key }

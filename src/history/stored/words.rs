@@ -1,5 +1,6 @@
 //! The small stored types, which the others are made of.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -49,15 +50,18 @@ stored_struct!(Grant for history::Grant { user: User, created_at: Time });
 pub(super) struct Resources {
     memory_mb: u64,
     vcores: u64,
+    #[serde(default)]
+    others: BTreeMap<String, u32>,
 }
 
 impl Stored<model::Resources> for Resources {
     fn store(amounts: &model::Resources) -> Self {
-        Self { memory_mb: amounts.memory_mb, vcores: amounts.vcores }
+        let others = amounts.named().map(|(name, amount)| (name.into(), amount)).collect();
+        Self { memory_mb: amounts.memory_mb, vcores: amounts.vcores, others }
     }
 
     fn load(self) -> model::Resources {
-        model::Resources::new(self.memory_mb, self.vcores)
+        model::Resources::new(self.memory_mb, self.vcores).with_named(self.others)
     }
 }
 

@@ -27,8 +27,9 @@ impl Archive {
         // A killed job stays while storage is at work on its folder, but not for ever if the storage is away.
         let is_in_use =
             |commits: &Commits, job| is_following(job) || commits.pending(job).any(|(.., setback)| setback.is_none());
+        let (retention, master_bytes) = (cx.settings.history_retention, cx.settings.startup.master_bytes());
         while let Some(job) =
-            cx.history().next_to_forget(cx.settings.history_retention, cx.now.time, |job| is_in_use(commits, job))
+            cx.history().next_to_forget(retention, master_bytes, cx.now.time, |job| is_in_use(commits, job))
         {
             let files = Vec::from_iter(cx.record(job).into_iter().flat_map(|record| record.output_files(job)));
             cx.commit(Entry::Forgotten(job));

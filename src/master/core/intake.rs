@@ -9,11 +9,6 @@ use crate::model::{
 use crate::model::{Secret, StagePlan};
 use crate::settings::DEFAULT_PROFILE;
 
-const MAX_UNFINISHED_WEIGHT: usize = 256 << 20;
-/// Jobs are admitted up to this, each with the first attempts of all of its tasks. The rest is for what cannot be
-/// foreseen, such as retries and inputs that are looked up later.
-const MAX_ADMITTED_WEIGHT: usize = 248 << 20;
-
 #[derive(Clone)]
 pub(crate) struct Submission {
     pub(crate) user: String,
@@ -120,13 +115,14 @@ fn admit(cx: &mut Context, id: JobId, submission: Submission) -> Result<(), Refu
     let admitted = cx.scheduler.admit(id, &user, &job, stages.len())?;
     let mut record = JobRecord::new(job, user, stages.into_iter().zip(admitted).collect(), cx.now.time);
     (record.idempotency_key, record.shuffle_key) = (idempotency_key, shuffle_key);
-    if cx.history().unfinished_weight + record.weight() > MAX_ADMITTED_WEIGHT {
+    if cx.history().unfinished_weight + record.weight() > max_admitted_weight(cx) {
         cx.scheduler.close(id);
         return Err(Refusal::Full(format!(
-            "the job needs {} MiB for its records, and the unfinished jobs have {} of their limit of {} MiB",
+            "the job needs {} MiB for its records, and the unfinished jobs have {} of their limit of {} MiB, \
+             which follows mitten.master.memory-mb",
             record.weight().div_ceil(1 << 20),
             cx.history().unfinished_weight >> 20,
-            MAX_ADMITTED_WEIGHT >> 20
+            max_admitted_weight(cx) >> 20
         )));
     }
     cx.commit(Entry::Submitted(id, record.into()));
@@ -134,13 +130,23 @@ fn admit(cx: &mut Context, id: JobId, submission: Submission) -> Result<(), Refu
     Ok(())
 }
 
+fn max_unfinished_weight(cx: &Context) -> usize {
+    cx.settings.startup.master_bytes() / 4
+}
+
+/// Jobs are admitted up to this, each with the first attempts of all of its tasks. The rest is for what cannot be
+/// foreseen, such as retries and inputs that are looked up later.
+fn max_admitted_weight(cx: &Context) -> usize {
+    max_unfinished_weight(cx) / 32 * 31
+}
+
 /// At the bound, kills the job that has grown the most since it was admitted.
 pub(super) fn hold_weight(cx: &mut Context) {
-    if cx.history().unfinished_weight > MAX_UNFINISHED_WEIGHT
+    if cx.history().unfinished_weight > max_unfinished_weight(cx)
         && let Some((job, record)) = cx.history().unfinished_jobs().max_by_key(|(_, record)| record.overgrowth())
         && !record.is_stopping()
     {
-        let (growth, limit) = (record.overgrowth() >> 20, MAX_UNFINISHED_WEIGHT >> 20);
+        let (growth, limit) = (record.overgrowth() >> 20, max_unfinished_weight(cx) >> 20);
         let reason =
             format!("its records grew by {growth} MiB, and the unfinished jobs reached their limit of {limit} MiB");
         stages::kill(cx, job, Some(reason));

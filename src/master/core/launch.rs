@@ -66,6 +66,8 @@ pub(super) fn order_for(cx: &Context, attempt: AttemptId) -> Result<Launch, Outc
         timeout: spec.timeout(),
         booked_mb: stage.admitted.size.memory_mb,
         worker_mb: stage.admitted.worker_size.memory_mb,
+        booked_gpus: stage.admitted.size.gpus(),
+        worker_gpus: stage.admitted.worker_size.gpus(),
         files: stage.plan.files.iter().map(|file| (file.name.clone(), file.key.clone())).collect(),
         brief: if is_plain && spec.files.is_empty() { Bytes::new() } else { brief(cx, record, started)? },
         shuffle_key: record.shuffle_key.clone().filter(|_| stage.plan.role == Role::Map),

@@ -7,13 +7,11 @@ use std::ops::Range;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Semaphore;
 
-use crate::model::{Host, MAX_LISTED_TASKS, Split};
-use crate::storage::{self, Block, Entry, Locator, StorageError};
+use crate::model::{Codec, Host, MAX_LISTED_TASKS, Split};
+use crate::storage::{self, Block, Entry, Locator, Match, StorageError};
 
 const LOOKUPS_AT_ONCE: usize = 16;
 const HOSTS_OF_A_SPLIT: usize = 3;
-/// Hadoop would decompress these. Read as they are, they would give nonsense.
-const OTHER_CODECS: [&str; 6] = [".bz2", ".snappy", ".lz4", ".zst", ".deflate", ".lzo"];
 
 /// A look-up may hold this many files. Beyond that, all look-ups together share a bound.
 const FREE_FILES: usize = 1000;
@@ -38,12 +36,12 @@ pub(super) async fn splits(
     let (files, mut splits) = (files(systems, glob).await?, Vec::new());
     let size_in = |file: &File| split_bytes.unwrap_or(file.status.block_bytes).max(1);
     for file in &files {
-        if OTHER_CODECS.iter().any(|extension| file.location.ends_with(extension)) {
-            return Err(StorageError::Refused(format!("{} is compressed, and only gzip can be read", file.location)));
-        }
+        let codec = Codec::of_name(&file.location).map_err(|extension| {
+            StorageError::Refused(format!("{} is a compressed .{extension} file, but {}", file.location, Codec::ADVICE))
+        })?;
         let (mut start, length, size) = (0, file.status.bytes, size_in(file));
         // As in Hadoop, the last split may be a tenth larger rather than leave a sliver.
-        while !file.location.ends_with(".gz") && length - start > size + size / 10 && splits.len() <= MAX_LISTED_TASKS {
+        while codec.is_none() && length - start > size + size / 10 && splits.len() <= MAX_LISTED_TASKS {
             splits.push(file.split(start..start + size));
             start += size;
         }
@@ -61,9 +59,8 @@ pub(super) async fn splits(
 }
 
 async fn files(systems: &dyn Locator, glob: &str) -> Result<Vec<File>, StorageError> {
-    let (system, path) = systems.open(glob)?;
     let (mut permits, mut granted) = (Vec::new(), 0);
-    let check = |held: usize| {
+    let mut check = |held: usize| {
         if held > MAX_LISTED_TASKS {
             return Err(StorageError::Refused(format!("{glob:.1000} matches more than {MAX_LISTED_TASKS} files")));
         }
@@ -74,13 +71,9 @@ async fn files(systems: &dyn Locator, glob: &str) -> Result<Vec<File>, StorageEr
         }
         Ok(())
     };
-    let found = storage::glob(&*system, &path, check).await?;
-    if found.is_empty() {
-        return Err(StorageError::Refused(format!("{} matches no file", system.location(&path))));
-    }
-    let system = &system;
-    let locate = |(path, status): (String, Entry)| async move {
-        Ok(File { blocks: system.blocks(&path).await?, location: system.location(&path), status })
+    let found = storage::glob(systems, glob, &mut check).await?;
+    let locate = |(location, Match { storage, path, entry })| async move {
+        Ok(File { blocks: storage.blocks(&path).await?, location, status: entry })
     };
     stream::iter(found).map(locate).buffered(LOOKUPS_AT_ONCE).try_collect().await
 }

@@ -11,7 +11,7 @@ use crate::model::{Digest, FieldError, FileSource, FileSpec, Inventory, Job, Job
 use crate::model::{MapReduce, OutputPlan, PlannedFile, Refusal, Role, StagePlan, StageSpec, dependencies};
 use crate::retry::MayPass;
 use crate::storage::commit::Folder;
-use crate::storage::{Locator, StorageError};
+use crate::storage::{Contents, Locator, StorageError};
 
 /// A MapReduce job runs as one task if it has no more input than this, or than a block.
 const UBER_BYTES: u64 = 16 << 20;
@@ -47,7 +47,7 @@ pub(crate) async fn retry(retry: Retry, systems: &dyn Locator) -> Result<Submiss
     }
     let mut submission = retry.plan(found)?;
     for file in submission.stages.iter_mut().flat_map(|stage| &mut stage.files) {
-        if let FileSource::Cluster { location, .. } = &file.source {
+        if let FileSource::Cluster { location, .. } | FileSource::Folder(location) = &file.source {
             let spec = FileSpec { source: location.clone(), name: file.name.clone(), unpack: file.unpack };
             *file = plan_file(&spec, systems, &Uploads::new()).await.map_err(of("files"))?;
         }
@@ -130,8 +130,13 @@ async fn plan_file(file: &FileSpec, systems: &dyn Locator, uploads: &Uploads) ->
         }
         None => {
             let (storage, path) = systems.open(&location)?;
-            let entry = storage.status(&path).await?.filter(|entry| !entry.is_folder);
-            let entry = entry.ok_or_else(|| StorageError::Refused(format!("there is no file {location}")))?;
+            let missing = || StorageError::Refused(format!("there is no file {location}"));
+            let entry = storage.status(&path).await?.ok_or_else(missing)?;
+            if entry.is_folder {
+                let contents = Contents::of(&*storage, &path).await?;
+                let (bytes, key) = (contents.bytes(), contents.digest().to_string());
+                return Ok(PlannedFile { name, unpack, source: FileSource::Folder(location), bytes, key });
+            }
             let version =
                 Digest::of(Sha256::new_with_prefix(format!("{location} {} {}", entry.bytes, entry.modified_ms)));
             (FileSource::Cluster { location, modified_ms: entry.modified_ms }, entry.bytes, version)

@@ -11,15 +11,8 @@ fn a_task_books_memory_and_vcores_alike() {
 
 #[test]
 fn a_further_resource_is_booked_as_the_first_two_are() {
-    let mut policy = policy("mitten.pool.min-workers=1 mitten.pool.max-workers=1 mitten.worker.vcores=8");
-    policy.profiles[0].size.others[0] = 3;
-    let mut rig = Rig::with_policy(policy, String::new());
-    rig.grant("n0");
-    let (id, job) = (JobId(100), spec(json!({"tasks": 9, "memory_mb": 10})));
-    let mut admitted = rig.scheduler.admit(id, "ann", &job, 1).unwrap().remove(0);
-    admitted.size.others[0] = 1;
-    rig.scheduler.start(id, &job, &admitted);
-    rig.settle();
+    let mut rig = Rig::fixed(&["n0"], 8, "mitten.worker.resource.yarn.io/gpu=3");
+    let id = rig.submit(json!({"tasks": 9, "memory_mb": 10, "resources": {"yarn.io/gpu": 1}}));
     let without = rig.submit(json!({"tasks": 9, "memory_mb": 10}));
     assert_eq!(rig.counts([id, without]), [3, 5]);
 }

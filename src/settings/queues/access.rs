@@ -95,7 +95,13 @@ impl QueueTree {
                         Err(problem) if !target.contains("%user") => {
                             reader.error(&key, format!("the mapping {entry} is wrong: {problem}"))
                         }
-                        _ => self.mappings.push(Mapping { user: user.into(), target: target.into() }),
+                        found => {
+                            if found.is_err() {
+                                let fate = "a user with no such queue gets the queue default, since none is created";
+                                reader.warn(&key, format!("under the mapping {entry}, {fate}"));
+                            }
+                            self.mappings.push(Mapping { user: user.into(), target: target.into() });
+                        }
                     }
                 }
                 ["u" | "g", source, target] if !source.is_empty() && !target.is_empty() => {

@@ -4,30 +4,38 @@ use std::fmt;
 
 use super::{PREFIX, QueueId, QueueTree, ROOT};
 use crate::hadoop::conf::value;
-use crate::model::Resources;
+use crate::model::{ResourceKind, Resources};
 use crate::settings::reader::{Reader, Setting};
 
 /// Hadoop's allowance on a sum of percentages.
 const TOLERANCE: f64 = 0.05;
 
-/// A part of a profile, from 0 to 1, for each resource. Further resources have the part that memory has.
+/// A part of a profile, from 0 to 1, for each resource.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Fraction {
     pub(crate) memory: f64,
     pub(crate) vcores: f64,
+    pub(crate) others: [f64; ResourceKind::MOST],
 }
 
 impl Fraction {
+    pub(crate) const WHOLE: Self = Self { memory: 1.0, vcores: 1.0, others: [1.0; ResourceKind::MOST] };
+
     /// That part of `size`, rounded down.
     pub(crate) fn of(self, size: Resources) -> Resources {
         Resources {
+            memory_mb: whole(self.memory * size.memory_mb as f64),
             vcores: whole(self.vcores * size.vcores as f64),
-            ..size.map(|amount| whole(self.memory * amount as f64))
+            others: std::array::from_fn(|place| whole(self.others[place] * f64::from(size.others[place])) as u32),
         }
     }
 
     pub(crate) fn times(self, factor: f64) -> Self {
-        Self { memory: self.memory * factor, vcores: self.vcores * factor }
+        Self {
+            memory: self.memory * factor,
+            vcores: self.vcores * factor,
+            others: self.others.map(|part| part * factor),
+        }
     }
 
     pub(crate) fn is_zero(self) -> bool {
@@ -60,6 +68,7 @@ pub(super) struct Vector {
     memory: Amount,
     /// `None` when only memory is given: vcores then follow it.
     vcores: Option<Amount>,
+    others: [Option<Amount>; ResourceKind::MOST],
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -70,7 +79,7 @@ pub(super) struct Capacity {
 
 impl Capacity {
     pub(super) fn read(reader: &mut Reader<'_>, path: &str, default_percent: f64) -> Self {
-        let percent = |percent| Vector { memory: Amount::Percent(percent), vcores: None };
+        let percent = |percent| Vector::of_memory(Amount::Percent(percent));
         let mut read = |name: &str, default: f64| {
             let key = format!("{PREFIX}{path}.{name}");
             match reader.or(&key, percent(default)) {
@@ -102,17 +111,27 @@ impl Capacity {
 impl QueueTree {
     /// Each queue's share of a profile that can grow to `size`.
     pub(crate) fn shares(&self, size: Resources) -> Vec<Share> {
-        let memory = self.fractions(size.memory_mb as f64, |vector| vector.memory);
-        let vcores = self.fractions(size.vcores as f64, |vector| match (vector.vcores, vector.memory) {
-            (Some(vcores), _) => vcores,
-            (None, Amount::Absolute(memory)) => Amount::Absolute(memory * size.vcores as f64 / size.memory_mb as f64),
-            (None, relative) => relative,
-        });
-        let share = |(memory, vcores): ((f64, f64), (f64, f64))| Share {
-            guarantee: Fraction { memory: memory.0, vcores: vcores.0 },
-            maximum: Fraction { memory: memory.1, vcores: vcores.1 },
+        // A resource that a queue does not name follows its memory.
+        let of = |total: f64, named: &dyn Fn(Vector) -> Option<Amount>| {
+            self.fractions(total, |vector| match (named(vector), vector.memory) {
+                (Some(amount), _) => amount,
+                (None, Amount::Absolute(memory)) => Amount::Absolute(memory * total / size.memory_mb as f64),
+                (None, relative) => relative,
+            })
         };
-        memory.into_iter().zip(vcores).map(share).collect()
+        let memory = of(size.memory_mb as f64, &|vector| Some(vector.memory));
+        let vcores = of(size.vcores as f64, &|vector| vector.vcores);
+        let others: [_; ResourceKind::MOST] =
+            std::array::from_fn(|place| of(size.others[place].max(1).into(), &|vector| vector.others[place]));
+        let share = |id: QueueId| {
+            let fraction = |pick: fn((f64, f64)) -> f64| Fraction {
+                memory: pick(memory[id]),
+                vcores: pick(vcores[id]),
+                others: others.each_ref().map(|all| pick(all[id])),
+            };
+            Share { guarantee: fraction(|pair| pair.0), maximum: fraction(|pair| pair.1) }
+        };
+        self.ids().map(share).collect()
     }
 
     /// Guarantee and maximum in one resource. Absolute amounts are served first, and shrink
@@ -208,7 +227,10 @@ impl QueueTree {
             let total = |pick: fn(&Vector) -> Option<Amount>| {
                 Amount::Absolute(children.iter().filter_map(|child| pick(child)?.absolute()).sum())
             };
-            let sum = Vector { memory: total(|child| Some(child.memory)), vcores: Some(total(|child| child.vcores)) };
+            let sum = Vector {
+                vcores: Some(total(|child| child.vcores)),
+                ..Vector::of_memory(total(|child| Some(child.memory)))
+            };
             sum.exceeds(own).then(|| format!("add up to {sum}, more than their parent's {own}"))
         } else if weighted {
             None
@@ -264,6 +286,10 @@ impl Amount {
 }
 
 impl Vector {
+    fn of_memory(memory: Amount) -> Self {
+        Self { memory, vcores: None, others: Default::default() }
+    }
+
     fn amounts(self) -> impl Iterator<Item = Amount> {
         [Some(self.memory), self.vcores].into_iter().flatten()
     }
@@ -275,17 +301,21 @@ impl Vector {
             .any(|(own, other)| own.absolute().zip(other.absolute()).is_some_and(|(own, other)| own > other))
     }
 
-    /// Reads `memory=4Gi,vcores=2`. Other resources are skipped, as Hadoop skips those it does not know.
+    /// Reads `memory=4Gi,vcores=2`. A resource that no profile has is skipped, as Hadoop skips those it does not know.
     fn parse_entries(text: &str) -> Option<Self> {
-        let (mut memory, mut vcores) = (None, None);
+        let (mut memory, mut vcores, mut others) = (None, None, [None; ResourceKind::MOST]);
         for entry in value::list(text) {
             match entry.split_once('=').map(|(name, amount)| (name.trim(), amount.trim()))? {
                 ("memory" | "memory-mb", amount) => memory = Some(Amount::parse_entry(amount)?),
                 ("vcores", amount) => vcores = Some(Amount::parse_entry(amount)?),
-                _ => {}
+                (name, amount) => {
+                    if let Some(kind) = ResourceKind::find(name) {
+                        others[kind.place()] = Some(Amount::parse_entry(amount).filter(|amount| amount.is_in_range())?);
+                    }
+                }
             }
         }
-        Some(Self { memory: memory?, vcores: vcores.filter(|vcores| *vcores != Amount::Absolute(0.0)) })
+        Some(Self { others, memory: memory?, vcores: vcores.filter(|vcores| *vcores != Amount::Absolute(0.0)) })
     }
 }
 
@@ -301,7 +331,7 @@ impl Setting for Vector {
             Some(weight) => Amount::Weight(value::float(weight)?),
             None => Amount::Percent(value::float(text)?),
         };
-        Some(Self { memory, vcores: None })
+        Some(Self::of_memory(memory))
     }
 
     fn show(&self) -> Option<String> {
@@ -314,11 +344,13 @@ impl Setting for Resources {
     const EXPECTED: &str = "resources such as memory-mb=4096,vcores=4";
 
     fn parse(text: &str) -> Option<Self> {
-        let Vector { memory, vcores } = Vector::parse_entries(text.trim_matches(['[', ']']))?;
-        Some(Self::new(
-            memory.absolute()? as u64,
-            vcores.and_then(Amount::absolute).map_or(u64::MAX, |vcores| vcores as u64),
-        ))
+        let Vector { memory, vcores, others } = Vector::parse_entries(text.trim_matches(['[', ']']))?;
+        let most = |amount: Option<Amount>| amount.and_then(Amount::absolute).unwrap_or(f64::MAX);
+        Some(Self {
+            memory_mb: memory.absolute()? as u64,
+            vcores: most(vcores) as u64,
+            others: others.map(|amount| most(amount) as u32),
+        })
     }
 }
 

@@ -39,6 +39,8 @@ pub(crate) struct Queue {
     pub(crate) path: String,
     pub(crate) parent: Option<QueueId>,
     pub(crate) children: Vec<QueueId>,
+    /// Whether Hadoop would create its children on demand. Here it is a leaf, and takes the jobs that name one.
+    stands_for_children: bool,
     pub(crate) state: QueueState,
     pub(crate) ordering: Ordering,
     /// Among its siblings, under `priority-utilization`.
@@ -137,6 +139,11 @@ impl QueueTree {
         let paths = |ids: &mut dyn Iterator<Item = QueueId>| {
             ids.take(20).map(|id| &*self[id].path).collect::<Vec<_>>().join(", ")
         };
+        if named.is_empty()
+            && let Some(parent) = self.standing_for(name)
+        {
+            return Ok(parent);
+        }
         match named[..] {
             [] => Err(format!("there is no queue {name:?}; the pool has {}", paths(&mut self.leaves()))),
             [id] if self[id].is_leaf() => Ok(id),
@@ -146,6 +153,14 @@ impl QueueTree {
             }
             _ => Err(format!("{name:?} is ambiguous; give the full path: {}", paths(&mut named.into_iter()))),
         }
+    }
+
+    /// The leaf under which Hadoop would create the queue `name`, one or two levels down.
+    fn standing_for(&self, name: &str) -> Option<QueueId> {
+        name.rmatch_indices('.').take(2).find_map(|(dot, _)| {
+            let is_named = |id: &QueueId| format!(".{}", self[*id].path).ends_with(&format!(".{}", &name[..dot]));
+            self.ids().filter(|id| self[*id].stands_for_children).find(is_named)
+        })
     }
 
     pub(crate) fn max_parallel_jobs_of(&self, user: &str) -> Option<u32> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::access::{Acl, PriorityAcl};
 use super::capacity::{Capacity, Share, whole};
 use super::{ACL_SWITCH_KEY, Ordering, PREFIX, Queue, QueueId, QueueTree, ROOT, UserLimits};
+use crate::hadoop::conf::value;
 use crate::model::{BackoffSettings, QueueState, Resources};
 use crate::settings::reader::{Millis, Reader, Setting};
 
@@ -37,7 +38,7 @@ impl QueueTree {
             state: QueueState::Running,
             child_ordering: Ordering::Utilization,
             max_parallel_jobs: reader.get(&format!("{PREFIX}max-parallel-apps")),
-            max_task_size: Resources::new(u64::MAX, u64::MAX),
+            max_task_size: Resources::UNLIMITED,
             users: user_limits(reader, PREFIX, usual_users),
             max_lifetime: -1,
             default_lifetime: None,
@@ -71,6 +72,10 @@ impl QueueTree {
         // The queue that a pool gets when it declares none needs no capacity either.
         let child_percent = if reader.conf.get_trimmed(&key("queues")) == Ok(None) { 100.0 } else { 0.0 };
         let is_leaf = names.is_empty();
+        let is_switched_on =
+            |name| reader.conf.get(&key(name)).ok().flatten().and_then(|it| value::boolean(&it)) == Some(true);
+        let stands_for_children = is_leaf
+            && ["auto-create-child-queue.enabled", "auto-queue-creation-v2.enabled"].into_iter().any(is_switched_on);
         inherited.read(reader, &path, is_leaf);
         let root_acl = if parent.is_none() { "*" } else { " " };
         let id = self.queues.len();
@@ -78,8 +83,13 @@ impl QueueTree {
         self.queues.push(Queue {
             parent,
             children: Vec::new(),
+            stands_for_children,
             state: inherited.state,
-            ordering: if is_leaf { job_ordering(reader, &prefix) } else { inherited.child_ordering },
+            ordering: if is_leaf {
+                job_ordering(reader, &prefix, stands_for_children)
+            } else {
+                inherited.child_ordering
+            },
             priority: reader.or(&key("priority"), 0),
             max_jobs: u32::MAX,
             max_parallel_jobs: reader.get(&key("max-parallel-apps")).or(inherited.max_parallel_jobs),
@@ -170,8 +180,9 @@ impl Inherited {
             reader.get::<i64>(&key(name)).and_then(|most| most.try_into().ok()).unwrap_or(inherited)
         };
         let Resources { memory_mb, vcores, .. } = self.max_task_size;
-        let separate =
-            Resources::new(largest("maximum-allocation-mb", memory_mb), largest("maximum-allocation-vcores", vcores));
+        let (memory_mb, vcores) =
+            (largest("maximum-allocation-mb", memory_mb), largest("maximum-allocation-vcores", vcores));
+        let separate = Resources { memory_mb, vcores, ..self.max_task_size };
         self.max_task_size = reader.get(&key("maximum-allocation")).unwrap_or(separate);
 
         let mut seconds = |name| Some(reader.or(&key(name), -1_i64)).filter(|seconds| *seconds >= 0);
@@ -238,12 +249,14 @@ fn backoff(reader: &mut Reader<'_>, prefix: &str, default: BackoffSettings) -> B
     settings
 }
 
-fn job_ordering(reader: &mut Reader<'_>, prefix: &str) -> Ordering {
+/// Children that Hadoop would create share their parent evenly, which here is the `fair` order.
+fn job_ordering(reader: &mut Reader<'_>, prefix: &str, stands_for_children: bool) -> Ordering {
     let key = format!("{prefix}ordering-policy");
     let size_based_weight = reader.or(&format!("{key}.fair.enable-size-based-weight"), false);
     let name = reader.or(&key, "fifo".to_owned());
     match name.strip_prefix("org.apache.hadoop.yarn.server.resourcemanager.scheduler.policy.").unwrap_or(&name) {
         "fair" | "FairOrderingPolicy" => return Ordering::Fair { size_based_weight },
+        "utilization" | "priority-utilization" if stands_for_children => return Ordering::Fair { size_based_weight },
         "fifo" | "FifoOrderingPolicy" | "fifo-with-partitions" | "fifo-for-pending-apps" => {}
         _ => reader.error(&key, format!("{key} is {name:?}, but a leaf's policy is fifo or fair")),
     }

@@ -24,7 +24,7 @@ pub(super) struct Log {
 
 enum Way {
     /// Over HDFS's own protocols.
-    Native(OpenFile),
+    Native(Box<OpenFile>),
     Plain(Box<dyn Appendable>),
 }
 
@@ -39,7 +39,11 @@ impl Log {
         let capacity = ((FILE_HEAD.len() + batch_bytes) as u64).next_multiple_of(MIN_CAPACITY);
         let opened = timeout(NATIVE_TIMEOUT, name_node.create(&root.path(&file), FILE_HEAD, capacity)).await;
         let opened = opened.map_err(|late| io::Error::from(late).into()).flatten();
-        Ok(Self { way: Way::Native(opened.map_err(|error| root.error(&file, error))?), file, has_batches: false })
+        Ok(Self {
+            way: Way::Native(opened.map_err(|error| root.error(&file, error))?.into()),
+            file,
+            has_batches: false,
+        })
     }
 
     pub(super) async fn open(root: &Root, file: String) -> Result<Self, StagingError> {

@@ -109,7 +109,7 @@ impl Place {
     fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let url = url::Url::from_file_path(folder.path()).unwrap();
-        let location = Location { url, name_nodes: Vec::new(), native: Default::default() };
+        let location = Location { url, name_nodes: Vec::new(), native: Default::default(), copies: None };
         Self(folder, Staging::open(&location, &Default::default()).unwrap())
     }
 

@@ -10,21 +10,21 @@ mod shuffle;
 mod sort;
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
-use flate2::read::MultiGzDecoder;
 use tokio_util::sync::CancellationToken;
 
 use self::lines::Lines;
 use self::merge::Runs;
 use self::reporter::Counts;
 use self::sort::Buffer;
+use super::decompress::Decompressor;
 use super::program::{Program, Setback};
 use super::transfer::Transfers;
 use super::{kept_files, kept_folder};
-use crate::model::{Role, Split};
+use crate::model::{Codec, Role, Split};
 use crate::wire::{self, Counter, MapReduceTask};
 
 /// Of a task's booking, for sorting. The rest is for the user's programs.
@@ -73,6 +73,22 @@ pub(super) fn run(
     Ok(())
 }
 
+/// A file that is not text fails the map that has its start, whatever its name.
+fn lines_of<'a>(split: &Split, bytes: impl Read + 'a) -> io::Result<Lines<impl Read + 'a>> {
+    let (mut bytes, range): (Box<dyn Read>, _) = match Codec::of_name(&split.location) {
+        Ok(Some(codec)) => (Box::new(Decompressor::new(codec, BufReader::with_capacity(64 << 10, bytes))), 0..u64::MAX),
+        _ => (Box::new(bytes), split.range.clone()),
+    };
+    let mut head = Vec::new();
+    if range.start == 0 {
+        (&mut bytes).take(Codec::HEAD_BYTES as u64).read_to_end(&mut head)?;
+    }
+    match Codec::why_not_text(&head) {
+        Some(what) => Err(io::Error::other(format!("it is {what}, but {}", Codec::ADVICE))),
+        None => Ok(Lines::of_split(io::Cursor::new(head).chain(bytes), range)),
+    }
+}
+
 impl Context<'_> {
     fn map_only(&self, split: &Split, index: u32) -> Result<(), Setback> {
         let mut part = self.part_file(index)?;
@@ -90,7 +106,7 @@ impl Context<'_> {
             // Its output is sorted again, so it may come in any order, and with any keys.
             Some(combiner) if !mapped.is_empty() => {
                 let take = |lines: &[u8]| combined.add_lines(lines, |full| Ok(full.spill(&mut runs)?));
-                self.pipe(self.command(combiner, true, *index), |stdin, _| mapped.drain_to(stdin), take)
+                self.pipe(self.start(combiner, true, *index, None)?, |stdin, _| mapped.drain_to(stdin), take)
             }
             _ => Ok(mapped.spill(&mut runs)?),
         };
@@ -108,23 +124,16 @@ impl Context<'_> {
         index: u32,
         take: impl FnMut(&[u8]) -> Result<(), Setback> + Send,
     ) -> Result<(), Setback> {
-        let mut command = self.command(&self.task.steps.mapper, true, index);
-        command
-            .envs(["MITTEN_INPUT", "mapreduce_map_input_file", "map_input_file"].map(|name| (name, &split.location)));
         let feed = |stdin: &mut dyn Write, ended: &CancellationToken| {
-            let bytes = self.transfers.reader(split, split.range.end + lines::LIKELY_OVERRUN, ended);
-            let (bytes, range): (Box<dyn Read>, _) = match split.location.ends_with(".gz") && split.file_bytes > 0 {
-                true => (Box::new(MultiGzDecoder::new(bytes)), 0..u64::MAX),
-                false => (Box::new(bytes), split.range.clone()),
-            };
-            let mut lines = Lines::of_split(bytes, range);
             let unreadable = |error| io::Error::other(format!("{}: {error}", split.location));
+            let bytes = self.transfers.reader(split, split.range.end + lines::LIKELY_OVERRUN, ended);
+            let mut lines = lines_of(split, bytes).map_err(unreadable)?;
             while let Some(lines) = lines.next().map_err(unreadable)? {
                 stdin.write_all(lines)?;
             }
             Ok(())
         };
-        self.pipe(command, feed, take)
+        self.pipe(self.start(&self.task.steps.mapper, true, index, Some(&split.location))?, feed, take)
     }
 
     /// `share` is the reducer's place in `runs`.
@@ -132,8 +141,8 @@ impl Context<'_> {
         let mut part = self.part_file(index)?;
         match &self.task.steps.reducer {
             Some(reducer) => {
-                let command = self.command(reducer, false, index);
-                self.pipe(command, |stdin, _| runs.merge(share, stdin), |lines| Ok(part.write_all(lines)?))?;
+                let program = self.start(reducer, false, index, None)?;
+                self.pipe(program, |stdin, _| runs.merge(share, stdin), |lines| Ok(part.write_all(lines)?))?;
             }
             None => runs.merge(share, &mut part)?,
         }
@@ -144,27 +153,26 @@ impl Context<'_> {
         File::create(self.output.join(format!("part-{index:05}"))).map(BufWriter::new)
     }
 
-    fn command(&self, script: &str, is_map: bool, index: u32) -> Command {
-        let mut command = Command::new("/bin/sh");
-        // Hadoop finds a shipped program by its bare name.
-        let path = format!("{}:.", std::env::var("PATH").unwrap_or_else(|_| "/usr/bin:/bin".into()));
-        command.args(["-c", script]).env("PATH", path).envs([
+    fn start(&self, script: &str, is_map: bool, index: u32, input: Option<&str>) -> Result<Program, Setback> {
+        let own = [
             ("mapreduce_job_id", self.task.job.to_string()),
             ("mapreduce_job_reduces", self.task.steps.reducer_count().to_string()),
             ("mapreduce_task_ismap", is_map.to_string()),
             ("mapreduce_task_partition", index.to_string()),
-        ]);
-        command
+        ];
+        let of_input = ["MITTEN_INPUT", "mapreduce_map_input_file", "map_input_file"].map(|name| Some(name).zip(input));
+        Program::start(&["/bin/sh", "-c", script], |command| {
+            command.envs(own.clone()).envs(of_input.into_iter().flatten()).stdout(Stdio::piped()).stderr(Stdio::piped())
+        })
     }
 
     /// Runs a program between `feed` and `take`, which gets whole lines.
     fn pipe(
         &self,
-        mut command: Command,
+        mut program: Program,
         feed: impl FnOnce(&mut dyn Write, &CancellationToken) -> io::Result<()>,
         mut take: impl FnMut(&[u8]) -> Result<(), Setback> + Send,
     ) -> Result<(), Setback> {
-        let mut program = Program::start(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
         let (stdout, stderr) = program.take_output()?;
         let counts = &self.counts;
         std::thread::scope(|scope| {

@@ -1,5 +1,7 @@
 //! Hadoop's RPC transport: framing, authentication and calls, one at a time.
 
+mod client;
+
 use std::io;
 use std::time::Duration;
 
@@ -11,18 +13,24 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::codec::{Decoder, Framed, LengthDelimitedCodec};
 
+pub(super) use self::client::Client;
+pub(crate) use self::client::Endpoint;
+use super::login::Caller;
+use super::login::kerberos::KerberosError;
 use super::proto::ipc::{
     ConnectionContext, MethodHeader, RpcRequestHeader, RpcResponseHeader, Sasl, SaslMethod, Token, User,
 };
-use super::sasl::{Answer, Layer, MAX_WRAPPED_BYTES, Protection, SaslError};
+use super::sasl::{Answer, MAX_WRAPPED_BYTES, Protection, SaslError, ServerPrincipal, Session, Shield};
 
 /// `hrpc`, version 9 and service class 0. One more byte says whether SASL follows.
 const PREAMBLE: &[u8] = b"hrpc\x09\x00";
 const SASL_CALL: i32 = -33;
 const CONTEXT_CALL: i32 = -3;
 const PROTOBUF_KIND: i32 = 2;
-const MAX_FRAME_BYTES: usize = 16 << 20;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// A large cluster's list of nodes has about a kilobyte for each.
+const MAX_FRAME_BYTES: usize = 64 << 20;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
@@ -35,8 +43,8 @@ pub(crate) enum RpcError {
     Remote { class: String, message: String },
     #[error(transparent)]
     Sasl(#[from] SaslError),
-    #[error("the server offers {0}, but Mitten needs TOKEN with DIGEST-MD5")]
-    Mechanism(String),
+    #[error("the server offers {offered}, but Mitten needs {needed}")]
+    Mechanism { offered: String, needed: String },
     #[error("the reply is not Hadoop RPC: {0}")]
     Malformed(#[from] prost::DecodeError),
 }
@@ -52,13 +60,26 @@ impl RpcError {
         matches!(self, Self::Remote { class, .. } if class.ends_with("ResourceRequestException"))
     }
 
+    fn refuses_token(&self) -> bool {
+        matches!(self, Self::Remote { class, .. } if class == "InvalidToken")
+    }
+
+    /// Whether the daemon was out of reach, or was not the active one.
+    pub(crate) fn may_pass(&self) -> bool {
+        const ASK_LATER: [&str; 3] = ["StandbyException", "ObserverRetryOnActiveException", "RetriableException"];
+        match self {
+            Self::Remote { class, .. } => ASK_LATER.contains(&class.as_str()),
+            other => matches!(other, Self::Io(_) | Self::Sasl(SaslError::Kerberos(KerberosError::Unreachable(_)))),
+        }
+    }
+
     /// Whether trying again is useless, as when the application has been killed or this attempt replaced.
     pub(crate) fn is_final(&self) -> bool {
         const VERDICTS: [&str; 3] =
             ["ApplicationAttemptNotFoundException", "InvalidApplicationMasterRequestException", "InvalidToken"];
         match self {
             Self::Remote { class, .. } => VERDICTS.contains(&class.as_str()),
-            Self::Sasl(_) | Self::Mechanism(_) => true,
+            Self::Sasl(_) | Self::Mechanism { .. } => true,
             Self::Io(_) | Self::Malformed(_) => false,
         }
     }
@@ -68,6 +89,7 @@ impl RpcError {
 pub(super) enum Login<'a> {
     /// With the least protection that is accepted.
     Token(&'a Token, Protection),
+    Kerberos(&'a ServerPrincipal, &'a Caller),
     /// A user's name, which a cluster without Kerberos takes on trust.
     Simple(&'a str),
 }
@@ -79,27 +101,33 @@ pub(super) struct Connection {
     client_id: [u8; 16],
     next_call: i32,
     /// With the bytes that have come through it and make no whole frame yet.
-    layer: Option<(Layer, BytesMut)>,
+    layer: Option<(Shield, BytesMut)>,
 }
 
 impl Connection {
     pub(super) async fn open(address: &str, protocol: &'static str, login: Login<'_>) -> Result<Self, RpcError> {
+        // A machine that is down does not refuse a connection, but is silent.
+        let mut stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await.map_err(io::Error::from)??;
         let opening = async {
-            let mut stream = TcpStream::connect(address).await?;
             stream.set_nodelay(true)?;
-            let sasl = if matches!(login, Login::Token(..)) { SASL_CALL as u8 } else { 0 };
+            let sasl = if matches!(login, Login::Simple(_)) { 0 } else { SASL_CALL as u8 };
             stream.write_all(&[PREAMBLE, &[sasl]].concat()).await?;
             let frames = LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_framed(stream);
             let mut connection = Self { frames, protocol, client_id: random()?, next_call: 0, layer: None };
-            let user = match login {
-                Login::Token(token, least) => connection.authenticate(token, least).await.map(|()| None)?,
-                Login::Simple(name) => Some(User { name: name.into() }),
+            let (shield, user) = match login {
+                Login::Token(token, least) => (connection.log_in_by_token(token, least).await?, None),
+                Login::Kerberos(server, Caller { user, is_proxied, rpc_protection, .. }) => {
+                    (connection.log_in_by_kerberos(server, *rpc_protection).await?, is_proxied.then_some(&**user))
+                }
+                Login::Simple(name) => (None, Some(name)),
             };
-            let context = ConnectionContext { user, protocol: protocol.into() };
+            connection.layer = shield.map(|shield| (shield, BytesMut::new()));
+            let context =
+                ConnectionContext { user: user.map(|name| User { name: name.into() }), protocol: protocol.into() };
             connection.send(CONTEXT_CALL, &context.encode_length_delimited_to_vec()).await?;
             Ok(connection)
         };
-        timeout(CONNECT_TIMEOUT, opening).await.map_err(io::Error::from)?
+        timeout(LOGIN_TIMEOUT, opening).await.map_err(io::Error::from)?
     }
 
     pub(super) async fn call<Reply: Message + Default>(
@@ -114,25 +142,42 @@ impl Connection {
         timeout(CALL_TIMEOUT, self.exchange(id, &body)).await.map_err(io::Error::from)?
     }
 
-    async fn authenticate(&mut self, token: &Token, least: Protection) -> Result<(), RpcError> {
-        let hello = Sasl { state: Sasl::NEGOTIATE, ..Sasl::default() };
-        let offer: Sasl = self.exchange(SASL_CALL, &hello.encode_length_delimited_to_vec()).await?;
-        let usable = |method: &&SaslMethod| method.method == "TOKEN" && method.mechanism == "DIGEST-MD5";
-        let Some(mut method) = offer.methods.iter().find(usable).cloned() else {
-            let offered: Vec<_> =
-                offer.methods.iter().map(|each| format!("{} with {}", each.method, each.mechanism)).collect();
-            return Err(RpcError::Mechanism(offered.join(", ")));
-        };
+    async fn log_in_by_token(&mut self, token: &Token, least: Protection) -> Result<Option<Shield>, RpcError> {
+        let mut method = self.negotiate("TOKEN", "DIGEST-MD5").await?;
         let uri = format!("{}/{}", method.protocol(), method.server_id());
         // The server expects its own entry back, less the challenge.
         let challenge = method.challenge.take().unwrap_or_default();
         let answer = Answer::new(&challenge, &token.into(), &uri, least)?;
-        let initiate =
-            Sasl { state: Sasl::INITIATE, token: Some(answer.response.clone().into()), methods: vec![method] };
-        let outcome: Sasl = self.exchange(SASL_CALL, &initiate.encode_length_delimited_to_vec()).await?;
-        let layer = answer.verify(if outcome.state == Sasl::SUCCESS { outcome.token() } else { &[] })?;
-        self.layer = layer.map(|layer| (layer, BytesMut::new()));
-        Ok(())
+        let outcome = self.say(Sasl::INITIATE, Some(answer.response.clone().into()), vec![method]).await?;
+        Ok(answer.verify(if outcome.state == Sasl::SUCCESS { outcome.token() } else { &[] })?.map(Shield::Digest))
+    }
+
+    async fn log_in_by_kerberos(
+        &mut self,
+        server: &ServerPrincipal,
+        least: Protection,
+    ) -> Result<Option<Shield>, RpcError> {
+        let (method, peer) = (self.negotiate("KERBEROS", "GSSAPI").await?, self.frames.get_ref().peer_addr()?.ip());
+        let (mut session, token) =
+            Session::begin(server.check(method.protocol(), method.server_id(), peer).await?, least).await?;
+        let mut reply = self.say(Sasl::INITIATE, Some(token), vec![method]).await?;
+        while reply.state == Sasl::CHALLENGE {
+            reply = self.say(Sasl::RESPONSE, Some(session.answer(reply.token())?), Vec::new()).await?;
+        }
+        Ok(session.conclude()?.map(Shield::Kerberos))
+    }
+
+    /// Returns the server's entry for this way to log in.
+    async fn negotiate(&mut self, method: &str, mechanism: &str) -> Result<SaslMethod, RpcError> {
+        let offered = self.say(Sasl::NEGOTIATE, None, Vec::new()).await?.methods;
+        offered.iter().find(|each| each.method == method && each.mechanism == mechanism).cloned().ok_or_else(|| {
+            let offered = Vec::from_iter(offered.iter().map(|each| format!("{} with {}", each.method, each.mechanism)));
+            RpcError::Mechanism { offered: offered.join(", "), needed: format!("{method} with {mechanism}") }
+        })
+    }
+
+    async fn say(&mut self, state: i32, token: Option<Vec<u8>>, methods: Vec<SaslMethod>) -> Result<Sasl, RpcError> {
+        self.exchange(SASL_CALL, &Sasl { state, token, methods }.encode_length_delimited_to_vec()).await
     }
 
     fn frame(&self, call_id: i32, body: &[u8]) -> Bytes {

@@ -1,0 +1,86 @@
+//! Locations that mean something only on this machine, or under this command's `-D`, written out for the master.
+
+use anyhow::{Context as _, Result};
+
+use crate::cluster::Site;
+use crate::hadoop::cluster::hadoop_user;
+use crate::hadoop::namespace;
+use crate::model::{JobSpec, Spelling};
+use crate::settings::Sources;
+use crate::storage::{self, FileSystems, pattern};
+
+/// What is put before plain paths.
+struct Anchor {
+    /// Before an absolute one.
+    root: String,
+    /// Before a relative one.
+    folder: String,
+}
+
+/// With no file system of a cluster's, a relative path is one from the current folder.
+pub(super) async fn anchor_locations(spec: &mut JobSpec, sources: &Sources) -> Result<()> {
+    let names_default =
+        sources.overrides.iter().any(|(key, _)| ["fs.defaultFS", "fs.default.name"].contains(&key.trim()));
+    let stages = spec.stages.iter_mut().map(|stage| (&mut stage.input, &mut stage.output));
+    let mut anchor = None;
+    for (input, output) in stages.chain([(&mut spec.input, &mut spec.output)]) {
+        for (location, is_pattern) in [(input, true), (output, false)] {
+            let Some(location) = location.as_mut().filter(|location| !location.is_empty()) else { continue };
+            if !names_default && location.starts_with('/') && !location.contains(',') {
+                continue;
+            }
+            let anchor = match &anchor {
+                Some(anchor) => anchor,
+                None => anchor.insert(Anchor::of(sources, names_default)?),
+            };
+            if let Some(anchor) = anchor {
+                *location =
+                    if is_pattern { anchor.input(location).await } else { anchor.before(location, str::to_owned) };
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Anchor {
+    /// `None` if the master knows as well what a plain path means.
+    fn of(sources: &Sources, names_default: bool) -> Result<Option<Self>> {
+        let conf = sources.load()?.0;
+        if Site::has_cluster_file_system(&conf) {
+            let root = namespace::default_prefix(&conf)?;
+            return Ok(names_default.then(|| Self { folder: format!("/user/{}", hadoop_user()), root }));
+        }
+        let folder = std::env::current_dir()?.into_os_string().into_string().ok();
+        let folder = folder.context("the current folder's name is not UTF-8")?;
+        Ok(Some(Self { root: if names_default { "file://".into() } else { String::new() }, folder }))
+    }
+
+    fn before(&self, location: &str, quote: fn(&str) -> String) -> String {
+        match Spelling::of(location) {
+            spelling if !spelling.scheme.is_empty() => location.into(),
+            spelling if spelling.is_relative() => format!("{}{}/{location}", self.root, quote(&self.folder)),
+            _ => format!("{}{location}", self.root),
+        }
+    }
+
+    /// `a,b` is a list unless it matches as a whole.
+    async fn input(&self, text: &str) -> String {
+        let (whole, parts) = (self.glob(text), pattern::split_list(text));
+        let is_here = self.root.is_empty() || self.root == "file://";
+        if parts.len() < 2 || (is_here && storage::matches_any(&FileSystems::default(), &whole).await) {
+            return whole;
+        }
+        Vec::from_iter(parts.into_iter().map(|part| self.glob(part))).join(",")
+    }
+
+    /// Braces at its start may hold whole paths. Only what the user typed is a pattern, not the folder's name.
+    fn glob(&self, text: &str) -> String {
+        match pattern::expand_braces(text) {
+            Ok(alternatives) if text.starts_with('{') => {
+                let each = alternatives.iter().map(|it| self.before(&pattern::escape_separators(it), pattern::escape));
+                format!("{{{}}}", Vec::from_iter(each).join(","))
+            }
+            _ => self.before(text, pattern::escape),
+        }
+    }
+}
