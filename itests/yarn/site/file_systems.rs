@@ -126,9 +126,18 @@ fn output_obeys_the_umask_and_a_default_acl_and_what_every_node_fetches_has_more
 /// It hears of changes only every two minutes, and it is the first that clients try.
 #[test]
 fn an_observer_name_node_is_never_believed() {
-    let cluster = Cluster::start(&["--ha", "--nodes", "1"], &[]).unwrap();
+    let cluster = Cluster::start(&["--ha", "--nodes", "1"], &["dfs.namenode.state.context.enabled=true"]).unwrap();
     cluster.shell("hdfs haadmin -transitionToObserver nn2");
     let pool = Pool::start(Some(&cluster), "dfs.ha.namenodes.trial=nn2,nn");
     pool.mitten("run --output observed -- sh -c 'echo fresh > $MITTEN_OUTPUT/f'").ok();
     assert_eq!(pool.elsewhere().mitten("run -D dfs.ha.namenodes.trial=nn2,nn --input observed -- cat").ok(), "fresh");
+}
+
+#[test]
+fn the_oldest_hadoop_3_serves_over_rest_and_over_rpc() {
+    let cluster = Cluster::start(&["--version", "3.0.0", "--nodes", "1"], &[]).unwrap();
+    for route in ["rest", "rpc"] {
+        let (pool, folder) = (Pool::start(Some(&cluster), &format!("mitten.yarn.submit={route}")), format!("/{route}"));
+        work_in(pool, &cluster, (&folder, &folder)).mitten("pool stop").ok();
+    }
 }

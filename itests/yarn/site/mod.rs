@@ -1,4 +1,4 @@
-//! Two more clusters, set up as production clusters are and as the first two are not.
+//! Further clusters, set up as production clusters are and as the first two are not.
 
 mod file_systems;
 mod locked;
