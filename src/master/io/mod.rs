@@ -242,7 +242,6 @@ impl Running {
 
     fn carry_out(&mut self) {
         self.hand_over_entries();
-        let mut untold = Vec::new();
         while let Some(effect) = self.core.poll_effect() {
             match effect {
                 Effect::Hasten => drop(self.flush()),
@@ -281,12 +280,8 @@ impl Running {
                 Effect::Remove(holding, files) => drop(tokio::spawn(self.staged.clone().remove(holding, files))),
                 Effect::RemoveAllBut(known) => drop(tokio::spawn(self.staged.clone().remove_all_but(known))),
                 Effect::Changed(job) => self.followers.wake(self.core.history(), job),
-                Effect::Notice(notice) => untold.push(notice),
+                Effect::Notice(notice) => notices::tell(notice),
             }
-        }
-        // Their task runs after those that have just been woken, so no launch and no reply waits for the log.
-        if !untold.is_empty() {
-            tokio::spawn(async move { notices::tell_all(untold) });
         }
     }
 

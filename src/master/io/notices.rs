@@ -4,13 +4,7 @@ use crate::master::core::Notice;
 use crate::metrics::{METRICS, ProviderError};
 use crate::model::AttemptName;
 
-pub(super) fn tell_all(notices: Vec<Notice>) {
-    for notice in notices {
-        tell(notice);
-    }
-}
-
-fn tell(notice: Notice) {
+pub(super) fn tell(notice: Notice) {
     match notice {
         Notice::Resuming { jobs, workers } => tracing::info!(jobs, workers, "resuming"),
         Notice::JobSubmitted { job, user, queue, name, is_refused } => {
