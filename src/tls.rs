@@ -90,14 +90,12 @@ pub(crate) fn pin_of(certificates: &str) -> io::Result<String> {
 
 /// For a client that takes one certificate, and no other.
 pub(crate) fn pinned(pin: &str) -> io::Result<ClientConfig> {
-    verified_by(|algorithms| Arc::new(Pinned(pin.into(), algorithms)))
+    verified_by(Pinned(pin.into()))
 }
 
-pub(crate) fn verified_by(
-    verifier: impl FnOnce(WebPkiSupportedAlgorithms) -> Arc<dyn ServerCertVerifier>,
-) -> io::Result<ClientConfig> {
+pub(crate) fn verified_by(trust: impl Trust) -> io::Result<ClientConfig> {
     let provider = provider();
-    let verifier = verifier(provider.signature_verification_algorithms);
+    let verifier = Arc::new(Verifier(trust, provider.signature_verification_algorithms));
     let config = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?;
@@ -105,7 +103,7 @@ pub(crate) fn verified_by(
 }
 
 #[expect(deprecated, reason = "reqwest has this one, and the other takes minutes to build")]
-fn provider() -> Arc<crypto::CryptoProvider> {
+pub(crate) fn provider() -> Arc<crypto::CryptoProvider> {
     crypto::ring::default_provider().into()
 }
 
@@ -117,22 +115,48 @@ pub(crate) async fn secure(stream: TcpStream, pin: Option<&str>) -> io::Result<S
     Ok(Box::new(TlsConnector::from(Arc::new(config)).connect(stream.peer_addr()?.ip().into(), stream).await?))
 }
 
-#[derive(Debug)]
-struct Pinned(String, WebPkiSupportedAlgorithms);
+/// Which certificates a client takes. That the server has the certificate's key is checked alike for all.
+pub(crate) trait Trust: std::fmt::Debug + Send + Sync + 'static {
+    fn check(&self, shown: Shown<'_>) -> Result<ServerCertVerified, Error>;
 
-impl ServerCertVerifier for Pinned {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        match hex::encode(Sha256::digest(certificate)) == self.0 {
+    fn explain_signature(error: Error) -> Error {
+        error
+    }
+}
+
+/// What a server has shown, as whom, and when.
+pub(crate) struct Shown<'a> {
+    pub(crate) certificate: &'a CertificateDer<'a>,
+    pub(crate) intermediates: &'a [CertificateDer<'a>],
+    pub(crate) host: &'a ServerName<'a>,
+    pub(crate) now: UnixTime,
+}
+
+#[derive(Debug)]
+struct Pinned(String);
+
+impl Trust for Pinned {
+    fn check(&self, shown: Shown<'_>) -> Result<ServerCertVerified, Error> {
+        match hex::encode(Sha256::digest(shown.certificate)) == self.0 {
             true => Ok(ServerCertVerified::assertion()),
             false => Err(Error::General("its certificate is not the one that the pool published".into())),
         }
+    }
+}
+
+#[derive(Debug)]
+struct Verifier<T>(T, WebPkiSupportedAlgorithms);
+
+impl<T: Trust> ServerCertVerifier for Verifier<T> {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        host: &ServerName<'_>,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        self.0.check(Shown { certificate, intermediates, host, now })
     }
 
     fn verify_tls12_signature(
@@ -141,7 +165,7 @@ impl ServerCertVerifier for Pinned {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.1)
+        crypto::verify_tls12_signature(message, certificate, signature, &self.1).map_err(T::explain_signature)
     }
 
     fn verify_tls13_signature(
@@ -150,7 +174,7 @@ impl ServerCertVerifier for Pinned {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.1)
+        crypto::verify_tls13_signature(message, certificate, signature, &self.1).map_err(T::explain_signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -3,19 +3,15 @@
 //! Beside what a browser accepts, this accepts two things that Java does and that are as safe: a certificate that is
 //! itself in the cluster's trust store, and a host's name in the CN of one that has no alternative names.
 
-use std::sync::Arc;
-
-use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use tokio_rustls::rustls::client::danger::ServerCertVerified;
 use tokio_rustls::rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use tokio_rustls::rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use tokio_rustls::rustls::crypto::WebPkiSupportedAlgorithms;
+use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio_rustls::rustls::server::ParsedCertificate;
-use tokio_rustls::rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
-};
+use tokio_rustls::rustls::{CertificateError, ClientConfig, Error, RootCertStore};
 
-use crate::tls;
+use crate::tls::{self, Shown, Trust};
 
 const COMMON_NAME: [u64; 4] = [2, 5, 4, 3];
 /// The extension by which an authority is confined to some names, as DER.
@@ -39,18 +35,11 @@ pub(in crate::hadoop) fn client_config(authorities: &str) -> std::io::Result<Cli
     } else {
         listed.clone()
     });
-    tls::verified_by(|algorithms| Arc::new(Verifier { listed, roots, algorithms }))
+    tls::verified_by(Verifier { listed, roots, algorithms: tls::provider().signature_verification_algorithms })
 }
 
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        host: &ServerName<'_>,
-        _: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
+impl Trust for Verifier {
+    fn check(&self, Shown { certificate, intermediates, host, now }: Shown<'_>) -> Result<ServerCertVerified, Error> {
         let details = webpki::EndEntityCert::try_from(certificate).map_err(|error| match error {
             webpki::Error::UnsupportedCertVersion => {
                 fault(&format!("is of version 1, which cannot be checked safely: {REISSUE}"))
@@ -92,26 +81,8 @@ impl ServerCertVerifier for Verifier {
         Err(fault(&format!("is for {names:?}, not for {host}: name the host so in the cluster's files, or {REISSUE}")))
     }
 
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms).map_err(weak_key)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms).map_err(weak_key)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
+    fn explain_signature(error: Error) -> Error {
+        fault(&format!("does not prove its key ({error}): the key must be RSA of 2048 bits or more, P-256 or P-384"))
     }
 }
 
@@ -131,10 +102,6 @@ impl Verifier {
 
 fn fault(problem: &str) -> Error {
     Error::General(format!("its certificate {problem}"))
-}
-
-fn weak_key(error: Error) -> Error {
-    fault(&format!("does not prove its key ({error}): the key must be RSA of 2048 bits or more, P-256 or P-384"))
 }
 
 /// The most specific one, from the parts of a distinguished name.
@@ -165,6 +132,8 @@ fn names_host(name: &str, host: &str) -> bool {
 mod tests {
     use std::time::Duration;
 
+    use tokio_rustls::rustls::pki_types::UnixTime;
+
     use super::*;
 
     const MAKE: &str = "key='-newkey rsa:2048 -nodes -keyout /dev/null'; signed='-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:false'
@@ -191,13 +160,15 @@ mod tests {
         let check = |trusted: &str, shown: &str, host: &'static str, days: u64| {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates([read(trusted)]);
-            let mut verifier = None;
-            tls::verified_by(|algorithms| {
-                verifier.insert(Arc::new(Verifier { listed: vec![read(trusted)], roots, algorithms })).clone()
-            })
-            .unwrap();
+            let algorithms = tls::provider().signature_verification_algorithms;
+            let verifier = Verifier { listed: vec![read(trusted)], roots, algorithms };
             let now = UnixTime::since_unix_epoch(Duration::from_secs(UnixTime::now().as_secs() + days * 86_400));
-            let outcome = verifier.unwrap().verify_server_cert(&read(shown), &[], &host.try_into().unwrap(), &[], now);
+            let outcome = verifier.check(Shown {
+                certificate: &read(shown),
+                intermediates: &[],
+                host: &host.try_into().unwrap(),
+                now,
+            });
             outcome.map_or_else(|error| error.to_string(), |_| "accepted".into())
         };
         for (trusted, shown, host, days, expected) in [
