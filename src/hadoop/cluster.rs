@@ -51,7 +51,7 @@ pub(crate) fn resource_managers(conf: &Configuration) -> Result<Vec<ResourceMana
 
 /// How the keys of each ResourceManager end.
 fn resource_manager_suffixes(conf: &Configuration) -> Result<Vec<String>, Finding> {
-    if conf.get(&format!("{RM}.ha.enabled"))?.and_then(|text| value::boolean(&text)) != Some(true) {
+    if conf.get_boolean(&format!("{RM}.ha.enabled"))? != Some(true) {
         return Ok(vec![String::new()]);
     }
     let ids = value::list(&conf.get(&format!("{RM}.ha.rm-ids"))?.unwrap_or_default());
@@ -146,7 +146,7 @@ pub(crate) fn native_access(conf: &Configuration, file_system: &Url) -> Result<N
     if name_nodes.is_empty() {
         name_nodes.push(format!("{name}:{}", file_system.port().unwrap_or(PORT)));
     }
-    let by_host_name = conf.get("dfs.client.use.datanode.hostname")?.and_then(|text| value::boolean(&text));
+    let by_host_name = conf.get_boolean("dfs.client.use.datanode.hostname")?;
     let transfer_protection = least_protection(conf, "dfs.data.transfer.protection")?;
     let transfer_protection = if is_kerberized(conf)? { transfer_protection } else { None };
     Ok(NativeAccess {
@@ -201,8 +201,7 @@ pub(crate) fn issuers(conf: &Configuration, file_systems: &[Url]) -> Result<Issu
         yarn_principal: conf.get_trimmed(&format!("{RM}.principal"))?.unwrap_or_else(|| "yarn".into()),
         endpoints,
         key_servers: key_servers(conf)?,
-        has_services_by_name: conf.get("hadoop.security.token.service.use_ip")?.and_then(|it| value::boolean(&it))
-            == Some(false),
+        has_services_by_name: conf.get_boolean("hadoop.security.token.service.use_ip")? == Some(false),
     })
 }
 

@@ -118,6 +118,11 @@ impl Configuration {
         Ok(self.get(key)?.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty()))
     }
 
+    /// As in Hadoop, a value that is no boolean counts as unset.
+    pub(crate) fn get_boolean(&self, key: &str) -> Result<Option<bool>, Finding> {
+        Ok(self.get(key)?.and_then(|text| value::boolean(&text)))
+    }
+
     pub(crate) fn origin(&self, key: &str) -> Option<&Origin> {
         self.properties.get(current_name(key)).map(|property| &property.origin)
     }

@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::access::{Acl, PriorityAcl};
 use super::capacity::{Capacity, Share, whole};
 use super::{ACL_SWITCH_KEY, Ordering, PREFIX, Queue, QueueId, QueueTree, ROOT, UserLimits};
-use crate::hadoop::conf::value;
 use crate::model::{BackoffSettings, QueueState, Resources};
 use crate::settings::reader::{Millis, Reader, Setting};
 
@@ -72,8 +71,7 @@ impl QueueTree {
         // The queue that a pool gets when it declares none needs no capacity either.
         let child_percent = if reader.conf.get_trimmed(&key("queues")) == Ok(None) { 100.0 } else { 0.0 };
         let is_leaf = names.is_empty();
-        let is_switched_on =
-            |name| reader.conf.get(&key(name)).ok().flatten().and_then(|it| value::boolean(&it)) == Some(true);
+        let is_switched_on = |name| reader.conf.get_boolean(&key(name)) == Ok(Some(true));
         let stands_for_children = is_leaf
             && ["auto-create-child-queue.enabled", "auto-queue-creation-v2.enabled"].into_iter().any(is_switched_on);
         inherited.read(reader, &path, is_leaf);
