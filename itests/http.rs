@@ -245,3 +245,23 @@ fn noise_on_the_port_is_hung_up_on() {
     }
     assert_eq!(pool.mitten("run -- echo alive").ok(), "alive");
 }
+
+#[test]
+fn a_refusal_leaves_its_connection_usable_or_says_that_it_closes() {
+    use std::io::{BufRead, BufReader, Write};
+
+    let pool = Pool::start(None, "");
+    let replies_to = |length: usize, rest: &str| {
+        let mut stream = std::net::TcpStream::connect(pool.url.trim_start_matches("http://")).unwrap();
+        stream.set_nodelay(true).unwrap();
+        write!(stream, "POST /v1/jobs HTTP/1.1\r\nHost: pool\r\nContent-Length: {length}\r\n\r\n").unwrap();
+        // By the end of another request, the master has refused this one, whose body has yet to come.
+        pool.get("/v1/pool");
+        stream.write_all(rest.as_bytes()).unwrap();
+        Vec::from_iter(BufReader::new(stream).lines().map_while(Result::ok)).join("\n")
+    };
+    let both = replies_to(2, "{}GET /healthz HTTP/1.1\r\nHost: pool\r\nConnection: close\r\n\r\n");
+    let (refusal, _) = both.split_once("HTTP/1.1 200").unwrap_or((&both, ""));
+    assert!(both.contains("HTTP/1.1 200") || refusal.contains("connection: close"), "{both}");
+    assert_has(&replies_to(1 << 20, ""), "connection: close");
+}

@@ -15,6 +15,7 @@ mod problem;
 mod server;
 mod spool;
 mod tokens;
+mod unread;
 mod view;
 mod yarn;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::{Method, Request, Response, header};
+use axum::http::{HeaderValue, Method, Request, Response, header};
 use axum::response::IntoResponse;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -21,7 +21,7 @@ use tokio_util::task::TaskTracker;
 
 use super::metered::{BUFFER_BYTES, Reply, Socket};
 use super::peers::{Peer, Peers};
-use super::{SILENCE_TIMEOUT, STOP_PATH};
+use super::{SILENCE_TIMEOUT, STOP_PATH, unread};
 use crate::master::Handle;
 use crate::tls;
 use crate::wire::handshake;
@@ -123,9 +123,14 @@ async fn answer(
     let is_urgent = request.method() == Method::DELETE || request.uri().path() == STOP_PATH;
     let (admission, served) = (peer.check_limit(), peer.served());
     request.extensions_mut().insert(peer.clone());
-    let response = match admission {
-        Err(problem) if !is_urgent => ([(header::CONNECTION, "close")], problem).into_response(),
-        _ => routes.call(request).await?,
+    let (head, body) = request.into_parts();
+    let (body, unread) = unread::watch(body);
+    let (mut response, is_kept) = match admission {
+        Err(problem) if !is_urgent => (problem.into_response(), false),
+        _ => (routes.call(Request::from_parts(head, body)).await?, unread.skip(peer).await),
     };
+    if !is_kept {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
     Ok(response.map(|body| Reply::new(body, peer.clone(), served)))
 }
