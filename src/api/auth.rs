@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::problem::ApiError;
 use crate::master::Handle;
-use crate::model::{JobId, User};
+use crate::model::{JobId, TaskCaller, User};
 
 /// Of a path, which is a user's text.
 const MAX_LOGGED_LETTERS: usize = 200;
@@ -26,16 +26,18 @@ pub(super) async fn authenticate(
     let refuse = |problem| ApiError::new(StatusCode::UNAUTHORIZED, problem);
     let token = presented_token(request.headers())
         .ok_or_else(|| refuse("send the header `Authorization: Bearer TOKEN`; `mitten pool env` prints the token"))?;
-    let user = match master.identity().token.matches(&token) {
-        true => Some(User { name: master.identity().owner.clone(), is_admin: true }),
-        false => master.ask(move |views| views.holder_of(&token)).await?,
+    let holder = match master.identity().token.matches(&token) {
+        true => Some((User { name: master.identity().owner.clone(), is_admin: true }, None)),
+        false => master.ask(move |views| views.holder_of(&token)).await??,
     };
-    let user = user
-        .ok_or_else(|| refuse("the token is not this pool's, or was revoked; `mitten pool env` prints the owner's"))?;
+    let unknown =
+        "the token is not this pool's, or was revoked, or its task has ended; `mitten pool env` prints the owner's";
+    let (user, task) = holder.ok_or_else(|| refuse(unknown))?;
     // Before it is done, since a client that hangs up never gets to the end. A lease is renewed all the time,
     // so the master logs only those renewals that change it.
     let is_renewal = request.method() == Method::PUT && request.uri().path().ends_with("/lease");
-    if !request.method().is_safe() && !is_renewal {
+    // Nor is it news what a task does about its own job.
+    if !request.method().is_safe() && !is_renewal && !request.uri().path().starts_with("/v1/task/") {
         let (method, path) = (request.method().as_str(), request.uri().path());
         tracing::info!(
             user = user.name,
@@ -45,6 +47,9 @@ pub(super) async fn authenticate(
         );
     }
     request.extensions_mut().insert(user);
+    if let Some(task) = task {
+        request.extensions_mut().insert(task);
+    }
     Ok(next.run(request).await)
 }
 
@@ -73,6 +78,15 @@ impl<S: Send + Sync> FromRequestParts<S> for User {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
         parts.extensions.get().cloned().ok_or_else(|| ApiError::new(StatusCode::UNAUTHORIZED, "send a token"))
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for TaskCaller {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        let problem = "that is for a task, with the token in the file that its MITTEN_TOKEN_FILE names";
+        parts.extensions.get().copied().ok_or_else(|| ApiError::new(StatusCode::FORBIDDEN, problem))
     }
 }
 

@@ -14,7 +14,7 @@ use super::extract::{Body, Job, MAX_BODY_BYTES, Params, SMALL_BYTES, parse_body}
 use super::peers::Peer;
 use super::problem::ApiError;
 use super::view;
-use crate::master::{Changes, Handle, JobFilter, Submission};
+use crate::master::{Changes, Handle, JobFilter, Rejection, Submission};
 use crate::model::{self, FieldError, JobChange, JobId, JobList, JobSpec, JobView, LeaseRenewal, TaskList};
 use crate::model::{User, from_json};
 
@@ -28,13 +28,13 @@ const KILL_WAIT: Duration = Duration::from_secs(5);
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct WaitParams {
-    /// Seconds to wait for the job to end.
+    /// Seconds to wait at most.
     #[param(minimum = 0)]
     wait: Option<f64>,
 }
 
 impl WaitParams {
-    fn duration(&self) -> Result<Duration, ApiError> {
+    pub(super) fn duration(&self) -> Result<Duration, ApiError> {
         let seconds = Some(self.wait.unwrap_or(0.0)).filter(|seconds| *seconds >= 0.0);
         let wait = seconds.map(|seconds| Duration::from_secs_f64(seconds.abs().min(MAX_WAIT.as_secs_f64())));
         wait.ok_or_else(|| {
@@ -77,13 +77,17 @@ pub(super) async fn submit(
 ) -> Result<Response, ApiError> {
     let key = idempotency_key(&master, &user, request.headers());
     let parse = |bytes: &[u8]| {
-        let job = model::Job::try_from(from_json::<JobSpec>(bytes)?)?;
-        Ok((job.weight(), job))
+        let mut spec = from_json::<JobSpec>(bytes)?;
+        let (id, named) = (spec.id, spec.user.take());
+        let job = model::Job::try_from(spec)?;
+        Ok((job.weight(), job, id, named))
     };
-    let ((weight, job), wait) = (parse_body(request, MAX_BODY_BYTES, parse).await?, params.duration()?);
+    let ((weight, job, reserved_id, named), wait) =
+        (parse_body(request, MAX_BODY_BYTES, parse).await?, params.duration()?);
     // Looking up its files may take long.
     let held = (weight > SMALL_BYTES).then(|| peer.reserve(weight)).transpose()?;
-    let accepted = master.submit(Submission::new(user.name.clone(), job, key?)).await?;
+    let submission = Submission::new(user.acting_for(named).map_err(Rejection::from)?, job, key?);
+    let accepted = master.submit(Submission { reserved_id, ..submission }).await?;
     drop(held);
     created(&master, user, accepted, wait).await
 }
@@ -128,6 +132,20 @@ pub(super) async fn show(
 ) -> Result<Response, ApiError> {
     let changes = master.follow(id).await?;
     view_once_ended(&master, user, id, changes, params.duration()?).await
+}
+
+/// Show a job once it has a status, or has ended
+#[utoipa::path(get, path = "/v1/jobs/{id}/status", operation_id = "await_status", params(Job, WaitParams),
+    responses((status = OK, body = JobView)))]
+pub(super) async fn await_status(
+    State(master): State<Handle>,
+    user: User,
+    Job(id): Job,
+    Params(params): Params<WaitParams>,
+) -> Result<Response, ApiError> {
+    let mut changes = master.follow(id).await?;
+    drop(tokio::time::timeout(params.duration()?, changes.wait_for(|it| it.has_status || it.ended)).await);
+    view::json(&master, move |views| views.job(&user, id)).await
 }
 
 /// Reprioritise or move a job

@@ -14,6 +14,7 @@ mod pool;
 mod problem;
 mod server;
 mod spool;
+mod task;
 mod tokens;
 mod unread;
 mod view;
@@ -44,6 +45,11 @@ fn described_routes() -> OpenApiRouter<Handle> {
         .routes(routes!(jobs::show, jobs::change, jobs::kill))
         .routes(routes!(jobs::tasks))
         .routes(routes!(jobs::renew_lease, jobs::release_lease))
+        .routes(routes!(jobs::await_status))
+        .routes(routes!(task::publish))
+        .routes(routes!(task::book))
+        .routes(routes!(task::news))
+        .routes(routes!(task::start))
         .routes(routes!(logs::of_attempt))
         .routes(routes!(files::exists, files::store))
         .routes(routes!(pool::show))

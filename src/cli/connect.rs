@@ -8,10 +8,9 @@ use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use super::args::Global;
 use super::follow::Outage;
 use super::print;
-use crate::client::Client;
+use crate::client::{Client, ClientError};
 use crate::cluster::{Found, Home, Lookup, Pool, Pools, Site};
-use crate::model::Address;
-use crate::model::ProviderKind;
+use crate::model::{Address, MASTER_FILE_VARIABLE, MasterAddress, ProviderKind, TOKEN_FILE_VARIABLE};
 use crate::settings::{Settings, Sources};
 
 /// It names a file whose first certificate is that of the master at `MITTEN_URL`.
@@ -22,21 +21,29 @@ pub(super) struct Context {
     pub(super) pool: String,
     /// Whether the user chose the name.
     is_named: bool,
+    /// False if the user has said where to look for pools, which may be those of another cluster.
+    prefers_own_pool: bool,
     pub(super) json: bool,
     pub(super) pools: Pools,
 }
 
 impl Context {
-    pub(super) fn new(global: Global) -> Result<Self> {
+    /// In a task, a command that is `about_jobs` goes to the task's own pool unless it names another.
+    pub(super) fn new(global: Global, about_jobs: bool) -> Result<Self> {
         let folder = |path: Option<PathBuf>| path.map(std::path::absolute).transpose();
         let sources = Sources {
-            hadoop_conf_dir: folder(variable("HADOOP_CONF_DIR").or_else(|| variable("YARN_CONF_DIR")).map(Into::into))?,
+            hadoop_conf_dir: folder(variable("HADOOP_CONF_DIR").or_else(|| variable("YARN_CONF_DIR")).map(Into::into))?
+                .map(super::with::original_of),
             conf_dir: folder(global.conf.or_else(|| variable("MITTEN_CONF_DIR").map(Into::into)))?,
             variables: Sources::variables_in_environment(),
             overrides: global.define,
         };
         let pools = Pools { home: Home::from_env()?, sources };
-        let mut context = Self { pool: "default".into(), is_named: false, json: global.json, pools };
+        let mut context =
+            Self { pool: "default".into(), is_named: false, prefers_own_pool: false, json: global.json, pools };
+        context.prefers_own_pool = about_jobs
+            && variable(Home::VARIABLE).is_none()
+            && context.pools.sources.overrides.iter().all(|(key, _)| key != "mitten.staging.dir");
         global.pool.into_iter().filter(|name| !name.is_empty()).try_for_each(|name| context.choose(name))?;
         Ok(context)
     }
@@ -56,7 +63,7 @@ impl Context {
         Pool { name: &self.pool, site, home: &self.pools.home, progress: &print::note }
     }
 
-    /// The master at `MITTEN_URL`, unless `--pool` names another pool; else the one of that name.
+    /// The master at `MITTEN_URL`, or else that of this task, unless `--pool` names another pool; else the one of that name.
     pub(super) async fn lookup(&self) -> Result<Lookup> {
         if let Some(url) = variable("MITTEN_URL") {
             let token = variable("MITTEN_TOKEN").context("MITTEN_URL is set, but MITTEN_TOKEN is not")?;
@@ -82,7 +89,38 @@ impl Context {
                 return Ok(Lookup::Found(found));
             }
         }
-        self.pools.find(&self.pool).await
+        let Some((own, address)) = pool_of_this_task()? else { return self.pools.find(&self.pool).await };
+        if self.prefers_own_pool && (!self.is_named || own == self.pool) {
+            return self.reach_own_pool().await.map(Lookup::Found);
+        }
+        Ok(match self.pools.find(&self.pool).await? {
+            Lookup::Found(found) if found.client.address.url == address.url => {
+                let address = Address { token: address.token, ..found.client.address.clone() };
+                Lookup::Found(Found::at(address, found.site).await?)
+            }
+            other => other,
+        })
+    }
+
+    /// A task's worker keeps the address up to date, and ends the task if no master comes.
+    async fn reach_own_pool(&self) -> Result<Found> {
+        let mut outage = None;
+        loop {
+            let (_, address) = pool_of_this_task()?.context("this is no task")?;
+            match Found::at(address, None).await {
+                Err(error) if error.is_unavailable() || matches!(error, ClientError::Unreachable { .. }) => {
+                    outage.get_or_insert_with(|| Outage::begin(self)).pause(&error).await?;
+                }
+                found => return Ok(found?),
+            }
+        }
+    }
+
+    /// The pool's master by its name, if that takes the token in `MITTEN_TOKEN`.
+    pub(super) async fn successor_with_own_token(&self) -> Option<Found> {
+        let Ok(Lookup::Found(found)) = self.pools.find(&self.pool).await else { return None };
+        let address = Address { token: variable("MITTEN_TOKEN")?.into(), ..found.client.address.clone() };
+        Found::at(address, found.site).await.ok()
     }
 
     /// The same, but it waits while YARN replaces the pool's master.
@@ -132,6 +170,16 @@ impl Context {
         }
         bail!("{message}; `mitten pool start` starts it again")
     }
+}
+
+/// Its name, and its master with the task's own token. `None` outside a task.
+fn pool_of_this_task() -> Result<Option<(String, Address)>> {
+    let Some((master, token)) = variable(MASTER_FILE_VARIABLE).zip(variable(TOKEN_FILE_VARIABLE)) else {
+        return Ok(None);
+    };
+    let read = |path: &str| std::fs::read_to_string(path).with_context(|| format!("cannot read the task's {path}"));
+    let MasterAddress { pool, url, certificates } = serde_json::from_str(&read(&master)?)?;
+    Ok(Some((pool, Address { url, token: read(&token)?.into(), application_id: None, certificates })))
 }
 
 pub(super) fn variable(name: &str) -> Option<String> {

@@ -18,10 +18,13 @@ pub(super) async fn print_exports(context: &Context) -> Result<()> {
         Ok(Lookup::Found(found)) => found,
         _ => context.connect().await?,
     };
-    let variables = variables(context, &found)?;
+    print_as_exports(context.json, variables(context, &found)?)
+}
+
+pub(super) fn print_as_exports(json: bool, variables: Vec<(&str, String)>) -> Result<()> {
     let export = |(name, value): &(&str, String)| Ok(format!("export {name}={}", shlex::try_quote(value)?));
     let exports = variables.iter().map(export).collect::<Result<Vec<_>>>()?.join("\n");
-    print::either(context.json, &BTreeMap::from_iter(variables), |_| exports)
+    print::either(json, &BTreeMap::from_iter(variables), |_| exports)
 }
 
 pub(super) fn variables(context: &Context, found: &Found) -> Result<Vec<(&'static str, String)>> {

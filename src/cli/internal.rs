@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use anyhow::{Context, Result, bail};
 
 use super::block_on;
+use super::java::Recipe;
 use crate::cluster::{self, Cluster};
 use crate::model::{ProviderKind, WorkerId};
 use crate::task::runner;
@@ -16,7 +17,7 @@ pub(super) fn run() -> Result<i32> {
     let arguments: Vec<_> =
         std::env::args_os().skip(2).map(|argument| argument.to_string_lossy().into_owned()).collect();
     // All but a master on this machine may be in a container.
-    if arguments != ["master"] {
+    if arguments != ["master"] && arguments.first().is_none_or(|role| role != "jars") {
         process::limit_virtual_memory();
     }
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
@@ -25,6 +26,11 @@ pub(super) fn run() -> Result<i32> {
         ["sweep", code] => {
             process::kill_orphans_of(&std::env::current_dir()?);
             return Ok(code.parse()?);
+        }
+        // For the tarball.
+        ["jars", engine, class_path, folder] => {
+            let recipe = if engine == "yarn" { Recipe::for_yarn() } else { Recipe::for_spark(engine) };
+            recipe.build(class_path, folder.as_ref())?;
         }
         ["master"] => {
             process::detach()?;

@@ -9,6 +9,7 @@ mod files;
 mod follow;
 mod hadoop_keys;
 mod internal;
+mod java;
 mod jobs;
 mod logs;
 mod pack;
@@ -22,6 +23,7 @@ mod start;
 mod submit;
 mod timeline;
 mod tokens;
+mod with;
 
 use std::io;
 use std::process::ExitCode;
@@ -68,7 +70,7 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 
 /// Returns the exit code.
 async fn dispatch(cli: Cli) -> Result<i32> {
-    let context = Context::new(cli.global)?;
+    let context = Context::new(cli.global, !matches!(cli.command, Command::Pool(_) | Command::Serve { .. }))?;
     let done = match cli.command {
         Command::Run { flags, command } => {
             return run::run(
@@ -80,6 +82,7 @@ async fn dispatch(cli: Cli) -> Result<i32> {
         }
         Command::Mapreduce { steps, flags } => return run::run(&context, &flags, steps.into()).await,
         Command::SparkSubmit { words } => return spark::submit(context, words).await,
+        Command::With { flags, command } => return with::run(context, flags, command).await,
         Command::Retry { job } => submit::retry(&context, job).await,
         Command::Wait { job } => return jobs::wait(&context, job).await,
         Command::Config(ConfigCommand::Check) => return config::check(&context),

@@ -4,11 +4,13 @@
 //! bookmarks/NAME.json   where a pool was last seen, to save asking staging
 //! certificates/NAME.pem what `pool env` has given curl to trust
 //! digests/              the hashes of large files that jobs have taken, to save reading them again
+//! java/                 Mitten's jars, where it has compiled them itself
 //! locks/                who is starting, or is this machine's master of, each pool; which GPUs its tasks have
 //! logs/NAME.log         the log of such a master, and in NAME.log.1 of the one before
 //! packing/              a folder for `--file` as an archive, while it is being sent
 //! run/NAME/             a local pool's workers and their tasks, while they run
 //! spark/                an archive of each Spark that has been shipped to a pool
+//! with/                 for each kind of `mitten with`, a configuration folder and the file with the token
 //! ```
 
 use std::fs::{self, DirBuilder, File};

@@ -96,6 +96,7 @@ impl Daemon {
             pool: pool.clone(),
             provider: blueprint.provider,
             url: address.url,
+            certificates: address.certificates,
             application_id: address.application_id,
             owner: site.caller.user.clone(),
             token: address.token,

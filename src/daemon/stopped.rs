@@ -89,6 +89,7 @@ fn spawn(
         pool: pool.into(),
         provider: ProviderKind::Local,
         url,
+        certificates: None,
         application_id: None,
         owner: site.caller.user.clone(),
         token: Secret::generate()?,

@@ -121,7 +121,7 @@ fn get_length(input: &mut &[u8]) -> Option<usize> {
     get_number(input)?.try_into().ok()
 }
 
-fn put_length(output: &mut Vec<u8>, length: usize) {
+pub(crate) fn put_length(output: &mut Vec<u8>, length: usize) {
     if length > 127 {
         let width = length.ilog2() / 8 + 1;
         output.put_i8(-112 - width as i8);

@@ -187,7 +187,11 @@ impl Attempts {
             Outcome::NotStarted { cause, .. } | Outcome::Lost(cause) => weigh([cause]),
             Outcome::WorkerUnfit(cause) | Outcome::Unable(cause) => weigh([cause]),
             Outcome::SourceLost { address, cause } => weigh([address, cause]),
-            Outcome::Signalled(_) | Outcome::TimedOut | Outcome::Stopped | Outcome::OutOfMemory { .. } => 0,
+            Outcome::Declared
+            | Outcome::Signalled(_)
+            | Outcome::TimedOut
+            | Outcome::Stopped
+            | Outcome::OutOfMemory { .. } => 0,
         };
         let mut recent = self.outcomes.iter().enumerate().rev().take(RECENT_OUTCOMES);
         if let Some((place, _)) = recent.find(|(_, known)| **known == outcome) {

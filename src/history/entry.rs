@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use super::{FolderState, Grant, JobRecord, Lease, Part, StagePhase, Upload, Worker};
+use crate::model::{Admitted, Secret, Status, TaskId, Time, WorkerId};
 use crate::model::{AttemptId, AttemptState, Digest, Ended, Ending, JobId, Locality, Split, Started, State, Stream};
-use crate::model::{TaskId, Time, WorkerId};
 
 pub(crate) enum Entry {
     /// An id that an application may be submitted under.
@@ -47,4 +47,9 @@ pub(crate) enum Entry {
     Reshaped(JobId, Lease),
     /// The job's lease is given back, so it is to end, and that is a success.
     Released(JobId),
+    /// The key that signs tasks' tokens.
+    TaskKey(Secret),
+    Published(JobId, Status),
+    /// A further stage of a job with a leader, by its name.
+    RoomsAdded(JobId, String, Admitted),
 }

@@ -28,7 +28,7 @@ pub(crate) use self::record::JobRecord;
 pub(crate) use self::stage::{Folder, FolderState, StagePhase, StageRecord};
 pub(crate) use self::views::{LogSelector, LogWindow};
 use crate::model::{AttemptId, AttemptState, Digest, EXIT_KILLED, Failure, Frame, Host, JobId, Resources, Started};
-use crate::model::{State, Stream, Time, User, WorkerId};
+use crate::model::{MAX_LED_STAGES, Secret, State, Stream, Time, User, WorkerId};
 
 /// For each GiB of the master's memory.
 const ENDED_JOBS: usize = 10_000;
@@ -46,6 +46,7 @@ pub(crate) struct History {
     pub(crate) reserved: BTreeSet<JobId>,
     /// By the hash of each token.
     pub(crate) tokens: BTreeMap<Digest, Grant>,
+    pub(crate) task_key: Option<Secret>,
 
     // The rest follows from the jobs.
     by_key: FxHashMap<String, JobId>,
@@ -125,14 +126,15 @@ impl History {
     pub(crate) fn apply(&mut self, entry: Entry) -> Option<()> {
         match entry {
             Entry::Reserved(id) => {
-                self.last_job = self.last_job.max(Some(id));
+                self.last_job = self.last_job.max(Some(JobId(id.0.checked_add(MAX_LED_STAGES as u64 - 1)?)));
                 self.reserved.insert(id);
                 if self.reserved.len() > MAX_RESERVED_IDS {
                     self.reserved.pop_first();
                 }
             }
             Entry::Submitted(id, record) if !self.jobs.contains_key(&id) && !record.stages.is_empty() => {
-                self.last_job = self.last_job.max(Some(JobId(id.0.checked_add(record.stages.len() as u64 - 1)?)));
+                self.last_job =
+                    self.last_job.max(Some(JobId(id.0.checked_add(record.job.ids_for(record.stages.len()) - 1)?)));
                 for digest in record.job.digests() {
                     self.uploads.entry(digest).and_modify(|upload| upload.awaited_until = None);
                 }
@@ -210,6 +212,9 @@ impl History {
             Entry::Granted(id, worker) => drop(self.workers.insert(id, worker)),
             Entry::TokenCreated(digest, grant) => drop(self.tokens.insert(digest, grant)),
             Entry::TokenRevoked(digest) => drop(self.tokens.remove(&digest)),
+            Entry::TaskKey(key) => self.task_key = Some(key),
+            Entry::Published(id, status) => self.reweigh(id, |record| record.status = Some(status.into()))?,
+            Entry::RoomsAdded(id, name, admitted) => self.reweigh(id, |record| record.add_rooms(name, admitted))?,
             Entry::Gone(id) => drop(self.workers.remove(&id)),
             Entry::Stored(digest, upload) => drop(self.uploads.insert(digest, upload)),
             Entry::Discarded(digest) => drop(self.uploads.remove(&digest)),

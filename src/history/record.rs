@@ -11,7 +11,7 @@ use super::timeline::Spans;
 use super::{Container, Lease, StagePhase, StageRecord};
 use crate::model::{Admitted, AttemptState, EXIT_KILLED, EXIT_MITTEN, Ended, Ending, Failure, Frame, Job, JobId};
 use crate::model::{Locality, LocalityCounts, Outcome, Progress, Secret, Split, StagePlan, Started, State, TaskId};
-use crate::model::{Time, WorkerId};
+use crate::model::{Role, Status, Time, WorkerId};
 
 /// What a job takes in the scheduler and in the indexes, beside its record, and for its first worker and span.
 const OVERHEAD: usize = 1024;
@@ -43,6 +43,7 @@ pub(crate) struct JobRecord {
     pub(crate) ended_at: Option<Time>,
     pub(crate) started_cold: bool,
     pub(crate) lease: Option<Box<Lease>>,
+    pub(crate) status: Option<Box<Status>>,
     pub(super) derived: Derived,
 }
 
@@ -82,6 +83,7 @@ impl JobRecord {
             started_at: None,
             ended_at: None,
             started_cold: false,
+            status: None,
             derived: Derived::default(),
         };
         record.derive();
@@ -111,7 +113,7 @@ impl JobRecord {
     /// make count already.
     pub(crate) fn weight(&self) -> usize {
         let promised = if self.state.has_ended() { 0 } else { self.derived.promised_weight };
-        self.derived.fixed_weight + self.grown_weight().max(promised)
+        self.derived.fixed_weight + self.grown_weight().max(promised) + self.status.as_ref().map_or(0, |it| it.weight())
     }
 
     /// By how much it has outgrown what was counted for it when this master admitted it or took it over.
@@ -138,9 +140,13 @@ impl JobRecord {
         }
     }
 
-    /// Whether it is the next attempt of a task that has no result yet.
+    /// Whether it is the next attempt of a task that has no result yet, or the next room of its kind.
     pub(crate) fn may_start(&self, Started { task, number, .. }: Started) -> bool {
-        let is_open = |stage: &StageRecord| stage.phase == StagePhase::Running && stage.plan.has_task(task.index());
+        let is_open = |StageRecord { plan, phase, .. }: &StageRecord| {
+            let is_its_turn =
+                if plan.role == Role::Room { task.index() == plan.task_count() } else { plan.has_task(task.index()) };
+            *phase == StagePhase::Running && is_its_turn
+        };
         self.stages.get(task.stage()).is_some_and(is_open)
             && !self.task_state(task).has_ended()
             && number == self.attempts.count(task) + 1
@@ -157,7 +163,8 @@ impl JobRecord {
     /// Whether it is to end without running the rest of its tasks.
     pub(crate) fn is_stopping(&self) -> bool {
         let stops_all = |ending| ending == Ending::Expired || (ending == Ending::Failed && !self.job.work.keep_going);
-        self.is_killed || self.stages.iter().filter_map(|stage| stage.phase.ending()).any(stops_all)
+        let is_leaderless = self.job.has_leader() && self.stages[0].phase.ending().is_some();
+        self.is_killed || is_leaderless || self.stages.iter().filter_map(|stage| stage.phase.ending()).any(stops_all)
     }
 
     pub(crate) fn progress(&self) -> Progress {
@@ -182,6 +189,10 @@ impl JobRecord {
         self.locality.add(locality);
         self.derived.spans.open(worker, at);
         self.containers.entry(worker).or_insert_with(|| container.clone());
+        let StageRecord { plan, progress, .. } = &mut self.stages[task.stage()];
+        if plan.role == Role::Room {
+            (plan.tasks, *progress) = (Some(task.index() + 1), progress.plus(Progress::of_pending(1)));
+        }
         self.attempts.expect(task.stage(), self.stages[task.stage()].plan.task_count());
         self.attempts.start(task, worker, locality, at);
         self.set_task_state(task, State::Running);
@@ -210,7 +221,12 @@ impl JobRecord {
             self.stages[stage].add_winner(started, uploaded);
             self.products.add(task, Product { counters, kept: kept_at.map(|address| (address, started.attempt)) });
         }
-        if task_state == State::Failed && self.failure.is_none() {
+        // What a leader's attempt has said of itself is untrue of the next.
+        if self.job.has_leader() && stage == 0 && task_state == State::Pending {
+            self.status = None;
+        }
+        // Whether the failure of a room matters is for the leader to say.
+        if task_state == State::Failed && self.failure.is_none() && self.stages[stage].plan.role != Role::Room {
             let attempt = self.attempts.get(task, number)?;
             let mut reason = self.reason(stage, attempt).unwrap_or_default();
             if state == AttemptState::Lost {
@@ -243,6 +259,16 @@ impl JobRecord {
         self.derived.fixed_weight += stage.weight() - before;
         self.derived.promised_weight += stage.promised_weight();
         Some(())
+    }
+
+    /// Its rooms have the files of the leader.
+    pub(super) fn add_rooms(&mut self, name: String, admitted: Admitted) {
+        let files = self.stages[0].plan.files.clone();
+        let plan = StagePlan { name, role: Role::Room, files, tasks: Some(0), ..StagePlan::default() };
+        let stage = StageRecord::new(plan, admitted);
+        self.derived.fixed_weight += stage.weight();
+        self.derived.busy_millis.push(0);
+        self.stages.push(stage);
     }
 
     /// For a failure that is no task's.

@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use super::attempts::Attempt;
 use super::{JobRecord, StagePhase, StageRecord};
 use crate::model::{AttemptState, AttemptView, EXIT_KILLED, EXIT_MITTEN, EXIT_TIMED_OUT, JobId, JobView, MAIN_STAGE};
-use crate::model::{Outcome, Resources, StageView, State, TaskId, TaskView, Waiting, source_parts};
+use crate::model::{JobKind, Outcome, Resources, StageView, State, TaskId, TaskView, Waiting, source_parts};
 
 /// Roughly the bytes of a job in a reply, and of each of its stages, beside the texts that its user chose.
 const VIEW_WEIGHT: usize = 512;
@@ -60,6 +60,8 @@ impl JobRecord {
             waiting,
             stages: self.stages.iter().filter(|_| has_stages).map(|stage| self.stage_view(stage)).collect(),
             counters: self.counters(),
+            leader: if let JobKind::Led(leader) = &job.kind { Some(leader.clone()) } else { None },
+            status: self.status.as_deref().cloned(),
             output_truncated: self.output_truncated,
             started_warm: self.started_at.map(|_| !self.started_cold),
             submitted_at: self.submitted_at,
@@ -80,6 +82,7 @@ impl JobRecord {
             + self.products.shown_weight()
             + of_steps
             + of_failure
+            + self.status.as_ref().map_or(0, |status| status.weight())
     }
 
     /// Each ended attempt's booking times its length in milliseconds, summed.
@@ -88,14 +91,14 @@ impl JobRecord {
         stages.fold(Resources::ZERO, |sum, (stage, millis)| sum + stage.admitted.size * *millis)
     }
 
-    fn stage_view(&self, StageRecord { plan, phase, progress, .. }: &StageRecord) -> StageView {
+    fn stage_view(&self, StageRecord { plan, phase, progress, admitted, .. }: &StageRecord) -> StageView {
         let state = match phase {
             StagePhase::Ended(ending) => (*ending).into(),
             _ if progress.pending == progress.total => State::Pending,
             _ => State::Running,
         };
         let after = plan.after.iter().filter_map(|other| Some(self.stages.get(*other)?.plan.name.clone())).collect();
-        StageView { name: plan.name.clone(), after, state, progress: *progress }
+        StageView { name: plan.name.clone(), after, state, progress: *progress, size: Some(admitted.size) }
     }
 
     /// Those of the attempts that have won.
@@ -190,12 +193,13 @@ impl JobRecord {
             Outcome::TimedOut => Some(EXIT_TIMED_OUT),
             Outcome::Stopped | Outcome::OutOfMemory { .. } => Some(EXIT_KILLED),
             Outcome::Unable(_) => Some(EXIT_MITTEN),
+            Outcome::Declared => Some(1),
             Outcome::Lost(_) | Outcome::WorkerUnfit(_) | Outcome::SourceLost { .. } => None,
         }
     }
 
     pub(super) fn reason(&self, stage: usize, attempt: &Attempt) -> Option<String> {
-        let stage = self.job.stage(stage);
+        let (is_room, stage) = (self.job.has_leader() && stage > 0, self.job.stage(stage));
         Some(match &*self.attempts.outcome(attempt)? {
             Outcome::Exited(0) if attempt.state == AttemptState::Failed => "ended, but was to run until stopped".into(),
             Outcome::Exited(0) => return None,
@@ -206,7 +210,11 @@ impl JobRecord {
             Outcome::TimedOut => format!("timed out after {} s", stage.timeout_s.unwrap_or_default()),
             Outcome::NotStarted { cause, .. } => format!("could not start: {cause}"),
             Outcome::Stopped if attempt.state == AttemptState::Preempted => {
-                let or_job = if self.lease.is_some() { ", or a job under its fair share" } else { "" };
+                let or_job = match self.lease.is_some() || is_room {
+                    true => ", or a job under its fair share",
+                    false if self.job.has_leader() => ", or a room of another job that could fit nowhere else",
+                    false => "",
+                };
                 format!("was preempted for a queue under its guarantee{or_job}")
             }
             Outcome::Stopped if stage.speculative => {
@@ -217,6 +225,8 @@ impl JobRecord {
                 format!("could not fetch the maps' output from {}: {cause}", source_parts(address).0)
             }
             Outcome::Stopped if self.lease.is_some() => "was stopped, with its job or by the lease's holder".into(),
+            Outcome::Stopped if is_room => "was stopped, with its job or by the job's leader".into(),
+            Outcome::Declared => "has reported that the job failed".into(),
             Outcome::Stopped => "was killed with its job".into(),
             Outcome::OutOfMemory { used_mb, booked_mb } => {
                 format!(

@@ -80,6 +80,8 @@ pub(crate) enum Outcome {
         address: String,
         cause: String,
     },
+    /// A leader has said that its job has failed. The job's status has why.
+    Declared,
 }
 
 impl From<ExitStatus> for Outcome {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Command, Digest, FieldError, FileSpec, Host, JobSpec, KeepWarm, MapReduce, Rack, TaskSpec, Tasks};
+use super::{Command, Digest, FieldError, FileSpec, Host, JobSpec, KeepWarm, Leader, MapReduce, Rack, TaskSpec, Tasks};
 
 /// What a string takes in memory beside its text.
 const TEXT_WEIGHT: usize = 48;
@@ -33,6 +33,8 @@ pub(crate) enum JobKind {
     Application {
         kind: String,
     },
+    /// Its one task books rooms for further ones, and says how it ends.
+    Led(Leader),
     MapReduce(Box<MapReduce>),
     /// Each stage is complete, with all that it inherits.
     Stages(Vec<StageSpec>),
@@ -80,7 +82,7 @@ impl Job {
             (stages, ..) if !stages.is_empty() => JobKind::Stages(stages.into_iter().map(StageSpec::of).collect()),
             (_, Some(steps), _) => JobKind::MapReduce(steps),
             (_, None, Some(seconds)) => JobKind::Leased { seconds },
-            (_, None, None) => JobKind::Command,
+            (_, None, None) => spec.leader.take().map_or(JobKind::Command, JobKind::Led),
         };
         let (name, queue, tags) = (spec.name.take(), spec.queue.take(), std::mem::take(&mut spec.tags));
         Self { name, queue, priority: spec.priority, tags, work: StageSpec::of(spec), kind }
@@ -101,6 +103,15 @@ impl Job {
 
     pub(crate) fn mapreduce(&self) -> Option<&MapReduce> {
         if let JobKind::MapReduce(steps) = &self.kind { Some(steps) } else { None }
+    }
+
+    pub(crate) fn has_leader(&self) -> bool {
+        matches!(self.kind, JobKind::Led(_))
+    }
+
+    /// How many ids it takes, one for each stage that it has or may come to have.
+    pub(crate) fn ids_for(&self, planned_stages: usize) -> u64 {
+        (if self.has_leader() { super::MAX_LED_STAGES } else { planned_stages }) as u64
     }
 
     pub(crate) fn lease(&self) -> Option<Duration> {
@@ -124,7 +135,7 @@ impl Job {
             JobKind::MapReduce(steps) => {
                 weigh([&steps.mapper].into_iter().chain(&steps.combiner).chain(&steps.reducer))
             }
-            JobKind::Command | JobKind::Leased { .. } | JobKind::Application { .. } => 0,
+            JobKind::Command | JobKind::Leased { .. } | JobKind::Application { .. } | JobKind::Led(_) => 0,
         };
         weigh(self.name.iter().chain(&self.queue).chain(&self.tags)) + self.work.weight() + of_kind
     }

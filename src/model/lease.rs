@@ -10,8 +10,7 @@ use super::{FieldError, Host, JobSpec};
 
 const MAX_LEASED_TASKS: u32 = 10_000;
 const MAX_SECONDS: f64 = 24.0 * 3600.0;
-/// However it is escaped, it fits a socket's buffer, so a slot never waits for a process to read it.
-const MAX_MESSAGE_BYTES: usize = 16 << 10;
+const MAX_MESSAGE_BYTES: usize = 1 << 20;
 const DEFAULT_WARM_SECONDS: f64 = 600.0;
 
 /// The command takes its tasks from standard input, and is kept for later jobs of the same user, command,
@@ -82,7 +81,7 @@ impl JobSpec {
         }
         if let Some(KeepWarm { message, for_s }) = self.keep_warm.as_deref() {
             refuse("keep_warm", &tasks_differ)?;
-            require(message.len() <= MAX_MESSAGE_BYTES, "keep_warm.message", "is limited to 16 KiB")?;
+            require(message.len() <= MAX_MESSAGE_BYTES, "keep_warm.message", "is limited to 1 MiB")?;
             let is_sane = for_s.is_none_or(|seconds| (0.0..=MAX_SECONDS).contains(&seconds));
             require(is_sane, "keep_warm.for_s", "must be from 0 to a day")?;
         }

@@ -63,6 +63,8 @@ pub(crate) enum Role {
     Reduce,
     /// A small MapReduce job's maps and reducers, one after the other.
     Uber,
+    /// Its tasks are rooms that the job's leader has been granted, and gives their commands to.
+    Room,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

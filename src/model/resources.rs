@@ -83,6 +83,8 @@ mod by_name {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct WarmProcess {
     pub(crate) key: u64,
+    /// What the scheduler matches. It is the key, except for a room, which is placed before its command is known.
+    pub(crate) kind: u64,
     pub(crate) memory_mb: u64,
 }
 

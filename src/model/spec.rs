@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::json::{self, Scalar};
-use super::{FileSpec, Host, KeepWarm, MapReduce, Rack};
+use super::{FileSpec, Host, JobId, KeepWarm, Leader, MapReduce, Rack};
 
 pub(super) const MAX_TASKS: u32 = 1_000_000;
 pub(crate) const MAX_RETRIES: u32 = 100;
@@ -89,6 +89,14 @@ pub(crate) struct JobSpec {
     pub(crate) lease_s: Option<f64>,
     #[serde(default)]
     pub(crate) keep_warm: Option<Box<KeepWarm>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) leader: Option<Leader>,
+    /// One that `new-application` has reserved, for a job with a `leader`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) id: Option<JobId>,
+    /// Whose job it is. Only an admin may name another than themselves.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) user: Option<String>,
 }
 
 /// The body of `PATCH /v1/jobs/{id}`.
@@ -134,6 +142,12 @@ impl JobSpec {
     /// Tidies it, completes its stages, and refuses what no pool could run.
     pub(crate) fn validated(self) -> Result<Self, FieldError> {
         require(self.after.is_empty(), "after", "is for a stage, not for a job")?;
+        require(self.id.is_none() || self.leader.is_some(), "id", "is for a job with a `leader`")?;
+        for (index, stage) in self.stages.iter().enumerate() {
+            let is_bare = stage.leader.is_none() && stage.id.is_none() && stage.user.is_none();
+            require(is_bare, &format!("stages[{index}]"), "`leader`, `id` and `user` are for a job, not for a stage")?;
+        }
+        self.check_leader()?;
         self.checked()
     }
 

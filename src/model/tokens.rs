@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Secret, Time};
+use super::{FieldError, JobId, Refusal, Secret, TaskId, Time};
+
+const MAX_NAME_BYTES: usize = 256;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct NewToken {
@@ -39,4 +41,33 @@ pub(crate) struct User {
     pub(crate) name: String,
     /// Of the whole pool, as its owner is.
     pub(crate) is_admin: bool,
+}
+
+impl User {
+    /// An ACL could not name any other.
+    pub(crate) fn check_name(name: &str) -> Result<(), FieldError> {
+        let is_odd = |letter: char| letter.is_whitespace() || letter.is_control() || ",:*".contains(letter);
+        let problem = format_args!("must be 1 to {MAX_NAME_BYTES} bytes, with no space, comma, colon or star");
+        super::spec::require(!name.contains(is_odd) && (1..=MAX_NAME_BYTES).contains(&name.len()), "user", problem)
+    }
+
+    /// Whose a job is that this user submits, perhaps in another's name.
+    pub(crate) fn acting_for(&self, named: Option<String>) -> Result<String, Refusal> {
+        match named.filter(|name| *name != self.name) {
+            None => Ok(self.name.clone()),
+            Some(name) if self.is_admin => Ok(Self::check_name(&name).map(|()| name)?),
+            Some(_) => Err(Refusal::Forbidden(format!(
+                "only the pool's admins may submit a job in another user's name, and {} is none",
+                self.name
+            ))),
+        }
+    }
+}
+
+/// The attempt whose token a request came with.
+#[derive(Clone, Copy)]
+pub(crate) struct TaskCaller {
+    pub(crate) job: JobId,
+    pub(crate) task: TaskId,
+    pub(crate) number: u32,
 }

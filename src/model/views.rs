@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{AttemptState, Command, Host, JobId, Locality, PoolState, ProviderKind, QueueState, Rack, Resources};
-use super::{SpanView, State, Time, WaitReason, WorkerState};
+use super::{Leader, SpanView, State, Status, Time, WaitReason, WorkerState};
 
 /// The name of a job's only stage.
 pub(crate) const MAIN_STAGE: &str = "main";
@@ -40,6 +40,11 @@ pub(crate) struct JobView {
     /// By group and name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) counters: BTreeMap<String, BTreeMap<String, i64>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) leader: Option<Leader>,
+    /// What a task has last published. Its `message` and `details` are only for those who may read the logs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) status: Option<Status>,
     pub(crate) output_truncated: bool,
     /// False if it had to wait for a new worker. Null until it starts.
     pub(crate) started_warm: Option<bool>,
@@ -62,6 +67,9 @@ pub(crate) struct StageView {
     pub(crate) after: Vec<String>,
     pub(crate) state: State,
     pub(crate) progress: Progress,
+    /// Of each of its tasks. A master of an earlier release does not say.
+    #[serde(flatten)]
+    pub(crate) size: Option<Resources>,
 }
 
 /// A job's or a stage's tasks, counted by state.

@@ -96,8 +96,7 @@ impl Scheduler {
         let (id, stopping) = (stage.id, stage.stopping().or(ticket.has_expired.then_some(Ending::Expired)));
         let (owner, now) = ((owner, ticket.user.clone()), self.context.now);
         let job = Job::new(owner, ticket.leaf, ticket.priority, stage.admitted.size, stage.spec, now);
-        let job =
-            Job { held: ticket.held, files: stage.files, warm_key: stage.warm_key, is_leased: stage.is_leased, ..job };
+        let job = Job { held: ticket.held, files: stage.files, warm_kind: stage.warm_kind, kind: stage.kind, ..job };
         self.partitions[index].add_job(id, job, &self.context);
         self.partitions[index].restore_tasks(stage, &mut self.context);
         self.in_partitions(|partition, context| match stopping {
@@ -166,7 +165,7 @@ impl Scheduler {
         }
     }
 
-    fn find_profile(&self, name: &str) -> Result<usize, FieldError> {
+    pub(super) fn find_profile(&self, name: &str) -> Result<usize, FieldError> {
         let names = || self.partitions.iter().map(|partition| partition.profile.name.as_str());
         names().position(|known| known == name).ok_or_else(|| {
             FieldError::new(
@@ -190,7 +189,7 @@ impl Scheduler {
 }
 
 /// Unless it says otherwise, a task books the share of a worker's memory that it has of its vcores.
-fn task_size(spec: &StageSpec, profile: &Profile) -> Result<Resources, FieldError> {
+pub(super) fn task_size(spec: &StageSpec, profile: &Profile) -> Result<Resources, FieldError> {
     let vcores = spec.vcores.map_or(1, u64::from);
     let share = (profile.size.memory_mb * vcores / profile.size.vcores).max(1);
     let mut size = Resources::new(spec.memory_mb.map_or(share, u64::from), vcores);

@@ -137,6 +137,13 @@ impl Partition {
                     format!("{} has one user's share of {path}: wait, or raise its {keys}", job.user),
                 );
             }
+            Some(Limit::Leaders) => {
+                let advice = "wait, or raise its maximum-am-resource-percent";
+                return (
+                    WaitReason::QueueLimit,
+                    format!("the leaders of other jobs have their share of {path}: {advice}"),
+                );
+            }
             Some(Limit::Machine) => {
                 let needs = Vec::from_iter(job.size.named().map(|(name, amount)| format!("{amount} {name}")));
                 return (WaitReason::Capacity, format!("it waits until this machine has {} free", needs.join(" and ")));

@@ -10,7 +10,7 @@ use super::backoff::Backoff;
 use super::queues::Listing;
 use super::speculation::Speculation;
 use super::{Ending, Verdict};
-use crate::model::{AttemptState, JobId, Resources, StageSpec, State, WorkerId};
+use crate::model::{self, AttemptState, JobId, JobKind, Resources, StageSpec, State, WorkerId};
 use crate::settings::queues::QueueId;
 
 /// The loss that fails a task: by then it is likelier the cause than a victim.
@@ -42,11 +42,38 @@ pub(super) struct Job {
     pub(super) setbacks: FxHashMap<u32, Setbacks>,
     /// A mark of its largest file.
     pub(super) files: Option<u64>,
-    /// The key of the warm processes that can run its tasks.
-    pub(super) warm_key: Option<u64>,
-    /// Its tasks run until they are stopped, `max_parallel` of them at a time.
-    pub(super) is_leased: bool,
+    /// The kind of the warm processes that can run its tasks.
+    pub(super) warm_kind: Option<u64>,
+    pub(super) kind: Kind,
     pub(super) speculation: Option<Box<Speculation>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    /// Each of its tasks runs to its end.
+    Batch,
+    /// Its tasks run until they are stopped, `max_parallel` of them at a time.
+    Leased,
+    /// Its one task depends on rooms.
+    Leader,
+    /// Its tasks are what its leader wants at the moment. None is tried twice, and none can fail the stage.
+    Rooms,
+}
+
+impl Kind {
+    pub(crate) fn of(job: &model::Job, stage: usize) -> Self {
+        match job.kind {
+            JobKind::Leased { .. } => Self::Leased,
+            JobKind::Led(_) if stage == 0 => Self::Leader,
+            JobKind::Led(_) => Self::Rooms,
+            _ => Self::Batch,
+        }
+    }
+
+    /// Whether more tasks may come until it is stopped. Their room is then not freed by itself.
+    pub(super) fn is_open_ended(self) -> bool {
+        matches!(self, Self::Leased | Self::Rooms)
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -101,8 +128,8 @@ impl Job {
             a_task_failed: false,
             setbacks: FxHashMap::default(),
             files: None,
-            warm_key: None,
-            is_leased: false,
+            warm_kind: None,
+            kind: Kind::Batch,
             speculation: spec.speculative.then(Box::default),
         }
     }
@@ -129,7 +156,12 @@ impl Job {
             return (AttemptState::Killed, State::Succeeded);
         }
         let (state, exhausted) = match (verdict, attempt.fate) {
-            (Verdict::Succeeded, _) if !self.is_leased || self.stopping.is_some() => {
+            (Verdict::Interrupted, fate) if self.kind == Kind::Rooms => {
+                return (fate.unwrap_or(AttemptState::Lost), State::Killed);
+            }
+            (Verdict::Failed, _) if self.kind == Kind::Rooms => return (AttemptState::Failed, State::Failed),
+            (Verdict::Fatal, _) => (AttemptState::Failed, true),
+            (Verdict::Succeeded, _) if self.kind != Kind::Leased || self.stopping.is_some() => {
                 return (AttemptState::Succeeded, State::Succeeded);
             }
             (Verdict::Succeeded, fate) if fate.is_some() || self.running >= self.max_parallel => {
@@ -164,6 +196,8 @@ impl Job {
     /// `None` while there is still something to run or to wait for.
     pub(super) fn ending(&self) -> Option<Ending> {
         let natural = if self.a_task_failed { Ending::Failed } else { Ending::Succeeded };
-        self.stopping.or((self.backlog.len() == 0 && !self.is_leased).then_some(natural)).filter(|_| self.running == 0)
+        self.stopping
+            .or((self.backlog.len() == 0 && !self.kind.is_open_ended()).then_some(natural))
+            .filter(|_| self.running == 0)
     }
 }

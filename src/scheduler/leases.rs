@@ -1,5 +1,5 @@
 //! Jobs whose tasks run until they are stopped. Such tasks never free their room by themselves, so in a fair
-//! leaf it is taken from them.
+//! leaf it is taken from them, as it is from a leader's rooms.
 
 use std::time::Duration;
 
@@ -46,7 +46,8 @@ impl Partition {
                     || self.jobs[id].unplaced_since + GROWTH_PATIENCE <= context.now
             };
             let Some(claimant) = self.claimants(leaf, context).next().filter(is_owed) else { continue };
-            let may_lose = |job: &Job| job.is_leased && job.leaf == leaf;
+            let owner = self.jobs[&claimant].owner;
+            let may_lose = |job: &Job| job.kind.is_open_ended() && job.leaf == leaf && job.owner != owner;
             let shares = self.jobs.values().filter(|job| may_lose(job)).map(|job| self.lanes.share(job.used()));
             let Some(largest) = shares.reduce(f64::max).filter(|_| !self.is_making_room_in(leaf)) else { continue };
             // From the job that has most, if that will do.

@@ -29,6 +29,7 @@ mod preemption;
 mod queues;
 mod recovery;
 mod reservation;
+mod rooms;
 #[cfg(any(test, feature = "bench"))]
 pub(crate) mod simulator;
 mod sizing;
@@ -43,7 +44,7 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::effects::{Effect, Verdict};
-pub(crate) use self::job::Setbacks;
+pub(crate) use self::job::{Kind, Setbacks};
 use self::partition::Partition;
 pub(crate) use self::recovery::{PastTask, Stage};
 use self::tickets::Admission;

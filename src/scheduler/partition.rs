@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use super::fleet::{Fleet, Phase, Worker};
-use super::job::{Attempt, Job};
+use super::job::{Attempt, Job, Kind};
 use super::queues::Lanes;
 use super::reservation::Hold;
 use super::sizing::Sizing;
@@ -72,6 +72,7 @@ impl Partition {
             self.reserve_for_starving_jobs(context);
             self.preempt_for_starving_queues(context);
             self.even_out_leases(context);
+            self.break_deadlock(context);
             self.give_up_on_slow_starts(context);
             self.sizing.request(now);
         }
@@ -169,7 +170,7 @@ impl Partition {
         self.lanes.refund(job, 1, &context.policy.queues);
         let (state, task_state) = job.settle(&attempt, verdict);
         context.effects.push_back(Effect::AttemptEnded { attempt: id, state, task_state });
-        if task_state == State::Failed && !job.keep_going {
+        if task_state == State::Failed && !job.keep_going && job.kind != Kind::Rooms {
             self.stop_job(attempt.job, Ending::Failed, context);
         } else if state == AttemptState::Succeeded {
             self.note_success(&attempt, context);

@@ -2,7 +2,7 @@
 
 use super::backoff::Backoff;
 use super::fleet::Worker;
-use super::job::Attempt;
+use super::job::{Attempt, Kind};
 use super::locality::{Choice, Surroundings};
 use super::partition::Partition;
 use super::queues::Limit;
@@ -58,20 +58,24 @@ impl Partition {
     fn best_prepared(&self, id: JobId, group: u32, chosen: WorkerId) -> WorkerId {
         let job = &self.jobs[&id];
         let (chosen, is_indifferent) = (&self.fleet[chosen], job.backlog.is_indifferent(group));
+        let preferred = &job.backlog.groups[group as usize].hosts;
+        let is_as_near = |other: &Worker| {
+            is_indifferent || other.host() == chosen.host() || other.host().is_some_and(|it| preferred.contains(it))
+        };
         let find = |wanted: &dyn Fn(&Worker) -> bool| {
             let mut others = self.fleet.offering(job.size).take(WORKERS_CONSIDERED);
-            others.find(|other| (is_indifferent || other.host() == chosen.host()) && wanted(other))
+            others.find(|other| is_as_near(other) && wanted(other))
         };
         let has_spare_room =
             |worker: &Worker| job.size.memory_mb.saturating_add(worker.warm_memory_mb()) <= worker.free.memory_mb;
-        let is_warm = |worker: &Worker| worker.warm.iter().any(|process| Some(process.key) == job.warm_key);
+        let is_warm = |worker: &Worker| worker.warm.iter().any(|process| Some(process.kind) == job.warm_kind);
         let is_apart = |worker: &Worker| {
             let neighbours = worker.host().into_iter().flat_map(|host| self.fleet.on_host(host));
             neighbours.flat_map(|it| &self.fleet[*it].attempts).all(|attempt| self.attempts[attempt].job != id)
         };
         let has_files = |worker: &Worker| job.files.is_some_and(|files| worker.files.contains(&files));
         let find_if = |applies: bool, wanted: &dyn Fn(&Worker) -> bool| if applies { find(wanted) } else { None };
-        let (keeps_warm, spreads) = (job.warm_key.is_some(), job.is_leased);
+        let (keeps_warm, spreads) = (job.warm_kind.is_some(), job.kind == Kind::Leased);
         find_if(keeps_warm && spreads, &|worker| is_warm(worker) && is_apart(worker))
             .or_else(|| find_if(keeps_warm, &is_warm))
             .or_else(|| find_if(spreads, &|worker| is_apart(worker) && has_spare_room(worker)))
@@ -112,7 +116,7 @@ impl Partition {
         self.fleet.update(attempt.worker, |worker| {
             worker.free -= job.size;
             worker.attempts.push(id);
-            if let Some(place) = worker.warm.iter().position(|process| Some(process.key) == job.warm_key) {
+            if let Some(place) = worker.warm.iter().position(|process| Some(process.kind) == job.warm_kind) {
                 worker.warm.swap_remove(place);
             }
             if let Some(files) = job.files {

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
-use super::job::Job;
+use super::job::{Job, Kind};
 use crate::model::{JobId, Resources};
 use crate::settings::queues::{Fraction, Ordering, QueueId, QueueTree, ROOT};
 
@@ -26,6 +26,8 @@ pub(super) struct Listing {
 /// One queue, in one profile.
 pub(super) struct Lane {
     pub(super) used: Resources,
+    /// The part of that which leaders have.
+    of_leaders: Resources,
     /// Its maximum capacity, of the profile's maximum size.
     pub(super) limit: Resources,
     pub(super) guarantee: Fraction,
@@ -45,6 +47,7 @@ pub(super) struct Lane {
 #[derive(Default)]
 struct UserUse {
     used: Resources,
+    of_leaders: Resources,
     listed_jobs: u32,
 }
 
@@ -53,6 +56,8 @@ struct UserUse {
 pub(super) enum Limit {
     Queue(QueueId),
     User,
+    /// The share of its leaf that leaders may have.
+    Leaders,
     /// The machine whose further resources a local pool's workers share.
     Machine,
 }
@@ -88,9 +93,9 @@ impl Lane {
         self.awake.union(&self.resting).map(|(_, id)| *id)
     }
 
-    /// It runs something, and no further task could be small enough.
+    /// It runs something beside leaders, and no further task could be small enough.
     pub(super) fn is_at_limit(&self) -> bool {
-        self.used != Resources::ZERO && !(self.used + Resources::new(1, 1)).fits_in(self.limit)
+        self.used != self.of_leaders && !(self.used + Resources::new(1, 1)).fits_in(self.limit)
     }
 }
 
@@ -98,6 +103,7 @@ impl Lanes {
     pub(super) fn new(tree: &QueueTree, most: Resources) -> Self {
         let lanes = tree.shares(most).into_iter().map(|share| Lane {
             used: Resources::ZERO,
+            of_leaders: Resources::ZERO,
             limit: share.maximum.of(most),
             guarantee: share.guarantee,
             awake_below: 0,
@@ -118,6 +124,12 @@ impl Lanes {
             self.lanes[queue].used += amount;
         }
         self.user(job.leaf, &job.user, |user| user.used += amount);
+        if job.kind == Kind::Leader {
+            for queue in tree.lineage(job.leaf) {
+                self.lanes[queue].of_leaders += amount;
+            }
+            self.user(job.leaf, &job.user, |user| user.of_leaders += amount);
+        }
     }
 
     pub(super) fn refund(&mut self, job: &Job, tasks: u32, tree: &QueueTree) {
@@ -126,6 +138,12 @@ impl Lanes {
             self.lanes[queue].used -= amount;
         }
         self.user(job.leaf, &job.user, |user| user.used -= amount);
+        if job.kind == Kind::Leader {
+            for queue in tree.lineage(job.leaf) {
+                self.lanes[queue].of_leaders -= amount;
+            }
+            self.user(job.leaf, &job.user, |user| user.of_leaders -= amount);
+        }
     }
 
     /// Brings a job's entry in line with its state, after any change to it.
@@ -199,7 +217,11 @@ impl Lanes {
         if self.machine_allowance(job) == 0 {
             return Some(Limit::Machine);
         }
-        let over = |lane: &Lane| lane.used != Resources::ZERO && !(lane.used + job.size).fits_in(lane.limit);
+        if self.has_enough_leaders(job, tree) {
+            return Some(Limit::Leaders);
+        }
+        let over =
+            |lane: &Lane| !is_first(job, lane.used, lane.of_leaders) && !(lane.used + job.size).fits_in(lane.limit);
         match self.bounded(job, tree).find(|(_, lane)| over(lane)) {
             Some((queue, _)) => Some(Limit::Queue(queue)),
             None => (self.user_allowance(job, tree) == 0 || self.exceeds_equal_share(job, tree)).then_some(Limit::User),
@@ -208,8 +230,20 @@ impl Lanes {
 
     /// How many more of the job's tasks its queues' maximums and its user's cap allow.
     pub(super) fn allowance(&self, job: &Job, tree: &QueueTree) -> u64 {
-        let of_queues = self.bounded(job, tree).map(|(_, lane)| headroom(job.size, lane.used, lane.limit));
+        if self.has_enough_leaders(job, tree) {
+            return 0;
+        }
+        let of_queues =
+            self.bounded(job, tree).map(|(_, lane)| headroom(job, (lane.used, lane.of_leaders), lane.limit));
         of_queues.fold(self.user_allowance(job, tree).min(self.machine_allowance(job)), u64::min)
+    }
+
+    /// For a leader, by `maximum-am-resource-percent` of its leaf. One may always start.
+    fn has_enough_leaders(&self, job: &Job, tree: &QueueTree) -> bool {
+        let Lane { of_leaders, limit, .. } = self.lanes[job.leaf];
+        job.kind == Kind::Leader
+            && of_leaders != Resources::ZERO
+            && dominant(of_leaders + job.size, Fraction::WHOLE, limit) > tree[job.leaf].leaders_share + 1e-9
     }
 
     fn machine_allowance(&self, job: &Job) -> u64 {
@@ -222,8 +256,8 @@ impl Lanes {
     fn user_allowance(&self, job: &Job, tree: &QueueTree) -> u64 {
         let (lane, limits) = (&self.lanes[job.leaf], &tree[job.leaf].users);
         let Some(factor) = limits.factor.filter(|_| !lane.guarantee.is_zero()) else { return u64::MAX };
-        let used = lane.users.get(&job.user).map_or(Resources::ZERO, |user| user.used);
-        headroom(job.size, used, lane.guarantee.times(factor * limits.weight(&job.user)).of(self.most))
+        let used = lane.users.get(&job.user).map(|user| (user.used, user.of_leaders)).unwrap_or_default();
+        headroom(job, used, lane.guarantee.times(factor * limits.weight(&job.user)).of(self.most))
     }
 
     /// By `minimum-user-limit-percent`: users who wait share the leaf equally, down to that floor.
@@ -240,7 +274,9 @@ impl Lanes {
         let current_capacity = lane.guarantee.memory.max(share(lane.used + job.size));
         let limit =
             f64::max(use_of_waiting / weights, current_capacity * limits.minimum_share) * limits.weight(&job.user);
-        lane.users.get(&job.user).is_some_and(|user| user.used != Resources::ZERO && share(user.used) >= limit - 1e-12)
+        lane.users
+            .get(&job.user)
+            .is_some_and(|user| !is_first(job, user.used, user.of_leaders) && share(user.used) >= limit - 1e-12)
     }
 
     pub(super) fn has_awake_jobs(&self) -> bool {
@@ -311,7 +347,12 @@ fn dominant(amount: Resources, part: Fraction, size: Resources) -> f64 {
     others.fold(memory.max(amount.vcores as f64 / (part.vcores * size.vcores.max(1) as f64)), f64::max)
 }
 
-/// How many tasks fit under a limit. Whoever runs nothing may start one, whatever the limit.
-fn headroom(task: Resources, used: Resources, limit: Resources) -> u64 {
-    task.count_in(limit - used).max((used == Resources::ZERO).into())
+/// Whoever runs nothing may start one task, whatever the limit. For a room, leaders count as nothing.
+fn is_first(job: &Job, used: Resources, of_leaders: Resources) -> bool {
+    used == if job.kind == Kind::Rooms { of_leaders } else { Resources::ZERO }
+}
+
+/// How many of a job's tasks fit under a limit.
+fn headroom(job: &Job, (used, of_leaders): (Resources, Resources), limit: Resources) -> u64 {
+    job.size.count_in(limit - used).max(is_first(job, used, of_leaders).into())
 }

@@ -1,7 +1,7 @@
 //! Taking over what an earlier master had, and bearing with workers that are out of touch.
 
 use super::fleet::{Phase, Worker};
-use super::job::{Attempt, Job, Setbacks};
+use super::job::{Attempt, Job, Kind, Setbacks};
 use super::partition::Partition;
 use super::speculation::Race;
 use super::{Admitted, Context, Effect, Ending, Scheduler, Verdict};
@@ -15,11 +15,11 @@ pub(crate) struct Stage<'a> {
     pub(crate) admitted: &'a Admitted,
     /// A mark of its largest file. Its tasks prefer workers that have had the same.
     pub(crate) files: Option<u64>,
-    /// The key of the warm processes that can run its tasks.
-    pub(crate) warm_key: Option<u64>,
+    /// The kind of the warm processes that can run its tasks.
+    pub(crate) warm_kind: Option<u64>,
     /// If only some of its tasks are to run, their indexes in order.
     pub(crate) only: Option<&'a [u32]>,
-    pub(crate) is_leased: bool,
+    pub(crate) kind: Kind,
     pub(crate) is_killed: bool,
     /// The tasks that have had an attempt, in order.
     pub(crate) past: Vec<PastTask>,
@@ -34,7 +34,7 @@ pub(crate) struct PastTask {
 
 impl Stage<'_> {
     pub(super) fn stopping(&self) -> Option<Ending> {
-        let has = |state| self.past.iter().any(|task| task.state == state);
+        let has = |state| self.kind != Kind::Rooms && self.past.iter().any(|task| task.state == state);
         if has(State::Failed) && !self.spec.keep_going {
             Some(Ending::Failed)
         } else if self.is_killed {

@@ -8,8 +8,7 @@ use super::reader::Reader;
 use crate::model::ProviderKind;
 
 /// Parts of the keys that Hadoop knows but that mean nothing in a pool, with the reason.
-const NO_EFFECT: [(&[&str], &str); 10] = [
-    (&["maximum-am-resource-percent"], "jobs have no ApplicationMaster"),
+const NO_EFFECT: [(&[&str], &str); 9] = [
     (&["minimum-allocation", "increment-allocation"], "a task books exactly what it asks for"),
     (&["locality-delay", "rack-locality-"], "set mitten.scheduler.locality-wait instead"),
     (&["node-label"], "give a profile a node-label instead"),

@@ -5,7 +5,7 @@
 //!
 //! ```text
 //! cache/KEY/          a job's file; see `cache`
-//! kept/JOB/ATTEMPT    a map's output, until its job ends
+//! kept/JOB/           until the job ends: its maps' output by attempt or, if it has a leader, whatever it puts there
 //! tasks/SLOT/N/       an attempt's own folder
 //! ```
 

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tokio_util::codec::LengthDelimitedCodec;
 
 pub(crate) use self::brief::{Account, Brief, MapReduceTask, Work};
-use crate::model::{self, AttemptId, JobId, Secret, WarmProcess};
+use crate::model::{self, AttemptId, Host, JobId, MasterAddress, Secret, WarmProcess};
 pub(crate) use crate::model::{Counter, Ended, Outcome, Started, source_parts};
 
 pub(crate) const PROTOCOL: u32 = 3;
@@ -31,9 +31,10 @@ pub(crate) const WINDOW_BYTES: usize = 2 << 20;
 
 /// From the master.
 #[derive(Debug, Serialize, Deserialize)]
-#[expect(clippy::large_enum_variant, reason = "nearly every order is a launch")]
 pub(crate) enum Order {
     Launch(Launch),
+    /// The command for a room that the worker holds, and the key to the job's folder.
+    Fill(Launch, Option<Vec<u8>>),
     Kill(AttemptId),
     /// It asks for a [`Report::Alive`]. A worker that then hears of no master for so long must end.
     Ping(Duration),
@@ -45,6 +46,8 @@ pub(crate) enum Order {
     Dismiss,
     /// The token file for its tasks, and for itself.
     Tokens(Bytes),
+    /// Where its tasks find this master.
+    Address(MasterAddress),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -65,6 +68,11 @@ pub(crate) struct Launch {
     /// For a map whose output the worker is to serve: the key that the job's reducers have.
     pub(crate) shuffle_key: Option<Secret>,
     pub(crate) warm: Option<Assignment>,
+    pub(crate) token: Option<Secret>,
+    /// For a job that has a folder on the worker: the worker's own address, at which that is served.
+    pub(crate) job_folder: Option<Host>,
+    /// For a room that has no command yet: the kind of warm process that it is likely to want.
+    pub(crate) held_for: Option<u64>,
 }
 
 /// A task for a process that is kept warm.
@@ -72,6 +80,7 @@ pub(crate) struct Launch {
 pub(crate) struct Assignment {
     /// A process that was started under the same key will do.
     pub(crate) key: u64,
+    pub(crate) kind: u64,
     /// What it reads on standard input.
     pub(crate) line: Secret,
     /// How long it may wait for the next.
@@ -97,6 +106,8 @@ pub(crate) enum Report {
     Alive,
     /// All the processes that it keeps warm now.
     Warm(Vec<WarmProcess>),
+    /// It has the command for a room. With the port at which it serves jobs' folders.
+    Filled(AttemptId, u16),
 }
 
 /// Short enough for a worker to notice soon that its master is frozen.
@@ -162,6 +173,9 @@ mod tests {
             brief: "brief".into(),
             shuffle_key: None,
             warm: None,
+            token: None,
+            job_folder: None,
+            held_for: None,
         };
         assert_mixed(
             damaged(&encode(&Order::Launch(launch)).unwrap(), 5000).map(|frame| decode::<Order>(&frame).is_ok()),

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use super::process::{Pipes, Process, readable};
+use super::process::{Pipes, Process, readable, readable_or_writable};
 use super::reaper;
 use super::slot::Slot;
 use super::warm::{self, Channel, Heard, Waiting};
@@ -91,6 +91,9 @@ struct Running<'a> {
 impl Running<'_> {
     fn all_steps(&mut self) -> Result<Outcome, Failure> {
         let Launch { argv, files, timeout, warm: assignment, .. } = self.launch;
+        if let Some(token) = &self.launch.token {
+            self.slot.token_file.write(token)?;
+        }
         if let Some((waiting, assignment)) = self.slot.warm.take().zip(assignment.as_ref()) {
             return self.assign(assignment, waiting.process, waiting.channel, waiting.pins);
         }
@@ -243,8 +246,11 @@ impl Running<'_> {
             let wait = Some(deadline.map_or(check_at, |at| at.min(check_at)).saturating_duration_since(Instant::now()));
             let signals = &self.slot.signals;
             let answers: &dyn AsFd = channel.as_ref().map_or(signals, |channel| channel);
-            let [signalled, ordered, spoke, stdout, stderr] =
-                readable([signals, &self.slot.link, answers, &process.pipes[0], &process.pipes[1]], wait)?;
+            let telling = channel.as_ref().filter(|channel| channel.has_unsent()).map(AsFd::as_fd);
+            let sources: [&dyn AsFd; 5] = [signals, &self.slot.link, answers, &process.pipes[0], &process.pipes[1]];
+            let [signalled, ordered, spoke, stdout, stderr] = readable_or_writable(sources, telling, wait)?;
+            // If this fails, the process is ending.
+            drop(channel.as_mut().map(|channel| channel.tell("")));
             self.forward(&process.pipes, [stdout, stderr])?;
             if signalled {
                 let _wake_ups = self.slot.signals.read(&mut [0; 64])?;
@@ -253,8 +259,10 @@ impl Running<'_> {
                 }
             }
             match channel.as_mut().filter(|_| spoke).map(|channel| channel.listen()) {
-                Some(Heard::Code(code)) => break (Outcome::Exited(code.into()), true),
-                Some(Heard::Nonsense) => {
+                Some(Heard::Code(code)) if channel.as_ref().is_some_and(|it| !it.has_unsent()) => {
+                    break (Outcome::Exited(code.into()), true);
+                }
+                Some(Heard::Code(_) | Heard::Nonsense) => {
                     process.signal(Signal::SIGKILL);
                     (channel, stopping) = (None, Some(Outcome::Unable("its answer was no exit code".into())));
                 }

@@ -15,8 +15,8 @@ pub(super) struct Environment {
 }
 
 impl Environment {
-    pub(super) fn inherited() -> io::Result<Self> {
-        let variables = std::env::vars_os().filter(|(name, _)| name != OPEN_FILES_VARIABLE);
+    pub(super) fn inherited_and(more: (OsString, OsString)) -> io::Result<Self> {
+        let variables = std::env::vars_os().filter(|(name, _)| name != OPEN_FILES_VARIABLE).chain([more]);
         let entries = variables.map(|(name, value)| entry(&name, &value).map(|entry| (name, entry)));
         let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
         Ok(Self { entries: entries.collect::<io::Result<_>>()?, path })

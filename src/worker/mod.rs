@@ -5,6 +5,8 @@ mod cut_off;
 mod devices;
 mod environment;
 mod folder;
+mod hadoop_shuffle;
+mod job_folders;
 mod link;
 mod memory;
 mod outbox;
@@ -13,6 +15,7 @@ mod reaper;
 mod shuffle_server;
 pub(crate) mod slot;
 mod slots;
+mod token_file;
 mod uplink;
 mod warm;
 
@@ -24,6 +27,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use self::cut_off::CutOff;
 use self::devices::Devices;
+use self::job_folders::JobFolders;
 use self::outbox::Outbox;
 use self::shuffle_server::ShuffleServer;
 use self::slots::Slots;
@@ -35,6 +39,8 @@ use crate::staging::Briefing;
 use crate::task;
 use crate::wire::{Ended, Order, Report};
 
+/// In the worker's folder. It tells tasks where the master is.
+const MASTER_FILE: &str = "master.json";
 /// After so long without a task, all slots but one are ended: YARN charges the container for each.
 const SPARE_SLOT_LIFETIME: Duration = Duration::from_secs(1);
 
@@ -50,7 +56,7 @@ pub(crate) async fn run(id: WorkerId, briefing: &Briefing) -> io::Result<()> {
     let mut slots = Slots::start(folder.join(TASKS_FOLDER), token_file, devices)?;
     let shuffle = ShuffleServer::new(folder.clone(), briefing.contact.pin.is_some());
     let (outbox, (sender, orders)) = (watch::Sender::default(), mpsc::unbounded_channel());
-    let uplink = Uplink::new(id, briefing, &outbox, &shuffle, sender, cut_off);
+    let uplink = Uplink::new(id, briefing, &outbox, (&shuffle, JobFolders::new(folder.clone())), sender, cut_off);
     let outcome = tokio::select! {
         biased;
         outcome = uplink.run() => outcome,
@@ -77,6 +83,7 @@ async fn work(
         let report = tokio::select! {
             order = orders.recv() => match order {
                 Some(Order::Launch(launch)) => slots.launch(launch).await,
+                Some(Order::Fill(launch, _)) => slots.fill(launch).await,
                 Some(Order::Kill(attempt)) => slots.kill(attempt).await,
                 Some(_) => None,
                 None => return,

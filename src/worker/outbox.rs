@@ -64,7 +64,7 @@ impl Outbox {
                 }
             }
             Report::Ended(ended) => drop(self.running.remove(&ended.attempt)),
-            Report::Started(_) | Report::Resumed(..) | Report::Alive | Report::Warm(_) => {
+            Report::Started(_) | Report::Resumed(..) | Report::Alive | Report::Warm(_) | Report::Filled(..) => {
                 return self.keep(&report, Audience::Present);
             }
         }
@@ -141,7 +141,7 @@ mod tests {
             Report::Output { attempt, offset, .. } => format!("out{}@{offset}", attempt.0),
             Report::Ended(ended) => format!("end{}", ended.attempt.0),
             Report::Resumed(running, _) => format!("runs{:?}", Vec::from_iter(running.iter().map(|attempt| attempt.0))),
-            Report::Alive | Report::Warm(_) => "alive".into(),
+            Report::Alive | Report::Warm(_) | Report::Filled(..) => "alive".into(),
         };
         Vec::from_iter(outbox.take_unsent().iter().map(word)).join(" ")
     }

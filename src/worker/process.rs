@@ -1,7 +1,7 @@
 //! The first process of a task, with the pipes that it writes to.
 
 use std::io::{self, PipeReader, PipeWriter};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
 use std::time::Duration;
@@ -80,12 +80,22 @@ impl Process {
 
 /// Waits until one of them can be read, for `wait` at most, and says which can.
 pub(super) fn readable<const N: usize>(sources: [&dyn AsFd; N], wait: Option<Duration>) -> io::Result<[bool; N]> {
-    let mut polled = sources.map(|source| PollFd::new(source.as_fd(), PollFlags::POLLIN));
+    readable_or_writable(sources, None, wait)
+}
+
+/// The same, but it also returns once `sink` can be written to.
+pub(super) fn readable_or_writable<const N: usize>(
+    sources: [&dyn AsFd; N],
+    sink: Option<BorrowedFd<'_>>,
+    wait: Option<Duration>,
+) -> io::Result<[bool; N]> {
+    let to_read = sources.into_iter().map(|source| PollFd::new(source.as_fd(), PollFlags::POLLIN));
+    let mut polled = Vec::from_iter(to_read.chain(sink.map(|sink| PollFd::new(sink, PollFlags::POLLOUT))));
     let timeout = wait.map_or(PollTimeout::NONE, |wait| {
         PollTimeout::try_from(wait.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX)
     });
     match poll(&mut polled, timeout) {
-        Ok(_) => Ok(polled.map(|source| source.any() == Some(true))),
+        Ok(_) => Ok(std::array::from_fn(|place| polled[place].any() == Some(true))),
         Err(Errno::EINTR) => readable(sources, Some(Duration::ZERO)),
         Err(error) => Err(error.into()),
     }

@@ -15,11 +15,12 @@ use super::environment::Environment;
 use super::folder::Folder;
 use super::link::Link;
 use super::process::{Pipes, Process};
+use super::token_file::TokenFile;
 use super::warm::Waiting;
 use super::{attempt, reaper};
-use crate::model::WarmProcess;
+use crate::model::{TOKEN_FILE_VARIABLE, WarmProcess};
 use crate::task;
-use crate::wire::{Order, Report};
+use crate::wire::{Assignment, Order, Report};
 
 /// Serves the worker on standard input and output until it goes away. Tasks run below the current folder.
 pub(crate) fn run() -> io::Result<()> {
@@ -36,12 +37,14 @@ pub(crate) fn run() -> io::Result<()> {
     }
     let (tasks, worker) = (std::env::current_dir()?, nix::unistd::getppid());
     let worker_folder = tasks.parent().unwrap_or(&tasks);
+    let token_file = TokenFile::in_folder(&Folder::parent_for(std::process::id(), &tasks));
     let mut slot = Slot {
         link: Link::on_standard_streams(CutOff::open(worker_folder)?)?,
         signals,
         worker_folder: worker_folder.into(),
         folder: Folder::new(&tasks),
-        environment: Environment::inherited()?,
+        environment: Environment::inherited_and((TOKEN_FILE_VARIABLE.into(), token_file.path.clone().into()))?,
+        token_file,
         warm: None,
         spent: None,
         pipes: None,
@@ -67,6 +70,7 @@ pub(super) struct Slot {
     pub(super) worker_folder: PathBuf,
     pub(super) folder: Folder,
     pub(super) environment: Environment,
+    pub(super) token_file: TokenFile,
     /// It stays in its folder.
     pub(super) warm: Option<Waiting>,
     /// Pipes are closed and made while a result travels, when nobody waits for that.
@@ -90,8 +94,8 @@ impl Slot {
             self.end_warm_process();
         }
         let ended = attempt::run(&launch, self)?;
-        if let Some(Waiting { key, .. }) = self.warm {
-            self.link.send(&Report::Warm(vec![WarmProcess { key, memory_mb: launch.booked_mb }]))?;
+        if let Some(Assignment { key, kind, .. }) = launch.warm.filter(|_| self.warm.is_some()) {
+            self.link.send(&Report::Warm(vec![WarmProcess { key, kind, memory_mb: launch.booked_mb }]))?;
             return self.link.send(&Report::Ended(ended));
         }
         self.link.send(&Report::Ended(ended)).map(|()| self.folder.advance())

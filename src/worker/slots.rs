@@ -19,7 +19,7 @@ use super::folder::Folder;
 use super::memory::{self, Usage};
 use super::reaper;
 use crate::hadoop::credentials;
-use crate::model::{AttemptId, DEVICES_VARIABLE, WarmProcess};
+use crate::model::{AttemptId, DEVICES_VARIABLE, MASTER_FILE_VARIABLE, WarmProcess};
 use crate::process::tree::{self, Status};
 use crate::wire::{self, Ended, Launch, Order, Outcome, Report};
 use crate::{process, task};
@@ -36,6 +36,8 @@ pub(super) struct Slots {
     token_file: Option<PathBuf>,
     devices: Devices,
     slots: Vec<Slot>,
+    /// Rooms that have no command yet, each with the kind of warm process that it is likely to want. They need no slot.
+    held: Vec<(AttemptId, u64)>,
     limit_mb: u64,
     /// Whom the last check found to be a hog. It takes two in a row, since a process that is
     /// starting a program counts twice for a moment.
@@ -110,7 +112,8 @@ impl Slots {
     /// With one slot, so that the first task does not wait for it.
     pub(super) fn start(folder: PathBuf, token_file: Option<PathBuf>, devices: Devices) -> io::Result<Self> {
         std::fs::create_dir_all(&folder)?;
-        let mut slots = Self { folder, token_file, devices, slots: Vec::new(), limit_mb: u64::MAX, suspect: None };
+        let (slots, held) = Default::default();
+        let mut slots = Self { folder, token_file, devices, slots, held, limit_mb: u64::MAX, suspect: None };
         slots.add().map(|_| slots)
     }
 
@@ -119,8 +122,15 @@ impl Slots {
         self.slots.iter().filter(|slot| slot.is_empty()).count() > 1 && !self.is_busy()
     }
 
+    /// Without those that rooms have been placed here for.
     pub(super) fn warm(&self) -> Vec<WarmProcess> {
-        self.slots.iter().filter_map(Slot::waiting).collect()
+        let mut warm = Vec::from_iter(self.slots.iter().filter_map(Slot::waiting));
+        for (_, kind) in &self.held {
+            if let Some(place) = warm.iter().position(|process| process.kind == *kind) {
+                warm.remove(place);
+            }
+        }
+        warm
     }
 
     /// Ends the warm process that has waited longest, with its slot. False if there is none.
@@ -138,7 +148,7 @@ impl Slots {
         let warm =
             self.slots.iter().filter(|slot| slot.waiting().is_some()).flat_map(|slot| tree::descendants(slot.pid()));
         let own = Vec::from_iter(self.slots.iter().map(Slot::pid).chain(warm).chain([Pid::this()]));
-        let keeps_any = !self.warm().is_empty();
+        let keeps_any = self.slots.iter().any(|slot| slot.waiting().is_some());
         let running = self.slots.iter_mut().filter_map(|slot| Some((slot.pid(), slot.attempt.as_mut()?)));
         let living = running.filter(|(_, attempt)| !attempt.killed_as_hog);
         let mut running: Vec<_> = living.map(|(slot, attempt)| (tree::descendants(slot), attempt)).collect();
@@ -170,6 +180,7 @@ impl Slots {
         command.env_remove(credentials::FILE_VARIABLE).current_dir(&self.folder);
         command.envs(self.token_file.iter().map(|file| (credentials::FILE_VARIABLE, file)));
         command.envs(process::open_files_variable());
+        command.env(MASTER_FILE_VARIABLE, self.folder.with_file_name(super::MASTER_FILE));
         command.env("MITTEN_PROGRAM", process::path_of_this_program());
         let process = command.stdin(its_input.into_blocking_fd()?).stdout(its_output.into_blocking_fd()?).spawn()?;
         self.slots.push(Slot { orders, reports, process, attempt: None, warm: None, devices: Share::default() });
@@ -178,6 +189,10 @@ impl Slots {
 
     pub(super) async fn launch(&mut self, mut launch: Launch) -> Option<Report> {
         let (id, booked_mb) = (launch.started.attempt, launch.booked_mb);
+        if let Some(kind) = launch.held_for {
+            self.held.push((id, kind));
+            return None;
+        }
         self.limit_mb = launch.worker_mb;
         match self.slot_for(&launch) {
             Ok(index) => {
@@ -201,6 +216,16 @@ impl Slots {
             }
             Err(error) => Some(failed(id, Outcome::WorkerUnfit(format!("the worker could not start it: {error}")))),
         }
+    }
+
+    pub(super) async fn fill(&mut self, launch: Launch) -> Option<Report> {
+        self.give_up_room(launch.started.attempt)?;
+        self.launch(launch).await
+    }
+
+    /// `None` unless the attempt is a room with no command.
+    fn give_up_room(&mut self, attempt: AttemptId) -> Option<()> {
+        self.held.extract_if(.., |(held, _)| *held == attempt).next().map(drop)
     }
 
     /// One whose warm process can run the task, or else an empty one, once there is room.
@@ -243,6 +268,9 @@ impl Slots {
     }
 
     pub(super) async fn kill(&mut self, attempt: AttemptId) -> Option<Report> {
+        if self.give_up_room(attempt).is_some() {
+            return Some(failed(attempt, Outcome::Stopped));
+        }
         let index =
             self.slots.iter().position(|slot| slot.attempt.as_ref().is_some_and(|running| running.id == attempt))?;
         let running = self.slots[index].attempt.as_mut()?;

@@ -12,7 +12,9 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::codec::{FramedRead, FramedWrite};
 
+use super::MASTER_FILE;
 use super::cut_off::CutOff;
+use super::job_folders::JobFolders;
 use super::outbox::Outbox;
 use super::shuffle_server::ShuffleServer;
 use crate::hadoop::login::keyring::KEYRING;
@@ -33,6 +35,7 @@ pub(super) struct Uplink<'a> {
     briefing: &'a Briefing,
     outbox: &'a watch::Sender<Outbox>,
     shuffle: &'a ShuffleServer,
+    job_folders: JobFolders,
     /// Launches and kills, for the slots. The master sends no more than it has booked room for.
     orders: mpsc::UnboundedSender<Order>,
     /// When the worker ends, unless it hears a ping first, and the same for its slots.
@@ -48,12 +51,23 @@ impl<'a> Uplink<'a> {
         id: WorkerId,
         briefing: &'a Briefing,
         outbox: &'a watch::Sender<Outbox>,
-        shuffle: &'a ShuffleServer,
+        (shuffle, job_folders): (&'a ShuffleServer, JobFolders),
         orders: mpsc::UnboundedSender<Order>,
         cut_off: CutOff,
     ) -> Self {
         let [cut_off_at, doubt_at] = [FIRST_PATIENCE, MAX_PAUSE].map(|wait| watch::Sender::new(Instant::now() + wait));
-        Self { id, briefing, outbox, shuffle, orders, cut_off_at, cut_off, doubt_at, last_error: Cell::default() }
+        Self {
+            id,
+            briefing,
+            outbox,
+            shuffle,
+            job_folders,
+            orders,
+            cut_off_at,
+            cut_off,
+            doubt_at,
+            last_error: Cell::default(),
+        }
     }
 
     /// Returns when the worker is dismissed, or its pool has stopped.
@@ -97,7 +111,7 @@ impl<'a> Uplink<'a> {
         let mut orders = FramedRead::new(reader, wire::codec(wire::MAX_ORDER_BYTES));
         // The master speaks first, once it has accepted the worker.
         let first = wire::receive(&mut orders).await?;
-        self.outbox.send_modify(|outbox| outbox.rewind(self.shuffle.jobs()));
+        self.outbox.send_modify(|outbox| outbox.rewind([self.shuffle.jobs(), self.job_folders.jobs()].concat()));
         let reading = async {
             let mut order = first;
             while self.obey(order, own_ip) {
@@ -140,27 +154,57 @@ impl<'a> Uplink<'a> {
             }
             Order::Saved(count) => self.outbox.send_modify(|outbox| outbox.forget(count)),
             Order::Launch(launch) => self.launch(launch, own_ip),
-            Order::Discard(job) => self.shuffle.discard(job),
+            Order::Fill(launch, key) => self.fill(launch, key),
+            Order::Discard(job) => {
+                self.job_folders.forget(job);
+                self.shuffle.discard(job);
+            }
+            Order::Address(address) => {
+                let json = serde_json::to_vec(&address).map_err(io::Error::from);
+                if let Err(error) = json.and_then(|it| staging::write_private(&Path::new(".").join(MASTER_FILE), &it)) {
+                    eprintln!("tasks cannot be told where the master is: {error}");
+                }
+            }
             Order::Tokens(file) => keep_tokens(&file),
             Order::Kill(_) => drop(self.orders.send(order)),
         }
         true
     }
 
-    fn launch(&self, launch: Launch, own_ip: IpAddr) {
+    fn launch(&self, mut launch: Launch, own_ip: IpAddr) {
         let Started { attempt, job, .. } = launch.started;
         self.outbox.send_if_modified(|outbox| {
             if !outbox.note_start(launch.started) {
                 return false;
             }
-            let Some(Err(error)) = launch.shuffle_key.clone().map(|key| self.shuffle.keep(job, key, own_ip)) else {
+            let listening = match (launch.shuffle_key.clone(), launch.job_folder.clone()) {
+                (Some(key), _) => self.shuffle.keep(job, key, own_ip),
+                (_, Some(address)) => self.job_folders.provide(&mut launch, &address, None).map(drop),
+                (None, None) => Ok(()),
+            };
+            let Err(error) = listening else {
                 drop(self.orders.send(Order::Launch(launch)));
                 return false;
             };
-            let unfit = Outcome::WorkerUnfit(format!("the worker could not listen for reducers: {error}"));
+            let unfit = Outcome::WorkerUnfit(format!("the worker could not keep and serve the job's files: {error}"));
             outbox.add(Report::Ended(Ended::without_trace(attempt, unfit)));
             true
         });
+    }
+
+    /// The slots ignore a command for a room that is filled already, or has ended.
+    fn fill(&self, mut launch: Launch, key: Option<Vec<u8>>) {
+        let (attempt, Some(address)) = (launch.started.attempt, launch.job_folder.clone()) else { return };
+        match self.job_folders.provide(&mut launch, &address, key) {
+            Ok(port) => {
+                drop(self.orders.send(Order::Fill(launch, None)));
+                self.outbox.send_modify(|outbox| outbox.add(Report::Filled(attempt, port)));
+            }
+            Err(error) => {
+                eprintln!("a room is given up, since its job's folder cannot be made: {error}");
+                drop(self.orders.send(Order::Kill(attempt)));
+            }
+        }
     }
 
     /// The master of a later epoch, or `None` once the pool has stopped.

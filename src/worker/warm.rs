@@ -23,6 +23,8 @@ const MAX_ANSWER_BYTES: usize = 8;
 pub(super) struct Channel {
     socket: UnixStream,
     heard: Vec<u8>,
+    /// What the socket has had no room for.
+    unsent: Vec<u8>,
 }
 
 pub(super) enum Heard {
@@ -48,11 +50,24 @@ impl Channel {
     pub(super) fn new() -> io::Result<(Self, UnixStream)> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_nonblocking(true)?;
-        Ok((Self { socket, heard: Vec::new() }, theirs))
+        Ok((Self { socket, heard: Vec::new(), unsent: Vec::new() }, theirs))
     }
 
+    /// Sends as much as it can without waiting. Each further call goes on with the rest.
     pub(super) fn tell(&mut self, line: &str) -> io::Result<()> {
-        self.socket.write_all(line.as_bytes())
+        self.unsent.extend(line.as_bytes());
+        while self.has_unsent() {
+            match self.socket.write(&self.unsent) {
+                Ok(length) => drop(self.unsent.drain(..length)),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                Err(error) => return Err(error).inspect_err(|_| self.unsent.clear()),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty()
     }
 
     pub(super) fn listen(&mut self) -> Heard {

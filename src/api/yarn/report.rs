@@ -36,6 +36,7 @@ pub(super) fn application(report: &Report, url: &str, cluster_id: u64) -> Value 
     let ((state, final_state), has_ended) = (states_of(job.state), job.state.has_ended());
     let held = |amount: u64| if has_ended { -1 } else { amount.cast_signed() };
     let done = f64::from(job.progress.succeeded) / f64::from(job.progress.total.max(1));
+    let done = job.status.as_ref().and_then(|status| status.progress).unwrap_or(done);
     let preempted = report.attempts.iter().filter(|attempt| attempt.state == AttemptState::Preempted).count() as u64;
     let mut application = json!({
         "id": job.id.as_application(), "user": job.user, "name": job.name.as_deref().unwrap_or_default(),

@@ -139,3 +139,57 @@ impl From<MapReduceFlags> for JobSpec {
         Self { mapreduce: Some(steps.into()), ..Self::default() }
     }
 }
+
+/// The flags of a job that make sense for a YARN application. Each takes the place of what the application says.
+#[derive(Args)]
+pub(in crate::cli) struct WithFlags {
+    /// A queue of the pool, by its name or its full path
+    #[arg(long)]
+    queue: Option<String>,
+    /// Higher goes first within the queue
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i32>,
+    /// Tags to find the jobs by
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    tags: Option<Vec<String>>,
+    /// A name to show in lists
+    #[arg(long)]
+    name: Option<String>,
+    /// The shape of worker to run in
+    #[arg(long)]
+    profile: Option<String>,
+    /// Set a variable in every container
+    #[arg(long, value_name = "K=V", value_parser = variable)]
+    pub(in crate::cli) env: Vec<(String, String)>,
+    /// Start a failed ApplicationMaster again, up to N times
+    #[arg(long, value_name = "N")]
+    retries: Option<u32>,
+    /// Stop an attempt of an ApplicationMaster after this long: seconds, or a duration such as 10m
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    timeout: Option<Duration>,
+}
+
+impl WithFlags {
+    /// Those that were given, as a job's JSON has them.
+    pub(in crate::cli) fn job_fields(&self) -> serde_json::Value {
+        let Self { queue, priority, tags, name, profile, retries, timeout, .. } = self;
+        let mut fields = serde_json::json!({
+            "queue": queue, "priority": priority, "tags": tags, "name": name, "profile": profile, "retries": retries,
+            "timeout_s": timeout.map(|timeout| timeout.as_secs_f64()),
+        });
+        if let Some(fields) = fields.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+        }
+        fields
+    }
+}
+
+/// A container's variables are set by a shell.
+fn variable(text: &str) -> Result<(String, String), String> {
+    let (name, value) = pair(text)?;
+    let is_plain = name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+    match is_plain && !name.starts_with(|letter: char| letter.is_ascii_digit()) {
+        true => Ok((name, value)),
+        false => Err(format!("{name:?} cannot name a variable of a shell")),
+    }
+}

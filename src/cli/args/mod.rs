@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
-pub(super) use self::job::{JobFlags, MapReduceFlags};
+pub(super) use self::job::{JobFlags, MapReduceFlags, WithFlags};
 pub(super) use self::values::megabytes;
 use self::values::{duration, named, pair};
 use crate::model::{JobId, ProviderKind, State, Stream};
@@ -94,6 +94,18 @@ pub(super) enum Command {
         /// spark-shell or spark-sql. Mitten's other options go before `spark-submit`
         #[arg(value_name = "[SPARK FLAGS] APP", allow_hyphen_values = true, trailing_var_arg = true)]
         words: Vec<String>,
+    },
+    /// Run a command here, with every YARN application that it submits running in the pool
+    #[command(after_help = "Examples:
+  mitten with -- hadoop jar wordcount.jar /in /out
+  mitten with --queue etl -- hive -f report.sql
+  eval \"$(mitten with)\"; hiveserver2")]
+    With {
+        #[command(flatten)]
+        flags: WithFlags,
+        /// The program and its arguments [default: print the variables that do the same for a shell]
+        #[arg(trailing_var_arg = true, value_name = "CMD")]
+        command: Vec<String>,
     },
     /// Submit a new job of the tasks that did not succeed, and print its id
     #[command(after_help = "Example:

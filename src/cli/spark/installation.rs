@@ -7,9 +7,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, bail};
 
 use crate::cli::connect::variable;
+use crate::cli::java::Recipe;
 use crate::cluster::Home;
 
 /// All that executors and a driver need.
@@ -38,22 +39,14 @@ impl Installation {
         Some(folder.join("spark-defaults.conf")).filter(|file| file.exists())?.to_str().map(Into::into)
     }
 
-    /// It is in `spark`, beside this program's folder.
-    pub(super) fn add_on(&self) -> Result<String> {
+    pub(super) fn add_on(&self, home: &Home) -> Result<String> {
         let line = match Vec::from_iter(self.version.split('.'))[..] {
             ["3", "5", ..] => "3.5",
             ["4", ..] => "4",
             _ => bail!("{} has Spark {}, and Mitten works with 3.5 and 4", self.home.display(), self.version),
         };
-        let program = std::env::current_exe()?;
-        let jar = program.ancestors().nth(2).unwrap_or(&program).join(format!("spark/mitten-spark-{line}.jar"));
-        ensure!(
-            jar.exists(),
-            "the add-on {} is missing: `spark/build {line}` makes it in target/spark; \
-             copy it from there, or name it with --conf spark.mitten.jar=PATH",
-            jar.display()
-        );
-        Ok(jar.display().to_string())
+        let jars = Recipe::for_spark(line).provide(home, || Ok(format!("{}/jars/*", self.home.display())))?;
+        Ok(jars[0].display().to_string())
     }
 
     /// It is made again only when a file has changed, and then replaces the one before.

@@ -30,7 +30,8 @@ pub(super) async fn submit(mut context: Context, words: Vec<String>) -> Result<i
         submission.set_defaults(&String::from_utf8_lossy(&text));
         submission.properties_file = Some(file);
     }
-    let add_on = submission.get("spark.mitten.jar").map_or_else(|| spark.add_on(), |jar| Ok(jar.into()))?;
+    let add_on =
+        submission.get("spark.mitten.jar").map_or_else(|| spark.add_on(&context.pools.home), |jar| Ok(jar.into()))?;
     let jars = Vec::from_iter(submission.get("spark.jars").into_iter().chain([&*add_on])).join(",");
     submission.set("spark.jars", jars);
 

@@ -140,6 +140,11 @@ impl Configuration {
         self.properties.iter().filter(|(_, property)| property.value.is_some()).map(|(key, _)| key.as_str())
     }
 
+    /// Each key, its value before expansion, and whether it is final.
+    pub(crate) fn definitions(&self) -> impl Iterator<Item = (&str, Option<&str>, bool)> {
+        self.properties.iter().map(|(key, property)| (&**key, property.value.as_deref(), property.is_final))
+    }
+
     /// Some of the keys, expanded, so that they mean the same on another machine.
     pub(crate) fn extract(&self, wanted: impl Fn(&str) -> bool) -> Result<Self, Finding> {
         let chosen = self.properties.iter().filter(|(key, _)| wanted(key));

@@ -2,12 +2,12 @@
 
 use bytes::Bytes;
 
-use super::record::JobRecord;
+use super::record::{Admitted, JobRecord};
 use super::words::{AttemptState, Counter, Ending, FolderState, Grant, Lease, Locality, Outcome, Part, Split};
-use super::words::{StagePhase, Started, State, Stream, Tally, Upload, Worker};
+use super::words::{StagePhase, Started, State, Status, Stream, Tally, Upload, Worker};
 use super::{Stored, stored_enum, stored_struct};
 use crate::history;
-use crate::model::{self, AttemptId, Digest, JobId, TaskId, Time, WorkerId};
+use crate::model::{self, AttemptId, Digest, JobId, Secret, TaskId, Time, WorkerId};
 
 stored_enum!(Entry for history::Entry {
     Reserved(job: JobId),
@@ -36,6 +36,9 @@ stored_enum!(Entry for history::Entry {
     TokenRevoked(digest: Digest),
     Reshaped(job: JobId, lease: Lease),
     Released(job: JobId),
+    TaskKey(key: Secret),
+    Published(job: JobId, status: Status),
+    RoomsAdded(job: JobId, name: String, admitted: Admitted),
 });
 
 stored_struct!(Ended for model::Ended {

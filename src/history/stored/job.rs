@@ -10,7 +10,7 @@ use crate::model::{self, FileSource, Host, JobKind, OutputPlan, Rack, StageSpec}
 
 stored_enum!(#[serde(untagged)] Command for model::Command { Shell(script: String), Words(words: Vec<String>) });
 stored_enum!(#[serde(untagged)] Tasks for model::Tasks { Count(count: u32), Each(tasks: Vec<TaskSpec>) });
-stored_enum!(Role for model::Role { Command, Map, Reduce, Uber });
+stored_enum!(Role for model::Role { Command, Map, Reduce, Uber, Room });
 stored_struct!(TaskSpec for model::TaskSpec { args: Vec<String>, env: BTreeMap<String, String>, hosts: Vec<Host> });
 stored_struct!(FileSpec for model::FileSpec { source: String, name: String, unpack: bool });
 stored_struct!(KeepWarm for model::KeepWarm { message: String, for_s: Option<f64> });
@@ -22,7 +22,7 @@ stored_struct!(MapReduce for model::MapReduce {
     split_mb: Option<u32>,
 });
 
-/// A job, or one of its stages. The job's kind shows in which of `mapreduce`, `stages` and `lease_s` it has.
+/// A job, or one of its stages. The job's kind shows in which of `mapreduce`, `stages`, `lease_s` and `leader` it has.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Spec {
     command: Command,
@@ -55,6 +55,9 @@ pub(super) struct Spec {
     keep_warm: Option<Box<KeepWarm>>,
     #[serde(default)]
     resources: BTreeMap<String, u32>,
+    /// The type of a job with a leader.
+    #[serde(default)]
+    leader: Option<String>,
 }
 
 impl Stored<StageSpec> for Spec {
@@ -87,6 +90,7 @@ impl Stored<StageSpec> for Spec {
             lease_s: None,
             keep_warm: Stored::store(&stage.keep_warm),
             resources: stage.resources.clone(),
+            leader: None,
         }
     }
 
@@ -126,6 +130,7 @@ impl Spec {
             JobKind::Command => {}
             JobKind::Leased { seconds } => spec.lease_s = Some(*seconds),
             JobKind::Application { kind } => return (spec, Some(kind.clone())),
+            JobKind::Led(leader) => spec.leader = Some(leader.kind.clone()),
             JobKind::MapReduce(steps) => spec.mapreduce = Some(Stored::store(steps)),
             JobKind::Stages(stages) => spec.stages = Stored::store(stages),
         }
@@ -137,7 +142,9 @@ impl Spec {
             (Some(kind), ..) => JobKind::Application { kind },
             (_, Some(steps), _) => JobKind::MapReduce(steps.load()),
             (.., Some(seconds)) => JobKind::Leased { seconds },
-            _ if self.stages.is_empty() => JobKind::Command,
+            _ if self.stages.is_empty() => {
+                self.leader.take().map_or(JobKind::Command, |kind| JobKind::Led(model::Leader { kind }))
+            }
             _ => JobKind::Stages(std::mem::take(&mut self.stages).load()),
         };
         let (name, queue, tags) = (self.name.take(), self.queue.take(), std::mem::take(&mut self.tags));

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::job::{Spec, StagePlan};
 use super::words::{AttemptState, Container, Counter, FolderState, Lease, Locality, Outcome, Part, Resources};
-use super::words::{StagePhase, State, Tally};
+use super::words::{StagePhase, State, Status, Tally};
 use super::{Stored, stored_struct};
 use crate::history::attempts::{self, Attempts};
 use crate::history::{self, output, products};
@@ -61,6 +61,8 @@ pub(super) struct JobRecord {
     /// Format 1 has only each attempt's own.
     #[serde(default)]
     counters: Option<Vec<Counter>>,
+    #[serde(default)]
+    status: Option<Box<Status>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -121,6 +123,7 @@ impl Stored<history::JobRecord> for JobRecord {
             application_type,
             lease: Stored::store(&record.lease),
             packed_tasks: Bytes::new(),
+            status: Stored::store(&record.status),
             counters: Some(record.products.totals().map(|counter| Stored::store(&counter)).collect()),
         }
     }
@@ -146,6 +149,7 @@ impl Stored<history::JobRecord> for JobRecord {
             ended_at: self.ended_at,
             started_cold: self.started_cold,
             lease: self.lease.load(),
+            status: self.status.load(),
             derived: Default::default(),
         };
         record.derive();

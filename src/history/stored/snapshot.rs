@@ -9,7 +9,7 @@ use super::record::JobRecord;
 use super::words::{Grant, Started, Upload, Worker};
 use super::{Stored, stored_struct};
 use crate::history::{self, History};
-use crate::model::{AttemptId, Digest, JobId, WorkerId};
+use crate::model::{AttemptId, Digest, JobId, Secret, WorkerId};
 
 stored_struct!(Running for history::Running { started: Started, worker: WorkerId, output_bytes: Option<u64> });
 
@@ -25,6 +25,8 @@ struct Snapshot<Jobs> {
     reserved: BTreeSet<JobId>,
     #[serde(default)]
     tokens: BTreeMap<Digest, Grant>,
+    #[serde(default)]
+    task_key: Option<Secret>,
 }
 
 /// Only one job at a time is copied into its stored form.
@@ -50,6 +52,7 @@ pub(super) fn of<'a>(history: &'a History, workers: &BTreeMap<WorkerId, history:
         uploads: store_each(&history.uploads),
         reserved: history.reserved.clone(),
         tokens: store_each(&history.tokens),
+        task_key: history.task_key.clone(),
     }
 }
 
@@ -63,6 +66,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<History, rmp_serde::decode::Error> {
         uploads: load_each(snapshot.uploads),
         reserved: snapshot.reserved,
         tokens: load_each(snapshot.tokens),
+        task_key: snapshot.task_key,
         ..History::default()
     };
     for (id, record) in snapshot.jobs {

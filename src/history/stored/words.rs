@@ -32,7 +32,9 @@ stored_enum!(Outcome for model::Outcome {
     WorkerUnfit(cause: String),
     Unable(cause: String),
     SourceLost { address: String, cause: String },
+    Declared,
 });
+stored_enum!(JobResult for model::JobResult { Succeeded, Failed, Killed });
 
 stored_struct!(Started for model::Started { attempt: AttemptId, job: JobId, task: TaskId, number: u32 });
 stored_struct!(Counter for model::Counter { group: String, name: String, amount: i64 });
@@ -43,6 +45,13 @@ stored_struct!(Part for history::Part { epoch: u32, range: Range<u64> });
 stored_struct!(Lease for history::Lease { tasks: u32, hosts: Vec<Host>, is_released: bool });
 stored_struct!(Worker for history::Worker { container: Container, profile: String, size: Resources });
 stored_struct!(Upload for history::Upload { file: String, bytes: u64, awaited_until: Option<Time> });
+stored_struct!(Status for model::Status {
+    url: Option<String>,
+    progress: Option<f64>,
+    message: String,
+    details: BTreeMap<String, String>,
+    result: Option<JobResult>,
+});
 stored_struct!(User for model::User { name: String, is_admin: bool });
 stored_struct!(Grant for history::Grant { user: User, created_at: Time });
 

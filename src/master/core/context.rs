@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::journal::{Journal, Sequel};
 use super::{Effect, Mark, Mode, Notice, Rejection, notices};
 use crate::history::{Entry, History, JobRecord};
-use crate::model::{JobId, Now, WorkerId};
+use crate::model::{Host, JobId, MasterAddress, Now, Secret, WorkerId};
 use crate::scheduler::Scheduler;
 use crate::settings::Settings;
 use crate::wire::Order;
@@ -21,6 +21,12 @@ pub(crate) struct Constants {
     /// For tasks: the pool's file systems, encoded, and the location of its uploads.
     pub(crate) systems: Bytes,
     pub(crate) uploads: String,
+    pub(crate) owner: String,
+    pub(crate) address: MasterAddress,
+    /// Whether its workers are on its own machine, whatever hosts they pretend to be on.
+    pub(crate) is_local: bool,
+    /// It signs tasks' tokens, unless the history has a key for that.
+    pub(crate) spare_key: Secret,
 }
 
 pub(super) struct Context {
@@ -55,6 +61,11 @@ impl Context {
 
     pub(super) fn history_and_scheduler(&mut self) -> (&History, &mut Scheduler) {
         (&self.history, &mut self.scheduler)
+    }
+
+    /// Where other tasks reach those on a host.
+    pub(super) fn address_of(&self, host: &Host) -> Host {
+        if self.constants.is_local { Host::new("127.0.0.1") } else { host.clone() }
     }
 
     pub(super) fn record(&self, id: JobId) -> Result<&JobRecord, Rejection> {

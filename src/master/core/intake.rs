@@ -6,7 +6,7 @@ use crate::history::{Entry, History, JobRecord};
 use crate::model::{
     Admitted, EXIT_MITTEN, Ending, Failure, FieldError, Job, JobId, MAIN_STAGE, Now, Refusal, Resources,
 };
-use crate::model::{Secret, StagePlan};
+use crate::model::{MAX_LED_STAGES, Secret, StagePlan};
 use crate::settings::DEFAULT_PROFILE;
 
 #[derive(Clone)]
@@ -18,6 +18,7 @@ pub(crate) struct Submission {
     pub(crate) idempotency_key: Option<String>,
     /// For a job with reducers.
     pub(crate) shuffle_key: Option<Secret>,
+    pub(crate) reserved_id: Option<JobId>,
 }
 
 pub(super) struct Intake {
@@ -26,15 +27,21 @@ pub(super) struct Intake {
 
 impl Submission {
     pub(crate) fn new(user: String, job: Job, idempotency_key: Option<String>) -> Self {
-        Self { user, job, stages: Vec::new(), idempotency_key, shuffle_key: None }
+        Self { user, job, stages: Vec::new(), idempotency_key, shuffle_key: None, reserved_id: None }
     }
 }
 
-/// The job that was submitted with this key before, if any.
+/// The job that was submitted with this key or id before, if any.
 pub(super) fn submitted(
     cx: &Context,
-    Submission { job, idempotency_key, .. }: &Submission,
+    Submission { job, user, idempotency_key, reserved_id, .. }: &Submission,
 ) -> Result<Option<JobId>, Rejection> {
+    if let Some((id, record)) = reserved_id.and_then(|id| Some((id, cx.history().jobs.get(&id)?))) {
+        let is_same = (&record.job, &record.user) == (job, user);
+        return is_same
+            .then_some(Some(id))
+            .ok_or_else(|| FieldError::new("id", "it belongs to a different job").into());
+    }
     match idempotency_key.as_ref().and_then(|key| cx.history().with_key(key)) {
         Some(id) if cx.record(id)?.job != *job => {
             Err(FieldError::new("Idempotency-Key", format!("it belongs to {id}, which is a different job")).into())
@@ -50,19 +57,24 @@ impl Intake {
     }
 
     pub(super) fn submit(&mut self, cx: &mut Context, submission: Submission) -> Result<JobId, Rejection> {
-        let (id, stages) = (self.next_job, submission.stages.len() as u64);
-        if stages == 0 {
+        let (id, ids) =
+            (submission.reserved_id.unwrap_or(self.next_job), submission.job.ids_for(submission.stages.len()));
+        if submission.stages.is_empty() {
             return Err(Rejection::Unavailable("the job with that key has just been forgotten".into()));
         }
+        if submission.reserved_id.is_some() {
+            ensure_reserved(cx, id, "id")?;
+            return Ok(admit(cx, id, submission).map(|()| id)?);
+        }
         admit(cx, id, submission)?;
-        self.next_job.0 += stages;
+        self.next_job.0 += ids;
         Ok(id)
     }
 
-    /// For an application that is to be submitted.
+    /// For an application that is to be submitted. It may come to have a leader's stages.
     pub(super) fn reserve(&mut self, cx: &mut Context) -> JobId {
         let id = self.next_job;
-        self.next_job.0 += 1;
+        self.next_job.0 += MAX_LED_STAGES as u64;
         cx.commit(Entry::Reserved(id));
         id
     }
@@ -75,10 +87,7 @@ pub(super) fn submit_application(
     submission: Submission,
     fault: Option<FieldError>,
 ) -> Result<(), Rejection> {
-    if !cx.history().reserved.contains(&id) {
-        let problem = "it is not one that this pool's new-application has given out lately";
-        return Err(FieldError::new("application-id", problem).into());
-    }
+    ensure_reserved(cx, id, "application-id")?;
     launch_script::check(&submission.job.work)?;
     let fault = match fault {
         Some(fault) => fault,
@@ -103,8 +112,13 @@ pub(super) fn submit_application(
     Ok(())
 }
 
+fn ensure_reserved(cx: &Context, id: JobId, field: &str) -> Result<(), FieldError> {
+    let problem = "it is not one that this pool's new-application has given out lately";
+    if cx.history().reserved.contains(&id) { Ok(()) } else { Err(FieldError::new(field, problem)) }
+}
+
 fn admit(cx: &mut Context, id: JobId, submission: Submission) -> Result<(), Refusal> {
-    let Submission { user, job, stages, idempotency_key, shuffle_key } = submission;
+    let Submission { user, job, stages, idempotency_key, shuffle_key, .. } = submission;
     // The folder itself is claimed only when its stage starts. This finds the clash that is sure to come.
     for output in stages.iter().filter_map(|stage| stage.output.as_ref()) {
         if let Some(other) = cx.history().writer_of(&output.identity) {

@@ -5,28 +5,44 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::context::Context;
-use super::{launch_script, shuffle};
+use super::{launch_script, shuffle, task_tokens};
 use crate::history::{JobRecord, Running, StageRecord};
-use crate::model::{AttemptId, JobKind, KeepWarm, Outcome, Role, Started};
+use crate::model::{AttemptId, JobKind, KeepWarm, Outcome, Role, StageSpec, Started, TaskCaller};
 use crate::wire::{self, Assignment, Brief, Launch, MapReduceTask, Work};
 
 const OF_THE_WORKER: [&str; 2] = ["MITTEN_HOST", "MITTEN_WORKER_ID"];
 
-/// It stands for all that is fixed when a stage's process starts, if that is to be kept warm.
-pub(super) fn warm_key(record: &JobRecord, stage: usize) -> Option<u64> {
-    let (spec, StageRecord { plan, admitted, .. }) = (record.job.stage(stage), record.stages.get(stage)?);
+/// It stands for all that is fixed when a process of the stage starts, if that is to be kept warm.
+fn warm_key(record: &JobRecord, stage: usize, spec: &StageSpec) -> Option<u64> {
+    let StageRecord { plan, admitted, .. } = record.stages.get(stage)?;
     spec.keep_warm.as_ref()?;
     let files = Vec::from_iter(plan.files.iter().map(|file| (&file.name, &file.key)));
-    let fixed = json!([record.user, spec.command, spec.env, files, admitted.size]).to_string();
-    Sha256::digest(fixed).first_chunk().copied().map(u64::from_be_bytes)
+    // Only the process of a job with a leader is told of its worker's folder.
+    hash(&json!([record.user, spec.command, spec.env, files, admitted.size, record.job.has_leader()]))
 }
 
-/// The error is how the attempt ends without having started.
-pub(super) fn order_for(cx: &Context, attempt: AttemptId) -> Result<Launch, Outcome> {
+/// What the scheduler matches. A room is likely to get the command that like rooms of a like leader have had.
+pub(super) fn warm_kind(record: &JobRecord, stage: usize) -> Option<u64> {
+    let StageRecord { plan, admitted, .. } = record.stages.get(stage)?;
+    match plan.role {
+        Role::Room => hash(&json!([record.user, warm_key(record, 0, &record.job.work), admitted.size])),
+        _ => warm_key(record, stage, record.job.stage(stage)),
+    }
+}
+
+fn hash(value: &serde_json::Value) -> Option<u64> {
+    Sha256::digest(value.to_string()).first_chunk().copied().map(u64::from_be_bytes)
+}
+
+/// A room is only held until its leader says what `work` is to be done there. The error is how the attempt ends without
+/// having started.
+pub(super) fn order_for(cx: &Context, attempt: AttemptId, work: Option<&StageSpec>) -> Result<Launch, Outcome> {
     let unknown = || Outcome::Lost("its launch is not on record".into());
     let Running { started, worker, .. } = *cx.history().running.get(&attempt).ok_or_else(unknown)?;
     let (record, index) = (cx.record(started.job).map_err(|_| unknown())?, started.task.index());
-    let (spec, stage) = (record.job.stage(started.task.stage()), &record.stages[started.task.stage()]);
+    let (stage, nothing) = (&record.stages[started.task.stage()], StageSpec::default());
+    let is_held = stage.plan.role == Role::Room && work.is_none();
+    let spec = work.unwrap_or(if is_held { &nothing } else { record.job.stage(started.task.stage()) });
     let container = record.containers.get(&worker).ok_or_else(unknown)?;
     let own = [
         ("MITTEN_JOB_ID", started.job.to_string()),
@@ -40,8 +56,8 @@ pub(super) fn order_for(cx: &Context, attempt: AttemptId) -> Result<Launch, Outc
     let own = own.into_iter().filter(|(name, _)| spec.keep_warm.is_none() || OF_THE_WORKER.contains(name));
     let assignment = |warm: &KeepWarm| {
         let line = json!({"job": started.job, "task": index, "attempt": started.number, "message": warm.message});
-        let key = warm_key(record, started.task.stage())?;
-        Some(Assignment { key, line: format!("{line}\n").into(), patience: warm.duration() })
+        let (key, kind) = (warm_key(record, started.task.stage(), spec)?, warm_kind(record, started.task.stage())?);
+        Some(Assignment { key, kind, line: format!("{line}\n").into(), patience: warm.duration() })
     };
     let is_plain = spec.input.is_none() && spec.output.is_none();
     let (argv, mut env) = match record.job.kind {
@@ -69,9 +85,12 @@ pub(super) fn order_for(cx: &Context, attempt: AttemptId) -> Result<Launch, Outc
         booked_gpus: stage.admitted.size.gpus(),
         worker_gpus: stage.admitted.worker_size.gpus(),
         files: stage.plan.files.iter().map(|file| (file.name.clone(), file.key.clone())).collect(),
-        brief: if is_plain && spec.files.is_empty() { Bytes::new() } else { brief(cx, record, started)? },
+        brief: if is_plain && stage.plan.files.is_empty() { Bytes::new() } else { brief(cx, record, started)? },
         shuffle_key: record.shuffle_key.clone().filter(|_| stage.plan.role == Role::Map),
         warm: spec.keep_warm.as_deref().and_then(assignment),
+        token: task_tokens::token_of(cx, TaskCaller { job: started.job, task: started.task, number: started.number }),
+        job_folder: record.job.has_leader().then(|| cx.address_of(&container.host)),
+        held_for: if is_held { warm_kind(record, started.task.stage()) } else { None },
     })
 }
 

@@ -24,9 +24,11 @@ mod recovery;
 mod reports;
 mod requests;
 mod retry;
+mod rooms;
 mod shuffle;
 mod stages;
 mod stopping;
+mod task_tokens;
 mod uploads;
 mod users;
 mod views;
@@ -50,6 +52,7 @@ pub(crate) use self::recovery::Unfit;
 pub(crate) use self::reports::{Census, Report};
 pub(crate) use self::requests::Rejection;
 pub(crate) use self::retry::Retry;
+use self::rooms::Rooms;
 use self::shuffle::Shuffle;
 pub(crate) use self::stopping::Phase;
 use self::stopping::Stopping;
@@ -58,7 +61,7 @@ pub(crate) use self::views::{JobFilter, Views};
 use self::workers::Workers;
 pub(crate) use self::workers::{Reception, given_up_after};
 use crate::history::{Entry, History, Part};
-use crate::model::{AttemptId, Ended, JobId, Now, Outcome, ProviderEvent, Started, State, TaskId, WorkerId};
+use crate::model::{AttemptId, Ended, JobId, Now, Outcome, ProviderEvent, Role, Started, State, TaskId, WorkerId};
 use crate::scheduler;
 use crate::settings::Settings;
 use crate::wire::{self, Order};
@@ -83,6 +86,7 @@ pub(crate) struct Core {
     commits: Commits,
     shuffle: Shuffle,
     leases: Leases,
+    rooms: Rooms,
     workers: Workers,
     takeover: Takeover,
     archive: Archive,
@@ -100,6 +104,7 @@ impl Core {
             commits: Commits::default(),
             shuffle: Shuffle::default(),
             leases: Leases::default(),
+            rooms: Rooms::default(),
             workers: Workers::default(),
             takeover: Takeover::new(now),
             archive: Archive::default(),
@@ -118,6 +123,7 @@ impl Core {
             Mode::ReadOnly => return,
             Mode::Killing => recovery::kill_all(&mut self.cx),
             Mode::Serving { .. } => {
+                task_tokens::ensure_key(&mut self.cx);
                 self.takeover.begin(&mut self.cx, &mut self.workers);
                 self.shuffle.resume(&mut self.cx);
                 self.leases.resume(&self.cx);
@@ -142,6 +148,7 @@ impl Core {
             ProviderEvent::Failed { worker, cause } => workers.lose(cx, worker, &cause),
             ProviderEvent::Gone { worker, cause } => {
                 workers.remove(cx, worker, &cause);
+                self.rooms.forget(worker);
                 self.takeover.forget(worker);
                 self.carry_out();
                 if self.cx.history().workers.contains_key(&worker) {
@@ -162,6 +169,9 @@ impl Core {
     /// A worker has dialled in. If it is accepted, this connection takes the place of any that it had.
     pub(crate) fn on_joined(&mut self, worker: WorkerId) -> Reception {
         let reception = self.workers.receive(&mut self.cx, worker);
+        if matches!(reception, Reception::Accept(_)) {
+            self.cx.order(worker, Order::Address(self.cx.constants.address.clone()));
+        }
         self.takeover.note_absence(worker);
         self.carry_out();
         reception
@@ -293,6 +303,7 @@ impl Core {
                     self.launch(worker, attempt);
                 }
             }
+            wire::Report::Filled(attempt, shuffle_port) => self.rooms.note_start(cx, attempt, shuffle_port),
             wire::Report::Alive => {}
         }
     }
@@ -319,7 +330,9 @@ impl Core {
         match effect {
             scheduler::Effect::Launch { attempt, job, task, worker, locality } => {
                 let Some((job, stage, record)) = stages::named(cx.history(), job) else { return };
-                let task = TaskId::new(stage, task);
+                // Rooms are numbered as they are granted.
+                let plan = &record.stages[stage].plan;
+                let task = TaskId::new(stage, if plan.role == Role::Room { plan.task_count() } else { task });
                 let started = Started { attempt, job, task, number: record.attempts.count(task) + 1 };
                 if record.started_at.is_none() && workers.arrivals.is_fresh(worker) {
                     cx.commit(Entry::StartsCold(job));
@@ -330,6 +343,7 @@ impl Core {
             scheduler::Effect::Kill { attempt, worker } => cx.order(worker, Order::Kill(attempt)),
             scheduler::Effect::AttemptEnded { attempt, state, task_state } => {
                 let result = workers.take_result(attempt);
+                self.rooms.note_end(attempt);
                 let Some(job) = cx.history().running.get(&attempt).map(|running| running.started.job) else { return };
                 let unreachable = match &result.outcome {
                     Outcome::SourceLost { address, .. } => Some(address.clone()),
@@ -362,9 +376,9 @@ impl Core {
     }
 
     fn launch(&mut self, worker: WorkerId, attempt: AttemptId) {
-        match launch::order_for(&self.cx, attempt) {
+        match launch::order_for(&self.cx, attempt, None) {
             Ok(launch) => {
-                if launch.shuffle_key.is_some() {
+                if launch.shuffle_key.is_some() || launch.job_folder.is_some() {
                     self.shuffle.note_keeping(&mut self.cx, launch.started.job, worker);
                 }
                 self.cx.order(worker, Order::Launch(launch));

@@ -85,7 +85,8 @@ pub(super) fn of_entry(history: &History, entry: &Entry, effects: &mut VecDeque<
     let job_of = |attempt| history.running.get(attempt).map(|running| running.started.job);
     let changed = match entry {
         Entry::Output(attempt, ..) | Entry::Ended(Ended { attempt, .. }, ..) => job_of(attempt),
-        Entry::Stage(job, ..) | Entry::JobEnded(job, ..) => Some(*job),
+        Entry::Stage(job, ..) | Entry::JobEnded(job, ..) | Entry::Published(job, _) => Some(*job),
+        Entry::Launched(started, ..) if started.task.stage() > 0 => Some(started.job),
         _ => None,
     };
     effects.extend(changed.map(Effect::Changed));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::views::{PAGE_WEIGHT, page};
 use super::{Rejection, Views};
 use crate::history::JobRecord;
-use crate::model::{AttemptView, JobId, JobKind, JobView, Progress, Resources, TaskId, User};
+use crate::model::{AttemptView, JobId, JobKind, JobView, Leader, Progress, Resources, TaskId, User};
 use crate::settings::queues::ROOT;
 
 /// The application type of a job that did not come as an application.
@@ -58,7 +58,10 @@ impl Views<'_> {
             let guarantee = policy.queues.find_path(&job.queue).map_or(0.0, |queue| queues[queue].absolute_capacity);
             let first_task = record.task_ids_from(TaskId(0)).next();
             Report {
-                kind: if let JobKind::Application { kind } = &record.job.kind { kind } else { NATIVE_TYPE }.into(),
+                kind: match &record.job.kind {
+                    JobKind::Application { kind } | JobKind::Led(Leader { kind }) if !kind.is_empty() => kind.clone(),
+                    _ => NATIVE_TYPE.into(),
+                },
                 attempts: first_task.map(|task| record.task_view(task).attempts).unwrap_or_default(),
                 percent_of_pool: used.percent_of(whole),
                 percent_of_guarantee: if guarantee > 0.0 { 100.0 * used.percent_of(whole) / guarantee } else { 0.0 },

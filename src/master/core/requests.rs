@@ -1,7 +1,8 @@
 //! The changes that clients can ask for, each handed to the part that it concerns. `views` has their questions.
 
-use super::{Core, Phase, Retry, Submission, intake, retry, stages, uploads, users};
+use super::{Core, Phase, Retry, Submission, intake, retry, rooms, stages, uploads, users};
 use crate::history::{Entry, Upload};
+use crate::model::{Booking, RoomName, RoomStarted, StageSpec, Status, TaskCaller, TaskId};
 use crate::model::{Digest, FieldError, JobChange, JobId, LeaseRenewal, NewToken, Refusal, Secret, TokenView, User};
 use crate::settings::Settings;
 
@@ -92,6 +93,37 @@ impl Core {
 
     pub(crate) fn release_lease(&mut self, id: JobId) -> Result<(), Rejection> {
         self.leases.release(&mut self.cx, id).map(|()| self.carry_out())
+    }
+
+    pub(crate) fn publish(&mut self, caller: TaskCaller, status: Status) -> Result<(), Rejection> {
+        let record = self.cx.record(caller.job)?;
+        match record.job.has_leader() {
+            true if caller.task != TaskId(0) => Err(Refusal::Forbidden("only the job's leader can do that".into()))?,
+            false if status.result.is_some() => Err(FieldError::new("result", "is for a job with a `leader`"))?,
+            _ if record.status.as_deref() == Some(&status) => {}
+            _ => self.cx.commit(Entry::Published(caller.job, status)),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn book_rooms(&mut self, caller: TaskCaller, booking: Booking) -> Result<(), Rejection> {
+        rooms::book(&mut self.cx, caller, booking).map(|()| self.carry_out())
+    }
+
+    pub(crate) fn start_in_room(
+        &mut self,
+        caller: TaskCaller,
+        start: &(RoomName, StageSpec, Option<Vec<u8>>),
+    ) -> Result<(), Rejection> {
+        self.rooms.start(&mut self.cx, caller, start)
+    }
+
+    pub(crate) fn outcome_of_start(
+        &self,
+        caller: TaskCaller,
+        room: &RoomName,
+    ) -> Result<Option<RoomStarted>, Rejection> {
+        self.rooms.outcome_of_start(&self.cx, caller, room)
     }
 
     pub(crate) fn claim_upload(&mut self, digest: &Digest) -> Option<Upload> {

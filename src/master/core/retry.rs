@@ -44,7 +44,7 @@ pub(super) fn of(cx: &Context, commits: &Commits, id: JobId, user: String) -> Re
     let job = Job { queue: Some(admitted.queue.clone()), priority: Some(admitted.priority), ..record.job.clone() };
     let stages = match job.kind {
         JobKind::Command | JobKind::Stages(_) => (0..record.stages.len()).map(|stage| past(record, stage)).collect(),
-        JobKind::Leased { .. } | JobKind::Application { .. } | JobKind::MapReduce(_) => Vec::new(),
+        JobKind::Leased { .. } | JobKind::Application { .. } | JobKind::Led(_) | JobKind::MapReduce(_) => Vec::new(),
     };
     Ok(Retry { submission: Submission::new(user, job, None), stages })
 }

@@ -1,4 +1,4 @@
-//! The output of maps, which stays on their workers until their job ends, and is made again if it is lost.
+//! What workers keep until a job ends: the output of maps, which is made again if it is lost, or a led job's folder.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,9 +26,9 @@ pub(super) fn sources(record: &JobRecord) -> Option<Vec<(String, Vec<AttemptId>)
 }
 
 impl Shuffle {
-    /// For a new master. Any worker that has run a task of a job with reducers may have a map's output.
+    /// For a new master. Any worker that has run a task of a job with reducers or a leader may keep its files.
     pub(super) fn resume(&mut self, cx: &mut Context) {
-        let jobs = cx.history().unfinished_jobs().filter(|(_, record)| record.shuffle_key.is_some());
+        let jobs = cx.history().unfinished_jobs().filter(|(_, it)| it.shuffle_key.is_some() || it.job.has_leader());
         let pairs = jobs.flat_map(|(job, record)| record.containers.keys().map(move |worker| (job, *worker)));
         for (job, worker) in Vec::from_iter(pairs) {
             self.note_keeping(cx, job, worker);

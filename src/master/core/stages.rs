@@ -6,10 +6,10 @@ use std::borrow::Cow;
 
 use super::commits::Commits;
 use super::context::Context;
-use super::launch::warm_key;
+use super::launch::warm_kind;
 use crate::history::{Entry, FolderState, History, JobRecord, StagePhase, StageRecord};
 use crate::model::{Ending, JobId, Role, Split, StageSpec, TaskSpec, Tasks};
-use crate::scheduler::{PastTask, Scheduler, Setbacks, Stage};
+use crate::scheduler::{Kind, PastTask, Scheduler, Setbacks, Stage};
 
 pub(super) const SUCCEEDED: StagePhase = StagePhase::Ended(Ending::Succeeded);
 
@@ -54,6 +54,9 @@ pub(super) fn kill(cx: &mut Context, job: JobId, reason: Option<String>) {
 
 /// The stage will run no more tasks.
 pub(super) fn end_tasks(cx: &mut Context, job: JobId, stage: usize, ending: Ending) {
+    // A leader's rooms are all stopped in the end, which is no mishap.
+    let of_leader = cx.record(job).ok().filter(|it| it.job.has_leader()).and_then(|it| it.stages[0].phase.ending());
+    let ending = of_leader.filter(|_| ending == Ending::Killed).unwrap_or(ending);
     let has_folder =
         cx.record(job).is_ok_and(|record| record.stages.get(stage).is_some_and(StageRecord::has_open_folder));
     let phase = if has_folder { StagePhase::Committing(ending) } else { StagePhase::Ended(ending) };
@@ -145,8 +148,8 @@ pub(super) fn schedule(history: &History, scheduler: &mut Scheduler, job: JobId,
     let largest = plan.files.iter().max_by_key(|file| file.bytes);
     let files = largest.and_then(|file| u64::from_str_radix(file.key.get(..16)?, 16).ok());
     let (id, spec, only) = (stage_id(job, stage), &tasks_to_place(record, stage), plan.only.as_deref());
-    let (warm_key, is_leased, is_killed) = (warm_key(record, stage), record.lease.is_some(), record.is_stopping());
-    scheduler.start_stage(job, Stage { id, spec, admitted, files, warm_key, only, is_leased, is_killed, past });
+    let (warm_kind, kind, is_killed) = (warm_kind(record, stage), Kind::of(&record.job, stage), record.is_stopping());
+    scheduler.start_stage(job, Stage { id, spec, admitted, files, warm_kind, only, kind, is_killed, past });
 }
 
 /// A stage's description, with the tasks that planning has made of it. Hosts that it names come before its input's.
@@ -157,6 +160,8 @@ pub(super) fn tasks_to_place(record: &JobRecord, stage: usize) -> Cow<'_, StageS
     }
     let near = |split: &Split| TaskSpec { hosts: split.hosts.clone(), ..TaskSpec::default() };
     let tasks = match plan.role {
+        // The leader says which it wants.
+        Role::Room => return Cow::Owned(StageSpec { tasks: Tasks::Count(0), ..StageSpec::default() }),
         _ if spec.input.is_none() => return Cow::Borrowed(spec),
         _ if plan.splits.is_empty() || !spec.hosts.is_empty() => Tasks::Count(plan.tasks.unwrap_or(0)),
         // So little input is not worth a wait for its host.
@@ -171,6 +176,10 @@ fn ending(record: &JobRecord) -> Option<Ending> {
     let all_ended = record.stages.iter().all(|stage| matches!(stage.phase, StagePhase::Ended(_)));
     let worst_first = [Ending::Expired, Ending::Failed, Ending::Killed, Ending::Succeeded];
     let has = |ending: &Ending| record.stages.iter().any(|stage| stage.phase == StagePhase::Ended(*ending));
-    let ending = worst_first.into_iter().find(has).filter(|_| all_ended)?;
+    let ending = match record.job.has_leader() {
+        true => record.stages[0].phase.ending(),
+        false => worst_first.into_iter().find(has),
+    };
+    let ending = ending.filter(|_| all_ended)?;
     Some(if ending == Ending::Killed && record.is_released() { Ending::Succeeded } else { ending })
 }

@@ -7,10 +7,9 @@ use sha2::{Digest as _, Sha256};
 use super::Rejection;
 use super::context::Context;
 use crate::history::{Entry, Grant, JobRecord};
-use crate::model::{Digest, FieldError, JobId, NewToken, Refusal, Secret, TokenView, User};
+use crate::model::{Digest, JobId, NewToken, Refusal, Secret, TokenView, User};
 
 const MAX_TOKENS: usize = 10_000;
-const MAX_NAME_BYTES: usize = 256;
 const ID_DIGITS: usize = 12;
 
 pub(super) fn holder_of(cx: &Context, token: &[u8]) -> Option<User> {
@@ -22,13 +21,7 @@ pub(super) fn create_token(
     NewToken { user, admin }: NewToken,
     token: Secret,
 ) -> Result<TokenView, Refusal> {
-    // An ACL could not name any other.
-    let is_plain =
-        !user.contains(|letter: char| letter.is_whitespace() || letter.is_control() || ",:*".contains(letter));
-    if !is_plain || !(1..=MAX_NAME_BYTES).contains(&user.len()) {
-        let problem = format!("must be 1 to {MAX_NAME_BYTES} bytes, with no space, comma, colon or star");
-        return Err(FieldError::new("user", problem).into());
-    }
+    User::check_name(&user)?;
     if cx.history().tokens.len() >= MAX_TOKENS {
         return Err(Refusal::Full(format!("the pool has its limit of {MAX_TOKENS} tokens: revoke some")));
     }

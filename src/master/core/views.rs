@@ -5,10 +5,10 @@ use std::ops::Range;
 use super::commits::Commits;
 use super::context::Context;
 use super::stages::{SUCCEEDED, stage_id};
-use super::{Phase, Rejection, users};
+use super::{Phase, Rejection, rooms, task_tokens, users};
 use crate::history::{JobRecord, LogSelector, LogWindow, Piece};
 use crate::model::{JobId, JobList, JobView, PoolState, ProfileView, QueueView, SpanFilter, SpanList, State, TaskId};
-use crate::model::{TaskList, TokenView, User, WaitReason, Waiting, WorkerView};
+use crate::model::{KnownRooms, RoomNews, TaskCaller, TaskList, TokenView, User, WaitReason, Waiting, WorkerView};
 use crate::settings::Settings;
 
 /// A page ends early once it has about this much, so that jobs with long commands cannot make it huge.
@@ -113,8 +113,14 @@ impl<'a> Views<'a> {
         &self.cx.settings
     }
 
-    pub(crate) fn holder_of(self, token: &[u8]) -> Option<User> {
-        users::holder_of(self.cx, token)
+    /// With the attempt, if it is a task's token.
+    pub(crate) fn holder_of(self, token: &[u8]) -> Result<Option<(User, Option<TaskCaller>)>, Rejection> {
+        let of_task = task_tokens::holder_of(self.cx, token)?.map(|(user, caller)| (user, Some(caller)));
+        Ok(of_task.or_else(|| Some((users::holder_of(self.cx, token)?, None))))
+    }
+
+    pub(crate) fn room_news(self, caller: TaskCaller, known: &KnownRooms) -> Result<RoomNews, Rejection> {
+        rooms::news(self.cx, caller, known)
     }
 
     pub(crate) fn tokens(self) -> Vec<TokenView> {
@@ -132,6 +138,9 @@ impl<'a> Views<'a> {
         if !users::may_control(self.cx, user, record) {
             if let Some(failure) = &mut view.failure {
                 failure.stderr_tail.clear();
+            }
+            if let Some(status) = &mut view.status {
+                (status.message, status.details) = Default::default();
             }
             view.counters.clear();
         }

@@ -1,5 +1,6 @@
 //! Which workers are in touch, how long the others are waited for, and what the ends of their attempts mean.
 
+use std::collections::hash_map::Entry as Entered;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::arrivals::Arrivals;
 use super::context::Context;
 use super::journal::Sequel;
-use super::{Effect, Notice};
+use super::{Effect, Notice, rooms};
 use crate::history::{Container, Entry, Worker};
 use crate::model::{AttemptId, Ended, Host, Outcome, WorkerId};
 use crate::scheduler::Verdict;
@@ -116,8 +117,14 @@ impl Workers {
             cx.notice(Notice::WorkerLost { container, cause: cause.into(), had_started: !was_coming });
         }
         for attempt in cx.history().attempts_on(worker) {
-            let lost = || Ended::without_trace(attempt, Outcome::Lost(format!("its worker was lost: {cause}")));
-            self.results.entry(attempt).or_insert_with(lost);
+            let mut lost = Ended::without_trace(attempt, Outcome::Lost(format!("its worker was lost: {cause}")));
+            let started = cx.history().running[&attempt].started;
+            if let Entered::Vacant(result) = self.results.entry(attempt) {
+                if let Some(verdict) = rooms::judge(cx, started, &mut lost) {
+                    cx.scheduler.attempt_ended(attempt, verdict);
+                }
+                result.insert(lost);
+            }
         }
         cx.scheduler.worker_lost(worker, cause);
     }
@@ -145,7 +152,8 @@ impl Workers {
         let Some(running) = cx.history().running.get(&attempt).filter(|running| running.worker == worker) else {
             return;
         };
-        if ended.outcome == Outcome::Stopped && cx.record(running.started.job).is_ok_and(|job| job.is_released()) {
+        let started = running.started;
+        if ended.outcome == Outcome::Stopped && cx.record(started.job).is_ok_and(|job| job.is_released()) {
             // It was to run until then.
             ended.outcome = Outcome::Exited(0);
         }
@@ -160,6 +168,7 @@ impl Workers {
             penalize_host_of(cx, worker);
             cx.scheduler.give_back(worker, false);
         }
+        let verdict = rooms::judge(cx, started, &mut ended).unwrap_or(verdict);
         self.results.insert(attempt, ended);
         cx.scheduler.attempt_ended(attempt, verdict);
     }

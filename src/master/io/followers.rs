@@ -5,13 +5,16 @@ use tokio::sync::watch;
 
 use crate::history::{History, JobRecord};
 use crate::master::core::Rejection;
-use crate::model::JobId;
+use crate::model::{JobId, Progress};
 
 /// What those who follow a job are woken with. They are also woken by the end of any attempt.
 #[derive(Clone, Copy)]
 pub(crate) struct Changes {
     pub(crate) output_bytes: u64,
     pub(crate) ended: bool,
+    /// It grows whenever a room is granted or a task ends.
+    pub(crate) moves: u64,
+    pub(crate) has_status: bool,
 }
 
 #[derive(Default)]
@@ -46,5 +49,11 @@ impl Followers {
 }
 
 fn changes(record: &JobRecord) -> Changes {
-    Changes { output_bytes: record.output.len(), ended: record.state.has_ended() }
+    let Progress { total, succeeded, failed, killed, .. } = record.progress();
+    Changes {
+        output_bytes: record.output.len(),
+        ended: record.state.has_ended(),
+        moves: [total, succeeded, failed, killed].into_iter().map(u64::from).sum(),
+        has_status: record.status.is_some(),
+    }
 }

@@ -34,7 +34,7 @@ use self::staged::Staged;
 use super::core::{Constants, Core, Effect, Mark, Mode, Phase, Unfit};
 use crate::cluster::provider::{Provider, Request};
 use crate::history::{History, stored};
-use crate::model::{Now, ProviderEvent, ProviderKind, Secret, Time, WorkerId};
+use crate::model::{MasterAddress, Now, ProviderEvent, ProviderKind, Secret, Time, WorkerId};
 use crate::settings::{Settings, Sources};
 use crate::staging::Staging;
 use crate::staging::journal::{Journal, Receipt, Unsaved};
@@ -51,6 +51,7 @@ pub(crate) struct Identity {
     pub(crate) pool: String,
     pub(crate) provider: ProviderKind,
     pub(crate) url: String,
+    pub(crate) certificates: Option<String>,
     pub(crate) application_id: Option<String>,
     pub(crate) owner: String,
     pub(crate) token: Secret,
@@ -77,6 +78,8 @@ pub(crate) enum SetupError {
     Unfit(#[from] Unfit),
     #[error("the pool's file systems cannot be encoded: {0}")]
     Systems(#[from] std::io::Error),
+    #[error("no key can be made: {0}")]
+    Key(#[from] getrandom::Error),
 }
 
 enum Message {
@@ -121,6 +124,14 @@ impl Master {
             epoch: journal.as_ref().map_or(0, Journal::epoch),
             systems: wire::encode(&identity.systems)?,
             uploads: staging.location_of_uploads(&identity.pool),
+            owner: identity.owner.clone(),
+            address: MasterAddress {
+                pool: identity.pool.clone(),
+                url: identity.url.clone(),
+                certificates: identity.certificates.clone(),
+            },
+            is_local: identity.provider == ProviderKind::Local,
+            spare_key: Secret::generate()?,
         };
         let core = Core::new(constants, settings, history, Now::from_clocks())?;
         Ok(Self { core, identity: identity.into(), sources, staging, journal })

@@ -8,7 +8,9 @@ use super::input;
 use crate::history::Upload;
 use crate::master::core::{Rejection, Retry, Submission};
 use crate::model::{Digest, FieldError, FileSource, FileSpec, Inventory, Job, JobKind, MAIN_STAGE, MAX_LISTED_TASKS};
-use crate::model::{MapReduce, OutputPlan, PlannedFile, Refusal, Role, StagePlan, StageSpec, dependencies};
+use crate::model::{
+    LEADER_STAGE, MapReduce, OutputPlan, PlannedFile, Refusal, Role, StagePlan, StageSpec, dependencies,
+};
 use crate::retry::MayPass;
 use crate::storage::commit::Folder;
 use crate::storage::{Contents, Locator, StorageError};
@@ -32,6 +34,7 @@ pub(crate) async fn plan(job: &Job, systems: &dyn Locator, uploads: &Uploads) ->
         JobKind::MapReduce(steps) => {
             plan_mapreduce(&job.work, steps, whole().await?, systems).await.map_err(of("input"))
         }
+        JobKind::Led(_) => Ok(vec![StagePlan { name: LEADER_STAGE.into(), ..whole().await? }]),
         JobKind::Command | JobKind::Leased { .. } | JobKind::Application { .. } => {
             Ok(vec![with_input(whole().await?, &job.work, systems).await?])
         }

@@ -10,7 +10,7 @@ impl Handle {
     /// Returns the job's id and a way to follow it, so that its end cannot be missed.
     pub(crate) async fn submit(&self, submission: Submission) -> Result<(JobId, watch::Receiver<Changes>), Rejection> {
         let submission = if submission.stages.is_empty() { self.planned(submission).await? } else { submission };
-        let has_key = submission.idempotency_key.is_some();
+        let has_key = submission.idempotency_key.is_some() || submission.reserved_id.is_some();
         let submit = |master: &mut Running| {
             let id = master.core.submit(submission, master.journal_trouble().as_deref())?;
             Ok((id, master.followers.add(master.core.history(), id)?))

@@ -79,7 +79,17 @@ fn complete<T>(work: impl Future<Output = T>) -> T {
 }
 
 fn new_core(mode: Mode, epoch: u32, settings: &Settings, history: History, now: Now) -> Core {
-    let constants = Constants { mode, pool: "p".into(), epoch, systems: Bytes::new(), uploads: String::new() };
+    let constants = Constants {
+        mode,
+        pool: "p".into(),
+        epoch,
+        systems: Bytes::new(),
+        uploads: String::new(),
+        owner: "owner".into(),
+        address: Default::default(),
+        is_local: true,
+        spare_key: format!("key {epoch}").into(),
+    };
     let mut core = Core::new(constants, settings.clone(), history, now).unwrap();
     core.begin(now);
     core

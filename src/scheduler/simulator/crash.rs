@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::audit::Audit;
 use super::{Event, World};
 use crate::model::State;
-use crate::scheduler::{PastTask, Scheduler, Stage};
+use crate::scheduler::{Kind, PastTask, Scheduler, Stage};
 
 impl World {
     /// Some of the running attempts are missing from the journal, and are adopted from their workers.
@@ -45,9 +45,9 @@ impl World {
                     spec,
                     admitted,
                     files: None,
-                    warm_key: None,
+                    warm_kind: None,
                     only: None,
-                    is_leased: false,
+                    kind: Kind::Batch,
                     is_killed,
                     past,
                 },

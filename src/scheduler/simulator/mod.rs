@@ -64,10 +64,10 @@ impl Scheduler {
             Stage {
                 id,
                 spec: &job.work,
-                is_leased: job.lease().is_some(),
+                kind: super::Kind::of(job, 0),
                 admitted,
                 files: None,
-                warm_key: None,
+                warm_kind: None,
                 only: None,
                 is_killed: false,
                 past: Vec::new(),

@@ -68,7 +68,7 @@ fn a_task_goes_to_its_warm_process_and_others_keep_out_of_its_way() {
     let mut rig = Rig::fixed(&["n0", "n1", "n2"], 1, "");
     let workers = Vec::from_iter(rig.hosts.keys().copied());
     for (worker, key) in [(workers[0], 1), (workers[1], 2)] {
-        rig.scheduler.note_warm(worker, &[WarmProcess { key, memory_mb: 1000 }]);
+        rig.scheduler.note_warm(worker, &[WarmProcess { key, kind: key, memory_mb: 1000 }]);
     }
     let plain = rig.submit(json!({}));
     let (id, spec) = (JobId(99), spec(json!({})));
@@ -76,10 +76,10 @@ fn a_task_goes_to_its_warm_process_and_others_keep_out_of_its_way() {
     let stage = Stage {
         id,
         spec: &spec.work,
-        is_leased: false,
+        kind: crate::scheduler::Kind::Batch,
         admitted,
         files: None,
-        warm_key: Some(2),
+        warm_kind: Some(2),
         only: None,
         is_killed: false,
         past: vec![],

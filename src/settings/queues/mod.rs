@@ -52,6 +52,8 @@ pub(crate) struct Queue {
     pub(crate) users: UserLimits,
     pub(crate) lifetime: Option<Duration>,
     pub(crate) preemptable: bool,
+    /// `maximum-am-resource-percent`: the part of its maximum that jobs' leaders may have.
+    pub(crate) leaders_share: f64,
     pub(crate) backoff: BackoffSettings,
     pub(crate) default_priority: i32,
     capacity: Capacity,

@@ -24,6 +24,7 @@ struct Inherited {
     max_lifetime: i64,
     default_lifetime: Option<i64>,
     preemptable: bool,
+    leaders_share: f64,
     backoff: BackoffSettings,
     parents_set_backoff: bool,
 }
@@ -42,6 +43,7 @@ impl QueueTree {
             max_lifetime: -1,
             default_lifetime: None,
             preemptable: true,
+            leaders_share: reader.within(&format!("{PREFIX}maximum-am-resource-percent"), 0.5, 0.0, 1.0),
             backoff: backoff(reader, PREFIX, usual_backoff),
             parents_set_backoff: reader.or("mitten.scheduler.app-backoff.inherit-from-parent", false),
         };
@@ -95,6 +97,7 @@ impl QueueTree {
             users: inherited.users.clone(),
             lifetime: inherited.lifetime(),
             preemptable: inherited.preemptable,
+            leaders_share: inherited.leaders_share,
             backoff: inherited.backoff,
             default_priority: if is_leaf { reader.or(&key("default-application-priority"), 0) } else { 0 },
             capacity: Capacity::read(reader, &path, percent),
@@ -173,6 +176,7 @@ impl Inherited {
         }
         self.state = state;
         self.preemptable = !reader.or(&key("disable_preemption"), !self.preemptable);
+        self.leaders_share = reader.within(&key("maximum-am-resource-percent"), self.leaders_share, 0.0, 1.0);
 
         let mut largest = |name, inherited: u64| {
             reader.get::<i64>(&key(name)).and_then(|most| most.try_into().ok()).unwrap_or(inherited)

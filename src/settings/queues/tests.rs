@@ -117,7 +117,7 @@ fn what_hadoop_swallows_is_warned_of() {
         ("~root.etl.user-limit-factor=2", "root.etl is a parent"),
         ("~root.etl.app-backoff.enabled=true", "inherit-from-parent is not true"),
         ("~app-backoff.enabled=yes", "\"yes\", which is not true or false, so it is ignored"),
-        ("~maximum-am-resource-percent=0.2", "no effect in a pool"),
+        ("~minimum-allocation-mb=512", "no effect in a pool"),
         ("~root.etl.accessible-node-labels.gpu.capacity=5", "no effect in a pool"),
         ("~root.etl.auto-create-child-queue.enabled=true", "no effect in a pool"),
         ("~node-locality-delay=40", "mitten.scheduler.locality-wait"),

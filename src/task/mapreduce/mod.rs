@@ -64,7 +64,7 @@ pub(super) fn run(
             transfers.runtime.block_on(shuffle::fetch(task, &mut runs))?;
             context.reduce(&mut runs, 0, task.index)?;
         }
-        Role::Uber | Role::Command => {
+        Role::Uber | Role::Command | Role::Room => {
             let mut runs = context.map(splits, tempfile::tempfile_in(".")?)?;
             (0..reducers).try_for_each(|reducer| context.reduce(&mut runs, reducer as usize, reducer))?;
         }

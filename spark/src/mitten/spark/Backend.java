@@ -6,6 +6,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 import java.util.stream.Collectors;
+import mitten.pool.Pool;
 import org.apache.spark.SparkContext;
 import org.apache.spark.deploy.security.HadoopDelegationTokenManager;
 import org.apache.spark.resource.ResourceProfile;
@@ -62,7 +63,7 @@ final class Backend extends CoarseGrainedSchedulerBackend {
         pool.findAgain();
         return pool.call("POST", "/v1/jobs", ExecutorJob.describe(context, pool, executors));
       }
-    } catch (IOException | InterruptedException error) {
+    } catch (IOException error) {
       throw new IllegalStateException("Mitten did not take the application: " + error.getMessage(), error);
     }
   }

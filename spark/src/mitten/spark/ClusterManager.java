@@ -1,5 +1,6 @@
 package mitten.spark;
 
+import mitten.pool.Pool;
 import org.apache.spark.SparkContext;
 import org.apache.spark.scheduler.ExternalClusterManager;
 import org.apache.spark.scheduler.SchedulerBackend;
@@ -31,7 +32,7 @@ public final class ClusterManager implements ExternalClusterManager {
   @Override
   public SchedulerBackend createSchedulerBackend(SparkContext context, String master, TaskScheduler scheduler) {
     String url = master.replace(PLAIN, "http://").replace(SECURE, "https://");
-    return new Backend((TaskSchedulerImpl) scheduler, context, new Pool(url));
+    return new Backend((TaskSchedulerImpl) scheduler, context, new Pool(new Lookup(url)));
   }
 
   @Override

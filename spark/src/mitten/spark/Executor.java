@@ -4,6 +4,7 @@ import java.io.IOException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicBoolean;
+import mitten.host.Hygiene;
 import org.apache.spark.SparkEnv;
 import org.apache.spark.api.python.PythonWorkerFactory;
 import org.apache.spark.executor.CoarseGrainedExecutorBackend;

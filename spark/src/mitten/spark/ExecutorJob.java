@@ -6,6 +6,7 @@ import java.io.IOException;
 import java.net.URI;
 import java.nio.file.Files;
 import java.nio.file.Paths;
+import mitten.pool.Pool;
 import org.apache.spark.SparkConf;
 import org.apache.spark.SparkContext;
 import org.apache.spark.rpc.RpcEndpointAddress;
@@ -77,7 +78,7 @@ final class ExecutorJob {
     for (String key : new String[] {"spark.executor.defaultJavaOptions", "spark.executor.extraJavaOptions"}) {
       Scala.list(Utils.splitCommandString(conf.get(key, ""))).forEach(command::add);
     }
-    command.add(Host.class.getName()).add(Integer.toString(cores)).add(context.version());
+    command.add(Executors.class.getName()).add(Integer.toString(cores)).add(context.version());
 
     job.putObject("keep_warm")
         .put("message", message(context).toString())

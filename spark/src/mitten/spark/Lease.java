@@ -15,6 +15,7 @@ import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
+import mitten.pool.Pool;
 import org.apache.spark.util.ThreadUtils;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -121,7 +122,7 @@ final class Lease {
   private void findAgain() {
     try {
       pool.findAgain();
-    } catch (IOException | InterruptedException error) {
+    } catch (IOException error) {
       LOG.debug("The pool was not found", error);
     }
   }

@@ -6,6 +6,9 @@ import java.net.InetSocketAddress;
 import java.net.Socket;
 import java.net.URI;
 import java.util.concurrent.CompletableFuture;
+import mitten.host.Host;
+import mitten.host.Threads;
+import mitten.pool.Pool;
 import org.apache.hadoop.security.UserGroupInformation;
 import org.apache.spark.SparkEnv;
 import org.apache.spark.executor.CoarseGrainedExecutorBackend;
@@ -15,8 +18,9 @@ import org.apache.spark.rpc.RpcEnv;
 import scala.Option;
 
 /** One application's use of the JVM. */
-final class Tenancy {
+final class Tenancy implements Host.Use {
   private static final int CONNECT_TIMEOUT_MS = 10_000;
+  private static final long MONITOR_TIMEOUT_MS = 1_000;
 
   private final JsonNode message;
   private final Arguments arguments;
@@ -35,7 +39,8 @@ final class Tenancy {
   }
 
   /** Returns the exit code, once the executor has stopped. */
-  int run() throws InterruptedException {
+  @Override
+  public int run() throws InterruptedException {
     // A start that fails costs the JVM, and after a driver's death every start would.
     URI driver = URI.create(arguments.driverUrl());
     try (Socket probe = new Socket()) {
@@ -60,26 +65,39 @@ final class Tenancy {
     return flaw != null ? 1 : executor.exitCode();
   }
 
-  /** The pool wants the room back. It may come at any time. */
-  void evict() {
+  @Override
+  public void stop() {
     evicted.complete(null);
   }
 
-  /** Why the JVM is unfit for another application, or null. */
-  String flaw() throws InterruptedException {
+  @Override
+  public String reset() throws InterruptedException {
     if (flaw != null || executor == null) {
       return flaw;
     }
-    return executor.flaw() != null ? executor.flaw() : threads.flaw();
+    if (executor.flaw() != null) {
+      return executor.flaw();
+    }
+    endPythonsMonitors();
+    String ofThreads = threads.flaw();
+    return ofThreads != null ? ofThreads : Statics.reset(user);
   }
 
-  /** Null if the executor never started. */
-  UserGroupInformation user() {
-    return user;
-  }
-
-  int maxUses() {
+  @Override
+  public int maxUses() {
     return message.path("max_uses").asInt();
+  }
+
+  /** Spark forgets them. */
+  private static void endPythonsMonitors() throws InterruptedException {
+    for (Thread thread : Thread.getAllStackTraces().keySet()) {
+      if (thread.getName().startsWith("Idle Worker Monitor")) {
+        // Spark's handler would end the JVM.
+        thread.setUncaughtExceptionHandler((ended, interruption) -> {});
+        thread.interrupt();
+        thread.join(MONITOR_TIMEOUT_MS);
+      }
+    }
   }
 
   private Executor createExecutor(RpcEnv rpc, Arguments given, SparkEnv env, ResourceProfile profile) {

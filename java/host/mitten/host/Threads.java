@@ -1,48 +1,51 @@
-package mitten.spark;
+package mitten.host;
 
 import java.util.Set;
+import java.util.regex.Pattern;
 
-/** The threads that come into being during one application. */
-final class Threads {
+/** The threads that come into being during one use of the JVM. */
+public final class Threads {
   private static final long TIMEOUT_MS = 1_000;
+  private static final Pattern OF_A_RUNTIME = Pattern.compile("(java|javax|jdk|sun|scala|mitten)\\..*");
 
   private final Set<Thread> earlier = Thread.getAllStackTraces().keySet();
-  private volatile boolean applicationHasStartedOne;
+  private volatile boolean applicationHasMadeOne;
   /** Java asks it for each new thread's value, on the thread that makes that one. */
   private final ThreadLocal<Boolean> births = new InheritableThreadLocal<Boolean>() {
     @Override
     protected Boolean childValue(Boolean parents) {
       if (isCalledByTheApplication()) {
-        applicationHasStartedOne = true;
+        applicationHasMadeOne = true;
       }
       return parents;
     }
   };
 
   /** Watches the threads that the present one starts, and theirs. */
-  void watch() {
+  public void watch() {
     births.set(true);
   }
 
-  /** Ends those that Spark forgets. Returns why the JVM is unfit for another application, or null. */
-  String flaw() throws InterruptedException {
+  /** Whether a class that is not on the system's class path has made a thread, started or not. */
+  public boolean applicationHasMadeOne() {
+    return applicationHasMadeOne;
+  }
+
+  /** Returns why the JVM is unfit for another use, or null. No thread that stays keeps the application's classes. */
+  public String flaw() throws InterruptedException {
     long deadline = System.currentTimeMillis() + TIMEOUT_MS;
     for (Thread thread : Thread.getAllStackTraces().keySet()) {
-      boolean isPythonsMonitor = thread.getName().startsWith("Idle Worker Monitor");
-      if (isPythonsMonitor) {
-        // Spark's handler would end the JVM.
-        thread.setUncaughtExceptionHandler((ended, interruption) -> {});
-        thread.interrupt();
+      if (earlier.contains(thread)) {
+        continue;
       }
       // Which one the application has started is not known, and it could change anything at any time.
-      boolean isSuspect = applicationHasStartedOne && !earlier.contains(thread);
-      if (isPythonsMonitor || isSuspect) {
+      if (applicationHasMadeOne) {
         thread.join(Math.max(1, deadline - System.currentTimeMillis()));
+        if (thread.isAlive()) {
+          return "the application has started threads, and " + thread.getName() + " lives on";
+        }
       }
-      if (isSuspect && thread.isAlive()) {
-        return "the application has started threads, and " + thread.getName() + " lives on";
-      }
-      if (!earlier.contains(thread) && thread.getContextClassLoader() != null) {
+      if (thread.getContextClassLoader() != null) {
         thread.setContextClassLoader(ClassLoader.getSystemClassLoader());
       }
     }
@@ -53,7 +56,7 @@ final class Threads {
   private static boolean isCalledByTheApplication() {
     for (StackTraceElement frame : new Throwable().getStackTrace()) {
       String name = frame.getClassName();
-      if (!name.matches("(java|javax|jdk|sun|scala|mitten\\.spark)\\..*")) {
+      if (!OF_A_RUNTIME.matcher(name).matches()) {
         return ClassLoader.getSystemResource(name.replace('.', '/') + ".class") == null;
       }
     }

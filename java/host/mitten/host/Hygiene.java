@@ -1,0 +1,73 @@
+package mitten.host;
+
+import com.sun.management.UnixOperatingSystemMXBean;
+import java.io.File;
+import java.io.IOException;
+import java.io.PrintStream;
+import java.lang.management.ManagementFactory;
+import java.lang.reflect.Field;
+import java.util.Locale;
+import java.util.Properties;
+import java.util.TimeZone;
+
+/** Puts back what any program can change in a JVM, and says when the JVM has grown. */
+public final class Hygiene {
+  /** Above what the JVM had after its first use. */
+  private static final long MORE_DESCRIPTORS = 128;
+  private static final double MAX_LIVE_SHARE_OF_HEAP = 0.25;
+
+  private final Properties properties = (Properties) System.getProperties().clone();
+  private final TimeZone zone = TimeZone.getDefault();
+  private final Locale locale = Locale.getDefault();
+  private final PrintStream out = System.out;
+  private final PrintStream err = System.err;
+  private final int moreThreads;
+  private final int usesPerCheck;
+  private int uses;
+  private long maxThreads;
+  private long maxDescriptors;
+
+  /** A check costs a full collection, so an engine with short uses has one only now and then. */
+  public Hygiene(int moreThreads, int usesPerCheck) throws IOException {
+    this.moreThreads = moreThreads;
+    this.usesPerCheck = usesPerCheck;
+    // Java would keep a jar open by its path, and serve its resources to the next application with one of that name.
+    new File(".").toURI().toURL().openConnection().setDefaultUseCaches(false);
+  }
+
+  /** A field that its class keeps to itself. */
+  public static Field field(Class<?> owner, String name) throws NoSuchFieldException {
+    Field field = owner.getDeclaredField(name);
+    field.setAccessible(true);
+    return field;
+  }
+
+  /** The worker empties the folder. */
+  void restore() {
+    System.setProperties((Properties) properties.clone());
+    TimeZone.setDefault(zone);
+    Locale.setDefault(locale);
+    System.setOut(out);
+    System.setErr(err);
+  }
+
+  /** Returns why the JVM is unfit for another use, or null. */
+  String growth() {
+    if (uses++ % usesPerCheck != 0) {
+      return null;
+    }
+    System.gc();
+    Runtime runtime = Runtime.getRuntime();
+    long live = runtime.totalMemory() - runtime.freeMemory();
+    long threads = ManagementFactory.getThreadMXBean().getThreadCount();
+    UnixOperatingSystemMXBean system = (UnixOperatingSystemMXBean) ManagementFactory.getOperatingSystemMXBean();
+    long descriptors = system.getOpenFileDescriptorCount();
+    if (maxThreads == 0) {
+      maxThreads = threads + moreThreads;
+      maxDescriptors = descriptors + MORE_DESCRIPTORS;
+    }
+    System.err.printf("mitten: the JVM has %d threads, %d descriptors and %d MB%n", threads, descriptors, live >> 20);
+    boolean isFull = live > runtime.maxMemory() * MAX_LIVE_SHARE_OF_HEAP;
+    return threads > maxThreads || descriptors > maxDescriptors || isFull ? "it has grown" : null;
+  }
+}
