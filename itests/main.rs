@@ -11,6 +11,7 @@ mod hadoop_conf;
 mod http;
 mod imports;
 mod inputs;
+mod leaders;
 mod leases;
 mod load;
 mod mapreduce;

@@ -30,10 +30,12 @@ enum Rank {
     /// Of the job, or an admin of its queue.
     Owner,
     Admin,
+    /// Only a task's own token will do, and not even an admin's.
+    Task,
 }
 
 /// Each with the least rank that it takes. `stop` comes last, since it does.
-const ROUTES: [(Rank, &str, &str); 47] = [
+const ROUTES: [(Rank, &str, &str); 52] = [
     (Rank::Nobody, "GET /healthz", ""),
     (Rank::Nobody, "GET /openapi.json", ""),
     (Rank::Nobody, "GET /", ""),
@@ -49,6 +51,11 @@ const ROUTES: [(Rank, &str, &str); 47] = [
     (Rank::Other, "GET /v1/jobs", ""),
     (Rank::Other, "GET /v1/jobs/{id}", ""),
     (Rank::Other, "GET /v1/jobs/{id}/tasks", ""),
+    (Rank::Other, "GET /v1/jobs/{id}/status", ""),
+    (Rank::Task, "PUT /v1/task/status", "{}"),
+    (Rank::Task, "PUT /v1/task/rooms", "{}"),
+    (Rank::Task, "POST /v1/task/rooms/news", "{}"),
+    (Rank::Task, "POST /v1/task/rooms/start", "{}"),
     (Rank::Other, "GET /ws/v1/cluster", ""),
     (Rank::Other, "GET /ws/v1/cluster/info", ""),
     (Rank::Other, "GET /ws/v1/cluster/metrics", ""),

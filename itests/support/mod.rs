@@ -2,6 +2,7 @@
 
 pub(crate) mod cluster;
 pub(crate) mod faults;
+pub(crate) mod jvm;
 pub(crate) mod measure;
 pub(crate) mod pool;
 pub(crate) mod spark;

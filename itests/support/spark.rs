@@ -62,6 +62,7 @@ impl Spark {
     }
 
     fn prepare(self, user: &User, mut command: Command) -> Command {
+        super::jvm::share_compiled_jars(user);
         if !user.path("spark/spark-defaults.conf").exists() {
             user.write("spark/spark-defaults.conf", DEFAULTS);
         }

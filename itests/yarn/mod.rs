@@ -1,10 +1,11 @@
 //! Pools on real YARN and HDFS, with the ResourceManager itself as the witness. All share one cluster,
-//! but for those in `secure` and `site`, which share others.
+//! but for those in `jvm`, `secure` and `site`, which share others.
 
 mod containers;
 mod data;
 mod drop_in;
 mod faults;
+mod jvm;
 mod launch;
 mod nodes;
 mod rest;

@@ -157,7 +157,7 @@ fn sentence(job: &JobView) -> String {
 }
 
 fn details(job: &JobView) -> String {
-    let locality = job.locality;
+    let (locality, status) = (job.locality, job.status.as_ref());
     let placed = locality.host + locality.rack + locality.any > 0;
     let took = job.started_at.zip(job.ended_at).map(|(start, end)| end.since(start));
     let fields = [
@@ -166,6 +166,9 @@ fn details(job: &JobView) -> String {
         ("command", Some(command_line(job)).filter(|line| !line.is_empty())),
         ("state", Some(job.state.to_string())),
         ("exit code", job.exit_code.map(|code| code.to_string())),
+        ("progress", status.and_then(|status| status.progress).map(|part| format!("{:.0}%", 100.0 * part))),
+        ("message", status.map(|it| it.message.trim().to_owned()).filter(|it| !it.is_empty() && job.failure.is_none())),
+        ("own page", status.and_then(|status| status.url.clone())),
         ("waiting", job.waiting.as_ref().map(|waiting| waiting.detail.clone())),
         ("failure", job.failure.as_ref().filter(|_| job.state.has_ended()).map(|_| sentence(job))),
         ("user", Some(job.user.clone())),

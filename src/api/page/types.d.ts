@@ -53,6 +53,7 @@ interface Job extends Amounts {
   stages?: { name: string; state: string }[];
   failure?: { reason: string; stderr_tail: string };
   waiting?: { reason: string; detail: string };
+  status?: { url: string | null; progress: number | null; message: string };
   started_warm: boolean | null;
   submitted_at: string;
   started_at: string | null;

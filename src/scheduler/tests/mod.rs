@@ -7,6 +7,7 @@ mod jobs;
 mod leases;
 mod locality;
 mod queues;
+mod rooms;
 mod sizing;
 mod speculation;
 mod starvation;
