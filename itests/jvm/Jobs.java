@@ -145,10 +145,9 @@ public final class Jobs {
         job.setReducerClass(IntSumReducer.class);
       }
       case "sort" -> {
-        job.getConfiguration().set("mapreduce.input.keyvaluelinerecordreader.key.value.separator", "\n");
         job.setInputFormatClass(KeyValueTextInputFormat.class);
         job.setPartitionerClass(TotalOrderPartitioner.class);
-        job.addCacheFile(new URI(new Path(folder, "cuts") + "#" + TotalOrderPartitioner.DEFAULT_PATH));
+        TotalOrderPartitioner.setPartitionFile(job.getConfiguration(), new Path(folder, "cuts"));
       }
       case "join" -> {
         job.setMapperClass(Join.class);
@@ -164,6 +163,10 @@ public final class Jobs {
       default -> {
         job.setMapperClass(Mishap.class);
         job.getConfiguration().set("mishap", kind);
+        if (kind.equals("hang")) {
+          job.getConfiguration().setInt("mapreduce.task.timeout", 4000);
+          job.getConfiguration().setInt("mapreduce.task.timeout.check-interval-ms", 200);
+        }
         job.setMaxMapAttempts(kind.equals("gate") ? 4 : 1);
       }
     }

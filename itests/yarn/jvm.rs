@@ -96,24 +96,24 @@ fn a_task_that_fails_hangs_exits_or_runs_out_of_heap_fails_its_job_and_costs_its
     let (cluster, _turn) = alone();
     let pool = Pool::start(Some(cluster), ONE_WORKER);
     let hadoop = Hadoop::new(&pool, cluster);
-    let settings = "-Dmapreduce.task.timeout=4000 -Dmapreduce.task.timeout.check-interval-ms=200 -Dmapreduce.task.stuck.timeout-ms=0 \
-        -Dmapreduce.task.progress-report.interval=500 -Dmapreduce.map.java.opts=-Xmx200m";
-    let ran = hadoop.run(&format!("mitten with hadoop jar one.jar Jobs {settings} /mishaps throw exit heap hang"));
+    let settings = "-Dmapreduce.map.memory.mb=1024 -Dmapreduce.map.java.opts=-Xmx200m";
+    let ran = hadoop.run(&format!("mitten with hadoop jar one.jar Jobs {settings} /mishaps tiny hang throw exit heap"));
     let causes = [
+        "taskTimedOut: true",
         "IllegalStateException: a bad record\n\tat Jobs$Mishap.run",
         "exited with code 7",
         "Java heap space",
-        "Timed out after 4 secs",
     ];
-    let jobs = outcomes(&ran.stdout);
+    let jobs = outcomes(&ran.stdout).split_off(1);
     assert_eq!(jobs.len(), causes.len(), "{ran:?}");
+    assert!(!ran.stderr.contains("does not implement"), "{ran:?}");
     for (job, cause) in jobs.iter().zip(causes) {
         assert_has(&ran.stderr, cause);
         let view = pool.ended(&job.id);
         assert_eq!((job.has_succeeded, &view["state"], &view["exit_code"]), (false, &json!("failed"), &json!(1)));
         assert_has(&text(&view["failure"]["stderr_tail"]), "Task failed");
         let (uses, jvm) = use_and_jvm(&hadoop.log(&job.id, &format!("{ROOM} 0")));
-        assert!(uses == 1 && !is_alive(jvm), "{cause}");
+        assert!(uses == 1 + u32::from(cause == causes[0]) && !is_alive(jvm), "{cause}");
     }
     assert_has(
         &hadoop.log(&jobs[2].id, &format!("{ROOM} 0")),
@@ -182,7 +182,9 @@ fn a_job_outlives_its_master_its_tasks_worker_and_its_application_master_and_a_k
 fn an_application_of_its_own_kind_runs_fresh_with_what_a_node_manager_would_give_it() {
     let (cluster, _turn) = alone();
     let user = User::new(Some(cluster));
-    user.configure("mitten.pool.max-workers=1 mitten.worker.memory-mb=2048 mitten.worker.vcores=4 mitten.security.tls=true");
+    user.configure(
+        "mitten.pool.max-workers=1 mitten.worker.memory-mb=2048 mitten.worker.vcores=4 mitten.security.tls=true",
+    );
     let pool = user.start("--provider local");
     let hadoop = Hadoop::new(&pool, cluster);
     let on_yarn = hadoop.applications_on_yarn();

@@ -9,6 +9,7 @@ use std::sync::{LazyLock, RwLockReadGuard, RwLockWriteGuard};
 use super::{BED, Bed, SETTINGS};
 use crate::support::cluster::Cluster;
 use crate::support::faults;
+use crate::support::jvm::{Hadoop, use_and_jvm};
 use crate::support::pool::{Pool, User};
 use crate::support::spark::Spark;
 use crate::support::{assert_has, until};
@@ -28,7 +29,10 @@ const OWN_SETTINGS: [&str; 8] = [
 
 static SECURE: Bed = Bed::new(LazyLock::new(|| {
     // Without the last two, which hurry the ApplicationMasters' keys along.
-    Cluster::start(&["--kerberos", "--https", "--ha"], &[&SETTINGS[..SETTINGS.len() - 2], &OWN_SETTINGS].concat())
+    Cluster::start(
+        &["--kerberos", "--https", "--ha", "--mapreduce"],
+        &[&SETTINGS[..SETTINGS.len() - 2], &OWN_SETTINGS].concat(),
+    )
 }));
 
 fn shared() -> (&'static Cluster, RwLockReadGuard<'static, ()>) {
@@ -64,6 +68,30 @@ again! {
     faults::killing_the_application_leaves_no_task_and_the_next_start_resumes_its_jobs,
     rest::a_killed_application_is_replaced_and_a_dead_master_leaves_none,
     drop_in::a_pool_that_was_started_with_curl_is_like_any_other,
+}
+
+#[test]
+fn a_mapreduce_job_has_its_own_tokens_which_are_renewed_and_then_cancelled() {
+    let (cluster, _turn) = alone();
+    let pool = Pool::start(Some(cluster), "mitten.worker.memory-mb=4096 mitten.scheduler.locality-wait=0s");
+    let hadoop = Hadoop::new(&pool, cluster);
+    let jobs = hadoop.jobs("mitten with hadoop jar one.jar Jobs /user/alice/with join tiny");
+    assert!(jobs.iter().all(|job| job.has_succeeded), "{jobs:?}");
+    assert_has(&jobs[0].counters, "known=7");
+    // Each task says which tokens it has, and the second job's runs in a JVM of the first's.
+    let logs = Vec::from_iter(jobs.iter().map(|job| hadoop.log(&job.id, "--stage 1024mb-1vcores --task 0")));
+    assert_eq!(use_and_jvm(&logs[1]), (2, use_and_jvm(&logs[0]).1));
+    let numbers = Vec::from_iter(logs.iter().map(|log| {
+        let said = log.lines().find(|line| line.contains("Executing with tokens")).unwrap();
+        Vec::from_iter(said.split("sequenceNumber=").skip(1).map(|rest| rest.split(',').next().unwrap()))
+    }));
+    assert!(numbers.iter().all(|tokens| tokens.len() == 1) && numbers[0] != numbers[1], "{numbers:?}");
+    for event in ["Token renewal for", "Token cancellation requested"] {
+        let lines = cluster.shell(&format!("grep -h '{event}.*renewer=alice' logs/nn*.log"));
+        for tokens in &numbers {
+            assert_has(&lines, &format!("sequenceNumber={},", tokens[0]));
+        }
+    }
 }
 
 #[test]

@@ -76,8 +76,18 @@ public final class Tenant implements Guest {
       }
     }
     if (System.currentTimeMillis() > stoppedAt.join() + GRACE_MS) {
+      if (!JavaCommand.isMaster(main)) {
+        printThreads();
+      }
       end(EXIT_TERMINATED, "its container was stopped in the middle of its work");
     }
+  }
+
+  private static void printThreads() {
+    Thread.getAllStackTraces().forEach((thread, stack) -> {
+      System.out.println('"' + thread.getName() + "\" " + thread.getState());
+      Arrays.stream(stack).forEach(frame -> System.out.println("\tat " + frame));
+    });
   }
 
   /** `flaw` is why the JVM is unfit for another container, or null. */

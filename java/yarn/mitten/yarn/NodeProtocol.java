@@ -19,8 +19,10 @@ import org.apache.hadoop.yarn.api.records.ContainerId;
 import org.apache.hadoop.yarn.api.records.ContainerLaunchContext;
 import org.apache.hadoop.yarn.api.records.ContainerStatus;
 import org.apache.hadoop.yarn.api.records.SerializedException;
+import org.apache.hadoop.yarn.api.records.SignalContainerCommand;
 import org.apache.hadoop.yarn.exceptions.YarnException;
 import org.apache.hadoop.yarn.security.ContainerTokenIdentifier;
+import org.apache.hadoop.yarn.util.Records;
 
 /** What a pool has of `ContainerManagementProtocol`. */
 public final class NodeProtocol {
@@ -75,6 +77,14 @@ public final class NodeProtocol {
   public StopContainersResponse stopContainers(StopContainersRequest request) {
     request.getContainerIds().forEach(rooms::release);
     return StopContainersResponse.newInstance(request.getContainerIds(), new HashMap<>());
+  }
+
+  /** MapReduce asks for a thread dump of a task that hangs, and then stops it. A warm JVM writes one at such a stop. */
+  public SignalContainerResponse signalToContainer(SignalContainerRequest request) {
+    if (request.getCommand() != SignalContainerCommand.OUTPUT_THREAD_DUMP) {
+      rooms.release(request.getContainerId());
+    }
+    return Records.newRecord(SignalContainerResponse.class);
   }
 
   public GetContainerStatusesResponse getContainerStatuses(GetContainerStatusesRequest request) {
