@@ -115,8 +115,9 @@ fn a_task_that_fails_hangs_exits_or_runs_out_of_heap_fails_its_job_and_costs_its
         let (uses, jvm) = use_and_jvm(&hadoop.log(&job.id, &format!("{ROOM} 0")));
         assert!(uses == 1 + u32::from(cause == causes[0]) && !is_alive(jvm), "{cause}");
     }
+    assert_has(&pool.mitten(&format!("logs {} {ROOM} 0", jobs[0].id)).ok(), "at Jobs$Mishap.run");
     assert_has(
-        &hadoop.log(&jobs[2].id, &format!("{ROOM} 0")),
+        &hadoop.log(&jobs[3].id, &format!("{ROOM} 0")),
         "OutOfMemoryError: Java heap space\n\tat Jobs$Mishap.run",
     );
 }

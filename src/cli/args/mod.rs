@@ -99,11 +99,11 @@ pub(super) enum Command {
     #[command(after_help = "Examples:
   mitten with -- hadoop jar wordcount.jar /in /out
   mitten with --queue etl -- hive -f report.sql
-  eval \"$(mitten with)\"; hiveserver2")]
+  mitten with")]
     With {
         #[command(flatten)]
         flags: WithFlags,
-        /// The program and its arguments [default: print the variables that do the same for a shell]
+        /// The program and its arguments [default: print the variables that do the same, for a shell to `eval`]
         #[arg(trailing_var_arg = true, value_name = "CMD")]
         command: Vec<String>,
     },

@@ -23,7 +23,7 @@ const RENEWER: &str = "yarn.resourcemanager.principal";
 /// How often a client of MapReduce asks about its job, unless the user has said. Hadoop's 1 s and 5 s are longer than a
 /// small job takes in a pool.
 const POLLING_MS: [(&str, &str); 2] =
-    [("mapreduce.client.progressmonitor.pollinterval", "25"), ("mapreduce.client.completion.pollinterval", "25")];
+    [("mapreduce.client.progressmonitor.pollinterval", "50"), ("mapreduce.client.completion.pollinterval", "50")];
 
 /// The user's own folder, given either that or one that stands in for it.
 pub(in crate::cli) fn original_of(folder: PathBuf) -> PathBuf {

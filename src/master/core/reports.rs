@@ -59,7 +59,7 @@ impl Views<'_> {
             let first_task = record.task_ids_from(TaskId(0)).next();
             Report {
                 kind: match &record.job.kind {
-                    JobKind::Application { kind } | JobKind::Led(Leader { kind }) if !kind.is_empty() => kind.clone(),
+                    JobKind::Application { kind } | JobKind::Led(Leader { kind }) => kind.clone(),
                     _ => NATIVE_TYPE.into(),
                 },
                 attempts: first_task.map(|task| record.task_view(task).attempts).unwrap_or_default(),

@@ -7,6 +7,7 @@ import java.io.IOException;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.HashSet;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
@@ -16,6 +17,7 @@ import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.yarn.api.protocolrecords.AllocateRequest;
 import org.apache.hadoop.yarn.api.protocolrecords.AllocateResponse;
 import org.apache.hadoop.yarn.api.records.*;
+import org.apache.hadoop.yarn.conf.YarnConfiguration;
 import org.apache.hadoop.yarn.exceptions.ApplicationAttemptNotFoundException;
 import org.apache.hadoop.yarn.exceptions.InvalidResourceRequestException;
 import org.apache.hadoop.yarn.exceptions.YarnException;
@@ -29,6 +31,7 @@ import org.apache.hadoop.yarn.util.Records;
 final class Rooms {
   /** A new master knows nothing of what is wanted, so that is said again this often. */
   private static final long RENEWAL_MS = 1_000;
+  private static final int MAX_REMEMBERED_ENDS = 10_000;
 
   final Site site;
   final ApplicationAttemptId attempt = ContainerId.fromString(System.getenv("CONTAINER_ID")).getApplicationAttemptId();
@@ -42,13 +45,15 @@ final class Rooms {
   /** By number: the rooms whose end has yet to be heard of, and the containers whose end has yet to be told. */
   private final Map<Long, JsonNode> open = new HashMap<>();
   private final Map<Long, Container> containers = new HashMap<>();
-  private final Map<Long, ContainerStatus> ends = new HashMap<>();
+  private final Map<Long, ContainerStatus> ends = new LinkedHashMap<>();
   private final Set<Long> released = new HashSet<>();
   private final List<JsonNode> news = new ArrayList<>();
   private final Map<String, NodeId> nodes = new HashMap<>();
   private final Set<String> lostWorkers = new HashSet<>();
   private final Set<String> blacklist = new HashSet<>();
   private final Set<String> hosts = new TreeSet<>();
+  private final long expiryMs;
+  private long heartbeatAt = System.currentTimeMillis();
   private Resource headroom;
   private boolean hasChanges;
   private boolean isClosed;
@@ -57,6 +62,7 @@ final class Rooms {
   Rooms(Site site, Configuration conf) {
     this.site = site;
     this.patience = Site.patience(conf);
+    this.expiryMs = conf.getLong(YarnConfiguration.RM_AM_EXPIRY_INTERVAL_MS, YarnConfiguration.DEFAULT_RM_AM_EXPIRY_INTERVAL_MS);
   }
 
   /** `room` is what is assumed to be free until the pool has said. */
@@ -101,6 +107,11 @@ final class Rooms {
     synchronized (this) {
       if (!hasChanges) {
         wait(RENEWAL_MS);
+      }
+      // As on YARN, an attempt that hangs gives way to the next.
+      if (!isClosed && System.currentTimeMillis() > heartbeatAt + expiryMs) {
+        System.err.println("mitten: the ApplicationMaster has sent no heartbeat for " + expiryMs / 1000 + " s, and is ended");
+        Runtime.getRuntime().halt(1);
       }
       Set<String> allowed = new TreeSet<>(hosts);
       ArrayNode wanted = asks.wanted(dealtWith, allowed.removeAll(blacklist) ? allowed : new HashSet<>());
@@ -151,6 +162,7 @@ final class Rooms {
       boolean isInvalid = failure instanceof Pool.Refusal && ((Pool.Refusal) failure).status == 422;
       throw isInvalid ? new InvalidResourceRequestException(failure.getMessage()) : new ApplicationAttemptNotFoundException(failure);
     }
+    heartbeatAt = System.currentTimeMillis();
     asks.update(request.getAskList());
     request.getReleaseList().forEach(this::release);
     ResourceBlacklistRequest avoided = request.getResourceBlacklistRequest();
@@ -221,6 +233,9 @@ final class Rooms {
     String diagnostics = room.hasNonNull("reason") ? "The container " + room.path("reason").asText() + ". See `" + logs + "`." : "";
     ContainerStatus status = ContainerStatus.newInstance(id, ContainerState.COMPLETE, diagnostics, Reports.exitStatus(room));
     ends.put(id.getContainerId(), status);
+    if (ends.size() > MAX_REMEMBERED_ENDS) {
+      ends.remove(ends.keySet().iterator().next());
+    }
     return status;
   }
 
