@@ -39,8 +39,10 @@ public final class Tpch {
     }
     for (int number = 1; number <= 22; number++) {
       try (InputStream input = TpchTable.class.getResourceAsStream("queries/q" + number + ".sql")) {
-        // Hive cannot name a subquery's columns after its alias.
-        String query = new String(input.readAllBytes()).replace("count(o_orderkey)", "count(o_orderkey) c_count")
+        // Hive has no such literals of decimals, and cannot name a subquery's columns after its alias.
+        String query = new String(input.readAllBytes()).replaceAll("--.*", "")
+            .replaceAll("(?i)decimal '([\\d.]+)'", "$1")
+            .replace("count(o_orderkey)", "count(o_orderkey) c_count")
             .replace("c_orders (c_custkey, c_count)", "c_orders").strip().replaceAll(";$", "");
         tables.append(query.substring(0, query.indexOf(';') + 1)).append('\n');
         Files.writeString(java.nio.file.Path.of("q" + number + ".sql"), query.substring(query.indexOf(';') + 1) + ";\n");

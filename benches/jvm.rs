@@ -17,7 +17,7 @@ use support::{processes_in, project_file, status_of};
 
 const WAYS: [&str; 2] = ["mitten with --", ""];
 const TPCH_SCALE: f64 = 0.01;
-const POOL: &str = "mitten.worker.memory-mb=7168 mitten.worker.vcores=6 mitten.pool.min-workers=1";
+const POOL: &str = "mitten.worker.memory-mb=6144 mitten.worker.vcores=4 mitten.pool.min-workers=1";
 
 fn main() {
     let chosen = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));

@@ -10,6 +10,7 @@ import java.util.HashSet;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.Set;
 import java.util.TreeSet;
 import mitten.pool.Pool;
@@ -23,6 +24,7 @@ import org.apache.hadoop.yarn.exceptions.InvalidResourceRequestException;
 import org.apache.hadoop.yarn.exceptions.YarnException;
 import org.apache.hadoop.yarn.security.ContainerTokenIdentifier;
 import org.apache.hadoop.yarn.util.Records;
+import org.apache.hadoop.yarn.util.resource.Resources;
 
 /**
  * An ApplicationMaster's containers, which are rooms in the pool. A heartbeat only reads and changes what is here. One
@@ -190,7 +192,9 @@ final class Rooms {
     response.setResponseId(request.getResponseId() + 1);
     response.setAllocatedContainers(granted);
     response.setCompletedContainersStatuses(completed);
-    response.setAvailableResources(headroom);
+    // Tez preempts its own tasks every few heartbeats while there is no room, and must see what it has freed so far.
+    response.setAvailableResources(released.stream().map(containers::get).filter(Objects::nonNull)
+        .map(Container::getResource).reduce(headroom, Resources::add));
     response.setNumClusterNodes(Math.max(1, hosts.size()));
     response.setUpdatedNodes(lostNodes());
     List<NMToken> tokens = new ArrayList<>();
