@@ -86,7 +86,7 @@ pub(crate) struct RoomView {
     pub(crate) task: u32,
     /// It is above 1, and no other room of the job has it.
     pub(crate) number: u32,
-    /// Whether an earlier attempt of the leader booked it. It has then been stopped.
+    /// Whether an earlier attempt of the leader booked it. It is then being stopped, or has been.
     pub(crate) is_of_earlier_attempt: bool,
     pub(crate) worker: String,
     pub(crate) host: Host,

@@ -127,6 +127,7 @@ impl Core {
                 self.takeover.begin(&mut self.cx, &mut self.workers);
                 self.shuffle.resume(&mut self.cx);
                 self.leases.resume(&self.cx);
+                rooms::resume(&mut self.cx);
             }
         }
         // What the scheduler has found on being restored must be on record before any job moves on.
@@ -343,8 +344,9 @@ impl Core {
             scheduler::Effect::Kill { attempt, worker } => cx.order(worker, Order::Kill(attempt)),
             scheduler::Effect::AttemptEnded { attempt, state, task_state } => {
                 let result = workers.take_result(attempt);
-                self.rooms.note_end(attempt);
-                let Some(job) = cx.history().running.get(&attempt).map(|running| running.started.job) else { return };
+                let Some(started) = cx.history().running.get(&attempt).map(|running| running.started) else { return };
+                let job = started.job;
+                self.rooms.note_end(cx, started);
                 let unreachable = match &result.outcome {
                     Outcome::SourceLost { address, .. } => Some(address.clone()),
                     _ => None,

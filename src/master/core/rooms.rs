@@ -75,8 +75,16 @@ impl Rooms {
         }
     }
 
-    pub(super) fn note_end(&mut self, attempt: AttemptId) {
+    /// A leader's rooms go with its attempt.
+    pub(super) fn note_end(&mut self, cx: &mut Context, Started { attempt, job, task, .. }: Started) {
         self.started.remove(&attempt);
+        let Some(record) = cx.history().jobs.get(&job).filter(|it| it.job.has_leader() && task == TaskId(0)) else {
+            return;
+        };
+        for stage in 1..record.stages.len() {
+            cx.scheduler.want_rooms(stage_id(job, stage), &still_wanted(None, 0));
+        }
+        stop_rooms(cx, job, |_| true);
     }
 
     pub(super) fn forget(&mut self, worker: WorkerId) {
@@ -165,17 +173,13 @@ pub(super) fn news(cx: &Context, caller: TaskCaller, known: &KnownRooms) -> Resu
     })
 }
 
-/// What the end of a leader's attempt means: its rooms go, and the result that it has published stands, however its
+/// What the end of a leader's attempt means: the result that it has published stands, however its
 /// process ended. It changes nothing for any other attempt.
 pub(super) fn judge(cx: &mut Context, started: Started, ended: &mut Ended) -> Option<Verdict> {
     let job = started.job;
     let record = cx.record(job).ok().filter(|record| record.job.has_leader() && started.task == TaskId(0))?;
-    let (stages, is_killed) = (record.stages.len(), record.is_killed);
+    let is_killed = record.is_killed;
     let published = record.status.as_ref().and_then(|status| Some((status.result?, status.message.trim().to_owned())));
-    for stage in 1..stages {
-        cx.scheduler.want_rooms(stage_id(job, stage), &still_wanted(None, 0));
-    }
-    stop_rooms(cx, job, |_| true);
     let (verdict, instead) = match published {
         Some((JobResult::Succeeded, _)) => (Verdict::Succeeded, Outcome::Exited(0)),
         Some((JobResult::Failed, message)) if !is_killed => {
@@ -194,6 +198,20 @@ pub(super) fn judge(cx: &mut Context, started: Started, ended: &mut Ended) -> Op
     };
     ended.outcome = instead;
     Some(verdict)
+}
+
+/// For a new master. The one before may have died before it had stopped the rooms of a leader's earlier attempt.
+pub(super) fn resume(cx: &mut Context) {
+    let is_orphan = |room: &Started| {
+        let Some(record) = cx.history().jobs.get(&room.job).filter(|it| it.job.has_leader()) else { return false };
+        let [leader, own] = [TaskId(0), room.task].map(|task| record.attempts.of(task).next());
+        leader
+            .zip(own)
+            .is_some_and(|(leader, own)| leader.ended_at().is_some() || own.started_at() < leader.started_at())
+    };
+    for room in Vec::from_iter(cx.history().running.values().map(|running| running.started).filter(is_orphan)) {
+        cx.scheduler.stop_attempt(room.attempt);
+    }
 }
 
 fn stop_rooms(cx: &mut Context, job: JobId, is_chosen: impl Fn(TaskId) -> bool) {

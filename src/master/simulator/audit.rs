@@ -15,6 +15,8 @@ pub(super) struct Audit {
     accepted: BTreeSet<JobId>,
     killed: BTreeSet<JobId>,
     successes: BTreeMap<AttemptId, Started>,
+    /// The jobs whose leaders have said that they succeeded.
+    pub(super) declared_successes: BTreeSet<JobId>,
     /// Each job itself or, for a retry, the job that was first submitted.
     origins: BTreeMap<JobId, JobId>,
     /// For a folder that a user has changed, when its mark was made, if it then had one.
@@ -37,6 +39,7 @@ impl Audit {
     pub(super) fn note_submission(&mut self, job: JobId, retried: Option<JobId>, place: usize) {
         assert!(!self.accepted.contains(&job), "two jobs have the id {job}");
         self.origins.insert(job, retried.map_or(job, |retried| self.origins[&retried]));
+        self.declared_successes.remove(&job);
         self.completed.retain(|(other, _)| *other != job);
         self.promised.push((place, Promise::Accepted(job)));
     }
@@ -80,6 +83,8 @@ impl World {
             assert!(record.is_killed || record.state.has_ended(), "a kill was reported, and is lost");
         }
         for (job, record) in history.jobs.iter().filter(|(_, record)| record.state == State::Succeeded) {
+            let is_declared = !record.job.has_leader() || audit.declared_successes.contains(job);
+            assert!(is_declared, "job {job} has succeeded, and its leader never said so");
             for (index, stage) in record.stages.iter().enumerate() {
                 let is_complete = stage.plan.output.is_none() || audit.completed.contains(&(*job, index));
                 assert!(is_complete, "job {job} has succeeded, and the folder of its stage {index} was never complete");
@@ -92,10 +97,12 @@ impl World {
                 failure.reason
             );
         }
+        for started in history.running.values().map(|running| running.started) {
+            assert!(!history.jobs[&started.job].state.has_ended(), "{started:?} outlives its job");
+        }
         let mut running = BTreeSet::new();
-        for Started { job, task, .. } in
-            self.workers.values().flat_map(|worker| worker.tasks.values()).map(|task| task.started)
-        {
+        let tasks = self.workers.values().flat_map(|worker| worker.tasks.values());
+        for Started { job, task, .. } in tasks.filter(|task| !task.is_held).map(|task| task.started) {
             let is_alone = running.insert((job, task)) || !audit.accepted.contains(&job);
             assert!(is_alone || audit.has_had_late_workers, "two attempts at {task:?} of {job} run at once");
         }

@@ -5,6 +5,7 @@
 
 mod audit;
 mod journal;
+mod leaders;
 mod script;
 mod workers;
 

@@ -64,6 +64,7 @@ enum Shape {
     /// A second stage reads the folder, and writes the next one.
     Chained,
     MapReduce,
+    Led,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -94,6 +95,7 @@ fn actions() -> impl Strategy<Value = Action> {
     let (index, folder) = (any::<Index>, 0..FOLDERS.len());
     let shape = prop_oneof![
         1 => Just(Shape::WithoutOutput), 4 => Just(Shape::Plain), 2 => Just(Shape::Gated), 3 => Just(Shape::Chained), 1 => Just(Shape::MapReduce),
+        3 => Just(Shape::Led),
     ];
     let away = (0..20u32, any::<bool>()).prop_map(|(calls, loses_reply)| Health::AwayAfter { calls, loses_reply });
     let health = prop_oneof![3 => Just(Health::Well), 2 => away, 1 => Just(Health::Hung), 1 => Just(Health::Full)];
@@ -140,6 +142,7 @@ fn job(shape: Shape, folder: usize, tasks: u32, retries: u32, keep_going: bool) 
     let write = json!({"name": "write", "command": "true", "tasks": tasks, "output": output});
     let mut spec = match shape {
         Shape::WithoutOutput => json!({"command": "true", "tasks": tasks}),
+        Shape::Led => json!({"command": "true", "leader": {}}),
         Shape::Plain => write,
         Shape::Gated => json!({"stages": [
             {"name": "gate", "command": "true"},

@@ -39,6 +39,9 @@ pub(super) struct Task {
     to_upload: Vec<String>,
     uploaded: Tally,
     is_map: bool,
+    is_leader: bool,
+    /// Whether it is a room that has no command yet.
+    pub(super) is_held: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -72,7 +75,8 @@ impl Worker {
             Life::Dead => Some(Move::BeMissed),
         };
         let obey = self.orders.front().map(|_| Move::Obey);
-        of_life.into_iter().chain(obey).chain(self.tasks.keys().copied().map(Move::Work))
+        let working = self.tasks.iter().filter(|(_, task)| !task.is_held).map(|(attempt, _)| Move::Work(*attempt));
+        of_life.into_iter().chain(obey).chain(working)
     }
 
     pub(super) fn is_cut_off(&self) -> bool {
@@ -167,6 +171,9 @@ impl World {
             },
             Move::Obey => match worker.orders.pop_front() {
                 Some(Order::Launch(launch)) => self.start_task(id, &launch),
+                Some(Order::Fill(Launch { started, .. }, _)) => {
+                    worker.tasks.entry(started.attempt).and_modify(|room| room.is_held = false);
+                }
                 Some(Order::Kill(attempt)) => worker.end(attempt, Outcome::Stopped, String::new()),
                 Some(Order::Discard(job)) => drop(worker.keeps_maps_of.remove(&job)),
                 _ => {}
@@ -180,13 +187,19 @@ impl World {
         }
     }
 
-    fn start_task(&mut self, worker: WorkerId, Launch { started, brief, shuffle_key, .. }: &Launch) {
+    fn start_task(
+        &mut self,
+        worker: WorkerId,
+        Launch { started, brief, shuffle_key, job_folder, held_for, .. }: &Launch,
+    ) {
         let mut task = Task {
             started: *started,
             receipts: String::new(),
             to_upload: Vec::new(),
             uploaded: Tally::default(),
             is_map: shuffle_key.is_some(),
+            is_leader: job_folder.is_some() && held_for.is_none(),
+            is_held: held_for.is_some(),
         };
         if let Ok(Brief { output: Some(path), job, attempt, .. }) = wire::decode(brief) {
             task.receipts = Folder { storage: &*self.storage, path: &path }.receipts_of(job, attempt);
@@ -196,6 +209,12 @@ impl World {
     }
 
     fn work(&mut self, id: WorkerId, attempt: AttemptId) {
+        if let Task { is_leader: true, started, .. } = self.workers[&id].tasks[&attempt] {
+            if let Some(outcome) = self.lead(started) {
+                self.workers.get_mut(&id).unwrap().end(attempt, outcome, String::new());
+            }
+            return;
+        }
         let worker = self.workers.get_mut(&id).unwrap();
         let task = worker.tasks.get_mut(&attempt).unwrap();
         let outcome = match task.to_upload.pop() {
