@@ -11,8 +11,8 @@ import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.Path;
 
 /**
- * Usage: Tpch SCALE. Writes TPC-H's tables under /tpch, and in the present folder tables.sql, and q1.sql to q22.sql. The
- * generator and the queries are those of io.trino.tpch. Money is decimal, so that sums are the same in any order.
+ * Usage: Tpch SCALE. Writes TPC-H's tables under /tpch, and in the present folder tables.sql, and q1.sql to q22.sql.
+ * The generator and the queries are those of io.trino.tpch. Money is decimal, so that sums are the same in any order.
  */
 public final class Tpch {
   public static void main(String[] words) throws Exception {
@@ -45,7 +45,8 @@ public final class Tpch {
             .replace("count(o_orderkey)", "count(o_orderkey) c_count")
             .replace("c_orders (c_custkey, c_count)", "c_orders").strip().replaceAll(";$", "");
         tables.append(query.substring(0, query.indexOf(';') + 1)).append('\n');
-        Files.writeString(java.nio.file.Path.of("q" + number + ".sql"), query.substring(query.indexOf(';') + 1) + ";\n");
+        Files.writeString(java.nio.file.Path.of("q" + number + ".sql"),
+            query.substring(query.indexOf(';') + 1) + ";\n");
       }
     }
     Files.writeString(java.nio.file.Path.of("tables.sql"), tables);

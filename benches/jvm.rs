@@ -19,12 +19,14 @@ const WAYS: [&str; 2] = ["mitten with --", ""];
 const TPCH_SCALE: f64 = 0.01;
 const POOL: &str = "mitten.worker.memory-mb=6144 mitten.worker.vcores=4 mitten.pool.min-workers=1";
 
+type Part = fn(&Hadoop<'_>);
+
 fn main() {
     let chosen = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
     let cluster = Cluster::start(&["--mapreduce"], &[]).unwrap();
     println!("| Measure | Mitten | On YARN | Result | Target |\n|---|---|---|---|---|");
-    let parts: [(&str, fn(&Hadoop<'_>)); 5] =
-        [("mapreduce", mapreduce), ("others", others), ("soak", soak), ("sessions", sessions), ("tpch", tpch)];
+    let parts: [(&str, Part); 5] =
+        [("sessions", sessions), ("mapreduce", mapreduce), ("tpch", tpch), ("others", others), ("soak", soak)];
     for (_, part) in parts.into_iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|it| it == name)) {
         let pool = Pool::start(Some(&cluster), POOL);
         pool.await_workers(1);
@@ -103,7 +105,7 @@ fn others(hadoop: &Hadoop<'_>) {
 }
 
 fn soak(hadoop: &Hadoop<'_>) {
-    let worker = processes_in(&hadoop.pool.workers()[0]["id"].as_str().unwrap().to_owned())[0];
+    let worker = processes_in(hadoop.pool.workers()[0]["id"].as_str().unwrap())[0];
     for half in 0..2 {
         let jobs = hadoop.jobs(&format!("mitten with hadoop jar one.jar Jobs /soak{half} {}", "tiny ".repeat(101)));
         assert!(jobs.iter().all(|job| job.has_succeeded));
@@ -120,6 +122,7 @@ fn soak(hadoop: &Hadoop<'_>) {
                 checked[1],
                 checked[checked.len() - 1]
             );
+            assert!(checked[1..].iter().all(|check| !check.starts_with("use 1 ")), "a JVM was retired: {checked:?}");
         }
         hadoop.pool.ended(&jobs[100].id);
         let disk = hadoop.pool.shell(&format!("du -sk /proc/{worker}/cwd/ | cut -f 1"));

@@ -246,6 +246,7 @@ fn with_needs_no_build_step_changes_no_file_and_exits_with_its_commands_code() {
     let jars = succeed(Command::new(project_file("scripts/hadoop-cluster")).arg("jars"));
     user.write("site/core-site.xml", xml("a=b"));
     user.write("site/mapred-site.xml", xml("mapreduce.client.completion.pollinterval=77 c=${a}&lt;"));
+    user.write("site/hdfs-site.xml", xml("dfs.replication=78"));
     user.write("site/hadoop-env.sh", "HADOOP_CLASSPATH=theirs");
     user.write("bin/hadoop", format!("#!/bin/sh\necho '{}:{}/*'", user.path("site").display(), jars.trim()));
     let state = || user.shell("chmod +x bin/hadoop; ls -lR --full-time site; cat site/*");
@@ -265,6 +266,8 @@ fn with_needs_no_build_step_changes_no_file_and_exits_with_its_commands_code() {
         "mitten.yarn.PoolRpc",
         "<name>a</name>",
         "<value>77</value>",
+        "<value>78</value>",
+        "locateFollowingBlock.initial.delay.ms</name><value>10<",
         "<value>${a}&lt;</value>",
         "theirs:/",
         "mitten-yarn.jar",

@@ -15,7 +15,8 @@ public final class HiveSql {
         if (!statement.isBlank()) {
           long start = System.nanoTime();
           run(statement.strip());
-          System.err.printf("%7.2f s  %.70s%n", (System.nanoTime() - start) / 1e9, statement.strip().replaceAll("\\s+", " "));
+          System.err.printf("%7.2f s  %.70s%n", (System.nanoTime() - start) / 1e9,
+              statement.strip().replaceAll("\\s+", " "));
         }
       }
     } catch (Throwable error) {
@@ -26,6 +27,7 @@ public final class HiveSql {
     System.exit(code);
   }
 
+  @SuppressWarnings("try")
   private static void run(String statement) throws Exception {
     String[] words = statement.split("\\s+");
     if (words[0].equals("!sleep")) {

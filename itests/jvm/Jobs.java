@@ -60,7 +60,8 @@ public final class Jobs {
   public static final class Join extends Mapper<Object, Text, Text, IntWritable> {
     @Override
     public void map(Object key, Text line, Context context) throws IOException, InterruptedException {
-      String known = Files.readString(new File("known").toPath()) + Files.readString(new File("packed/more.txt").toPath());
+      String known =
+          Files.readString(new File("known").toPath()) + Files.readString(new File("packed/more.txt").toPath());
       for (String word : line.toString().split(" ")) {
         context.getCounter("words", known.contains(word) ? "known" : "unknown").increment(1);
         context.write(new Text(known.contains(word) ? word : "?"), new IntWritable(1));
@@ -103,7 +104,8 @@ public final class Jobs {
       Path output = new Path(folder, Integer.toString(index));
       UserGroupInformation login = UserGroupInformation.getLoginUser();
       (kind.length > 1 ? UserGroupInformation.createRemoteUser(kind[1]) : login).doAs(
-          (java.security.PrivilegedExceptionAction<Void>) () -> run(job(new Configuration(conf), kind[0], folder), output));
+          (java.security.PrivilegedExceptionAction<Void>) () ->
+              run(job(new Configuration(conf), kind[0], folder), output));
     }
   }
 
@@ -119,13 +121,15 @@ public final class Jobs {
     StringBuilder counters = new StringBuilder();
     for (CounterGroup group : job.getCounters()) {
       for (Counter counter : group) {
-        if (group.getName().equals("words") || counter.getName().matches(".*PUT_RECORDS|.*_GROUPS|HDFS_BYTES_WRITTEN")) {
+        if (group.getName().equals("words")
+            || counter.getName().matches(".*PUT_RECORDS|.*_GROUPS|HDFS_BYTES_WRITTEN")) {
           counters.append(" " + counter.getName() + "=" + counter.getValue());
         }
       }
     }
     System.out.printf("%s %.3f %s%s%n", job.isSuccessful(), seconds, job.getJobID(), counters);
-    for (TaskCompletionEvent event : job.isSuccessful() ? new TaskCompletionEvent[0] : job.getTaskCompletionEvents(0, 10)) {
+    TaskCompletionEvent[] events = job.isSuccessful() ? new TaskCompletionEvent[0] : job.getTaskCompletionEvents(0, 10);
+    for (TaskCompletionEvent event : events) {
       System.err.println(String.join("\n", job.getTaskDiagnostics(event.getTaskAttemptId())));
     }
     return null;
@@ -185,7 +189,8 @@ public final class Jobs {
     }
     try (PrintStream known = new PrintStream(fs.create(new Path(folder, "known.txt")));
         java.util.zip.ZipOutputStream zip = new java.util.zip.ZipOutputStream(fs.create(new Path(folder, "more.zip")));
-        SequenceFile.Writer cuts = SequenceFile.createWriter(fs.getConf(), SequenceFile.Writer.file(new Path(folder, "cuts")),
+        SequenceFile.Writer cuts = SequenceFile.createWriter(fs.getConf(),
+            SequenceFile.Writer.file(new Path(folder, "cuts")),
             SequenceFile.Writer.keyClass(Text.class), SequenceFile.Writer.valueClass(NullWritable.class))) {
       known.print("w1 w2 w3");
       zip.putNextEntry(new java.util.zip.ZipEntry("more.txt"));

@@ -42,7 +42,8 @@ public final class Shells {
       System.out.println("said " + report.getDiagnostics().lines().findFirst().orElse(""));
       System.out.println("queue " + yarn.getQueueInfo("default").getQueueName() + " of " + yarn.getAllQueues().size());
       System.out.println("nodes " + !yarn.getNodeReports(NodeState.RUNNING).isEmpty());
-      System.out.println("listed " + yarn.getApplications(Set.of("SHELLS")).stream().anyMatch(it -> it.getApplicationId().equals(id)));
+      System.out.println(
+          "listed " + yarn.getApplications(Set.of("SHELLS")).stream().anyMatch(it -> it.getApplicationId().equals(id)));
       System.out.println("attempts " + yarn.getApplicationAttempts(id).size());
       System.out.println("containers " + yarn.getContainers(report.getCurrentApplicationAttemptId()).size());
       try {
@@ -59,7 +60,8 @@ public final class Shells {
     Path jar = fs.makeQualified(new Path("/tmp/" + context.getApplicationId() + ".jar"));
     fs.copyFromLocalFile(new Path(org.apache.hadoop.util.ClassUtil.findContainingJar(Shells.class)), jar);
     Map<String, String> variables = Map.of(
-        "CLASSPATH", "app.jar<CPS>" + String.join("<CPS>", CONF.getTrimmedStrings(YarnConfiguration.YARN_APPLICATION_CLASSPATH)),
+        "CLASSPATH", "app.jar<CPS>"
+            + String.join("<CPS>", CONF.getTrimmedStrings(YarnConfiguration.YARN_APPLICATION_CLASSPATH)),
         "JAR", jar.toString(), "STATUS", status, "COMMANDS", String.join("\n", commands).replace("$", "\\$"));
     Credentials secrets = new Credentials();
     secrets.addSecretKey(new Text("word"), "sesame".getBytes());
@@ -73,15 +75,16 @@ public final class Shells {
     return yarn.submitApplication(context);
   }
 
-  private static ContainerLaunchContext launch(Path jar, Map<String, String> variables, String command, Credentials secrets)
-      throws Exception {
+  private static ContainerLaunchContext launch(Path jar, Map<String, String> variables, String command,
+      Credentials secrets) throws Exception {
     FileStatus file = jar.getFileSystem(CONF).getFileStatus(jar);
     LocalResource resource = LocalResource.newInstance(URL.fromPath(jar), LocalResourceType.FILE,
         LocalResourceVisibility.APPLICATION, file.getLen(), file.getModificationTime());
     DataOutputBuffer tokens = new DataOutputBuffer();
     secrets.writeTokenStorageToStream(tokens);
     return ContainerLaunchContext.newInstance(Map.of("app.jar", resource), variables,
-        List.of(command, "1><LOG_DIR>/stdout", "2><LOG_DIR>/stderr"), null, ByteBuffer.wrap(tokens.getData(), 0, tokens.getLength()), null);
+        List.of(command, "1><LOG_DIR>/stdout", "2><LOG_DIR>/stderr"), null,
+        ByteBuffer.wrap(tokens.getData(), 0, tokens.getLength()), null);
   }
 
   private static void master(String status, String[] commands) throws Exception {
@@ -94,7 +97,8 @@ public final class Shells {
     scheduler.registerApplicationMaster("here", 1, "pages.example:8080/app");
     Deque<AMRMClient.ContainerRequest> asks = new ArrayDeque<>();
     for (int index = 0; index < commands.length; index++) {
-      asks.add(new AMRMClient.ContainerRequest(Resource.newInstance(256, 1), null, null, Records.newRecord(Priority.class)));
+      asks.add(
+          new AMRMClient.ContainerRequest(Resource.newInstance(256, 1), null, null, Records.newRecord(Priority.class)));
       scheduler.addContainerRequest(asks.getLast());
     }
     List<Integer> codes = new ArrayList<>();
@@ -103,7 +107,8 @@ public final class Shells {
       for (Container container : response.getAllocatedContainers()) {
         scheduler.removeContainerRequest(asks.remove());
         Credentials own = UserGroupInformation.getCurrentUser().getCredentials();
-        nodes.startContainer(container, launch(new Path(System.getenv("JAR")), Map.of("WHERE", "in $PWD"), commands[started++], own));
+        nodes.startContainer(container,
+            launch(new Path(System.getenv("JAR")), Map.of("WHERE", "in $PWD"), commands[started++], own));
       }
       response.getCompletedContainersStatuses().forEach(end -> codes.add(end.getExitStatus()));
     }

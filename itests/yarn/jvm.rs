@@ -74,6 +74,10 @@ fn mapreduce_gives_yarns_results_in_jvms_that_show_nothing_of_their_last_job() {
         )
     };
     let (first_masters, first, _) = probe("one", "a", "probe");
+    until("the threads that Hadoop leaves to the JVM's end are gone", || {
+        let names = pool.shell(&format!("cat /proc/{}/task/*/comm 2>&1 || true", first_masters[0]));
+        names.contains("VM Thread") && !names.contains("Thread for sync") && !names.contains("LeaseRenewer")
+    });
     cluster.shell("hadoop fs -chmod -R 777 /tmp/hadoop-yarn/staging/history; hadoop fs -chmod 777 /tmp/hadoop-yarn /tmp/hadoop-yarn/staging");
     let (masters, second, jobs) = probe("two", "b", "probe probe@bob");
     assert_eq!(

@@ -1,4 +1,4 @@
-//! A configuration folder that has links to all that the user's has, but for three files of its own.
+//! A configuration folder that has links to all that the user's has, but for a few files of its own.
 //!
 //! Hadoop's scripts put `HADOOP_CONF_DIR` first on the class path, and each site file is read from the first folder that
 //! has it. So a key can be added only by standing in for its whole file.
@@ -18,12 +18,18 @@ const ORIGINAL: &str = "mitten-with.original";
 /// It has the path of the file with the token, for the stand-in.
 const POINTER: &str = "mitten-with.path";
 const ENVIRONMENT: &str = "hadoop-env.sh";
-const SITE_FILES: [&str; 2] = ["yarn-site.xml", "mapred-site.xml"];
+const SITE_FILES: [&str; 3] = ["hdfs-site.xml", "yarn-site.xml", "mapred-site.xml"];
 const RENEWER: &str = "yarn.resourcemanager.principal";
 /// How often a client of MapReduce asks about its job, unless the user has said. Hadoop's 1 s and 5 s are longer than a
 /// small job takes in a pool.
 const POLLING_MS: [(&str, &str); 2] =
     [("mapreduce.client.progressmonitor.pollinterval", "50"), ("mapreduce.client.completion.pollinterval", "50")];
+/// A writer that closes a file before the NameNode has heard of its last block asks again, at doubling intervals. With
+/// Hadoop's 400 ms and five tries, that is half of a small job's time. These wait at least as long in all.
+const CLOSING: [(&str, &str); 2] = [
+    ("dfs.client.block.write.locateFollowingBlock.initial.delay.ms", "10"),
+    ("dfs.client.block.write.locateFollowingBlock.retries", "11"),
+];
 
 /// The user's own folder, given either that or one that stands in for it.
 pub(in crate::cli) fn original_of(folder: PathBuf) -> PathBuf {
@@ -32,10 +38,10 @@ pub(in crate::cli) fn original_of(folder: PathBuf) -> PathBuf {
 
 /// Programs may be reading the folder meanwhile, so each file is replaced at one stroke.
 pub(super) fn write(original: &Path, overlay: &Path, access: &Path, jars: &str) -> Result<()> {
-    let [mut yarn, mut mapreduce] = [Configuration::default(), Configuration::default()];
+    let mut sites = SITE_FILES.map(|_| Configuration::default());
     let mut all = Configuration::default();
     for (name, own) in
-        [("core-site.xml", None), (SITE_FILES[0], Some(&mut yarn)), (SITE_FILES[1], Some(&mut mapreduce))]
+        [("core-site.xml", None)].into_iter().chain(SITE_FILES.into_iter().zip(sites.iter_mut().map(Some)))
     {
         let path = original.join(name);
         for conf in own.into_iter().chain([&mut all]).filter(|_| path.exists()) {
@@ -43,7 +49,8 @@ pub(super) fn write(original: &Path, overlay: &Path, access: &Path, jars: &str) 
         }
     }
     let ours = || Origin::named("mitten with");
-    for conf in [&mut yarn, &mut mapreduce] {
+    let [hdfs, yarn, mapreduce] = &mut sites;
+    for conf in [&mut *yarn, &mut *mapreduce] {
         conf.set("yarn.ipc.rpc.class", "mitten.yarn.PoolRpc", ours());
     }
     // It names the renewer of an application's tokens. The stand-in sets a Java property that takes the key's place.
@@ -53,6 +60,9 @@ pub(super) fn write(original: &Path, overlay: &Path, access: &Path, jars: &str) 
     }
     for (key, value) in POLLING_MS.into_iter().filter(|(key, _)| all.origin(key).is_none()) {
         mapreduce.set(key, value, ours());
+    }
+    if CLOSING.iter().all(|(key, _)| all.origin(key).is_none()) {
+        CLOSING.into_iter().for_each(|(key, value)| hdfs.set(key, value, ours()));
     }
 
     // The user's script may overwrite the class path.
@@ -64,13 +74,15 @@ pub(super) fn write(original: &Path, overlay: &Path, access: &Path, jars: &str) 
         shlex::try_quote(&overlay.display().to_string())?,
     );
     let own = [
-        (SITE_FILES[0], xml(&yarn)),
-        (SITE_FILES[1], xml(&mapreduce)),
+        (SITE_FILES[1], xml(yarn)),
+        (SITE_FILES[2], xml(mapreduce)),
         (ENVIRONMENT, environment),
         (ORIGINAL, original.display().to_string()),
         (POINTER, access.display().to_string()),
     ];
-    for (name, contents) in &own {
+    // Where the user has no such file, one of ours could hide theirs, further along the class path.
+    let hdfs = original.join(SITE_FILES[0]).exists().then(|| (SITE_FILES[0], xml(hdfs)));
+    for (name, contents) in own.iter().chain(&hdfs) {
         write_private(&overlay.join(name), contents.as_bytes())?;
     }
     for entry in fs::read_dir(original).with_context(|| format!("cannot read {}", original.display()))? {

@@ -41,6 +41,9 @@ final class Patches {
     String mapReduce = "org/apache/hadoop/mapreduce/";
     redirect(mapReduce + "v2/app/MRAppMaster", SLEEP, HOOKS + "linger");
     redirect(mapReduce + "v2/app/MRAppMaster", "org/apache/hadoop/util/ExitUtil.terminate(I)V", HOOKS + "terminate");
+    String logSyncer =
+        "org/apache/hadoop/mapred/TaskLog.createLogSyncer()Ljava/util/concurrent/ScheduledExecutorService;";
+    redirect(mapReduce + "v2/app/MRAppMaster", logSyncer, HOOKS + "logSyncer");
     redirect(mapReduce + "v2/app/rm/RMCommunicator$AllocatorRunnable", SLEEP, HOOKS + "beat");
     redirect(mapReduce + "task/reduce/EventFetcher", SLEEP, HOOKS + "poll");
     redirect("org/apache/hadoop/mapred/YarnChild", LOGGER, HOOKS + "logger");

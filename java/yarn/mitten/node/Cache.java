@@ -25,8 +25,8 @@ import org.apache.hadoop.security.UserGroupInformation;
  * Containers' files on one worker, which all of its JVMs share. A file that is for one application is kept in that
  * job's folder. The others are kept until the cache is over its bound.
  *
- * <p>An entry is a folder that has `content` once it is whole. Whoever uses one holds a shared lock on the first byte of
- * its `lock`, and whoever fills it, an exclusive one on the second.
+ * <p>An entry is a folder that has `content` once it is whole. Whoever uses one holds a shared lock on the first byte
+ * of its `lock`, and whoever fills it, an exclusive one on the second.
  */
 final class Cache {
   private static final long MAX_BYTES = 10L << 30;
@@ -75,7 +75,8 @@ final class Cache {
   private static FileChannel pin(File entry) throws IOException {
     while (true) {
       Path lock = Files.createDirectories(entry.toPath()).resolve("lock");
-      FileChannel pin = FileChannel.open(lock, StandardOpenOption.CREATE, StandardOpenOption.READ, StandardOpenOption.WRITE);
+      FileChannel pin =
+          FileChannel.open(lock, StandardOpenOption.CREATE, StandardOpenOption.READ, StandardOpenOption.WRITE);
       pin.lock(0, 1, true);
       // It may have been evicted while this waited.
       if (lock.toFile().setLastModified(System.currentTimeMillis())) {
@@ -86,8 +87,8 @@ final class Cache {
   }
 
   @SuppressWarnings("try")
-  private void fill(File entry, FileChannel pin, JsonNode file, UserGroupInformation user, Map<String, FileChannel> pins)
-      throws IOException, InterruptedException {
+  private void fill(File entry, FileChannel pin, JsonNode file, UserGroupInformation user,
+      Map<String, FileChannel> pins) throws IOException, InterruptedException {
     File content = new File(entry, "content");
     try (FileLock alone = pin.lock(1, 1, false)) {
       if (content.exists()) {

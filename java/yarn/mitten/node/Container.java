@@ -49,7 +49,8 @@ final class Container implements Host.Use {
       Path tokenFile = Paths.get("container_tokens").toAbsolutePath();
       Files.createFile(tokenFile, PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rw-------")));
       Files.write(tokenFile, tokens);
-      try (Closeable pins = cache.link(launch.path("files"), Launch.actingAs(System.getenv("USER"), tokens), jobFolder)) {
+      try (Closeable pins =
+          cache.link(launch.path("files"), Launch.actingAs(System.getenv("USER"), tokens), jobFolder)) {
         return isStopped ? EXIT_TERMINATED : command.run(launch, variables(jobFolder, tokenFile));
       }
     } catch (IOException error) {

@@ -3,6 +3,7 @@ package mitten.warm;
 import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Proxy;
 import java.util.Arrays;
+import java.util.concurrent.ScheduledExecutorService;
 import mitten.yarn.JavaCommand;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -42,6 +43,13 @@ public final class Hooks {
     Linger.done();
   }
 
+  /** The same would stop this thread only with its JVM. */
+  public static ScheduledExecutorService logSyncer() throws ReflectiveOperationException {
+    Object syncer = Class.forName("org.apache.hadoop.mapred.TaskLog").getMethod("createLogSyncer").invoke(null);
+    Tenant.current.whenEnded(((ScheduledExecutorService) syncer)::shutdown);
+    return (ScheduledExecutorService) syncer;
+  }
+
   /** The client of a session has asked for its end, and so needs no time to hear of it. */
   public static void beforeTezStops(long millis) throws InterruptedException {
     Thread.sleep(Tenant.current.isSession ? Math.min(millis, FAREWELL_MS) : millis);
@@ -54,7 +62,8 @@ public final class Hooks {
   /** The log of a task's main class, which is listened to whatever its level. */
   public static Logger logger(Class<?> owner) {
     Logger real = LoggerFactory.getLogger(owner);
-    return (Logger) Proxy.newProxyInstance(owner.getClassLoader(), new Class<?>[] {Logger.class}, (proxy, method, words) -> {
+    Class<?>[] types = {Logger.class};
+    return (Logger) Proxy.newProxyInstance(owner.getClassLoader(), types, (proxy, method, words) -> {
       hear(Tenant.current, method.getName(), words == null ? new Object[] {""} : words);
       try {
         return method.invoke(real, words);

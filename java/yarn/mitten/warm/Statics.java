@@ -71,11 +71,15 @@ final class Statics {
   private void resetHadoop() throws IOException, ReflectiveOperationException {
     FileSystem.closeAll();
     FileSystem.clearStatistics();
+    // Each would wait a minute for its closed file system to be used again.
+    Thread.getAllStackTraces().keySet().stream().filter(thread -> thread.getName().startsWith("LeaseRenewer:"))
+        .forEach(Thread::interrupt);
     call(ShutdownHookManager.class, "clearShutdownHooks", ShutdownHookManager.get());
     UserGroupInformation.reset();
     NMTokenCache.getSingleton().clearCache();
     // The metrics system counts its starts, and refuses a source under a name that it has had.
-    while (!DefaultMetricsSystem.instance().shutdown() && (int) value(DefaultMetricsSystem.instance(), "refCount") > 0) {
+    while (!DefaultMetricsSystem.instance().shutdown()
+        && (int) value(DefaultMetricsSystem.instance(), "refCount") > 0) {
       continue;
     }
     DefaultMetricsSystem.shutdown();
@@ -114,7 +118,8 @@ final class Statics {
 
   private static String resetTez() throws ReflectiveOperationException {
     call(Class.forName("org.apache.tez.common.counters.Limits"), "reset", null);
-    URLClassLoader added = (URLClassLoader) call(Class.forName("org.apache.tez.common.TezClassLoader"), "getInstance", null);
+    URLClassLoader added =
+        (URLClassLoader) call(Class.forName("org.apache.tez.common.TezClassLoader"), "getInstance", null);
     return added.getURLs().length > 0 ? "Tez has added a job's jars to its class path" : null;
   }
 

@@ -70,7 +70,8 @@ public final class Tenant implements Guest {
   private void press(Thread thread) {
     StackTraceElement[] stack = thread.getStackTrace();
     for (int depth = 1; depth < stack.length; depth++) {
-      boolean isTezLoop = stack[depth].getClassName().equals(JavaCommand.TEZ_TASK) && stack[depth].getMethodName().equals("run");
+      boolean isTezLoop =
+          stack[depth].getClassName().equals(JavaCommand.TEZ_TASK) && stack[depth].getMethodName().equals("run");
       if (isTezLoop && stack[depth - 1].getMethodName().equals("get")) {
         thread.interrupt();
       }
@@ -94,6 +95,10 @@ public final class Tenant implements Guest {
   void end(int code, String flaw) {
     spoil(flaw);
     ended.complete(code);
+  }
+
+  void whenEnded(Runnable action) {
+    ended.thenRun(action);
   }
 
   void spoil(String why) {

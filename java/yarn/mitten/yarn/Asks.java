@@ -42,7 +42,8 @@ final class Asks {
     String stage() {
       ObjectNode size = Sizes.describe(whole.getCapability(), Pool.JSON.createObjectNode());
       StringBuilder name = new StringBuilder(size.path("memory_mb") + "mb-" + size.path("vcores") + "vcores");
-      size.path("resources").fields().forEachRemaining(each -> name.append("-" + each.getValue() + each.getKey().replaceAll("\\W", "_")));
+      size.path("resources").fields()
+          .forEachRemaining(each -> name.append("-" + each.getValue() + each.getKey().replaceAll("\\W", "_")));
       return name + (isStrict() ? "-strict" + Integer.toHexString(racks.keySet().hashCode()) : "");
     }
 
@@ -99,8 +100,10 @@ final class Asks {
   /** Gives a room to the most urgent ask that it suits, and among those to one that names its host. Null if none. */
   Ask take(String stage, String host) {
     Ask chosen = open().stream()
-        .filter(ask -> ask.stage().equals(stage) && (!ask.isStrict() || !ask.racks.isEmpty() || ask.hosts.containsKey(host)))
-        .min(Comparator.<Ask>comparingInt(ask -> ask.whole.getPriority().getPriority()).thenComparing(ask -> !ask.hosts.containsKey(host)))
+        .filter(ask -> ask.stage().equals(stage))
+        .filter(ask -> !ask.isStrict() || !ask.racks.isEmpty() || ask.hosts.containsKey(host))
+        .min(Comparator.<Ask>comparingInt(ask -> ask.whole.getPriority().getPriority())
+            .thenComparing(ask -> !ask.hosts.containsKey(host)))
         .orElse(null);
     if (chosen != null) {
       chosen.count--;
@@ -110,20 +113,22 @@ final class Asks {
   }
 
   /**
-   * The `wanted` of a booking. As on YARN, a less urgent ask waits for a more urgent one, unless both want the same kind
-   * of room. `otherwise` are the hosts for a room that prefers none.
+   * The `wanted` of a booking. As on YARN, a less urgent ask waits for a more urgent one, unless both want the same
+   * kind of room. `otherwise` are the hosts for a room that prefers none.
    */
   ArrayNode wanted(Map<String, Integer> seen, Collection<String> otherwise) {
     Map<String, ObjectNode> kinds = new LinkedHashMap<>();
     List<Ask> open = open();
     int left = MAX_BOOKED;
     for (Ask ask : open) {
-      if (left == 0 || !kinds.containsKey(ask.stage()) && !ask.whole.getPriority().equals(open.get(0).whole.getPriority())) {
+      if (left == 0
+          || !kinds.containsKey(ask.stage()) && !ask.whole.getPriority().equals(open.get(0).whole.getPriority())) {
         break;
       }
       ObjectNode kind = kinds.computeIfAbsent(ask.stage(), stage -> {
         ObjectNode first = Sizes.describe(ask.whole.getCapability(), Pool.JSON.createObjectNode());
-        first.put("stage", stage).put("seen", seen.getOrDefault(stage, 0)).put("strict", ask.isStrict()).putArray("hosts");
+        first.put("stage", stage).put("seen", seen.getOrDefault(stage, 0)).put("strict", ask.isStrict())
+            .putArray("hosts");
         ArrayNode racks = first.putArray("racks");
         ask.racks.keySet().stream().filter(rack -> ask.isStrict()).forEach(racks::add);
         return first;

@@ -36,7 +36,8 @@ public final class ClientCalls implements InvocationHandler {
     try {
       Object reply = method.invoke(handler, arguments);
       boolean tellsTheEnd = method.getName().equals("getJobReport")
-          && property(property(reply, "getJobReport"), "getJobState").toString().matches("SUCCEEDED|FAILED|KILLED|ERROR");
+          && property(property(reply, "getJobReport"), "getJobState").toString()
+              .matches("SUCCEEDED|FAILED|KILLED|ERROR");
       synchronized (this) {
         hasHeard |= tellsTheEnd;
         lastCallAt = System.currentTimeMillis();

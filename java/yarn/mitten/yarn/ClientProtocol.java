@@ -57,14 +57,17 @@ public final class ClientProtocol {
   }
 
   public GetNewApplicationResponse getNewApplication(GetNewApplicationRequest request) throws IOException {
-    String id = call("POST", "/ws/v1/cluster/apps/new-application", Pool.JSON.createObjectNode()).path("application-id").asText();
+    String id = call("POST", "/ws/v1/cluster/apps/new-application", Pool.JSON.createObjectNode())
+        .path("application-id").asText();
     GetNewApplicationResponse response = Records.newRecord(GetNewApplicationResponse.class);
     response.setApplicationId(ApplicationId.fromString(id));
-    response.setMaximumResourceCapability(Sizes.ofWorker(call("GET", "/v1/pool", null), site.job.path("profile").asText("default")));
+    response.setMaximumResourceCapability(
+        Sizes.ofWorker(call("GET", "/v1/pool", null), site.job.path("profile").asText("default")));
     return response;
   }
 
-  public SubmitApplicationResponse submitApplication(SubmitApplicationRequest request) throws IOException, YarnException {
+  public SubmitApplicationResponse submitApplication(SubmitApplicationRequest request)
+      throws IOException, YarnException {
     ApplicationSubmissionContext context = request.getApplicationSubmissionContext();
     ApplicationId id = context.getApplicationId();
     // It sits through a change of master, which an upload does not.
@@ -82,7 +85,8 @@ public final class ClientProtocol {
     return SubmitApplicationResponse.newInstance();
   }
 
-  public GetApplicationReportResponse getApplicationReport(GetApplicationReportRequest request) throws IOException, YarnException {
+  public GetApplicationReportResponse getApplicationReport(GetApplicationReportRequest request)
+      throws IOException, YarnException {
     return GetApplicationReportResponse.newInstance(report(request.getApplicationId()));
   }
 
@@ -92,11 +96,14 @@ public final class ClientProtocol {
   }
 
   public GetApplicationsResponse getApplications(GetApplicationsRequest filter) throws IOException {
-    List<ApplicationReport> reports = reports(report -> admits(filter.getApplicationTypes(), report.getApplicationType())
+    List<ApplicationReport> reports = reports(report ->
+        admits(filter.getApplicationTypes(), report.getApplicationType())
         && admits(filter.getApplicationStates(), report.getYarnApplicationState())
         && admits(filter.getUsers(), report.getUser())
-        && (admits(filter.getQueues(), report.getQueue()) || filter.getQueues().stream().anyMatch(it -> isIn(report, it)))
-        && (isEmpty(filter.getApplicationTags()) || report.getApplicationTags().stream().anyMatch(it -> admits(filter.getApplicationTags(), it)))
+        && (admits(filter.getQueues(), report.getQueue())
+            || filter.getQueues().stream().anyMatch(it -> isIn(report, it)))
+        && (isEmpty(filter.getApplicationTags())
+            || report.getApplicationTags().stream().anyMatch(it -> admits(filter.getApplicationTags(), it)))
         && (filter.getStartRange() == null || filter.getStartRange().contains(report.getStartTime()))
         && (filter.getFinishRange() == null || filter.getFinishRange().contains(report.getFinishTime())));
     return GetApplicationsResponse.newInstance(reports.subList(0, (int) Math.min(reports.size(), filter.getLimit())));
@@ -133,11 +140,13 @@ public final class ClientProtocol {
     return ("." + report.getQueue() + ".").contains("." + queue + ".");
   }
 
-  public KillApplicationResponse forceKillApplication(KillApplicationRequest request) throws IOException, YarnException {
+  public KillApplicationResponse forceKillApplication(KillApplicationRequest request)
+      throws IOException, YarnException {
     ApplicationId id = request.getApplicationId();
     JsonNode job = call("GET", id, "", null);
     // As on YARN, an application that has given its result is left to tidy up.
-    boolean isOver = Reports.state(job) == YarnApplicationState.FINISHED || Reports.hasEnded(call("DELETE", id, "", null));
+    boolean isOver =
+        Reports.state(job) == YarnApplicationState.FINISHED || Reports.hasEnded(call("DELETE", id, "", null));
     return KillApplicationResponse.newInstance(isOver);
   }
 
@@ -160,7 +169,8 @@ public final class ClientProtocol {
     call("PUT", "/ws/v1/cluster/apps/" + id + what, value);
   }
 
-  public GetApplicationAttemptsResponse getApplicationAttempts(GetApplicationAttemptsRequest request) throws IOException, YarnException {
+  public GetApplicationAttemptsResponse getApplicationAttempts(GetApplicationAttemptsRequest request)
+      throws IOException, YarnException {
     ApplicationReport application = report(request.getApplicationId());
     List<ApplicationAttemptReport> attempts = new ArrayList<>();
     for (JsonNode attempt : call("GET", request.getApplicationId(), "/tasks?limit=1", null).at("/tasks/0/attempts")) {
@@ -175,8 +185,9 @@ public final class ClientProtocol {
   }
 
   private ApplicationAttemptReport attempt(ApplicationAttemptId id) throws IOException, YarnException {
-    return getApplicationAttempts(GetApplicationAttemptsRequest.newInstance(id.getApplicationId())).getApplicationAttemptList()
-        .stream().filter(attempt -> attempt.getApplicationAttemptId().equals(id)).findAny()
+    return getApplicationAttempts(GetApplicationAttemptsRequest.newInstance(id.getApplicationId()))
+        .getApplicationAttemptList().stream()
+        .filter(attempt -> attempt.getApplicationAttemptId().equals(id)).findAny()
         .orElseThrow(() -> new ApplicationAttemptNotFoundException("The pool has no attempt " + id));
   }
 
@@ -192,19 +203,22 @@ public final class ClientProtocol {
       long start = Reports.millis(attempt.path("started_at"));
       if (start >= master.getStartTime() && (master.getFinishTime() == 0 || start <= master.getFinishTime())) {
         ContainerId container = ContainerId.newContainerId(id, Math.max(1, (stage << 20) + task.path("index").asInt()));
-        String logs = site.pool.url() + Ids.path(id.getApplicationId()) + "/logs?stream=stderr&stage=" + task.path("stage").asText()
-            + "&task=" + task.path("index") + "&attempt=" + attempt.path("number");
-        containers.add(Reports.container(container, attempt, Sizes.of(stage == 0 ? job : job.path("stages").path(stage)), logs));
+        String logs = site.pool.url() + Ids.path(id.getApplicationId()) + "/logs?stream=stderr&stage="
+            + task.path("stage").asText() + "&task=" + task.path("index") + "&attempt=" + attempt.path("number");
+        containers.add(
+            Reports.container(container, attempt, Sizes.of(stage == 0 ? job : job.path("stages").path(stage)), logs));
       }
     }
     return GetContainersResponse.newInstance(containers);
   }
 
-  public GetContainerReportResponse getContainerReport(GetContainerReportRequest request) throws IOException, YarnException {
+  public GetContainerReportResponse getContainerReport(GetContainerReportRequest request)
+      throws IOException, YarnException {
     ContainerId id = request.getContainerId();
-    return GetContainerReportResponse.newInstance(getContainers(GetContainersRequest.newInstance(id.getApplicationAttemptId()))
-        .getContainerList().stream().filter(container -> container.getContainerId().equals(id)).findAny()
-        .orElseThrow(() -> new ContainerNotFoundException("The pool has no container " + id)));
+    return GetContainerReportResponse.newInstance(
+        getContainers(GetContainersRequest.newInstance(id.getApplicationAttemptId()))
+            .getContainerList().stream().filter(container -> container.getContainerId().equals(id)).findAny()
+            .orElseThrow(() -> new ContainerNotFoundException("The pool has no container " + id)));
   }
 
   public GetClusterNodesResponse getClusterNodes(GetClusterNodesRequest request) throws IOException {
@@ -218,7 +232,8 @@ public final class ClientProtocol {
   }
 
   public GetClusterMetricsResponse getClusterMetrics(GetClusterMetricsRequest request) throws IOException {
-    YarnClusterMetrics metrics = YarnClusterMetrics.newInstance(call("GET", "/v1/workers", null).path("workers").size());
+    YarnClusterMetrics metrics =
+        YarnClusterMetrics.newInstance(call("GET", "/v1/workers", null).path("workers").size());
     metrics.setNumActiveNodeManagers(metrics.getNumNodeManagers());
     return GetClusterMetricsResponse.newInstance(metrics);
   }
@@ -245,7 +260,8 @@ public final class ClientProtocol {
   public GetQueueUserAclsInfoResponse getQueueUserAcls(GetQueueUserAclsInfoRequest request) throws IOException {
     List<QueueUserACLInfo> rights = new ArrayList<>();
     for (String path : call("GET", "/v1/queues", null).path("queues").findValuesAsText("path")) {
-      rights.add(QueueUserACLInfo.newInstance(path.substring(path.lastIndexOf('.') + 1), Arrays.asList(QueueACL.SUBMIT_APPLICATIONS)));
+      rights.add(QueueUserACLInfo.newInstance(path.substring(path.lastIndexOf('.') + 1),
+          Arrays.asList(QueueACL.SUBMIT_APPLICATIONS)));
     }
     return GetQueueUserAclsInfoResponse.newInstance(rights);
   }

@@ -88,7 +88,8 @@ final class Delegation {
         thread.setDaemon(true);
         return thread;
       });
-      reviewer.scheduleWithFixedDelay(() -> review(pool, false), REVIEW_INTERVAL_S, REVIEW_INTERVAL_S, TimeUnit.SECONDS);
+      reviewer.scheduleWithFixedDelay(() -> review(pool, false), REVIEW_INTERVAL_S, REVIEW_INTERVAL_S,
+          TimeUnit.SECONDS);
       ShutdownHookManager.get().addShutdownHook(() -> review(pool, true), FileSystem.SHUTDOWN_HOOK_PRIORITY + 1);
     }
   }
@@ -152,7 +153,8 @@ final class Delegation {
         return null;
       });
     } catch (IOException | InterruptedException | RuntimeException error) {
-      LOG.warn("The {} for {} cannot be cancelled: {}", token.getKind(), token.getService(), error.getClass().getName());
+      LOG.warn("The {} for {} cannot be cancelled: {}", token.getKind(), token.getService(),
+          error.getClass().getName());
     }
   }
 }

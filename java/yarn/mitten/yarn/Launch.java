@@ -50,11 +50,13 @@ public final class Launch {
         throw new IOException("a pool has no auxiliary service " + service + ", only " + SHUFFLE);
       }
     }
-    if (conf.getBoolean("mapreduce.shuffle.ssl.enabled", false) || conf.getBoolean("tez.runtime.shuffle.ssl.enable", false)) {
+    if (conf.getBoolean("mapreduce.shuffle.ssl.enabled", false)
+        || conf.getBoolean("tez.runtime.shuffle.ssl.enable", false)) {
       throw new IOException("a pool has no encrypted shuffle: run this program without `mitten with`");
     }
     Map<String, String> environment = new TreeMap<>(context.getEnvironment());
-    inheritance.path("env").fields().forEachRemaining(each -> environment.put(each.getKey(), escape(each.getValue().asText())));
+    inheritance.path("env").fields()
+        .forEachRemaining(each -> environment.put(each.getKey(), escape(each.getValue().asText())));
     String command = String.join(" ", context.getCommands());
     JavaCommand java = JavaCommand.parse(command, environment);
     byte[] tokens = context.getTokens() == null ? noTokens() : bytes(context.getTokens());
@@ -79,21 +81,26 @@ public final class Launch {
           start.append("# ").append(file.path("identity").asText()).append('\n');
         }
       }
-      start.append(exports(environment)).append("mkdir tmp \"$LOG_DIRS\"\nexec /bin/bash -c \"exec ").append(expand(java.options))
+      start.append(exports(environment)).append("mkdir tmp \"$LOG_DIRS\"\nexec /bin/bash -c \"exec ")
+          .append(expand(java.options))
           // The JVM would warn that it shares no classes of a custom loader.
-          .append(" -Djava.system.class.loader=mitten.boot.Loader -XX:-PrintWarnings").append(BOOT + " " + java.main + "\"");
+          .append(" -Djava.system.class.loader=mitten.boot.Loader -XX:-PrintWarnings")
+          .append(BOOT + " " + java.main + "\"");
     }
     script = start.toString();
   }
 
   /** The variables that a NodeManager sets, as far as they are the same for every container of a JVM. */
   private static String ofTheNode(String user, JsonNode inheritance) {
-    StringBuilder script = new StringBuilder("unset MITTEN_SCRIPT CONTAINER_ID LOCAL_DIRS HADOOP_TOKEN_FILE_LOCATION\n");
+    StringBuilder script =
+        new StringBuilder("unset MITTEN_SCRIPT CONTAINER_ID LOCAL_DIRS HADOOP_TOKEN_FILE_LOCATION\n");
     inheritance.path("node_env").fields().forEachRemaining(each ->
-        script.append("export " + each.getKey() + "=\"${" + each.getKey() + ":-" + escape(each.getValue().asText()) + "}\"\n"));
+        script.append(
+            "export " + each.getKey() + "=\"${" + each.getKey() + ":-" + escape(each.getValue().asText()) + "}\"\n"));
     return script
         + "export USER=\"" + escape(user) + "\" LOGNAME=\"" + escape(user) + "\" NM_HOST=$MITTEN_ADDRESS\n"
-        + "export LOG_DIRS=\"$PWD/" + LOG_FOLDER + "\" " + Site.VARIABLE + "=\"" + escape(inheritance.toString()) + "\"\n"
+        + "export LOG_DIRS=\"$PWD/" + LOG_FOLDER + "\" " + Site.VARIABLE + "=\"" + escape(inheritance.toString())
+        + "\"\n"
         + "export MITTEN_NODE_CLASSPATH=\"" + expand(inheritance.path("class_path").asText()) + "\"\n";
   }
 

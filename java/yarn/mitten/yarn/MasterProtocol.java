@@ -50,7 +50,8 @@ public final class MasterProtocol {
     JsonNode job;
     synchronized (status) {
       if (status.size() > 0) {
-        throw new InvalidApplicationMasterRequestException("Application Master is already registered : " + rooms.attempt.getApplicationId());
+        throw new InvalidApplicationMasterRequestException(
+            "Application Master is already registered : " + rooms.attempt.getApplicationId());
       }
       ObjectNode details = status.put("url", webUrl(request.getTrackingUrl())).putObject("details")
           .put("host", request.getHost() == null || request.getHost().isEmpty() ? "N/A" : request.getHost())
@@ -68,8 +69,9 @@ public final class MasterProtocol {
     Map<ApplicationAccessType, String> acls = new EnumMap<>(ApplicationAccessType.class);
     Pool.JSON.readTree(System.getenv().getOrDefault(Submission.ACLS_VARIABLE, "{}")).fields()
         .forEachRemaining(acl -> acls.put(ApplicationAccessType.valueOf(acl.getKey()), acl.getValue().asText()));
-    RegisterApplicationMasterResponse response = RegisterApplicationMasterResponse.newInstance(Resource.newInstance(1, 1), most,
-        acls, ByteBuffer.wrap(key), new ArrayList<>(), job.path("queue").asText(), new ArrayList<>());
+    RegisterApplicationMasterResponse response = RegisterApplicationMasterResponse.newInstance(
+        Resource.newInstance(1, 1), most, acls, ByteBuffer.wrap(key), new ArrayList<>(), job.path("queue").asText(),
+        new ArrayList<>());
     response.setSchedulerResourceTypes(EnumSet.allOf(SchedulerResourceTypes.class));
     response.setResourceTypes(ResourceUtils.getResourcesTypeInfo());
     return response;
@@ -88,7 +90,8 @@ public final class MasterProtocol {
       }
     }
     if (!request.getUpdateRequests().isEmpty() || !request.getSchedulingRequests().isEmpty()) {
-      throw new YarnException("Mitten does not implement ApplicationMasterProtocol.allocate with updates or placement constraints");
+      throw new YarnException(
+          "Mitten does not implement ApplicationMasterProtocol.allocate with updates or placement constraints");
     }
     return rooms.allocate(request);
   }

@@ -93,7 +93,8 @@ public final class NodeProtocol {
     for (ContainerId id : request.getContainerIds()) {
       ContainerStatus status = rooms.statusOf(id);
       if (status == null) {
-        failed.put(id, SerializedException.newInstance(new YarnException("Container " + id + " is not handled by this pool")));
+        failed.put(id,
+            SerializedException.newInstance(new YarnException("Container " + id + " is not handled by this pool")));
       } else {
         statuses.add(status);
       }

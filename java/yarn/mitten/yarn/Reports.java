@@ -115,19 +115,21 @@ final class Reports {
       return job.at("/status/message").asText("");
     } else if (failure.hasNonNull("host")) {
       return "The ApplicationMaster on " + failure.path("host").asText() + " " + failure.path("reason").asText()
-          + " (exitCode: " + job.path("exit_code") + "). See `mitten logs --stream stderr " + job.path("id").asText() + "`.\n"
-          + failure.path("stderr_tail").asText();
+          + " (exitCode: " + job.path("exit_code") + "). See `mitten logs --stream stderr "
+          + job.path("id").asText() + "`.\n" + failure.path("stderr_tail").asText();
     }
     String otherwise = hasEnded(job) ? "Application killed by user." : job.at("/waiting/detail").asText("");
     return failure.path("reason").asText(otherwise);
   }
 
   static ApplicationAttemptReport attempt(ApplicationReport application, JsonNode attempt) {
-    ApplicationAttemptId id = ApplicationAttemptId.newInstance(application.getApplicationId(), attempt.path("number").asInt());
+    ApplicationAttemptId id =
+        ApplicationAttemptId.newInstance(application.getApplicationId(), attempt.path("number").asInt());
     String state = attempt.path("state").asText();
     boolean isCurrent = id.equals(application.getCurrentApplicationAttemptId());
-    return ApplicationAttemptReport.newInstance(id, attempt.path("host").asText(), isCurrent ? application.getRpcPort() : -1,
-        application.getTrackingUrl(), application.getOriginalTrackingUrl(), attempt.path("reason").asText(""),
+    return ApplicationAttemptReport.newInstance(id, attempt.path("host").asText(),
+        isCurrent ? application.getRpcPort() : -1, application.getTrackingUrl(),
+        application.getOriginalTrackingUrl(), attempt.path("reason").asText(""),
         state.equals("running") ? YarnApplicationAttemptState.RUNNING
             : state.equals("succeeded") ? YarnApplicationAttemptState.FINISHED
             : state.equals("killed") ? YarnApplicationAttemptState.KILLED : YarnApplicationAttemptState.FAILED,
@@ -153,15 +155,17 @@ final class Reports {
         return ContainerExitStatus.KILLED_BY_APPMASTER;
       default:
         boolean isHog = attempt.path("reason").asText("").endsWith("ran out of memory");
-        return isHog ? ContainerExitStatus.KILLED_EXCEEDED_PMEM : attempt.path("exit_code").asInt(ContainerExitStatus.INVALID);
+        return isHog ? ContainerExitStatus.KILLED_EXCEEDED_PMEM
+            : attempt.path("exit_code").asInt(ContainerExitStatus.INVALID);
     }
   }
 
   static NodeReport node(JsonNode worker, Resource size) {
     String host = worker.path("host").asText();
     NodeState state = worker.path("state").asText().equals("stopping") ? NodeState.DECOMMISSIONING : NodeState.RUNNING;
-    return NodeReport.newInstance(Ids.node(host, worker.path("id").asText()), state, host + ":0", worker.path("rack").asText(),
-        Sizes.of(worker.path("used")), size, worker.path("running_tasks").asInt(), "", System.currentTimeMillis());
+    return NodeReport.newInstance(Ids.node(host, worker.path("id").asText()), state, host + ":0",
+        worker.path("rack").asText(), Sizes.of(worker.path("used")), size, worker.path("running_tasks").asInt(), "",
+        System.currentTimeMillis());
   }
 
   /** YARN gives a queue's capacities as parts of its parent's. */

@@ -64,7 +64,8 @@ final class Rooms {
   Rooms(Site site, Configuration conf) {
     this.site = site;
     this.patience = Site.patience(conf);
-    this.expiryMs = conf.getLong(YarnConfiguration.RM_AM_EXPIRY_INTERVAL_MS, YarnConfiguration.DEFAULT_RM_AM_EXPIRY_INTERVAL_MS);
+    this.expiryMs =
+        conf.getLong(YarnConfiguration.RM_AM_EXPIRY_INTERVAL_MS, YarnConfiguration.DEFAULT_RM_AM_EXPIRY_INTERVAL_MS);
   }
 
   /** `room` is what is assumed to be free until the pool has said. */
@@ -112,7 +113,8 @@ final class Rooms {
       }
       // As on YARN, an attempt that hangs gives way to the next.
       if (!isClosed && System.currentTimeMillis() > heartbeatAt + expiryMs) {
-        System.err.println("mitten: the ApplicationMaster has sent no heartbeat for " + expiryMs / 1000 + " s, and is ended");
+        System.err.println(
+            "mitten: the ApplicationMaster has sent no heartbeat for " + expiryMs / 1000 + " s, and is ended");
         Runtime.getRuntime().halt(1);
       }
       Set<String> allowed = new TreeSet<>(hosts);
@@ -156,20 +158,23 @@ final class Rooms {
   }
 
   private static ObjectNode name(JsonNode room) {
-    return Pool.JSON.createObjectNode().put("stage", room.path("stage").asText()).put("task", room.path("task").asInt());
+    return Pool.JSON.createObjectNode().put("stage", room.path("stage").asText())
+        .put("task", room.path("task").asInt());
   }
 
   synchronized AllocateResponse allocate(AllocateRequest request) throws YarnException {
     if (failure != null && !isClosed) {
       boolean isInvalid = failure instanceof Pool.Refusal && ((Pool.Refusal) failure).status == 422;
-      throw isInvalid ? new InvalidResourceRequestException(failure.getMessage()) : new ApplicationAttemptNotFoundException(failure);
+      throw isInvalid ? new InvalidResourceRequestException(failure.getMessage())
+          : new ApplicationAttemptNotFoundException(failure);
     }
     heartbeatAt = System.currentTimeMillis();
     asks.update(request.getAskList());
     request.getReleaseList().forEach(this::release);
     ResourceBlacklistRequest avoided = request.getResourceBlacklistRequest();
     if (avoided != null) {
-      hasChanges |= blacklist.addAll(avoided.getBlacklistAdditions()) | blacklist.removeAll(avoided.getBlacklistRemovals());
+      hasChanges |= blacklist.addAll(avoided.getBlacklistAdditions());
+      hasChanges |= blacklist.removeAll(avoided.getBlacklistRemovals());
     }
     List<Container> granted = new ArrayList<>();
     List<ContainerStatus> completed = new ArrayList<>();
@@ -198,7 +203,8 @@ final class Rooms {
     response.setNumClusterNodes(Math.max(1, hosts.size()));
     response.setUpdatedNodes(lostNodes());
     List<NMToken> tokens = new ArrayList<>();
-    granted.forEach(each -> tokens.add(NMToken.newInstance(each.getNodeId(), token(new byte[0], "NMToken", each.getNodeId()))));
+    granted.forEach(each ->
+        tokens.add(NMToken.newInstance(each.getNodeId(), token(new byte[0], "NMToken", each.getNodeId()))));
     response.setNMTokens(tokens);
     return response;
   }
@@ -219,8 +225,8 @@ final class Rooms {
     // Nothing else in a request to start a container says which one is meant.
     ContainerTokenIdentifier identity = new ContainerTokenIdentifier(id, node.toString(), System.getenv("USER"),
         request.getCapability(), Long.MAX_VALUE, 0, 0, request.getPriority(), System.currentTimeMillis());
-    Container container = Container.newInstance(id, node, node.toString(), request.getCapability(), request.getPriority(),
-        token(identity.getBytes(), identity.getKind().toString(), node));
+    Container container = Container.newInstance(id, node, node.toString(), request.getCapability(),
+        request.getPriority(), token(identity.getBytes(), identity.getKind().toString(), node));
     container.setAllocationRequestId(request.getAllocationRequestId());
     containers.put(number, container);
     granted.add(container);
@@ -234,8 +240,10 @@ final class Rooms {
   private ContainerStatus end(ContainerId id, JsonNode room) {
     String logs = "mitten logs " + id.getApplicationAttemptId().getApplicationId() + " --stream stderr --stage "
         + room.path("stage").asText() + " --task " + room.path("task");
-    String diagnostics = room.hasNonNull("reason") ? "The container " + room.path("reason").asText() + ". See `" + logs + "`." : "";
-    ContainerStatus status = ContainerStatus.newInstance(id, ContainerState.COMPLETE, diagnostics, Reports.exitStatus(room));
+    String diagnostics =
+        room.hasNonNull("reason") ? "The container " + room.path("reason").asText() + ". See `" + logs + "`." : "";
+    ContainerStatus status =
+        ContainerStatus.newInstance(id, ContainerState.COMPLETE, diagnostics, Reports.exitStatus(room));
     ends.put(id.getContainerId(), status);
     if (ends.size() > MAX_REMEMBERED_ENDS) {
       ends.remove(ends.keySet().iterator().next());
@@ -250,7 +258,8 @@ final class Rooms {
     for (String worker : lostWorkers) {
       NodeId node = nodes.remove(worker);
       if (node != null) {
-        reports.add(NodeReport.newInstance(node, NodeState.LOST, node.toString(), "/default-rack", none, none, 0, "", 0));
+        reports.add(
+            NodeReport.newInstance(node, NodeState.LOST, node.toString(), "/default-rack", none, none, 0, "", 0));
       }
     }
     lostWorkers.clear();
@@ -280,6 +289,7 @@ final class Rooms {
   /** Null for a container that is not known. */
   synchronized ContainerStatus statusOf(ContainerId id) {
     boolean isRunning = containers.containsKey(id.getContainerId());
-    return isRunning ? ContainerStatus.newInstance(id, ContainerState.RUNNING, "", ContainerExitStatus.INVALID) : ends.get(id.getContainerId());
+    return isRunning ? ContainerStatus.newInstance(id, ContainerState.RUNNING, "", ContainerExitStatus.INVALID)
+        : ends.get(id.getContainerId());
   }
 }

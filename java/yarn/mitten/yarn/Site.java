@@ -62,7 +62,8 @@ final class Site {
 
   static Site ofThisContainer() throws IOException {
     if (!isInContainer()) {
-      throw new IOException("this ApplicationMaster runs in no container of the pool, and Mitten has no unmanaged ones");
+      throw new IOException(
+          "this ApplicationMaster runs in no container of the pool, and Mitten has no unmanaged ones");
     }
     return new Site(new Pool(isStale -> Access.ofThisTask()), Pool.JSON.readTree(System.getenv(VARIABLE)));
   }
@@ -88,7 +89,8 @@ final class Site {
   private static void refresh(JsonNode settings) throws IOException {
     ProcessBuilder with = new ProcessBuilder(Pool.JSON.convertValue(settings.path("refresh"), String[].class));
     File folder = new File(settings.path("folder").asText());
-    with.directory(folder.isDirectory() ? folder : null).environment().put("HADOOP_CONF_DIR", settings.path("conf").asText());
+    with.directory(folder.isDirectory() ? folder : null).environment()
+        .put("HADOOP_CONF_DIR", settings.path("conf").asText());
     try {
       with.redirectErrorStream(true).redirectOutput(new File("/dev/null")).start().waitFor();
     } catch (InterruptedException interruption) {

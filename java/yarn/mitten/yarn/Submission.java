@@ -24,10 +24,11 @@ final class Submission {
 
   private Submission() {}
 
-  static ObjectNode describe(ApplicationSubmissionContext context, Site site, UserGroupInformation user, Configuration conf)
-      throws IOException {
+  static ObjectNode describe(ApplicationSubmissionContext context, Site site, UserGroupInformation user,
+      Configuration conf) throws IOException {
     if (context.getUnmanagedAM()) {
-      throw new IOException("Mitten does not implement unmanaged ApplicationMasters: run this program without `mitten with`");
+      throw new IOException(
+          "Mitten does not implement unmanaged ApplicationMasters: run this program without `mitten with`");
     }
     int attempts = context.getMaxAppAttempts() > 0 ? context.getMaxAppAttempts()
         : conf.getInt(YarnConfiguration.RM_AM_MAX_ATTEMPTS, YarnConfiguration.DEFAULT_RM_AM_MAX_ATTEMPTS);
@@ -35,7 +36,8 @@ final class Submission {
         .put("id", context.getApplicationId().toString())
         .put("name", shortened(context.getApplicationName()))
         .put("retries", Math.min(attempts - 1, MAX_RETRIES));
-    job.putObject("leader").put("type", context.getApplicationType() == null ? "YARN" : shortened(context.getApplicationType()));
+    job.putObject("leader")
+        .put("type", context.getApplicationType() == null ? "YARN" : shortened(context.getApplicationType()));
     // Clients name that queue when their users have named none, so the pool's mappings and default must apply.
     if (!YarnConfiguration.DEFAULT_QUEUE_NAME.equals(context.getQueue())) {
       job.put("queue", context.getQueue());

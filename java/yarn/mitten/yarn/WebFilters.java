@@ -15,7 +15,8 @@ public final class WebFilters extends FilterInitializer {
 
   /** What Hadoop's web server makes its filters with. */
   public static Object newInstance(Class<?> type, Configuration conf) {
-    boolean isNeedless = type.getSimpleName().equals("AmFilterInitializer") && !UserGroupInformation.isSecurityEnabled();
+    boolean isNeedless =
+        type.getSimpleName().equals("AmFilterInitializer") && !UserGroupInformation.isSecurityEnabled();
     return isNeedless ? new WebFilters() : ReflectionUtils.newInstance(type, conf);
   }
 
