@@ -2,7 +2,7 @@
 
 # The binary is also what runs on the nodes, so it is built for an old glibc.
 FROM rust:1-bookworm AS build
-RUN apt-get update && apt-get install --yes --no-install-recommends python3-venv openjdk-17-jdk-headless
+RUN apt-get update && apt-get install --yes --no-install-recommends python3-venv openjdk-17-jdk-headless maven
 WORKDIR /src
 COPY . .
 RUN mkdir /opt/mitten && tar --extract --strip-components 1 --file "$(scripts/package)" --directory /opt/mitten
