@@ -130,7 +130,8 @@ function facts(job) {
     Name: job.name,
     Command: commandOf(job),
     State: h("span", { class: job.state }, job.state, job.exit_code !== null && `, exit code ${job.exit_code}`),
-    Progress: job.status?.progress !== undefined && job.status.progress !== null && `${Math.round(100 * job.status.progress)}%`,
+    Progress:
+      job.status?.progress !== undefined && job.status.progress !== null && `${Math.round(100 * job.status.progress)}%`,
     "It says": !job.failure && job.status?.message,
     // The master takes only http and https.
     "Its own page": job.status?.url && h("a", { href: job.status.url, rel: "noreferrer" }, job.status.url),
