@@ -110,9 +110,10 @@ fn soak(hadoop: &Hadoop<'_>) {
         let jobs = hadoop.jobs(&format!("mitten with hadoop jar one.jar Jobs /soak{half} {}", "tiny ".repeat(101)));
         assert!(jobs.iter().all(|job| job.has_succeeded));
         for (name, task) in [("ApplicationMaster", ""), ("task", "--stage 1024mb-1vcores --task 0")] {
-            let logs = jobs.iter().map(|job| hadoop.log(&job.id, task));
-            let checked = logs.filter_map(|log| {
-                Some((use_and_jvm(&log), log.split_once("the JVM has ")?.1.lines().next()?.to_owned()))
+            let logs = Vec::from_iter(jobs.iter().map(|job| hadoop.log(&job.id, task)));
+            assert_eq!(logs.iter().flat_map(|log| log.lines()).find(|line| line.contains("the JVM is retired")), None);
+            let checked = logs.iter().filter_map(|log| {
+                Some((use_and_jvm(log), log.split_once("the JVM has ")?.1.lines().next()?.to_owned()))
             });
             let checked =
                 Vec::from_iter(checked.map(|((uses, jvm), figures)| format!("use {uses} of {jvm}: {figures}")));
@@ -122,7 +123,6 @@ fn soak(hadoop: &Hadoop<'_>) {
                 checked[1],
                 checked[checked.len() - 1]
             );
-            assert!(checked[1..].iter().all(|check| !check.starts_with("use 1 ")), "a JVM was retired: {checked:?}");
         }
         hadoop.pool.ended(&jobs[100].id);
         let disk = hadoop.pool.shell(&format!("du -sk /proc/{worker}/cwd/ | cut -f 1"));
