@@ -15,7 +15,6 @@ import java.nio.charset.StandardCharsets;
 import java.security.GeneralSecurityException;
 import java.security.KeyStore;
 import java.security.cert.CertificateFactory;
-import java.util.UUID;
 import javax.net.ssl.HttpsURLConnection;
 import javax.net.ssl.SSLContext;
 import javax.net.ssl.SSLSocketFactory;
@@ -51,7 +50,12 @@ public final class Pool {
 
   /** Tries once. */
   public JsonNode call(String method, String path, JsonNode body) throws IOException {
-    return send(method, path, body == null ? null : JSON.writeValueAsBytes(body));
+    return send(method, path, body == null ? null : JSON.writeValueAsBytes(body), null);
+  }
+
+  /** Tries once. A further try with the same key gives the same job. */
+  public JsonNode submit(JsonNode job, String idempotencyKey) throws IOException {
+    return send("POST", "/v1/jobs", JSON.writeValueAsBytes(job), idempotencyKey);
   }
 
   /** For a request that is safe to repeat. It sits through a change of master that takes no longer than that. */
@@ -83,9 +87,9 @@ public final class Pool {
   public String upload(byte[] contents) throws IOException {
     String digest = DigestUtils.sha256Hex(contents);
     try {
-      send("HEAD", "/v1/files/" + digest, null);
+      send("HEAD", "/v1/files/" + digest, null, null);
     } catch (Refusal missing) {
-      send("PUT", "/v1/files/" + digest, contents);
+      send("PUT", "/v1/files/" + digest, contents, null);
     }
     return "sha256:" + digest;
   }
@@ -107,7 +111,7 @@ public final class Pool {
     return access;
   }
 
-  private JsonNode send(String method, String path, byte[] body) throws IOException {
+  private JsonNode send(String method, String path, byte[] body, String idempotencyKey) throws IOException {
     Access now = access();
     HttpURLConnection request = (HttpURLConnection) URI.create(now.url + path).toURL().openConnection(Proxy.NO_PROXY);
     if (request instanceof HttpsURLConnection && now.certificates != null) {
@@ -117,8 +121,9 @@ public final class Pool {
     request.setConnectTimeout(CONNECT_TIMEOUT_MS);
     request.setReadTimeout(REPLY_TIMEOUT_MS);
     request.setRequestProperty("Authorization", "Bearer " + now.token);
-    // Java sends a request again by itself if a kept connection turns out to be closed.
-    request.setRequestProperty("Idempotency-Key", UUID.randomUUID().toString());
+    if (idempotencyKey != null) {
+      request.setRequestProperty("Idempotency-Key", idempotencyKey);
+    }
     if (body != null) {
       request.setDoOutput(true);
       request.setRequestProperty("Content-Type", "application/json");

@@ -5,6 +5,7 @@ import java.io.IOException;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
+import java.util.UUID;
 import java.util.stream.Collectors;
 import mitten.pool.Pool;
 import org.apache.spark.SparkContext;
@@ -53,15 +54,16 @@ final class Backend extends CoarseGrainedSchedulerBackend {
   }
 
   private JsonNode submit(int executors) {
+    String key = UUID.randomUUID().toString();
     try {
       try {
-        return pool.call("POST", "/v1/jobs", ExecutorJob.describe(context, pool, executors));
+        return pool.submit(ExecutorJob.describe(context, pool, executors), key);
       } catch (IOException error) {
         if (error instanceof Pool.Refusal) {
           throw error;
         }
         pool.findAgain();
-        return pool.call("POST", "/v1/jobs", ExecutorJob.describe(context, pool, executors));
+        return pool.submit(ExecutorJob.describe(context, pool, executors), key);
       }
     } catch (IOException error) {
       throw new IllegalStateException("Mitten did not take the application: " + error.getMessage(), error);
