@@ -134,7 +134,7 @@ fn a_job_outlives_its_master_its_tasks_worker_and_its_application_master_and_a_k
     let start = |folder: &str| {
         let gate = pool.path(folder).display().to_string();
         let script = format!(
-            "eval \"$(mitten with)\"; ! env | grep -F {}; exec hadoop jar one.jar Jobs -Dgate={gate} /{folder} gate",
+            "eval \"$(mitten with)\"; env | grep -qF {} && exit 1; exec hadoop jar one.jar Jobs -Dgate={gate} /{folder} gate",
             pool.token
         );
         hadoop.script(&script).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
