@@ -28,10 +28,7 @@ pub(super) fn run() -> Result<i32> {
             return Ok(code.parse()?);
         }
         // For the tarball.
-        ["jars", engine, class_path, folder] => {
-            let recipe = if engine == "yarn" { Recipe::for_yarn() } else { Recipe::for_spark(engine) };
-            recipe.build(class_path, folder.as_ref())?;
-        }
+        ["jars", "yarn", class_path, folder] => Recipe::for_yarn().build(class_path, folder.as_ref())?,
         ["master"] => {
             process::detach()?;
             log::to_bounded_stderr();

@@ -92,8 +92,7 @@ impl Recipe {
     }
 
     fn compile(&self, sources: &[PathBuf], class_path: &str, classes: &Path) -> Result<()> {
-        let of_home = super::connect::variable("JAVA_HOME").map(|home| Path::new(&home).join("bin/javac"));
-        let mut javac = Command::new(of_home.filter(|javac| javac.exists()).unwrap_or_else(|| "javac".into()));
+        let mut javac = program_of("JAVA_HOME", "javac");
         javac.args(["-source", self.java, "-target", self.java, "-encoding", "UTF-8", "-nowarn", "-proc:none", "-cp"]);
         let output = javac.arg(class_path).arg("-d").arg(classes).args(sources).output().map_err(|error| {
             anyhow!(
@@ -130,6 +129,12 @@ impl Jar {
         files.sort();
         files
     }
+}
+
+/// The one in `bin` of the folder that a variable names, or else the one on `PATH`.
+pub(super) fn program_of(home_variable: &str, name: &str) -> Command {
+    let of_home = super::connect::variable(home_variable).map(|home| Path::new(&home).join("bin").join(name));
+    Command::new(of_home.filter(|program| program.exists()).unwrap_or_else(|| name.into()))
 }
 
 fn folders(parent: &'static Dir<'static>, names: &[&str]) -> Vec<&'static Dir<'static>> {

@@ -222,11 +222,11 @@ impl JobRecord {
             self.products.add(task, Product { counters, kept: kept_at.map(|address| (address, started.attempt)) });
         }
         // What a leader's attempt has said of itself is untrue of the next.
-        if self.job.has_leader() && stage == 0 && task_state == State::Pending {
+        if self.job.is_leader(task) && task_state == State::Pending {
             self.status = None;
         }
         // Whether the failure of a room matters is for the leader to say.
-        if task_state == State::Failed && self.failure.is_none() && self.stages[stage].plan.role != Role::Room {
+        if task_state == State::Failed && self.failure.is_none() && !self.job.is_of_rooms(stage) {
             let attempt = self.attempts.get(task, number)?;
             let mut reason = self.reason(stage, attempt).unwrap_or_default();
             if state == AttemptState::Lost {

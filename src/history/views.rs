@@ -199,7 +199,7 @@ impl JobRecord {
     }
 
     pub(super) fn reason(&self, stage: usize, attempt: &Attempt) -> Option<String> {
-        let (is_room, stage) = (self.job.has_leader() && stage > 0, self.job.stage(stage));
+        let (is_room, stage) = (self.job.is_of_rooms(stage), self.job.stage(stage));
         Some(match &*self.attempts.outcome(attempt)? {
             Outcome::Exited(0) if attempt.state == AttemptState::Failed => "ended, but was to run until stopped".into(),
             Outcome::Exited(0) => return None,

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Command, Digest, FieldError, FileSpec, Host, JobSpec, KeepWarm, Leader, MapReduce, Rack, TaskSpec, Tasks};
+use super::{Command, Digest, FieldError, FileSpec, Host, JobSpec, KeepWarm, Leader, MapReduce, Rack};
+use super::{TaskId, TaskSpec, Tasks};
 
 /// What a string takes in memory beside its text.
 const TEXT_WEIGHT: usize = 48;
@@ -107,6 +108,14 @@ impl Job {
 
     pub(crate) fn has_leader(&self) -> bool {
         matches!(self.kind, JobKind::Led(_))
+    }
+
+    pub(crate) fn is_leader(&self, task: TaskId) -> bool {
+        self.has_leader() && task.stage() == 0
+    }
+
+    pub(crate) fn is_of_rooms(&self, stage: usize) -> bool {
+        self.has_leader() && stage > 0
     }
 
     /// How many ids it takes, one for each stage that it has or may come to have.

@@ -42,8 +42,7 @@ impl Partition {
         };
         for leaf in Vec::from_iter(context.policy.queues.leaves().filter(is_fair)) {
             let is_owed = |id: &JobId| {
-                (self.fleet.coming().len() == 0 && self.seats(context.now) == 0)
-                    || self.jobs[id].unplaced_since + GROWTH_PATIENCE <= context.now
+                !self.can_grow(context.now) || self.jobs[id].unplaced_since + GROWTH_PATIENCE <= context.now
             };
             let Some(claimant) = self.claimants(leaf, context).next().filter(is_owed) else { continue };
             let owner = self.jobs[&claimant].owner;

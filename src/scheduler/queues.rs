@@ -119,31 +119,26 @@ impl Lanes {
 
     /// Books some of a job's tasks to its user and its queues.
     pub(super) fn charge(&mut self, job: &Job, tasks: u32, tree: &QueueTree) {
-        let amount = job.size * tasks.into();
-        for queue in tree.lineage(job.leaf) {
-            self.lanes[queue].used += amount;
-        }
-        self.user(job.leaf, &job.user, |user| user.used += amount);
-        if job.kind == Kind::Leader {
-            for queue in tree.lineage(job.leaf) {
-                self.lanes[queue].of_leaders += amount;
-            }
-            self.user(job.leaf, &job.user, |user| user.of_leaders += amount);
-        }
+        self.book(job, tasks, tree, |used, amount| *used += amount);
     }
 
     pub(super) fn refund(&mut self, job: &Job, tasks: u32, tree: &QueueTree) {
+        self.book(job, tasks, tree, |used, amount| *used -= amount);
+    }
+
+    fn book(&mut self, job: &Job, tasks: u32, tree: &QueueTree, change: impl Fn(&mut Resources, Resources)) {
         let amount = job.size * tasks.into();
-        for queue in tree.lineage(job.leaf) {
-            self.lanes[queue].used -= amount;
-        }
-        self.user(job.leaf, &job.user, |user| user.used -= amount);
-        if job.kind == Kind::Leader {
-            for queue in tree.lineage(job.leaf) {
-                self.lanes[queue].of_leaders -= amount;
+        let change_both = |used: &mut Resources, of_leaders: &mut Resources| {
+            change(used, amount);
+            if job.kind == Kind::Leader {
+                change(of_leaders, amount);
             }
-            self.user(job.leaf, &job.user, |user| user.of_leaders -= amount);
+        };
+        for queue in tree.lineage(job.leaf) {
+            let lane = &mut self.lanes[queue];
+            change_both(&mut lane.used, &mut lane.of_leaders);
         }
+        self.user(job.leaf, &job.user, |user| change_both(&mut user.used, &mut user.of_leaders));
     }
 
     /// Brings a job's entry in line with its state, after any change to it.

@@ -62,8 +62,7 @@ impl Partition {
         if self.attempts.is_empty() || !self.attempts.values().all(|it| is_leader(it.job) && it.fate.is_none()) {
             return;
         }
-        let can_grow = self.fleet.coming().len() > 0 || self.seats(context.now) > 0;
-        let patience = if can_grow { GROWTH_PATIENCE } else { PATIENCE };
+        let patience = if self.can_grow(context.now) { GROWTH_PATIENCE } else { PATIENCE };
         let is_stuck = |job: &Job| job.kind == Kind::Rooms && job.runnable() > 0;
         let mut stuck =
             Vec::from_iter(self.jobs.iter().filter(|(_, job)| is_stuck(job)).map(|(id, it)| (*id, it.owner)));

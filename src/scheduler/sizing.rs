@@ -88,6 +88,11 @@ impl Partition {
         }
     }
 
+    /// Whether further workers are coming, or may be requested.
+    pub(super) fn can_grow(&self, now: Instant) -> bool {
+        self.fleet.coming().len() > 0 || self.seats(now) > 0
+    }
+
     pub(super) fn resize(&mut self, context: &mut Context) {
         let now = context.now;
         let demand = self.demand(context);

@@ -1,5 +1,6 @@
 //! The folders that jobs with a leader have on a worker, until they end.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fs::DirBuilder;
 use std::io;
@@ -18,12 +19,12 @@ pub(super) struct JobFolders {
     /// Each job that has a folder, with the key to it once a task has been given one.
     keys: watch::Sender<Keys>,
     /// The shuffle server listens only from the first such job on.
-    port: watch::Sender<Option<u16>>,
+    port: Cell<Option<u16>>,
 }
 
 impl JobFolders {
     pub(super) fn new(worker_folder: PathBuf) -> Self {
-        Self { worker_folder, keys: watch::Sender::new(BTreeMap::new()), port: watch::Sender::default() }
+        Self { worker_folder, keys: watch::Sender::new(BTreeMap::new()), port: Cell::default() }
     }
 
     /// Makes the job's folder, and tells the task of it. Returns the shuffle server's port.
@@ -55,7 +56,7 @@ impl JobFolders {
     }
 
     fn listen(&self, address: &Host) -> io::Result<u16> {
-        if let Some(port) = *self.port.borrow() {
+        if let Some(port) = self.port.get() {
             return Ok(port);
         }
         let listener = std::net::TcpListener::bind((address.as_str(), 0))?;
@@ -63,7 +64,7 @@ impl JobFolders {
         listener.set_nonblocking(true)?;
         let listener = tokio::net::TcpListener::from_std(listener)?;
         tokio::spawn(hadoop_shuffle::serve(listener, self.worker_folder.clone(), self.keys.subscribe()));
-        self.port.send_replace(Some(port));
+        self.port.set(Some(port));
         Ok(port)
     }
 }

@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 pub(super) use self::overlay::original_of;
 use super::args::WithFlags;
 use super::connect::{Context, variable};
-use super::java::Recipe;
+use super::java::{Recipe, program_of};
 use super::{env, print};
 use crate::cluster::Found;
 use crate::model::ProviderKind;
@@ -117,10 +117,9 @@ fn own_words(command_length: usize) -> Result<Vec<String>> {
 }
 
 fn hadoop_class_path() -> Result<String> {
-    let of_home = variable("HADOOP_HOME").map(|home| Path::new(&home).join("bin/hadoop"));
-    let mut hadoop = Command::new(of_home.filter(|script| script.exists()).unwrap_or_else(|| "hadoop".into()));
-    let output = hadoop.arg("classpath").output();
-    let output = output
+    let output = program_of("HADOOP_HOME", "hadoop")
+        .arg("classpath")
+        .output()
         .map_err(|error| anyhow!("cannot run `hadoop classpath` ({error}): put hadoop on PATH, or set HADOOP_HOME"))?;
     ensure!(output.status.success(), "`hadoop classpath` failed: {}", String::from_utf8_lossy(&output.stderr).trim());
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())

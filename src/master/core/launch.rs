@@ -56,7 +56,8 @@ pub(super) fn order_for(cx: &Context, attempt: AttemptId, work: Option<&StageSpe
     let own = own.into_iter().filter(|(name, _)| spec.keep_warm.is_none() || OF_THE_WORKER.contains(name));
     let assignment = |warm: &KeepWarm| {
         let line = json!({"job": started.job, "task": index, "attempt": started.number, "message": warm.message});
-        let (key, kind) = (warm_key(record, started.task.stage(), spec)?, warm_kind(record, started.task.stage())?);
+        let key = warm_key(record, started.task.stage(), spec)?;
+        let kind = if stage.plan.role == Role::Room { warm_kind(record, started.task.stage())? } else { key };
         Some(Assignment { key, kind, line: format!("{line}\n").into(), patience: warm.duration() })
     };
     let is_plain = spec.input.is_none() && spec.output.is_none();

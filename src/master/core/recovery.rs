@@ -7,7 +7,7 @@ use super::context::{Constants, Context};
 use super::journal::Sequel;
 use super::workers::{Workers, given_up_after};
 use super::{Effect, Mode, Notice, stages};
-use crate::history::{Entry, History, JobRecord, StagePhase};
+use crate::history::{Entry, History, StagePhase};
 use crate::model::WorkerId;
 use crate::model::{
     AttemptId, AttemptState, Ended, Ending, FieldError, Inherited, JobId, Now, Outcome, Started, State,
@@ -119,8 +119,7 @@ pub(super) fn kill_all(cx: &mut Context) {
 pub(super) fn adopt(cx: &mut Context, worker: WorkerId, started: Started) {
     let Started { attempt, job, task, .. } = started;
     // A room that is not on record has not been shown to its leader, who still wants one.
-    let is_room = |record: &JobRecord| record.job.has_leader() && task.stage() > 0;
-    if cx.record(job).is_ok_and(|record| record.may_start(started) && !is_room(record))
+    if cx.record(job).is_ok_and(|record| record.may_start(started) && !record.job.is_of_rooms(task.stage()))
         && !cx.history().running.contains_key(&attempt)
         && let Some(locality) = cx.scheduler.adopt(attempt, stages::stage_id(job, task.stage()), task.index(), worker)
     {

@@ -3,7 +3,7 @@
 //! Each kind of room is a stage. Only a room that has been granted is in the history, as a task with one attempt. What is
 //! merely wanted is in the scheduler alone, and the leader says it again to a new master.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::context::Context;
 use super::stages::{self, stage_id};
@@ -25,7 +25,7 @@ const MAX_ROOMS_OF_A_KIND: u32 = 1_000_000;
 #[derive(Default)]
 pub(super) struct Rooms {
     /// The rooms whose workers have taken their commands.
-    started: BTreeMap<AttemptId, RoomStarted>,
+    started: BTreeSet<AttemptId>,
     /// Each such worker's shuffle port. A task may end before its leader has been told of its start.
     ports: BTreeMap<WorkerId, u16>,
 }
@@ -40,7 +40,7 @@ impl Rooms {
     ) -> Result<(), Rejection> {
         let Some(Running { started, worker, .. }) = running_in(cx, caller, room)? else { return Ok(()) };
         let (attempt, worker) = (started.attempt, *worker);
-        if !self.started.contains_key(&attempt) {
+        if !self.started.contains(&attempt) {
             let launch = launch::order_for(cx, attempt, Some(work));
             let launch = launch.map_err(|_| Refusal::Conflict("the room's attempt has ended".into()))?;
             cx.order(worker, Order::Fill(launch, key.clone()));
@@ -48,7 +48,7 @@ impl Rooms {
         Ok(())
     }
 
-    /// `None` while the worker has yet to take the command. A room that has ended has no port.
+    /// `None` while the worker has yet to take the command. A room whose worker has gone has no port.
     pub(super) fn outcome_of_start(
         &self,
         cx: &Context,
@@ -60,16 +60,15 @@ impl Rooms {
             let worker = record.attempts.of(find(record, room)?).next()?.worker;
             self.ports.get(&worker).copied()
         };
-        Ok(match running_in(cx, caller, room)? {
-            Some(running) => self.started.get(&running.started.attempt).copied(),
-            None => Some(RoomStarted { shuffle_port: port_of_its_worker().unwrap_or(0) }),
-        })
+        let is_known =
+            running_in(cx, caller, room)?.is_none_or(|running| self.started.contains(&running.started.attempt));
+        Ok(is_known.then(|| RoomStarted { shuffle_port: port_of_its_worker().unwrap_or(0) }))
     }
 
     pub(super) fn note_start(&mut self, cx: &mut Context, attempt: AttemptId, shuffle_port: u16) {
         if let Some(Running { started, worker, .. }) = cx.history().running.get(&attempt) {
             let (job, worker) = (started.job, *worker);
-            self.started.insert(attempt, RoomStarted { shuffle_port });
+            self.started.insert(attempt);
             self.ports.insert(worker, shuffle_port);
             cx.emit(super::Effect::Changed(job));
         }
@@ -78,7 +77,7 @@ impl Rooms {
     /// A leader's rooms go with its attempt.
     pub(super) fn note_end(&mut self, cx: &mut Context, Started { attempt, job, task, .. }: Started) {
         self.started.remove(&attempt);
-        let Some(record) = cx.history().jobs.get(&job).filter(|it| it.job.has_leader() && task == TaskId(0)) else {
+        let Some(record) = cx.history().jobs.get(&job).filter(|it| it.job.is_leader(task)) else {
             return;
         };
         for stage in 1..record.stages.len() {
@@ -112,7 +111,7 @@ pub(super) fn book(
         let size = StageSpec { memory_mb, vcores, resources, ..StageSpec::default() };
         added.push((kind.stage.clone(), cx.scheduler.admit_rooms(job, &record.stages[0].admitted, &size)?));
     }
-    let released = Vec::from_iter(release.iter().filter_map(|room| find(record, room)));
+    let released = BTreeSet::from_iter(release.iter().filter_map(|room| find(record, room)));
     for (name, admitted) in added {
         let stage = cx.record(job)?.stages.len();
         cx.commit(Entry::RoomsAdded(job, name, admitted));
@@ -124,7 +123,6 @@ pub(super) fn book(
         scheduler.want_rooms(stage_id(job, index), &still_wanted(kind, stage.plan.task_count()));
     }
     if !released.is_empty() {
-        let released = std::collections::BTreeSet::from_iter(released);
         stop_rooms(cx, job, |task| released.contains(&task));
     }
     Ok(())
@@ -177,7 +175,7 @@ pub(super) fn news(cx: &Context, caller: TaskCaller, known: &KnownRooms) -> Resu
 /// process ended. It changes nothing for any other attempt.
 pub(super) fn judge(cx: &mut Context, started: Started, ended: &mut Ended) -> Option<Verdict> {
     let job = started.job;
-    let record = cx.record(job).ok().filter(|record| record.job.has_leader() && started.task == TaskId(0))?;
+    let record = cx.record(job).ok().filter(|record| record.job.is_leader(started.task))?;
     let is_killed = record.is_killed;
     let published = record.status.as_ref().and_then(|status| Some((status.result?, status.message.trim().to_owned())));
     let (verdict, instead) = match published {
@@ -223,8 +221,7 @@ fn stop_rooms(cx: &mut Context, job: JobId, is_chosen: impl Fn(TaskId) -> bool) 
 
 fn led_by(cx: &Context, caller: TaskCaller) -> Result<&JobRecord, Rejection> {
     let record = cx.record(caller.job)?;
-    let is_leading =
-        record.job.has_leader() && caller.task == TaskId(0) && record.stages[0].phase == StagePhase::Running;
+    let is_leading = record.job.is_leader(caller.task) && record.stages[0].phase == StagePhase::Running;
     let refusal = || Refusal::Forbidden("only the task of a job with `leader` can do that".into()).into();
     is_leading.then_some(record).ok_or_else(refusal)
 }

@@ -23,7 +23,8 @@ final class WarmMain {
   private final Loader system = (Loader) ClassLoader.getSystemClassLoader();
   private final Map<String, String> firstVariables = new HashMap<>(System.getenv());
   private final String name;
-  private boolean hasClassPath;
+  /** The part of the class path that stays. Null until the first container has its files. */
+  private List<URL> lastingPath;
 
   WarmMain(String name) {
     this.name = name;
@@ -51,14 +52,14 @@ final class WarmMain {
     @Override
     public int run(JsonNode launch, Map<String, String> variables) throws IOException, InterruptedException {
       String[] path = JavaCommand.split(name, System.getenv().getOrDefault("CLASSPATH", ""));
-      List<URL> all = ClassPath.urls(path[0].split(":"));
-      all.add(new File(Boot.YARN_JAR).toURI().toURL());
-      if (!hasClassPath) {
-        all.forEach(system::addURL);
-        hasClassPath = true;
+      if (lastingPath == null) {
+        lastingPath = ClassPath.urls(path[0].split(":"));
+        lastingPath.add(new File(Boot.YARN_JAR).toURI().toURL());
+        lastingPath.forEach(system::addURL);
       }
       List<URL> ownPath = path[1].isEmpty() ? new ArrayList<>() : ClassPath.urls(path[1].split(":"));
       ownPath.removeAll(Arrays.asList(system.getURLs()));
+      List<URL> all = new ArrayList<>(lastingPath);
       all.addAll(ownPath);
       System.setProperty("java.class.path", String.join(":", all.stream().map(URL::getPath).toArray(String[]::new)));
       own = new OwnLoader(ownPath, system);
