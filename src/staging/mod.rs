@@ -22,9 +22,10 @@ use std::ops::Range;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -34,6 +35,7 @@ pub(crate) use self::root::{Location, StagingError};
 use crate::hadoop::login::Caller;
 use crate::hadoop::resource_manager::RemoteFile;
 use crate::model::{Address, Secret, Time};
+use crate::retry;
 use crate::storage::Source;
 
 const MASTER: &str = "master.json";
@@ -45,6 +47,8 @@ pub(crate) const UPLOADS: &str = "files";
 const KEEP: &str = "keep.json";
 /// Of every JSON file that Mitten stores.
 const FORMAT_VERSION: u32 = 1;
+/// The longest that a busy storage is expected to take over replacing a small file.
+const WRITING_TIME: Duration = Duration::from_secs(15);
 
 /// How a worker reaches one master of its pool.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -256,12 +260,17 @@ impl Staging {
         Ok(RemoteFile { url: self.0.url_of(&path), size: file.bytes, modified_ms: file.modified_ms, is_public })
     }
 
+    /// HttpFS cannot replace a file in one step, so a file that is cut short is given time to be finished.
     async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, StagingError> {
-        self.0
-            .get(path, None)
-            .await?
-            .map(|bytes| decode(&bytes).map_err(|problem| self.0.error(path, problem)))
-            .transpose()
+        let started = tokio::time::Instant::now();
+        while let Some(bytes) = self.0.get(path, None).await? {
+            let is_cut_short = serde_json::from_slice::<IgnoredAny>(&bytes).is_err_and(|error| error.is_eof());
+            if !is_cut_short || started.elapsed() > WRITING_TIME {
+                return decode(&bytes).map(Some).map_err(|problem| self.0.error(path, problem));
+            }
+            tokio::time::sleep(retry::poll_pause(started.into_std())).await;
+        }
+        Ok(None)
     }
 }
 
@@ -294,4 +303,27 @@ pub(crate) fn write_private(path: &Path, contents: &[u8]) -> io::Result<()> {
     let mut draft = tempfile::NamedTempFile::new_in(folder)?;
     draft.write_all(contents)?;
     Ok(draft.persist(path).map(drop)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::storage::memory::Memory;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_file_that_is_being_replaced_is_waited_for_and_one_that_stays_cut_short_is_damaged() {
+        let (staging, path) = (Staging::on(Arc::new(Memory::default())), pool_file("p", SETTINGS));
+        for part in ["", "{\"application_id\":"] {
+            staging.0.put(&path, part.into()).await.unwrap();
+            let error = staging.saved_settings::<u32>("p", "app").await.unwrap_err();
+            assert!(error.to_string().contains("it is damaged"), "{error}");
+
+            let writing = async {
+                tokio::time::sleep(WRITING_TIME / 2).await;
+                staging.save_settings("p", "app", 7).await.unwrap();
+            };
+            let (read, ()) = tokio::join!(staging.saved_settings::<u32>("p", "app"), writing);
+            assert_eq!(read.unwrap(), Some(7));
+        }
+    }
 }
