@@ -44,16 +44,26 @@ pub(crate) fn all() -> impl Iterator<Item = Pid> {
 
 /// By the kernel's lists of children, which are cheap to read but may miss one that comes or goes.
 pub(crate) fn descendants(root: Pid) -> Vec<Pid> {
+    descendants_by(root, children)
+}
+
+pub(crate) fn descendants_by(root: Pid, mut children_of: impl FnMut(Pid) -> Vec<Pid>) -> Vec<Pid> {
     let (mut found, mut unvisited) = (Vec::new(), vec![root]);
     while let Some(parent) = unvisited.pop() {
-        for thread in fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten() {
-            let listed = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
-            let children = listed.split_whitespace().filter_map(|child| child.parse().ok()).map(Pid::from_raw);
-            unvisited.extend(children.clone());
-            found.extend(children);
-        }
+        let children = children_of(parent);
+        unvisited.extend(&children);
+        found.extend(children);
     }
     found
+}
+
+pub(crate) fn children(parent: Pid) -> Vec<Pid> {
+    let mut children = Vec::new();
+    for thread in fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten() {
+        let listed = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+        children.extend(listed.split_whitespace().filter_map(|child| child.parse().ok()).map(Pid::from_raw));
+    }
+    children
 }
 
 /// With SIGKILL. Returns whether any of them could be signalled.

@@ -1,6 +1,7 @@
 //! The long-lived process in a container. It dials the master and hands each task to a [`slot`].
 
 mod attempt;
+mod census;
 mod cut_off;
 mod devices;
 mod environment;

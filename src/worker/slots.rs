@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
 use super::attempt;
+use super::census::Census;
 use super::devices::{Devices, Share};
 use super::folder::Folder;
 use super::memory::{self, Usage};
@@ -39,6 +40,7 @@ pub(super) struct Slots {
     /// Rooms that have no command yet, each with the kind of warm process that it is likely to want. They need no slot.
     held: Vec<(AttemptId, u64)>,
     limit_mb: u64,
+    census: Census,
     /// Whom the last check found to be a hog. It takes two in a row, since a process that is
     /// starting a program counts twice for a moment.
     suspect: Option<AttemptId>,
@@ -113,7 +115,16 @@ impl Slots {
     pub(super) fn start(folder: PathBuf, token_file: Option<PathBuf>, devices: Devices) -> io::Result<Self> {
         std::fs::create_dir_all(&folder)?;
         let (slots, held) = Default::default();
-        let mut slots = Self { folder, token_file, devices, slots, held, limit_mb: u64::MAX, suspect: None };
+        let mut slots = Self {
+            folder,
+            token_file,
+            devices,
+            slots,
+            held,
+            limit_mb: u64::MAX,
+            census: Census::default(),
+            suspect: None,
+        };
         slots.add().map(|_| slots)
     }
 
@@ -145,15 +156,16 @@ impl Slots {
     /// Measures every attempt. Near the limit it ends a warm process or else kills a hog, whose slot then reports
     /// its end as usual.
     pub(super) fn check_memory(&mut self) {
-        let warm =
-            self.slots.iter().filter(|slot| slot.waiting().is_some()).flat_map(|slot| tree::descendants(slot.pid()));
+        let (census, now) = (&mut self.census, std::time::Instant::now());
+        let waiting = self.slots.iter().filter(|slot| slot.waiting().is_some());
+        let warm = waiting.flat_map(|slot| census.descendants(slot.pid(), now));
         let own = Vec::from_iter(self.slots.iter().map(Slot::pid).chain(warm).chain([Pid::this()]));
         let keeps_any = self.slots.iter().any(|slot| slot.waiting().is_some());
         let running = self.slots.iter_mut().filter_map(|slot| Some((slot.pid(), slot.attempt.as_mut()?)));
         let living = running.filter(|(_, attempt)| !attempt.killed_as_hog);
-        let mut running: Vec<_> = living.map(|(slot, attempt)| (tree::descendants(slot), attempt)).collect();
-        let measure = |(processes, attempt): &mut (Vec<Pid>, &mut Attempt)| {
-            let used_mb = memory::resident_mb(processes);
+        let mut running: Vec<_> = living.collect();
+        let measure = |(slot, attempt): &mut (Pid, &mut Attempt)| {
+            let used_mb = memory::resident_mb(&census.descendants(*slot, now));
             attempt.peak_mb = attempt.peak_mb.max(used_mb);
             Usage { booked_mb: attempt.booked_mb, used_mb }
         };
@@ -165,9 +177,9 @@ impl Slots {
         }
         let hog = memory::hog(&usages, overhead_mb, self.limit_mb).map(|index| &mut running[index]);
         let earlier = std::mem::replace(&mut self.suspect, hog.as_ref().map(|(_, attempt)| attempt.id));
-        if let Some((processes, attempt)) = hog.filter(|_| earlier == self.suspect) {
+        if let Some((slot, attempt)) = hog.filter(|_| earlier == self.suspect) {
             attempt.killed_as_hog = true;
-            tree::kill_all(processes);
+            tree::kill_all(&tree::descendants(*slot));
         }
     }
 
