@@ -45,6 +45,29 @@ fn its_holder_adds_and_stops_tasks_and_ends_it_as_a_success_under_the_next_maste
 }
 
 #[test]
+fn its_holder_gives_it_a_status_and_fails_it_for_good() {
+    let pool = Pool::start(None, "");
+    let ids = [0, 1].map(|tasks| pool.submit(json!({"command": FOR_EVER, "tasks": tasks, "lease_s": 600})));
+    let status = json!({"tasks": 1, "status": {"url": "http://n1:4040/"}});
+    assert_eq!(renew(&pool, &ids[1], status)["status"]["url"], "http://n1:4040/");
+    let task = pool.first_line(&ids[1]).parse().unwrap();
+    let no_failure = json!({"tasks": 0, "failure": {"reason": "", "exit_code": 0}}).to_string();
+    assert_has(&pool.send("PUT", &format!("/v1/jobs/{}/lease", ids[0]), no_failure).body, "from 1 to 255");
+    for id in &ids {
+        renew(&pool, id, json!({"tasks": 0, "failure": {"reason": "lost heart", "exit_code": 3, "stderr_tail": "oh"}}));
+    }
+    pool.kill_master();
+    let pool = pool.user.start("");
+    for id in &ids {
+        pool.send("DELETE", &format!("/v1/jobs/{id}/lease"), "");
+        let job = pool.ended(id);
+        let found = json!([job["state"], job["exit_code"], job["failure"]["reason"], job["failure"]["stderr_tail"]]);
+        assert_eq!(found, json!(["failed", 3, "lost heart", "oh"]));
+    }
+    assert!(!is_alive(task));
+}
+
+#[test]
 fn it_ends_when_nobody_renews_it_or_its_tasks_keep_ending() {
     let pool = Pool::start(None, "");
     let job = pool.ended(&pool.submit(json!({"command": FOR_EVER, "lease_s": 1})));

@@ -42,6 +42,33 @@ fn one_process_serves_jobs_that_are_alike_and_each_finds_it_tidy() {
 }
 
 #[test]
+fn it_has_a_tasks_own_files_for_that_task_alone() {
+    let pool = Pool::start(None, "");
+    let with = |name: &str, contents: &str, lasting: &str| {
+        let script = format!("ls -A; cat {name} lasting; echo 0 >&0");
+        pool.write("job.json", job("", json!({"keep_warm": {"message": script, "task_files": [name]}})).to_string());
+        pool.write(name, contents);
+        pool.write("lasting", lasting);
+        pool.mitten(&format!("submit job.json --file {name} --file lasting"))
+    };
+    let seen = |name: &str, contents: &str, lasting: &str| {
+        let id = with(name, contents, lasting).ok();
+        assert_eq!(pool.ended(&id)["state"], "succeeded");
+        let log = pool.mitten(&format!("logs {id}")).ok();
+        log.split_once('\n').map(|(pid, rest)| (pid.to_owned(), rest.replace('\n', " "))).unwrap()
+    };
+    let (first, found) = seen("a", "1", "x");
+    assert_eq!(found, "a lasting 1x");
+    assert_eq!(seen("b", "2", "x"), (first.clone(), "b lasting 2x".into()));
+    assert_eq!(seen("b", "1", "x"), (first.clone(), "b lasting 1x".into()));
+    assert_ne!(seen("b", "1", "y").0, first);
+
+    let unknown = job("", json!({"keep_warm": {"task_files": ["c"]}}));
+    pool.write("job.json", unknown.to_string());
+    assert_has(&pool.mitten("submit job.json --file a").error(), "none of `files` is called \"c\"");
+}
+
+#[test]
 fn it_yields_its_memory_only_when_that_is_needed_and_ends_in_time() {
     let pool = Pool::start(None, "");
     let (_, pid, _) = run(&pool, job("echo 0 >&0", json!({})));

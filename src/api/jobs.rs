@@ -177,7 +177,7 @@ pub(super) async fn kill(
     view_once_ended(&master, user, id, changes, KILL_WAIT).await
 }
 
-/// Renew a job's lease, and say which tasks it wants
+/// Renew a job's lease, and say which tasks it wants, or that its work has failed
 #[utoipa::path(put, path = "/v1/jobs/{id}/lease", operation_id = "renew_lease", params(Job),
     request_body = LeaseRenewal, responses((status = OK, body = JobView)))]
 pub(super) async fn renew_lease(
@@ -187,9 +187,13 @@ pub(super) async fn renew_lease(
     Body(renewal): Body<LeaseRenewal>,
 ) -> Result<Response, ApiError> {
     renewal.check()?;
-    // The journal is not waited for, since the next renewal says it all again.
     let renewer = user.clone();
-    master.call(move |core| core.renew_lease(&renewer, id, renewal)).await??;
+    if renewal.failure.is_some() {
+        master.change(move |core| core.renew_lease(&renewer, id, renewal)).await?;
+    } else {
+        // The journal is not waited for, since the next renewal says it all again.
+        master.call(move |core| core.renew_lease(&renewer, id, renewal)).await??;
+    }
     view::json(&master, move |views| views.job(&user, id)).await
 }
 

@@ -4,7 +4,9 @@ use bytes::Bytes;
 
 use super::{FolderState, Grant, JobRecord, Lease, Part, StagePhase, Upload, Worker};
 use crate::model::{Admitted, Secret, Status, TaskId, Time, WorkerId};
-use crate::model::{AttemptId, AttemptState, Digest, Ended, Ending, JobId, Locality, Split, Started, State, Stream};
+use crate::model::{
+    AttemptId, AttemptState, Digest, Ended, Ending, Failure, JobId, Locality, Split, Started, State, Stream,
+};
 
 pub(crate) enum Entry {
     /// An id that an application may be submitted under.
@@ -47,6 +49,8 @@ pub(crate) enum Entry {
     Reshaped(JobId, Lease),
     /// The job's lease is given back, so it is to end, and that is a success.
     Released(JobId),
+    /// The job's lease is given back by a holder who has failed, with that exit code.
+    Forfeited(JobId, i32, Failure),
     /// The key that signs tasks' tokens.
     TaskKey(Secret),
     Published(JobId, Status),

@@ -7,11 +7,18 @@ pub(crate) struct Lease {
     pub(crate) tasks: u32,
     pub(crate) hosts: Vec<Host>,
     pub(crate) is_released: bool,
+    /// Whether its holder has given it back with a failure.
+    pub(crate) has_failed: bool,
 }
 
 impl Lease {
     pub(super) fn first_of(job: &Job) -> Option<Self> {
-        job.lease().map(|_| Self { tasks: job.work.tasks.count(), hosts: Vec::new(), is_released: false })
+        job.lease().map(|_| Self {
+            tasks: job.work.tasks.count(),
+            hosts: Vec::new(),
+            is_released: false,
+            has_failed: false,
+        })
     }
 
     /// The job as the scheduler is to see it, given the most tasks that it has ever wanted.

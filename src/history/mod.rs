@@ -150,6 +150,7 @@ impl History {
             Entry::Killed(id) => self.jobs.get_mut(&id)?.is_killed = true,
             Entry::Reshaped(id, lease) => self.jobs.get_mut(&id)?.reshape(lease)?,
             Entry::Released(id) => self.reweigh(id, JobRecord::release)?,
+            Entry::Forfeited(id, code, failure) => self.reweigh(id, |record| record.forfeit(code, failure))?,
             Entry::KillReason(id, reason) => {
                 self.jobs.get_mut(&id)?.failure.get_or_insert((EXIT_KILLED, Failure { reason, ..Failure::default() }));
             }

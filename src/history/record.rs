@@ -297,6 +297,13 @@ impl JobRecord {
         }
     }
 
+    pub(super) fn forfeit(&mut self, exit_code: i32, failure: Failure) {
+        self.release();
+        if let Some(lease) = &mut self.lease {
+            (lease.has_failed, self.failure) = (true, Some((exit_code, failure)));
+        }
+    }
+
     pub(super) fn end(&mut self, ending: Ending, at: Time) {
         for stage in self.stages.iter_mut().filter(|stage| !matches!(stage.phase, StagePhase::Ended(_))) {
             stage.set_phase(StagePhase::Ended(ending));

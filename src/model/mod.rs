@@ -30,7 +30,7 @@ pub(crate) use folder::{FolderStep, Inventory, Tally, Winners};
 pub(crate) use ids::{AttemptId, Host, JobId, Rack, Secret, WorkerId};
 pub(crate) use job::{Job, JobKind, LISTED_TASK_WEIGHT, StageSpec, weigh};
 pub(crate) use json::{JsonError, MAX_LISTED_TASKS, from_json};
-pub(crate) use lease::{AttemptName, KeepWarm, LeaseRenewal};
+pub(crate) use lease::{AttemptName, HolderFailure, KeepWarm, LeaseRenewal};
 pub(crate) use location::{Spelling, path_below, tidy_path};
 pub(crate) use output::{ATTEMPT_HEADER, Frame};
 pub(crate) use plan::{Digest, FileSource, OutputPlan, PlannedFile, Role, Split, StagePlan, TaskId};

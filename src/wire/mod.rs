@@ -85,6 +85,8 @@ pub(crate) struct Assignment {
     pub(crate) line: Secret,
     /// How long it may wait for the next.
     pub(crate) patience: Duration,
+    /// As [`Launch::files`], but the process has these only for this task.
+    pub(crate) files: Vec<(String, String)>,
 }
 
 /// From a worker. All of an attempt's output comes before its end. A connection begins with the

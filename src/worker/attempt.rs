@@ -30,8 +30,8 @@ pub(super) fn grace(launch: &Launch) -> Duration {
     Duration::from_secs(if launch.warm.is_some() { 10 } else { 2 })
 }
 
-/// Runs one attempt, in the slot's warm process if it has one. An error means that the link has failed. Even then nothing of the attempt
-/// is left.
+/// Runs one attempt, in the slot's warm process if it has one. An error means that the link has failed. Even then
+/// nothing of the attempt is left.
 pub(super) fn run(launch: &Launch, slot: &mut Slot) -> io::Result<Ended> {
     let (path, stderr_tail, counters) = (slot.folder.path(), Vec::new(), Vec::new());
     let mut running =
@@ -94,20 +94,22 @@ impl Running<'_> {
         if let Some(token) = &self.launch.token {
             self.slot.token_file.write(token)?;
         }
-        if let Some((waiting, assignment)) = self.slot.warm.take().zip(assignment.as_ref()) {
-            return self.assign(assignment, waiting.process, waiting.channel, waiting.pins);
+        let task_files = assignment.as_ref().map_or(&[][..], |task| &task.files);
+        let _task_pins = self.pin(task_files)?;
+        if let Some(assignment) = assignment.as_ref().filter(|_| self.slot.warm.is_some()) {
+            if let Some(outcome) = self.bring(task_files.iter())? {
+                return Ok(outcome);
+            }
+            match self.slot.warm.take() {
+                Some(Waiting { process, channel, pins, .. }) => return self.assign(assignment, process, channel, pins),
+                None => self.slot.folder.clear(),
+            }
         }
         self.slot.folder.prepare()?;
-        let entries = Vec::from_iter(files.iter().map(|(_, key)| CacheEntry::of(&self.slot.worker_folder, key)));
-        let pins: Vec<File> = entries.iter().map(CacheEntry::pin).collect::<io::Result<_>>()?;
-        if !entries.iter().all(CacheEntry::is_ready) {
-            match self.run_helper("fetch", None)? {
-                Outcome::Exited(0) => self.peak_memory_kb = None,
-                other => return Ok(other),
-            }
-            self.restart_clock().map_err(Failure::Link)?;
+        let pins = self.pin(files)?;
+        if let Some(outcome) = self.bring(files.iter().chain(task_files))? {
+            return Ok(outcome);
         }
-        entries.iter().zip(files).try_for_each(|(entry, (name, _))| entry.link_as(&self.path.join(name)))?;
         let Some((program, arguments)) = argv.split_first() else { return self.run_helper("run", *timeout) };
         let mut command = Command::new(program);
         command.args(arguments);
@@ -119,6 +121,29 @@ impl Running<'_> {
             Ok(process) => self.assign(assignment, process, channel, pins),
             Err(outcome) => Ok(outcome),
         }
+    }
+
+    /// Keeps the files' entries in the cache for as long as the result lives.
+    fn pin(&self, files: &[(String, String)]) -> io::Result<Vec<File>> {
+        files.iter().map(|(_, key)| CacheEntry::of(&self.slot.worker_folder, key).pin()).collect()
+    }
+
+    /// Links files into the folder, or returns how fetching them has failed. All of the attempt's must be pinned.
+    fn bring<'f>(&mut self, files: impl Iterator<Item = &'f (String, String)>) -> Result<Option<Outcome>, Failure> {
+        let entries = Vec::from_iter(files.map(|(name, key)| (name, CacheEntry::of(&self.slot.worker_folder, key))));
+        if !entries.iter().all(|(_, entry)| entry.is_ready()) {
+            let fetched = self.run_helper("fetch", None);
+            self.slot.warm.take_if(|waiting| waiting.process.is_collected());
+            match fetched? {
+                Outcome::Exited(0) => self.peak_memory_kb = None,
+                other => return Ok(Some(other)),
+            }
+            self.restart_clock().map_err(Failure::Link)?;
+        }
+        for (name, entry) in entries {
+            entry.link_as(&self.path.join(name))?;
+        }
+        Ok(None)
     }
 
     /// Tells the worker that the attempt's time-out counts from now at the earliest. Fetching its files is not timed.
@@ -254,7 +279,7 @@ impl Running<'_> {
             self.forward(&process.pipes, [stdout, stderr])?;
             if signalled {
                 let _wake_ups = self.slot.signals.read(&mut [0; 64])?;
-                if let Some(status) = process.reap() {
+                if let Some(status) = process.reap(self.slot.warm.as_ref().map(|waiting| waiting.process.pid)) {
                     break (status.into(), false);
                 }
             }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 
 use super::reaper::{self, Reaped};
@@ -49,6 +50,11 @@ impl Process {
         })
     }
 
+    /// Whether it has ended and been collected, which the end of another process can bring about.
+    pub(super) fn is_collected(&self) -> bool {
+        waitid(Id::Pid(self.pid), WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT).is_err()
+    }
+
     /// To its process group and, if it has left that, to itself.
     pub(super) fn signal(&self, signal: Signal) {
         let _ = killpg(self.pid, signal);
@@ -57,8 +63,8 @@ impl Process {
         }
     }
 
-    /// Collects the slot's children that have ended. Once this one has, the rest are killed.
-    pub(super) fn reap(&mut self) -> Option<ExitStatus> {
+    /// Collects the slot's children that have ended. Once this one has, the rest are killed, but for the `spared` one.
+    pub(super) fn reap(&mut self, spared: Option<Pid>) -> Option<ExitStatus> {
         let mut own_status = None;
         loop {
             match reaper::reap_any() {
@@ -69,7 +75,7 @@ impl Process {
                 Reaped::StillRunning if own_status.is_some() => {
                     // The group at one stroke first, so that what forks fast cannot outrun the search.
                     let _ = killpg(self.pid, Signal::SIGKILL);
-                    reaper::kill_descendants(&[]);
+                    reaper::kill_descendants(spared.as_slice());
                     return own_status;
                 }
                 Reaped::StillRunning | Reaped::NoChildren => return own_status,

@@ -88,7 +88,7 @@ impl AsFd for Channel {
 }
 
 impl Waiting {
-    /// Removes what its task has left: other processes, and all in the folder but the job's files.
+    /// Removes what its task has left: other processes, and all in the folder but the files that last.
     pub(super) fn tidy(&self, launch: &Launch, folder: &Path) {
         let mut others = tree::descendants(Pid::this());
         others.retain(|pid| *pid != self.process.pid);
@@ -110,7 +110,7 @@ impl Waiting {
                 let _of_no_task = pipe.read(&mut vec![0; CHUNK_BYTES])?;
             }
             // What it says now would be taken for the answer to its next task.
-            if spoke || (signalled && signals.read(&mut [0; 64]).map(|_| self.process.reap().is_some())?) {
+            if spoke || (signalled && signals.read(&mut [0; 64]).map(|_| self.process.reap(None).is_some())?) {
                 break;
             }
             if ordered {

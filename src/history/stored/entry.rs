@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::record::{Admitted, JobRecord};
+use super::record::{Admitted, Failure, JobRecord};
 use super::words::{AttemptState, Counter, Ending, FolderState, Grant, Lease, Locality, Outcome, Part, Split};
 use super::words::{StagePhase, Started, State, Status, Stream, Tally, Upload, Worker};
 use super::{Stored, stored_enum, stored_struct};
@@ -36,6 +36,7 @@ stored_enum!(Entry for history::Entry {
     TokenRevoked(digest: Digest),
     Reshaped(job: JobId, lease: Lease),
     Released(job: JobId),
+    Forfeited(job: JobId, exit_code: i32, failure: Failure),
     TaskKey(key: Secret),
     Published(job: JobId, status: Status),
     RoomsAdded(job: JobId, name: String, admitted: Admitted),

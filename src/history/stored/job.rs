@@ -13,7 +13,12 @@ stored_enum!(#[serde(untagged)] Tasks for model::Tasks { Count(count: u32), Each
 stored_enum!(Role for model::Role { Command, Map, Reduce, Uber, Room });
 stored_struct!(TaskSpec for model::TaskSpec { args: Vec<String>, env: BTreeMap<String, String>, hosts: Vec<Host> });
 stored_struct!(FileSpec for model::FileSpec { source: String, name: String, unpack: bool });
-stored_struct!(KeepWarm for model::KeepWarm { message: String, for_s: Option<f64> });
+stored_struct!(KeepWarm for model::KeepWarm {
+    message: String,
+    for_s: Option<f64>,
+    #[serde(default)]
+    task_files: Vec<String>,
+});
 stored_struct!(MapReduce for model::MapReduce {
     mapper: String,
     combiner: Option<String>,

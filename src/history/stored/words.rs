@@ -42,7 +42,13 @@ stored_struct!(Tally for model::Tally { files: u64, bytes: u64, names: u64 });
 stored_struct!(Inventory for model::Inventory { tally: Tally, times: u64, is_marked: bool });
 stored_struct!(Split for model::Split { location: String, range: Range<u64>, file_bytes: u64, hosts: Vec<Host> });
 stored_struct!(Part for history::Part { epoch: u32, range: Range<u64> });
-stored_struct!(Lease for history::Lease { tasks: u32, hosts: Vec<Host>, is_released: bool });
+stored_struct!(Lease for history::Lease {
+    tasks: u32,
+    hosts: Vec<Host>,
+    is_released: bool,
+    #[serde(default)]
+    has_failed: bool,
+});
 stored_struct!(Worker for history::Worker { container: Container, profile: String, size: Resources });
 stored_struct!(Upload for history::Upload { file: String, bytes: u64, awaited_until: Option<Time> });
 stored_struct!(Status for model::Status {

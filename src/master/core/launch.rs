@@ -15,8 +15,9 @@ const OF_THE_WORKER: [&str; 2] = ["MITTEN_HOST", "MITTEN_WORKER_ID"];
 /// It stands for all that is fixed when a process of the stage starts, if that is to be kept warm.
 fn warm_key(record: &JobRecord, stage: usize, spec: &StageSpec) -> Option<u64> {
     let StageRecord { plan, admitted, .. } = record.stages.get(stage)?;
-    spec.keep_warm.as_ref()?;
-    let files = Vec::from_iter(plan.files.iter().map(|file| (&file.name, &file.key)));
+    let warm = spec.keep_warm.as_ref()?;
+    let lasting = plan.files.iter().filter(|file| !warm.is_of_one_task(&file.name));
+    let files = Vec::from_iter(lasting.map(|file| (&file.name, &file.key)));
     // Only the process of a job with a leader is told of its worker's folder.
     hash(&json!([record.user, spec.command, spec.env, files, admitted.size, record.job.has_leader()]))
 }
@@ -54,11 +55,16 @@ pub(super) fn order_for(cx: &Context, attempt: AttemptId, work: Option<&StageSpe
     ];
     // A warm process has many tasks, and hears of each on standard input.
     let own = own.into_iter().filter(|(name, _)| spec.keep_warm.is_none() || OF_THE_WORKER.contains(name));
+    let files = |of_one_task: bool| {
+        let is_of_one_task = |name: &str| spec.keep_warm.as_ref().is_some_and(|warm| warm.is_of_one_task(name));
+        let chosen = stage.plan.files.iter().filter(|file| is_of_one_task(&file.name) == of_one_task);
+        chosen.map(|file| (file.name.clone(), file.key.clone())).collect()
+    };
     let assignment = |warm: &KeepWarm| {
         let line = json!({"job": started.job, "task": index, "attempt": started.number, "message": warm.message});
         let key = warm_key(record, started.task.stage(), spec)?;
         let kind = if stage.plan.role == Role::Room { warm_kind(record, started.task.stage())? } else { key };
-        Some(Assignment { key, kind, line: format!("{line}\n").into(), patience: warm.duration() })
+        Some(Assignment { key, kind, line: format!("{line}\n").into(), patience: warm.duration(), files: files(true) })
     };
     let is_plain = spec.input.is_none() && spec.output.is_none();
     let (argv, mut env) = match record.job.kind {
@@ -85,7 +91,7 @@ pub(super) fn order_for(cx: &Context, attempt: AttemptId, work: Option<&StageSpe
         worker_mb: stage.admitted.worker_size.memory_mb,
         booked_gpus: stage.admitted.size.gpus(),
         worker_gpus: stage.admitted.worker_size.gpus(),
-        files: stage.plan.files.iter().map(|file| (file.name.clone(), file.key.clone())).collect(),
+        files: files(false),
         brief: if is_plain && stage.plan.files.is_empty() { Bytes::new() } else { brief(cx, record, started)? },
         shuffle_key: record.shuffle_key.clone().filter(|_| stage.plan.role == Role::Map),
         warm: spec.keep_warm.as_deref().and_then(assignment),

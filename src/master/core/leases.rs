@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::context::Context;
 use super::{Notice, Rejection, stages};
 use crate::history::{Entry, Lease};
-use crate::model::{AttemptName, JobId, LeaseRenewal, Refusal, User};
+use crate::model::{AttemptName, Failure, HolderFailure, JobId, LeaseRenewal, Refusal, User};
 
 #[derive(Default)]
 pub(super) struct Leases {
@@ -38,9 +38,17 @@ impl Leases {
         renewal: LeaseRenewal,
     ) -> Result<(), Rejection> {
         let Some(lease) = open_lease(cx, job)? else { return Ok(()) };
-        let LeaseRenewal { tasks, hosts, stop } = renewal;
-        let wanted = Lease { tasks, hosts, is_released: false };
-        if *lease != wanted {
+        let LeaseRenewal { tasks, hosts, stop, status, failure } = renewal;
+        let wanted = Lease { tasks, hosts, is_released: false, has_failed: false };
+        let is_changed = *lease != wanted;
+        if let Some(status) = status.filter(|it| cx.record(job).is_ok_and(|job| job.status.as_deref() != Some(it))) {
+            cx.commit(Entry::Published(job, status));
+        }
+        if let Some(failure) = failure {
+            cx.notice(Notice::LeaseChanged { job, user: user.name.clone(), tasks: 0 });
+            return self.release(cx, job, Some(failure));
+        }
+        if is_changed {
             cx.notice(Notice::LeaseChanged { job, user: user.name.clone(), tasks });
             cx.commit(Entry::Reshaped(job, wanted));
             let (history, scheduler) = cx.history_and_scheduler();
@@ -59,10 +67,20 @@ impl Leases {
         Ok(())
     }
 
-    pub(super) fn release(&mut self, cx: &mut Context, job: JobId) -> Result<(), Rejection> {
+    pub(super) fn release(
+        &mut self,
+        cx: &mut Context,
+        job: JobId,
+        failure: Option<HolderFailure>,
+    ) -> Result<(), Rejection> {
         if open_lease(cx, job)?.is_some() {
             self.deadlines.remove(&job);
-            cx.commit(Entry::Released(job));
+            cx.commit(match failure {
+                Some(HolderFailure { reason, exit_code, stderr_tail }) => {
+                    Entry::Forfeited(job, exit_code.into(), Failure { reason, stderr_tail, ..Failure::default() })
+                }
+                None => Entry::Released(job),
+            });
             cx.stir(job);
         }
         Ok(())

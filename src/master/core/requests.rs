@@ -92,7 +92,7 @@ impl Core {
     }
 
     pub(crate) fn release_lease(&mut self, id: JobId) -> Result<(), Rejection> {
-        self.leases.release(&mut self.cx, id).map(|()| self.carry_out())
+        self.leases.release(&mut self.cx, id, None).map(|()| self.carry_out())
     }
 
     pub(crate) fn publish(&mut self, caller: TaskCaller, status: Status) -> Result<(), Rejection> {

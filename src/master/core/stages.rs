@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use super::commits::Commits;
 use super::context::Context;
 use super::launch::warm_kind;
-use crate::history::{Entry, FolderState, History, JobRecord, StagePhase, StageRecord};
+use crate::history::{Entry, FolderState, History, JobRecord, Lease, StagePhase, StageRecord};
 use crate::model::{Ending, JobId, Role, Split, StageSpec, TaskSpec, Tasks};
 use crate::scheduler::{Kind, PastTask, Scheduler, Setbacks, Stage};
 
@@ -181,5 +181,9 @@ fn ending(record: &JobRecord) -> Option<Ending> {
         false => worst_first.into_iter().find(has),
     };
     let ending = ending.filter(|_| all_ended)?;
-    Some(if ending == Ending::Killed && record.is_released() { Ending::Succeeded } else { ending })
+    Some(match record.lease.as_deref() {
+        Some(Lease { has_failed: true, .. }) => Ending::Failed,
+        Some(Lease { is_released: true, .. }) if ending == Ending::Killed => Ending::Succeeded,
+        _ => ending,
+    })
 }
