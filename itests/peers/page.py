@@ -99,6 +99,9 @@ def change_jobs():
     expect(page.locator("#log")).to_have_text("task 0")
     press(page.get_by_role("button", name="Log of task 2"), "Enter")
     expect(page.locator("#log")).to_have_text("task 2")
+    # As Spark's page links to an executor's log.
+    page.goto(f"{page.url}&task=1&attempt=1&stream=stdout")
+    expect(page.locator("#log")).to_have_text("task 1")
     press(page.get_by_label("Move to"), "End", "Tab", "Enter")
     expect(page.locator("#refusal")).to_contain_text("would put root.small over its maximum")
     page.once("dialog", lambda dialog: dialog.accept())

@@ -13,6 +13,7 @@ export class JobPanel {
   /** @type {string | null} */ #id = null;
   /** The attempt whose log was chosen. @type {Record<string, string | undefined> | undefined} */ #chosen;
   #logPath = "";
+  #link = "";
   #reading = new AbortController();
 
   /** @param {() => void} refresh */
@@ -48,6 +49,7 @@ export class JobPanel {
     const isNew = id !== this.#id;
     if (isNew) this.#turnTo(id);
     if (!id) return;
+    if (location.hash !== this.#link) this.#followLink();
     try {
       /** @type {[Job, {tasks: Task[], next: string | null}]} */
       const [job, { tasks, next }] = await Promise.all([
@@ -75,7 +77,7 @@ export class JobPanel {
 
   /** @param {string | null} id */
   #turnTo(id) {
-    [this.#id, this.#chosen, this.#logPath] = [id, undefined, ""];
+    [this.#id, this.#chosen, this.#logPath, this.#link] = [id, undefined, "", ""];
     this.#reading.abort();
     this.pages.rewind();
     for (const name of ["refusal", "facts", "tasks", "log"]) say(name, "");
@@ -84,6 +86,14 @@ export class JobPanel {
     part("actions").hidden = true;
     part("job").hidden = !id;
     if (id) part("job-title").focus();
+  }
+
+  /** A link may name a log, as in `#job=ID&task=0&attempt=1&stream=stderr`. */
+  #followLink() {
+    this.#link = location.hash;
+    const { stage = "main", task, attempt, stream: named } = Object.fromEntries(new URLSearchParams(this.#link));
+    if (task && attempt) this.#chosen = { stage, task, attempt };
+    if (named === "stdout" || named === "stderr") stream.value = named;
   }
 
   /** Follows it, unless that is being done. @param {Record<string, string | undefined>} attempt */

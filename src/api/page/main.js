@@ -17,7 +17,7 @@ const token = find("token", HTMLInputElement);
 let wake = () => {};
 const refresh = () => wake();
 const [jobs, job, timeline] = [new JobList(refresh), new JobPanel(refresh), new Timeline(refresh)];
-const chosenJob = () => /^#job=(\w+)$/.exec(location.hash)?.[1] ?? null;
+const chosenJob = () => /^#job=(\w+)(&|$)/.exec(location.hash)?.[1] ?? null;
 
 async function update() {
   /** @type {[Pool, {queues: Queue[]}, {workers: PoolWorker[]}]} */
