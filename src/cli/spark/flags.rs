@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 /// Spark's only flags without a value.
 const SWITCHES: [&str; 5] = ["--verbose", "-v", "--supervise", "--version", "--load-spark-defaults"];
 /// Flags that become settings: those that Spark would drop, those that Mitten reads, and Mitten's own.
-const AS_SETTINGS: [(&str, &str); 14] = [
+const AS_SETTINGS: [(&str, &str); 19] = [
     ("--queue", "spark.mitten.queue"),
     ("--num-executors", "spark.executor.instances"),
     ("--deploy-mode", "spark.submit.deployMode"),
@@ -18,10 +18,39 @@ const AS_SETTINGS: [(&str, &str); 14] = [
     ("--py-files", "spark.submit.pyFiles"),
     ("--driver-memory", "spark.driver.memory"),
     ("--driver-cores", "spark.driver.cores"),
+    ("--driver-java-options", "spark.driver.extraJavaOptions"),
+    ("--driver-class-path", "spark.driver.extraClassPath"),
+    ("--driver-library-path", "spark.driver.extraLibraryPath"),
+    ("--keytab", "spark.kerberos.keytab"),
+    ("--principal", "spark.kerberos.principal"),
     ("--priority", "spark.mitten.priority"),
     ("--tags", "spark.mitten.tags"),
     ("--profile", "spark.mitten.profile"),
     ("--pool", "spark.mitten.pool"),
+];
+
+/// Spark's other flags with a value, which its shells also take after their name.
+const PASSED_ON: [&str; 10] = [
+    "--conf",
+    "-c",
+    "--master",
+    "--properties-file",
+    "--executor-memory",
+    "--executor-cores",
+    "--packages",
+    "--exclude-packages",
+    "--repositories",
+    "--proxy-user",
+];
+/// Names of applications that are scripts of Spark's.
+const SHELLS: [&str; 3] = ["pyspark", "spark-shell", "spark-sql"];
+const SQL_MAIN: &str = "org.apache.spark.sql.hive.thriftserver.SparkSQLCLIDriver";
+/// YARN's lists of files, each with the list that Spark reads under any other master.
+const LISTS_OF_YARN: [(&str, &str); 4] = [
+    ("spark.yarn.dist.files", "spark.files"),
+    ("spark.yarn.dist.archives", "spark.archives"),
+    ("spark.yarn.dist.jars", "spark.jars"),
+    ("spark.yarn.dist.pyFiles", "spark.submit.pyFiles"),
 ];
 
 #[derive(Debug, Default, PartialEq)]
@@ -40,12 +69,16 @@ pub(super) struct Submission {
 impl Submission {
     pub(super) fn parse(words: Vec<String>) -> Result<Self> {
         let (mut found, mut words, mut of_flags) = (Self::default(), words.into_iter(), BTreeMap::new());
-        found.application = loop {
-            let word = words
-                .next()
-                .context("name the application: a jar, a Python file, pyspark, spark-shell or spark-sql")?;
-            if !word.starts_with('-') {
-                break word;
+        while let Some(word) = words.next() {
+            if found.application.is_empty() && !word.starts_with('-') {
+                found.application = word;
+                continue;
+            }
+            let flag = word.split('=').next().unwrap_or_default();
+            let is_sparks = PASSED_ON.contains(&flag) || AS_SETTINGS.iter().any(|(known, _)| *known == flag);
+            if !(found.application.is_empty() || found.is_shell() && is_sparks) {
+                found.arguments.push(word);
+                continue;
             }
             if SWITCHES.contains(&&*word) {
                 found.flags.push(word);
@@ -73,10 +106,47 @@ impl Submission {
                 ("--properties-file", _) => found.properties_file = Some(value),
                 _ => found.flags.extend([flag.into(), value]),
             }
-        };
+        }
+        ensure!(
+            !found.application.is_empty(),
+            "name the application: a jar, a Python file, pyspark, spark-shell or spark-sql"
+        );
         found.settings.extend(of_flags);
-        found.arguments.extend(words);
         Ok(found)
+    }
+
+    pub(super) fn is_shell(&self) -> bool {
+        SHELLS.contains(&&*self.application)
+    }
+
+    pub(super) fn is_sql(&self) -> bool {
+        self.application == "spark-sql"
+    }
+
+    /// Whether it reads from the user's terminal.
+    pub(super) fn is_interactive(&self) -> bool {
+        self.is_shell() && !(self.is_sql() && self.arguments.iter().any(|word| word == "-f" || word == "-e"))
+    }
+
+    /// Puts settings for YARN, and for its shuffle service, in the terms that Spark obeys under a pool. The add-on does
+    /// the rest, where it also sees what a program sets.
+    pub(super) fn translate_yarns(&mut self) {
+        for (of_yarn, key) in LISTS_OF_YARN {
+            if let Some(list) = self.get(of_yarn).map(String::from) {
+                self.append(key, ",", &list);
+                self.set(of_yarn, "");
+            }
+        }
+        for name in ["keytab", "principal"] {
+            let key = format!("spark.kerberos.{name}");
+            if let Some(value) = self.get(&key).or(self.get(&format!("spark.yarn.{name}"))).map(String::from) {
+                self.set(&key, value);
+            }
+        }
+        if self.is("spark.shuffle.service.enabled", "true") {
+            self.set("spark.shuffle.service.enabled", "false");
+            self.set("spark.dynamicAllocation.shuffleTracking.enabled", "true");
+        }
     }
 
     /// From the text of a Java properties file.
@@ -90,7 +160,7 @@ impl Submission {
                 line.extend(lines.next());
             }
             let pair = line.split_once(is_gap);
-            self.defaults.extend(pair.map(|(key, value)| (key.into(), value.trim_start_matches(is_gap).into())));
+            self.defaults.extend(pair.map(|(key, value)| (key.into(), unescape(value.trim_start_matches(is_gap)))));
         }
     }
 
@@ -114,12 +184,60 @@ impl Submission {
         self.settings.insert(key.into(), value.into());
     }
 
+    /// Adds to the end of a setting that is a list.
+    pub(super) fn append(&mut self, key: &str, separator: &str, more: &str) {
+        self.set(key, Vec::from_iter(self.get(key).into_iter().chain([more])).join(separator));
+    }
+
+    pub(super) fn number(&self, key: &str) -> Result<Option<u32>> {
+        let parse = |text: &str| text.trim().parse().with_context(|| format!("{key} is {text:?}, and no whole number"));
+        self.get(key).map(parse).transpose()
+    }
+
+    /// As in Spark, a bare number is of seconds.
+    pub(super) fn seconds(&self, key: &str) -> Result<Option<f64>> {
+        let parse = |text: &str| {
+            let seconds = text.parse().or_else(|_| humantime::parse_duration(text).map(|time| time.as_secs_f64()));
+            seconds.with_context(|| format!("{key} is {text:?}, and no time such as 30s or 10min"))
+        };
+        self.get(key).map(|text| parse(&text.trim().to_lowercase())).transpose()
+    }
+
+    /// All that follows `spark-submit`.
+    pub(super) fn to_words(&self) -> Vec<String> {
+        let application =
+            if self.is_sql() { vec!["--class", SQL_MAIN, "spark-internal"] } else { vec![&*self.application] };
+        [self.to_flags(), application.into_iter().map(String::from).collect(), self.arguments.clone()].concat()
+    }
+
     /// For Spark, without the application.
     pub(super) fn to_flags(&self) -> Vec<String> {
         let settings = self.settings.iter().flat_map(|(key, value)| ["--conf".into(), format!("{key}={value}")]);
         let file = self.properties_file.iter().flat_map(|file| ["--properties-file".into(), file.clone()]);
         settings.chain(file).chain(self.flags.iter().cloned()).collect()
     }
+}
+
+/// As one word among a JVM's options.
+pub(super) fn quoted(option: &str) -> String {
+    format!("\"{}\"", option.replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+/// A value of a properties file, where Java writes `\=` and `\:`.
+fn unescape(value: &str) -> String {
+    let (mut text, mut letters) = (String::new(), value.chars());
+    while let Some(letter) = letters.next() {
+        text.extend(match (letter == '\\').then(|| letters.next()) {
+            None => Some(letter),
+            Some(Some('t')) => Some('\t'),
+            Some(Some('n')) => Some('\n'),
+            Some(Some('u')) => {
+                u32::from_str_radix(&String::from_iter(letters.by_ref().take(4)), 16).ok().and_then(char::from_u32)
+            }
+            Some(other) => other,
+        });
+    }
+    text
 }
 
 #[cfg(test)]
@@ -137,6 +255,25 @@ mod tests {
         let found = parse(line).unwrap();
         let flags = "--conf spark.executor.instances=3 --conf spark.mitten.queue=etl -v --class A";
         assert_eq!((found.to_flags().join(" "), found.arguments.join(" ")), (flags.into(), "--queue x".into()));
+    }
+
+    #[test]
+    fn a_shell_takes_sparks_flags_after_its_name_too() {
+        let found = parse("spark-sql --master yarn -f q.sql --queue etl --hiveconf a=b").unwrap();
+        let words = format!("--conf spark.mitten.queue=etl --class {SQL_MAIN} spark-internal -f q.sql --hiveconf a=b");
+        assert_eq!((found.to_words().join(" "), found.is_interactive()), (words, false));
+        assert!(parse("spark-sql").unwrap().is_interactive());
+    }
+
+    #[test]
+    fn a_sites_settings_for_yarn_are_put_in_other_terms() {
+        let mut found = parse("--files a app.py").unwrap();
+        found
+            .set_defaults("spark.yarn.dist.files hdfs\\:///b\nspark.yarn.keytab k\nspark.shuffle.service.enabled TRUE");
+        found.translate_yarns();
+        let expected = "spark.dynamicAllocation.shuffleTracking.enabled=true spark.files=a,hdfs:///b \
+                        spark.kerberos.keytab=k spark.shuffle.service.enabled=false spark.yarn.dist.files=";
+        assert_eq!(found.to_flags().join(" ").replace("--conf ", ""), expected);
     }
 
     #[test]

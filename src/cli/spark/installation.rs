@@ -1,6 +1,6 @@
 //! The Spark on this machine, the add-on that suits it, and an archive of it for nodes that have none.
 
-use std::fs;
+use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::BufWriter;
 use std::os::unix::fs::MetadataExt;
@@ -9,8 +9,10 @@ use std::process::Command;
 
 use anyhow::{Context as _, Result, bail};
 
+use super::site::Site;
 use crate::cli::connect::variable;
 use crate::cli::java::Recipe;
+use crate::cli::print;
 use crate::cluster::Home;
 
 /// All that executors and a driver need.
@@ -34,18 +36,24 @@ impl Installation {
         Ok(Self { home, version })
     }
 
-    pub(super) fn defaults_file(&self) -> Option<String> {
-        let folder = variable("SPARK_CONF_DIR").map_or_else(|| self.home.join("conf"), PathBuf::from);
-        Some(folder.join("spark-defaults.conf")).filter(|file| file.exists())?.to_str().map(Into::into)
-    }
-
-    pub(super) fn add_on(&self, home: &Home) -> Result<String> {
+    /// `named` is one that the user has put elsewhere.
+    pub(super) fn add_on(&self, named: Option<&str>, site: &Site, home: &Home) -> Result<String> {
+        if let Some(jar) = named {
+            let path = std::path::absolute(jar.strip_prefix("file:").unwrap_or(jar))?;
+            let archive = File::open(&path).ok().and_then(|file| zip::ZipArchive::new(file).ok());
+            if archive.is_some_and(|it| it.index_for_name("mitten/spark/Agent.class").is_some()) {
+                return Ok(path.display().to_string());
+            }
+            print::note(&format!("spark.mitten.jar is ignored: {jar} is no add-on of this release on this machine"));
+        }
         let line = match Vec::from_iter(self.version.split('.'))[..] {
             ["3", "5", ..] => "3.5",
             ["4", ..] => "4",
             _ => bail!("{} has Spark {}, and Mitten works with 3.5 and 4", self.home.display(), self.version),
         };
-        let jars = Recipe::for_spark(line).provide(home, || Ok(format!("{}/jars/*", self.home.display())))?;
+        let class_path =
+            format!("{}/jars/*:{}", self.home.display(), site.dist_class_path.as_deref().unwrap_or_default());
+        let jars = Recipe::for_spark(line).provide(home, || Ok(class_path))?;
         Ok(jars[0].display().to_string())
     }
 
@@ -85,13 +93,13 @@ fn home_on_path() -> Option<PathBuf> {
 }
 
 /// In order.
-fn entries(folder: &Path) -> Vec<PathBuf> {
+pub(super) fn entries(folder: &Path) -> Vec<PathBuf> {
     let mut paths = Vec::from_iter(fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()));
     paths.sort();
     paths
 }
 
-fn hash_of(value: &impl Hash) -> String {
+pub(super) fn hash_of(value: &impl Hash) -> String {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     format!("{:016x}", hasher.finish())

@@ -1,8 +1,11 @@
 //! `mitten spark-submit`: Spark's own command, with the pool as its master. The add-on in `spark/` does the rest.
 
+mod class_archive;
 mod driver;
+mod driver_files;
 mod flags;
 mod installation;
+mod site;
 
 use std::collections::BTreeMap;
 use std::os::unix::process::CommandExt;
@@ -10,34 +13,43 @@ use std::process::Command;
 
 use anyhow::{Context as _, Result, ensure};
 
-use self::flags::Submission;
+use self::flags::{Submission, quoted};
 use self::installation::Installation;
+use self::site::Site;
 use super::connect::Context;
 use super::{env, files};
 use crate::cluster::Found;
 use crate::model::{ProviderKind, Secret};
 
-/// Names of applications that are scripts of Spark's.
-const SHELLS: [&str; 3] = ["pyspark", "spark-shell", "spark-sql"];
 const HOME: &str = "spark.mitten.home";
 const ARCHIVE: &str = "spark.mitten.archive";
+const CLASS_PATH: &str = "spark.driver.extraClassPath";
+/// Users' own options, which go after these, are in `extraJavaOptions`.
+const JAVA_OPTIONS: &str = "spark.driver.defaultJavaOptions";
+/// The upload that has the site's files, for the add-on.
+const SITE_FILES: &str = "spark.mitten.siteFiles";
 
 /// Returns only in cluster mode, or with an error.
 pub(super) async fn submit(mut context: Context, words: Vec<String>) -> Result<i32> {
     let (mut submission, spark) = (Submission::parse(words)?, Installation::find()?);
-    if let Some(file) = submission.properties_file.clone().or_else(|| spark.defaults_file()) {
+    let site = Site::of(&spark.home)?;
+    if let Some(file) = submission.properties_file.clone().or_else(|| site.defaults_file()) {
         let text = std::fs::read(&file).with_context(|| format!("cannot read {file}"))?;
         submission.set_defaults(&String::from_utf8_lossy(&text));
         submission.properties_file = Some(file);
     }
-    let add_on =
-        submission.get("spark.mitten.jar").map_or_else(|| spark.add_on(&context.pools.home), |jar| Ok(jar.into()))?;
-    let jars = Vec::from_iter(submission.get("spark.jars").into_iter().chain([&*add_on])).join(",");
-    submission.set("spark.jars", jars);
+    submission.translate_yarns();
+    let add_on = spark.add_on(submission.get("spark.mitten.jar"), &site, &context.pools.home)?;
+    submission.append("spark.plugins.defaultList", ",", "mitten.spark.Plugin");
 
     submission.settings.remove("spark.mitten.pool").into_iter().try_for_each(|pool| context.choose(pool))?;
     let found = context.connect_or_start().await?;
     provide_spark(&mut submission, &spark, &context, &found).await?;
+    if let Some(archive) = site.pack_files()? {
+        let file = tempfile::NamedTempFile::new_in(context.pools.home.folder("packing")?)?;
+        std::fs::write(&file, archive)?;
+        submission.set(SITE_FILES, upload(&file.path().to_string_lossy(), &context, &found).await?);
+    }
     let master = found.client.address.url.replacen("http", "spark-mitten", 1);
     submission.set("spark.master", master);
 
@@ -49,13 +61,21 @@ pub(super) async fn submit(mut context: Context, words: Vec<String>) -> Result<i
         variables.insert("_SPARK_AUTH_SECRET", Secret::generate()?.expose().into());
     }
 
-    let is_shell = SHELLS.contains(&&*submission.application);
+    let is_shell = submission.is_shell();
     let mode = submission.get("spark.submit.deployMode").unwrap_or("client").to_owned();
     submission.set("spark.submit.deployMode", "client");
     if mode != "client" {
-        ensure!(mode == "cluster" && !is_shell, "--deploy-mode is client, or for anything but a shell, cluster");
-        return driver::run(&context, &found, submission, variables).await;
+        ensure!(mode == "cluster", "--deploy-mode is client or cluster, and not {mode}");
+        ensure!(!submission.is_interactive(), "a shell runs in client mode; in cluster mode, spark-sql needs -f or -e");
+        return driver::run((&context, &found), (&site, &add_on), submission, variables).await;
     }
+    // Java ends an agent's path at its first `=`. Without the agent, the add-on works as under a bare `spark-submit`.
+    if add_on.contains('=') {
+        submission.append("spark.jars", ",", &add_on);
+    } else {
+        submission.append(JAVA_OPTIONS, " ", &quoted(&format!("-javaagent:{add_on}")));
+    }
+    class_archive::apply(&mut submission, &spark, &site, &context.pools.home)?;
     let program = std::env::current_exe()?.display().to_string();
     variables.insert("MITTEN_LOOKUP", format!("{} {}", shlex::try_quote(&program)?, lookup_words(&context, &found)?));
     let script = spark.home.join("bin").join(if is_shell { &submission.application } else { "spark-submit" });
@@ -81,12 +101,17 @@ async fn provide_spark(
         }
         None => spark.archive(&context.pools.home)?,
     };
-    let (file, upload) = files::attach(&archive, true, &context.pools.home)?;
+    submission.set(ARCHIVE, upload(&archive, context, found).await?);
+    Ok(())
+}
+
+/// Returns its name as a job's source. An archive that is on the cluster stays where it is.
+async fn upload(archive: &str, context: &Context, found: &Found) -> Result<String> {
+    let (file, upload) = files::attach(archive, true, &context.pools.home)?;
     if let Some(upload) = upload {
         upload.send(&found.client).await?;
     }
-    submission.set(ARCHIVE, file.source);
-    Ok(())
+    Ok(file.source)
 }
 
 /// The arguments with which `mitten` prints where the pool's master is now, on any machine of the cluster.

@@ -1,6 +1,7 @@
 package mitten.boot;
 
 import java.io.File;
+import java.io.FileDescriptor;
 import java.net.URL;
 import java.net.URLClassLoader;
 import java.util.List;
@@ -35,6 +36,6 @@ public final class Boot {
     }
     Thread.currentThread().setContextClassLoader(node);
     Object engine = node.loadClass("mitten.node.Node").getConstructor(String[].class).newInstance((Object) arguments);
-    Host.serve((Host.Engine) engine, new Hygiene(MORE_THREADS, USES_PER_CHECK));
+    Host.serve(FileDescriptor.in, (Host.Engine) engine, new Hygiene(MORE_THREADS, USES_PER_CHECK));
   }
 }

@@ -2,8 +2,10 @@ package mitten.host;
 
 import java.io.BufferedReader;
 import java.io.FileDescriptor;
+import java.io.FileInputStream;
 import java.io.FileOutputStream;
 import java.io.IOException;
+import java.io.InputStream;
 import java.io.InputStreamReader;
 import java.io.OutputStream;
 import java.lang.management.ManagementFactory;
@@ -45,13 +47,14 @@ public final class Host {
 
   private Host() {}
 
-  /** Never returns. */
-  public static void serve(Engine engine, Hygiene hygiene) throws IOException, InterruptedException {
+  /** Never returns. `socket` is what the process was given as its standard input. */
+  public static void serve(FileDescriptor socket, Engine engine, Hygiene hygiene)
+      throws IOException, InterruptedException {
     BlockingQueue<Use> uses = new LinkedBlockingQueue<>();
-    Thread listener = new Thread(() -> listen(engine, uses), "mitten-orders");
+    Thread listener = new Thread(() -> listen(new FileInputStream(socket), engine, uses), "mitten-orders");
     listener.setDaemon(true);
     listener.start();
-    OutputStream answers = new FileOutputStream(FileDescriptor.in);
+    OutputStream answers = new FileOutputStream(socket);
     for (int count = 1; ; count++) {
       Use use = uses.take();
       System.err.println("mitten: this is application " + count + " of the JVM " + processId());
@@ -59,7 +62,7 @@ public final class Host {
       hygiene.restore();
       String flaw = use.reset();
       if (flaw == null) {
-        flaw = count >= use.maxUses() ? "it has had its uses" : hygiene.growth();
+        flaw = count >= use.maxUses() ? "it has had its uses" : hygiene.flaw();
       }
       if (flaw != null) {
         System.err.println("mitten: the JVM is retired, since " + flaw);
@@ -73,9 +76,9 @@ public final class Host {
     return ManagementFactory.getRuntimeMXBean().getName().split("@")[0];
   }
 
-  private static void listen(Engine engine, BlockingQueue<Use> uses) {
+  private static void listen(InputStream input, Engine engine, BlockingQueue<Use> uses) {
     Use latest = null;
-    try (BufferedReader orders = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8))) {
+    try (BufferedReader orders = new BufferedReader(new InputStreamReader(input, StandardCharsets.UTF_8))) {
       for (String line; (line = orders.readLine()) != null; ) {
         if (!line.equals(STOP)) {
           latest = engine.take(line);

@@ -86,12 +86,20 @@ public final class Pool {
   /** Returns the file's name as a job's source. */
   public String upload(byte[] contents) throws IOException {
     String digest = DigestUtils.sha256Hex(contents);
-    try {
-      send("HEAD", "/v1/files/" + digest, null, null);
-    } catch (Refusal missing) {
+    if (!has("sha256:" + digest)) {
       send("PUT", "/v1/files/" + digest, contents, null);
     }
     return "sha256:" + digest;
+  }
+
+  /** Whether it still has an upload, by that name. Asking keeps the upload for a while. */
+  public boolean has(String source) throws IOException {
+    try {
+      send("HEAD", "/v1/files/" + source.substring("sha256:".length()), null, null);
+      return true;
+    } catch (Refusal missing) {
+      return false;
+    }
   }
 
   /** A master that has been replaced has another address. */

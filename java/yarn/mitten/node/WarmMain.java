@@ -6,7 +6,6 @@ import java.io.IOException;
 import java.net.URL;
 import java.util.ArrayList;
 import java.util.Arrays;
-import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import mitten.boot.Boot;
@@ -14,14 +13,14 @@ import mitten.boot.ClassPath;
 import mitten.boot.Guest;
 import mitten.boot.Loader;
 import mitten.host.Host;
-import mitten.host.Hygiene;
+import mitten.host.Variables;
 import mitten.pool.Pool;
 import mitten.yarn.JavaCommand;
 
 /** A main class that runs in this JVM, for one container after another. */
 final class WarmMain {
   private final Loader system = (Loader) ClassLoader.getSystemClassLoader();
-  private final Map<String, String> firstVariables = new HashMap<>(System.getenv());
+  private final Variables environment = new Variables();
   private final String name;
   /** The part of the class path that stays. Null until the first container has its files. */
   private List<URL> lastingPath;
@@ -32,15 +31,6 @@ final class WarmMain {
 
   Command next() {
     return new Run();
-  }
-
-  /** Java reads the environment once, and has no way to change what it has read. */
-  @SuppressWarnings("unchecked")
-  private void setEnvironment(Map<String, String> variables) throws ReflectiveOperationException {
-    Map<String, String> map = (Map<String, String>) Hygiene.field(System.getenv().getClass(), "m").get(System.getenv());
-    map.keySet().retainAll(firstVariables.keySet());
-    map.putAll(variables);
-    map.put("JVM_PID", Host.processId());
   }
 
   private final class Run implements Command {
@@ -64,7 +54,8 @@ final class WarmMain {
       System.setProperty("java.class.path", String.join(":", all.stream().map(URL::getPath).toArray(String[]::new)));
       own = new OwnLoader(ownPath, system);
       try {
-        setEnvironment(variables);
+        variables.put("JVM_PID", Host.processId());
+        environment.set(variables);
         system.loadClass(name);
         synchronized (this) {
           if (isStopped) {

@@ -138,12 +138,7 @@ final class Statics {
 
   /** Whether it is a class that goes with its container. */
   private static boolean isOwn(Object type) {
-    for (ClassLoader loader = ((Class<?>) type).getClassLoader(); loader != null; loader = loader.getParent()) {
-      if (loader.getParent() == SYSTEM) {
-        return true;
-      }
-    }
-    return false;
+    return Hygiene.isOfAnApplication(((Class<?>) type).getClassLoader());
   }
 
   @SuppressWarnings("unchecked")

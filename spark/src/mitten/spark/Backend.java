@@ -1,7 +1,9 @@
 package mitten.spark;
 
 import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.io.IOException;
+import java.io.UncheckedIOException;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
@@ -42,15 +44,23 @@ final class Backend extends CoarseGrainedSchedulerBackend {
 
   @Override
   public void start() {
+    Ending.watch();
+    Farewell.prepare();
     super.start();
     int executors = SchedulerBackendUtils.getInitialTargetExecutorNumber(conf(), DEFAULT_EXECUTORS);
     job = submit(executors).path("id").asText();
     LOG.info("The executors are the tasks of Mitten job {}", job);
     lease = new Lease(pool, job, executors, () -> Scala.list(getExecutorIds()), this::fail);
+    show(Links.running(context));
     if (!Utils.isDynamicAllocationEnabled(conf())) {
       // Spark counts from this when the application adds or kills an executor.
       requestExecutors(executors);
     }
+  }
+
+  private void show(ObjectNode status) {
+    lease.show(status);
+    Links.publishForDriver(conf(), status);
   }
 
   private JsonNode submit(int executors) {
@@ -91,7 +101,21 @@ final class Backend extends CoarseGrainedSchedulerBackend {
     try {
       super.stop();
     } finally {
-      lease.release();
+      show(Links.stopped(context, job));
+      Farewell.begin(lease);
+    }
+  }
+
+  @Override
+  public Option<scala.collection.immutable.Map<String, String>> getDriverLogUrls() {
+    if (!Links.isDriverInPool(conf())) {
+      return Option.empty();
+    }
+    try {
+      int attempt = Integer.parseInt(System.getenv("MITTEN_ATTEMPT"));
+      return Option.apply(Links.logs(pool.url(), System.getenv("MITTEN_JOB_ID"), 0, attempt));
+    } catch (IOException error) {
+      throw new UncheckedIOException(error);
     }
   }
 

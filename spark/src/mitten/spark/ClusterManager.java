@@ -13,13 +13,31 @@ public final class ClusterManager implements ExternalClusterManager {
   private static final String PLAIN = "spark-mitten://";
   private static final String SECURE = "spark-mittens://";
 
-  @Override
-  public boolean canCreate(String master) {
+  /** The master that `spark-submit` was given, if it is a pool. A program may name another. */
+  static String submittedMaster() {
+    String master = System.getProperty("spark.master", "");
+    return isPool(master) ? master : null;
+  }
+
+  private static boolean isPool(String master) {
     return master.startsWith(PLAIN) || master.startsWith(SECURE);
   }
 
   @Override
+  public boolean canCreate(String master) {
+    if (master.equals("yarn") && submittedMaster() != null) {
+      throw new IllegalArgumentException("The program sets its master to yarn, but it was submitted to a Mitten pool. "
+          + "Leave the master out of the program, or use `mitten spark-submit`, which keeps it in the pool.");
+    }
+    return isPool(master);
+  }
+
+  @Override
   public TaskScheduler createTaskScheduler(SparkContext context, String master) {
+    YarnSettings.warnings(context.conf()).forEach(warning -> System.err.println("mitten: warning: " + warning));
+    YarnSettings.doWithoutShuffleService(context.conf());
+    // Spark names the ResourceManager as its tokens' renewer if the master has this word, even in a host's name.
+    context.conf().set("spark.master", master.replace("yarn", "YARN"));
     // An executor that moves to another application takes its shuffle files along, which fails a stage's attempt.
     context.conf().setIfMissing("spark.stage.maxConsecutiveAttempts", "16");
     if (context.env().securityManager().isAuthenticationEnabled()) {

@@ -13,7 +13,6 @@ import org.apache.spark.rpc.RpcEnv;
 import org.apache.spark.scheduler.ExecutorExited;
 import org.apache.spark.scheduler.cluster.CoarseGrainedClusterMessages.RemoveExecutor;
 import org.apache.spark.scheduler.cluster.CoarseGrainedClusterMessages.Shutdown;
-import scala.Option;
 import scala.PartialFunction;
 import scala.runtime.AbstractPartialFunction;
 import scala.runtime.BoxedUnit;
@@ -24,6 +23,7 @@ final class Executor extends CoarseGrainedExecutorBackend {
 
   private final String id;
   private final SparkEnv env;
+  private final scala.collection.immutable.Map<String, String> logs;
   private final CompletableFuture<Void> evicted;
   private final AtomicBoolean isNew = new AtomicBoolean(true);
   private final AtomicBoolean isEnding = new AtomicBoolean();
@@ -31,11 +31,13 @@ final class Executor extends CoarseGrainedExecutorBackend {
   private volatile int exitCode;
   private volatile String flaw;
 
-  Executor(RpcEnv rpc, Arguments given, SparkEnv env, ResourceProfile profile, CompletableFuture<Void> evicted) {
+  Executor(RpcEnv rpc, Arguments given, SparkEnv env, ResourceProfile profile, String pool,
+      CompletableFuture<Void> evicted) {
     super(rpc, given.driverUrl(), given.executorId(), given.bindAddress(), given.hostname(), given.cores(), env,
-        Option.empty(), profile);
+        given.resourcesFileOpt(), profile);
     this.id = given.executorId();
     this.env = env;
+    this.logs = Links.logs(pool, given.appId(), ExecutorId.task(id), ExecutorId.attempt(id));
     this.evicted = evicted;
   }
 
@@ -50,6 +52,11 @@ final class Executor extends CoarseGrainedExecutorBackend {
   /** Why the JVM is unfit for another application, or null. */
   String flaw() {
     return flaw;
+  }
+
+  @Override
+  public scala.collection.immutable.Map<String, String> extractLogUrls() {
+    return logs;
   }
 
   @Override

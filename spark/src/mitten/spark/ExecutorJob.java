@@ -21,13 +21,16 @@ import scala.Tuple2;
 final class ExecutorJob {
   private static final String ADD_ON = "__mitten__.jar";
   private static final String SHIPPED_HOME = "__spark__";
+  private static final String SHIPPED_SETTINGS = "__spark_conf__";
   private static final long MIN_OVERHEAD_MB = 384;
   private static final int MAX_NAME_LETTERS = 64;
   /** Its arguments are Spark's folder, more of the class path, more of the library path, and the JVM's own. */
   private static final String SCRIPT = String.join("; ",
       "SPARK_HOME=$(cd \"$1\" && pwd -P) || { echo \"there is no Spark in $1 on $MITTEN_HOST\" >&2; exit 127; }",
       "export SPARK_HOME SPARK_LOCAL_DIRS=\"${SPARK_LOCAL_DIRS:-$PWD/__local__}\"",
-      "export CLASSPATH=\"${2:+$2:}$SPARK_HOME/jars/*:$PWD/" + ADD_ON + "${HADOOP_CONF_DIR:+:$HADOOP_CONF_DIR}\"",
+      "CLASSPATH=\"${2:+$2:}$PWD/" + SHIPPED_SETTINGS + ":$SPARK_HOME/jars/*:$PWD/" + ADD_ON + "\"",
+      "CLASSPATH=\"$CLASSPATH${HADOOP_CONF_DIR:+:$HADOOP_CONF_DIR}\"",
+      "export CLASSPATH=\"$CLASSPATH${SPARK_DIST_CLASSPATH:+:$SPARK_DIST_CLASSPATH}\"",
       "[ -z \"$3\" ] || export LD_LIBRARY_PATH=\"$3${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}\"",
       // Spark would take it for a YARN container's, and write outside the task's folder.
       "unset CONTAINER_ID LOCAL_DIRS",
@@ -57,7 +60,12 @@ final class ExecutorJob {
       tags.add(tag);
     }
     ObjectNode variables = job.putObject("env");
+    // A Spark that is built without Hadoop has it there.
+    if (System.getenv("SPARK_DIST_CLASSPATH") != null) {
+      variables.put("SPARK_DIST_CLASSPATH", System.getenv("SPARK_DIST_CLASSPATH"));
+    }
     Scala.map(context.executorEnvs()).forEach(variables::put);
+    YarnSettings.executorResources(conf).forEach(job.putObject("resources")::put);
 
     ArrayNode files = job.putArray("files");
     URI addOn = URI.create(ExecutorJob.class.getProtectionDomain().getCodeSource().getLocation().toString());
@@ -67,10 +75,18 @@ final class ExecutorJob {
       files.addObject().put("source", conf.get("spark.mitten.archive")).put("name", SHIPPED_HOME).put("unpack", true);
       home = SHIPPED_HOME;
     }
+    String site = conf.get("spark.mitten.siteFiles", null);
+    if (site != null && pool.has(site)) {
+      files.addObject().put("source", site).put("name", SHIPPED_SETTINGS).put("unpack", true);
+    } else if (site != null) {
+      // A pool drops an upload that no job has used for an hour.
+      System.err.println("mitten: warning: the pool no longer has the site's files, so executors use their node's");
+    }
 
     ArrayNode command = job.putArray("command").add("/bin/sh").add("-c").add(SCRIPT).add("spark-executor").add(home)
         .add(conf.get("spark.executor.extraClassPath", ""))
         .add(conf.get("spark.executor.extraLibraryPath", ""))
+        .add("-javaagent:" + ADD_ON)
         .add("-Xmx" + context.executorMemory() + "m")
         // YARN limits virtual memory too, of which this would take a gigabyte.
         .add("-XX:CompressedClassSpaceSize=256m")
@@ -81,7 +97,7 @@ final class ExecutorJob {
     command.add(Executors.class.getName()).add(Integer.toString(cores)).add(context.version());
 
     job.putObject("keep_warm")
-        .put("message", message(context).toString())
+        .put("message", message(context).put("pool", pool.url()).toString())
         .put("for_s", conf.getTimeAsSeconds("spark.mitten.jvm.keep", "10min"));
     return job;
   }
@@ -108,6 +124,7 @@ final class ExecutorJob {
         CoarseGrainedSchedulerBackend.ENDPOINT_NAME());
     ObjectNode message = Pool.JSON.createObjectNode()
         .put("driver", driver.toString())
+        .put("gpus", YarnSettings.gpus(conf))
         .put("max_uses", conf.getInt("spark.mitten.jvm.maxUses", 50));
     ObjectNode properties = message.putObject("properties");
     for (Tuple2<String, String> setting : conf.getAll()) {

@@ -35,7 +35,9 @@ final class Lease {
   private int executors;
   private List<String> hosts = Collections.emptyList();
   private String lastNews = "";
+  private ObjectNode status;
   private boolean isOver;
+  private volatile boolean isStopped;
 
   /** `registered` gives the driver's executors. `onLoss` is told why, if the job ends before {@link #release}. */
   Lease(Pool pool, String job, int executors, Supplier<List<String>> registered, Consumer<String> onLoss) {
@@ -68,13 +70,40 @@ final class Lease {
     await(() -> null);
   }
 
-  /** Ends the job as a success. If the pool is out of reach, the lease lapses instead. */
-  void release() {
-    await(() -> {
-      isOver = true;
-      return pool.call("DELETE", "/v1/jobs/" + job + "/lease", null);
+  /** Gives the job a status. */
+  void show(ObjectNode status) {
+    thread.execute(() -> {
+      this.status = status;
+      renew();
     });
+  }
+
+  /** Spark has stopped, so nothing is left to tell of the job's loss. */
+  void releaseAfter(long delay, TimeUnit unit) {
+    isStopped = true;
+    thread.schedule(this::end, delay, unit);
+  }
+
+  /** Ends the job as the driver's program has ended. If the pool is out of reach, the lease lapses instead. */
+  void release() {
+    await(this::end);
     thread.shutdownNow();
+  }
+
+  /** A program that goes on has not failed. */
+  private JsonNode end() throws IOException {
+    if (isOver) {
+      return null;
+    }
+    isOver = true;
+    Ending ending = Ending.now();
+    if (ending == null || ending.code == 0) {
+      return pool.insist("DELETE", "/v1/jobs/" + job + "/lease", null, RENEWAL_INTERVAL_MS);
+    }
+    ObjectNode last = Pool.JSON.createObjectNode().put("tasks", 0);
+    last.putObject("failure")
+        .put("reason", ending.reason).put("exit_code", ending.code).put("stderr_tail", ending.lastWords);
+    return pool.insist("PUT", "/v1/jobs/" + job + "/lease", last, RENEWAL_INTERVAL_MS);
   }
 
   private void await(Callable<?> step) {
@@ -90,6 +119,7 @@ final class Lease {
       return;
     }
     ObjectNode renewal = Pool.JSON.createObjectNode().put("tasks", executors);
+    renewal.set("status", status);
     hosts.forEach(renewal.putArray("hosts")::add);
     ArrayNode stop = renewal.putArray("stop");
     toStop.forEach(id -> stop.addObject().put("task", ExecutorId.task(id)).put("attempt", ExecutorId.attempt(id)));
@@ -136,6 +166,8 @@ final class Lease {
 
   private void lose(String cause) {
     isOver = true;
-    onLoss.accept("Mitten job " + job + " " + cause);
+    if (!isStopped) {
+      onLoss.accept("Mitten job " + job + " " + cause);
+    }
   }
 }

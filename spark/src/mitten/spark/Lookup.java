@@ -25,7 +25,10 @@ final class Lookup implements Access.Source {
       return latest;
     }
     String command = System.getenv().getOrDefault("MITTEN_LOOKUP", "mitten pool env --json");
-    Process lookup = new ProcessBuilder("/bin/sh", "-c", command + " 2>/dev/null").start();
+    ProcessBuilder shell = new ProcessBuilder("/bin/sh", "-c", command + " 2>/dev/null");
+    // A warm driver's own variables are only in Java's copy of the environment.
+    shell.environment().putAll(System.getenv());
+    Process lookup = shell.start();
     try (InputStream output = lookup.getInputStream()) {
       JsonNode found = Pool.JSON.readTree(output);
       if (lookup.waitFor() == 0) {
@@ -40,7 +43,8 @@ final class Lookup implements Access.Source {
 
   private static Access access(String url, String token, String certificateFile) {
     try {
-      return new Access(url, token, certificateFile != null && url.startsWith("https:") ? Access.read(certificateFile) : null);
+      boolean hasOwn = certificateFile != null && url.startsWith("https:");
+      return new Access(url, token, hasOwn ? Access.read(certificateFile) : null);
     } catch (IOException error) {
       throw new IllegalStateException("cannot use " + certificateFile + ", which MITTEN_CERTIFICATE names", error);
     }

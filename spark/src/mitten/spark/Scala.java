@@ -16,6 +16,15 @@ final class Scala {
     return list;
   }
 
+  @SuppressWarnings({"unchecked", "rawtypes"})
+  static scala.collection.immutable.Map<String, String> immutable(Map<String, String> entries) {
+    scala.collection.immutable.HashMap map = new scala.collection.immutable.HashMap();
+    for (Map.Entry<String, String> entry : entries.entrySet()) {
+      map = map.updated(entry.getKey(), entry.getValue());
+    }
+    return map;
+  }
+
   static <V> Map<String, V> map(scala.collection.Iterable<Tuple2<String, V>> entries) {
     Map<String, V> map = new TreeMap<>();
     entries.foreach(entry -> map.put(entry._1(), entry._2()));

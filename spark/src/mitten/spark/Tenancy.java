@@ -1,15 +1,18 @@
 package mitten.spark;
 
 import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ArrayNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.io.File;
 import java.io.IOException;
 import java.net.InetSocketAddress;
 import java.net.Socket;
 import java.net.URI;
 import java.util.concurrent.CompletableFuture;
+import java.util.stream.IntStream;
 import mitten.host.Host;
 import mitten.host.Threads;
 import mitten.pool.Pool;
-import org.apache.hadoop.security.UserGroupInformation;
 import org.apache.spark.SparkEnv;
 import org.apache.spark.executor.CoarseGrainedExecutorBackend;
 import org.apache.spark.executor.CoarseGrainedExecutorBackend.Arguments;
@@ -27,7 +30,6 @@ final class Tenancy implements Host.Use {
   private final CompletableFuture<Void> evicted = new CompletableFuture<>();
   private final Threads threads = new Threads();
   private volatile Executor executor;
-  private volatile UserGroupInformation user;
   private volatile String flaw;
 
   Tenancy(JsonNode order, int cores) throws IOException {
@@ -35,7 +37,21 @@ final class Tenancy implements Host.Use {
     String id = ExecutorId.of(order.path("task").asInt(), order.path("attempt").asInt());
     String host = System.getenv("MITTEN_HOST");
     arguments = new Arguments(message.path("driver").asText(), id, host, host, cores, order.path("job").asText(),
-        Option.empty(), Option.empty(), ResourceProfile.DEFAULT_RESOURCE_PROFILE_ID());
+        Option.empty(), describeGpus(message.path("gpus").asInt()), ResourceProfile.DEFAULT_RESOURCE_PROFILE_ID());
+  }
+
+  /** Returns the file that tells Spark of them. An address is a place in `CUDA_VISIBLE_DEVICES`, as Spark takes it. */
+  private static Option<String> describeGpus(int count) throws IOException {
+    if (count == 0) {
+      return Option.empty();
+    }
+    ArrayNode resources = Pool.JSON.createArrayNode();
+    ObjectNode gpus = resources.addObject();
+    gpus.putObject("id").put("componentName", "spark.executor").put("resourceName", "gpu");
+    IntStream.range(0, count).mapToObj(Integer::toString).forEach(gpus.putArray("addresses")::add);
+    File file = new File("__resources__.json");
+    Pool.JSON.writeValue(file, resources);
+    return Option.apply(file.getPath());
   }
 
   /** Returns the exit code, once the executor has stopped. */
@@ -80,7 +96,11 @@ final class Tenancy implements Host.Use {
     }
     endPythonsMonitors();
     String ofThreads = threads.flaw();
-    return ofThreads != null ? ofThreads : Statics.reset(user);
+    try {
+      return ofThreads != null ? ofThreads : Statics.reset();
+    } catch (IOException | ReflectiveOperationException error) {
+      return "it could not be reset: " + error;
+    }
   }
 
   @Override
@@ -101,12 +121,7 @@ final class Tenancy implements Host.Use {
   }
 
   private Executor createExecutor(RpcEnv rpc, Arguments given, SparkEnv env, ResourceProfile profile) {
-    try {
-      user = UserGroupInformation.getCurrentUser();
-    } catch (IOException error) {
-      throw new IllegalStateException(error);
-    }
-    executor = new Executor(rpc, given, env, profile, evicted);
+    executor = new Executor(rpc, given, env, profile, message.path("pool").asText(), evicted);
     return executor;
   }
 }
