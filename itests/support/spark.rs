@@ -10,17 +10,23 @@ use std::sync::{Mutex, PoisonError};
 use serde_json::Value;
 
 use super::pool::{Pool, User, succeed};
-use super::{PATIENCE, eventually, project_file, text};
+use super::{PATIENCE, assert_has, eventually, project_file, text};
 
 /// On loopback, and with no DNS. The cluster's files need a `node` wherever they are read.
-const DEFAULTS: &str = "spark.ui.enabled false
+pub(crate) const DEFAULTS: &str = "spark.ui.enabled false
 spark.ui.showConsoleProgress false
 spark.sql.shuffle.partitions 4
 spark.driver.extraJavaOptions -Dnode=client
 spark.executor.extraJavaOptions -Dnode=client
 spark.executorEnv.SPARK_LOCAL_IP 127.0.0.1
 spark.yarn.appMasterEnv.SPARK_LOCAL_IP 127.0.0.1
+spark.yarn.appMasterEnv.SPARK_PUBLIC_DNS 127.0.0.1
 ";
+/// They halve the time of a JVM that lives for seconds.
+const QUICK_OPTIONS: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Dnode=";
+/// Making one takes longer than a test.
+const NO_ARCHIVE: &str = "spark.mitten.classArchive false\n";
+const SLIM_HOME: &str = "slim-spark";
 
 /// A line of Spark: `3.5` or `4`.
 #[derive(Clone, Copy)]
@@ -48,6 +54,14 @@ impl Spark {
         project_file(&format!("target/spark/{}/pyspark", self.0))
     }
 
+    /// Gives the user a Spark without the large jars that a plain application does not need, which is quicker to ship.
+    pub(crate) fn slim_down(self, user: &User) {
+        let (home, large) = (self.home(), "rocksdb breeze spire scala-compiler hive- mesos kubernetes spark-connect");
+        let patterns = Vec::from_iter(large.split(' ').map(|start| format!("{start}*"))).join(" ");
+        let link = format!("for part in bin jars python; do cp -rs '{}'/$part .; done", home.display());
+        user.shell(&format!("mkdir {SLIM_HOME}; cd {SLIM_HOME}; {link}; cd jars; rm -f {patterns}"));
+    }
+
     /// `mitten spark-submit`.
     pub(crate) fn command(self, user: &User, arguments: &str) -> Command {
         self.prepare(user, user.command(&format!("spark-submit {arguments}")))
@@ -64,12 +78,13 @@ impl Spark {
     fn prepare(self, user: &User, mut command: Command) -> Command {
         super::jvm::share_compiled_jars(user);
         if !user.path("spark/spark-defaults.conf").exists() {
-            user.write("spark/spark-defaults.conf", DEFAULTS);
+            user.write("spark/spark-defaults.conf", DEFAULTS.replace("-Dnode=", QUICK_OPTIONS) + NO_ARCHIVE);
         }
         let kerberos = command.get_envs().find(|(name, _)| *name == "KRB5_CONFIG").and_then(|(_, file)| file);
         let kerberos = kerberos.map(|file| format!("-Djava.security.krb5.conf={}", file.display())).unwrap_or_default();
         command.env("JAVA_TOOL_OPTIONS", format!("-Djdk.net.hosts.file=/etc/hosts {kerberos}"));
-        command.env("SPARK_HOME", self.home()).env("SPARK_CONF_DIR", user.path("spark"));
+        let home = Some(user.path(SLIM_HOME)).filter(|home| home.exists()).unwrap_or_else(|| self.home());
+        command.env("SPARK_HOME", home).env("SPARK_CONF_DIR", user.path("spark"));
         command.env("SPARK_LOCAL_IP", "127.0.0.1").env("SPARK_LOCAL_HOSTNAME", "127.0.0.1");
         command
     }
@@ -117,6 +132,18 @@ impl Session {
 
     pub(crate) fn log(&self) -> String {
         std::fs::read_to_string(&self.log).unwrap()
+    }
+
+    /// Has it stop Spark and raise an exception. Returns its job, once that has failed of it.
+    #[track_caller]
+    pub(crate) fn fail(mut self, pool: &Pool) -> Value {
+        let job = self.job();
+        self.send("fail");
+        assert_eq!(self.process.wait().unwrap().code(), Some(1), "{}", self.log());
+        let job = pool.ended(&job);
+        assert!(job["state"] == "failed" && job["exit_code"] == 1, "{job}");
+        assert_has(&text(&job["failure"]["stderr_tail"]), "RuntimeError: as it was told");
+        job
     }
 
     /// Returns its job, once that has succeeded.

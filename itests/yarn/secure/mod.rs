@@ -95,14 +95,30 @@ fn a_mapreduce_job_has_its_own_tokens_which_are_renewed_and_then_cancelled() {
 }
 
 #[test]
-#[ignore = "it takes long"]
 fn spark_works_in_both_modes() {
-    BED.set(&SECURE);
-    super::spark::applications_share_a_jvm_and_nothing_else("3.5");
-    let (cluster, _turn) = alone();
-    let spark = Spark::get("4");
-    super::spark::an_application_outlives_an_executor_and_a_master(spark, cluster);
-    super::spark::a_driver_in_the_pool_finds_the_next_master(spark, cluster, &super::spark::installed(spark));
+    use super::spark::{drivers, executors, installed, is_long};
+    let (cluster, _turn) = shared();
+    let (pool, file) = (Pool::start(Some(cluster), "mitten.worker.memory-mb=4096"), "/spark/secure");
+    cluster.put(file, "", b"line\n");
+    let keytab =
+        format!("--deploy-mode cluster --principal alice --keytab {}/kdc/alice.keytab", cluster.folder.display());
+    for (spark, flags, has_keytab) in [(Spark::get("3.5"), "", false), (Spark::get("4"), &*keytab, true)] {
+        let mut session = spark.session(&pool, &format!("{} --num-executors 1 {flags}", installed(spark)));
+        assert_eq!(session.ask(&format!("sc.textFile('{file}', 1).collect()")), serde_json::json!(["line"]));
+        assert_eq!(
+            session.ask("sc._jvm.org.apache.hadoop.security.UserGroupInformation.isLoginKeytabBased()"),
+            has_keytab
+        );
+        session.finish(&pool);
+    }
+    if is_long() {
+        let spark = Spark::get("4");
+        executors::applications_share_a_jvm_and_nothing_else(Spark::get("3.5"), cluster);
+        for mode in ["client", "cluster"] {
+            let flags = format!("{} --deploy-mode {mode}", installed(spark));
+            drivers::a_driver_outlives_an_executor_and_a_master(spark, cluster, &flags);
+        }
+    }
 }
 
 #[test]

@@ -1,0 +1,44 @@
+//! Real Spark on a pool, on both of its lines. With `SPARK_TESTS=long`, some tests do more than CI has time for.
+
+/// Makes a test of each function for each line of Spark.
+macro_rules! on_both_lines {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn on_spark_3_5() {
+                let (cluster, _turn) = crate::yarn::shared();
+                super::$test(super::Spark::get("3.5"), cluster);
+            }
+
+            #[test]
+            fn on_spark_4() {
+                let (cluster, _turn) = crate::yarn::shared();
+                super::$test(super::Spark::get("4"), cluster);
+            }
+        }
+    )+};
+}
+
+pub(super) mod drivers;
+pub(super) mod executors;
+
+use serde_json::Value;
+
+use crate::support::spark::Spark;
+
+/// Room for two executors of Spark's default size.
+const ROOMY: &str = "mitten.worker.memory-mb=4096";
+const SUMS: [u32; 3] = [1683, 1617, 1650];
+
+pub(super) fn is_long() -> bool {
+    std::env::var("SPARK_TESTS").is_ok_and(|form| form == "long")
+}
+
+/// For a Spark that the nodes have.
+pub(super) fn installed(spark: Spark) -> String {
+    format!("--conf spark.mitten.home={}", spark.home().display())
+}
+
+fn pid(value: &Value) -> u32 {
+    value.as_u64().unwrap_or_else(|| panic!("{value}")) as u32
+}
