@@ -1,16 +1,14 @@
-"""The Spark applications that benches/spark.rs times. Each prints one line of JSON.
+"""The Spark applications that benches/spark.rs times. Each writes a digest of its rows to FILE.
 
-spark.py load          writes the tables
-spark.py report N R    the Nth application: R rounds of three of the six queries
-spark.py series N      N applications of one query, one after another
+spark.py FILE load          writes the tables
+spark.py FILE small         one query that reads no table
+spark.py FILE report N Q    the Nth application: Q queries, of six kinds in turn
 """
 
 import hashlib
 import json
-import os
 import sys
-import urllib.request
-from typing import Any
+from pathlib import Path
 
 from pyspark.sql import SparkSession
 
@@ -37,42 +35,24 @@ QUERIES = [
 ]
 
 
-def report(number: int, count: int) -> dict[str, Any]:
-    spark = SparkSession.builder.getOrCreate()
+def rows_of(spark: SparkSession, task: str, *numbers: str) -> object:
+    if task == "small":
+        return spark.sql("SELECT id % 7, sum(id) FROM range(0, 100000, 1, 2) GROUP BY 1 ORDER BY 1").collect()
+    if task == "load":
+        for table, query in TABLES.items():
+            spark.sql(query).write.parquet(f"/tables/{table}")
+        return None
     for table in TABLES:
         spark.read.parquet(f"/tables/{table}").createOrReplaceTempView(table)
-    queries = [QUERIES[(number + step) % len(QUERIES)].format(n=number + step) for step in range(count)]
-    rows = [spark.sql(query).collect() for query in queries]
-    context: Any = spark.sparkContext
-    executors = context._jsc.sc().statusStore().executorList(False)
-    summaries = [executors.apply(index) for index in range(executors.size())]
-    summary = {
-        "id": context.applicationId,
-        "rows": hashlib.sha256(repr(rows).encode()).hexdigest(),
-        "registered_ms": min(it.addTime().getTime() for it in summaries if it.id() != "driver"),
-    }
-    spark.stop()
-    return summary
+    first, count = map(int, numbers)
+    return [spark.sql(QUERIES[n % len(QUERIES)].format(n=n)).collect() for n in range(first, first + count)]
 
 
-def awaited(job: str) -> str:
-    """The executor's JVM is free a moment after its driver has stopped."""
-    url, token = os.environ["MITTEN_URL"], os.environ["MITTEN_TOKEN"]
-    request = urllib.request.Request(f"{url}/v1/jobs/{job}?wait=60", headers={"Authorization": f"Bearer {token}"})
-    urllib.request.urlopen(request).close()
-    return job
-
-
-def main(task: str, *numbers: str) -> object:
-    if task == "report":
-        return report(int(numbers[0]), 3 * int(numbers[1]))
-    if task == "series":
-        return [awaited(report(number, 1)["id"]) for number in range(int(numbers[0]))]
+def main(result: str, *task: str) -> None:
     spark = SparkSession.builder.getOrCreate()
-    for table, query in TABLES.items():
-        spark.sql(query).write.parquet(f"/tables/{table}")
+    digest = hashlib.sha256(repr(rows_of(spark, *task)).encode()).hexdigest()
     spark.stop()
-    return None
+    Path(result).write_text(json.dumps(digest))
 
 
-print(json.dumps(main(*sys.argv[1:])))
+main(*sys.argv[1:])
