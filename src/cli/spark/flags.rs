@@ -115,6 +115,11 @@ impl Submission {
         Ok(found)
     }
 
+    /// Whether Spark reads `spark-defaults.conf` under a file of the user's own.
+    pub(super) fn keeps_defaults(&self) -> bool {
+        self.flags.iter().any(|flag| flag == "--load-spark-defaults")
+    }
+
     pub(super) fn is_shell(&self) -> bool {
         SHELLS.contains(&&*self.application)
     }
@@ -152,7 +157,8 @@ impl Submission {
     /// From the text of a Java properties file.
     pub(super) fn set_defaults(&mut self, text: &str) {
         let is_gap = |letter: char| letter.is_whitespace() || "=:".contains(letter);
-        let mut lines = text.lines().map(str::trim);
+        let text = text.replace("\r\n", "\n");
+        let mut lines = text.split(['\n', '\r']).map(str::trim);
         while let Some(first) = lines.next() {
             let mut line = first.to_owned();
             while !first.starts_with(['#', '!']) && line.ends_with('\\') {
@@ -293,7 +299,7 @@ mod tests {
     fn defaults_are_read_as_people_write_them_and_yield_to_the_command_line() {
         let mut found = parse("--queue mine app.py").unwrap();
         found.set_defaults(
-            "# a \\\r\nspark.jars = a.jar,\\\r\n   b.jar \r\n\r\nspark.mitten.queue x\r\n\tspark.mitten.home:/opt/a b",
+            "# a \\\r\nspark.jars = a.jar,\\\r\n   b.jar \r\n\r\nspark.mitten.queue x\r\tspark.mitten.home:/opt/a b",
         );
         let values = ["spark.jars", "spark.mitten.queue", "spark.mitten.home"].map(|key| found.get(key).unwrap());
         assert_eq!(values, ["a.jar,b.jar", "mine", "/opt/a b"]);

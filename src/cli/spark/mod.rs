@@ -33,7 +33,9 @@ const SITE_FILES: &str = "spark.mitten.siteFiles";
 pub(super) async fn submit(mut context: Context, words: Vec<String>) -> Result<i32> {
     let (mut submission, spark) = (Submission::parse(words)?, Installation::find()?);
     let site = Site::of(&spark.home)?;
-    if let Some(file) = submission.properties_file.clone().or_else(|| site.defaults_file()) {
+    let own_file = submission.properties_file.take();
+    let defaults = site.defaults_file().filter(|_| own_file.is_none() || submission.keeps_defaults());
+    for file in defaults.into_iter().chain(own_file) {
         let text = std::fs::read(&file).with_context(|| format!("cannot read {file}"))?;
         submission.set_defaults(&String::from_utf8_lossy(&text));
         submission.properties_file = Some(file);
