@@ -148,7 +148,8 @@ fn start(
         return Ok(());
     }
     let settings = Vec::from_iter(OF_THE_JVM.iter().filter_map(|key| Some(format!("{key}={}", submission.get(key)?))));
-    let launch = Vec::from_iter(settings.iter().chain(job.env.values()).map(String::as_str));
+    let values = OF_THE_JVM.iter().filter_map(|key| submission.get(key));
+    let launch = Vec::from_iter(values.chain(job.env.values().map(String::as_str)));
     let task_files = files.iter().map(|(name, _)| name).filter(|name| !is_read_once(name, &launch));
     let max_uses = submission.number("spark.mitten.jvm.maxUses")?.unwrap_or(DEFAULT_USES);
     job.keep_warm = Some(Box::new(KeepWarm {
@@ -158,4 +159,22 @@ fn start(
     }));
     job.command = shell(START_WARM, settings.into_iter().flat_map(|setting| ["--conf".into(), setting]).collect());
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn jars_that_a_wildcard_puts_on_the_class_path_stay_with_their_jvm() {
+        let task_files = |class_path: &str| {
+            let words = ["--driver-class-path", class_path, "--jars", "lib.jar", "app.py"];
+            let mut submission = Submission::parse(words.map(String::from).into()).unwrap();
+            let (files, mut job) = (DriverFiles::of(&mut submission).unwrap(), JobSpec::default());
+            start(&mut job, &submission, &files, BTreeMap::new()).unwrap();
+            job.keep_warm.unwrap().task_files
+        };
+        assert_eq!(task_files("./*"), ["app.py"]);
+        assert_eq!(task_files("/opt/lib/*"), ["app.py", "lib.jar"]);
+    }
 }
