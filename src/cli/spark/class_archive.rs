@@ -5,7 +5,6 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -13,7 +12,7 @@ use std::process::{Command, Stdio};
 use anyhow::Result;
 
 use super::flags::{Submission, quoted};
-use super::installation::{Installation, entries, hash_of};
+use super::installation::{Installation, entries, hash_of, stamped};
 use super::site::Site;
 use super::{CLASS_PATH, JAVA_OPTIONS};
 use crate::cli::print;
@@ -71,8 +70,7 @@ fn version_of(java: &Path) -> Option<u32> {
 
 /// Those for earlier states of the same Spark and Java are removed.
 fn own_folder(home: &Home, (spark, java): (&Path, &Path), jars: &[PathBuf]) -> Result<PathBuf> {
-    let stamp = |file: &Path| (file.to_owned(), file.metadata().map(|it| (it.len(), it.mtime())).ok());
-    let stamps = Vec::from_iter(jars.iter().map(|jar| stamp(jar)).chain([stamp(java)]));
+    let stamps = Vec::from_iter(jars.iter().cloned().chain([java.to_owned()]).map(stamped));
     let parent = format!("spark/classes-{}", hash_of(&(spark, java)));
     let folder = home.folder(&format!("{parent}/{}", hash_of(&stamps)))?;
     for earlier in entries(&home.folder(&parent)?).into_iter().filter(|other| *other != folder) {

@@ -11,7 +11,7 @@ use crate::model::Spelling;
 #[derive(Debug, Default)]
 pub(super) struct DriverFiles(BTreeMap<String, Source>);
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub(super) struct Source {
     /// A path of this machine, or a URL on the cluster.
     pub(super) location: String,
@@ -80,10 +80,9 @@ impl DriverFiles {
     }
 
     pub(super) fn add(&mut self, name: &str, location: &str, unpack: bool) -> Result<()> {
-        let source = Source { location: location.into(), unpack };
         let known = self.0.entry(name.into()).or_insert(Source { location: location.into(), unpack });
         ensure!(
-            *known == source,
+            known.location == location && known.unpack == unpack,
             "{} and {location} would both be called {name} in the driver's folder",
             known.location
         );

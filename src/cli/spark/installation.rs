@@ -61,7 +61,7 @@ impl Installation {
     pub(super) fn archive(&self, home: &Home) -> Result<String> {
         let parts = || SHIPPED.into_iter().filter(|part| self.home.join(part).exists());
         let files = parts().flat_map(|part| entries(&self.home.join(part)));
-        let stamps = Vec::from_iter(files.map(|file| (file.metadata().map(|it| (it.len(), it.mtime())).ok(), file)));
+        let stamps = Vec::from_iter(files.map(stamped));
         let folder = home.folder(&format!("spark/{}", hash_of(&self.home)))?;
         let path = folder.join(format!("spark-{}-{}.tar", self.version, hash_of(&stamps)));
         let turn = home.lock_file(".spark")?;
@@ -97,6 +97,11 @@ pub(super) fn entries(folder: &Path) -> Vec<PathBuf> {
     let mut paths = Vec::from_iter(fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()));
     paths.sort();
     paths
+}
+
+/// With its size and time, which change when it does.
+pub(super) fn stamped(file: PathBuf) -> (Option<(u64, i64)>, PathBuf) {
+    (file.metadata().map(|it| (it.len(), it.mtime())).ok(), file)
 }
 
 pub(super) fn hash_of(value: &impl Hash) -> String {

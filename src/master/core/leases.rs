@@ -41,8 +41,8 @@ impl Leases {
         let LeaseRenewal { tasks, hosts, stop, status, failure } = renewal;
         let wanted = Lease { tasks, hosts, is_released: false, has_failed: false };
         let is_changed = *lease != wanted;
-        if let Some(status) = status.filter(|it| cx.record(job).is_ok_and(|job| job.status.as_deref() != Some(it))) {
-            cx.commit(Entry::Published(job, status));
+        if let Some(status) = status {
+            stages::publish(cx, job, status);
         }
         if let Some(failure) = failure {
             cx.notice(Notice::LeaseChanged { job, user: user.name.clone(), tasks: 0 });

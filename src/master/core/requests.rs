@@ -100,8 +100,7 @@ impl Core {
         match record.job.has_leader() {
             true if caller.task != TaskId(0) => Err(Refusal::Forbidden("only the job's leader can do that".into()))?,
             false if status.result.is_some() => Err(FieldError::new("result", "is for a job with a `leader`"))?,
-            _ if record.status.as_deref() == Some(&status) => {}
-            _ => self.cx.commit(Entry::Published(caller.job, status)),
+            _ => stages::publish(&mut self.cx, caller.job, status),
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use super::commits::Commits;
 use super::context::Context;
 use super::launch::warm_kind;
 use crate::history::{Entry, FolderState, History, JobRecord, Lease, StagePhase, StageRecord};
-use crate::model::{Ending, JobId, Role, Split, StageSpec, TaskSpec, Tasks};
+use crate::model::{Ending, JobId, Role, Split, StageSpec, Status, TaskSpec, Tasks};
 use crate::scheduler::{Kind, PastTask, Scheduler, Setbacks, Stage};
 
 pub(super) const SUCCEEDED: StagePhase = StagePhase::Ended(Ending::Succeeded);
@@ -49,6 +49,13 @@ pub(super) fn kill(cx: &mut Context, job: JobId, reason: Option<String>) {
         }
         cx.commit(Entry::Killed(job));
         cx.stir(job);
+    }
+}
+
+/// Only a status that is new goes in the journal.
+pub(super) fn publish(cx: &mut Context, job: JobId, status: Status) {
+    if cx.record(job).is_ok_and(|record| record.status.as_deref() != Some(&status)) {
+        cx.commit(Entry::Published(job, status));
     }
 }
 
