@@ -75,7 +75,9 @@ fn a_fair_leaf_moves_an_executor_to_a_newcomer_in_the_middle_of_a_shuffle(spark:
 }
 
 fn dynamic_allocation_asks_for_the_hosts_of_the_data_and_gives_executors_back(spark: Spark, cluster: &Cluster) {
-    let pool = Pool::start(Some(cluster), &format!("{ROOMY} mitten.pool.max-workers=3"));
+    // A busy ResourceManager can take longer than the usual second to grant a container on the host.
+    let patient = "mitten.pool.max-workers=3 mitten.scheduler.locality-wait=2m";
+    let pool = Pool::start(Some(cluster), &format!("{ROOMY} {patient}"));
     let file = format!("/spark/{}", pool.pool_name);
     cluster.put(&file, "replication=1", b"line\n");
     let blocks = cluster.hdfs("GET", &file, "op=GETFILEBLOCKLOCATIONS");
