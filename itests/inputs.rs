@@ -43,7 +43,7 @@ fn only_what_the_user_typed_is_a_pattern_and_every_spelling_works() {
         mitten(&format!("run --output '{}' -- sh -c 'touch $MITTEN_OUTPUT/x'", output.replace('@', &plain))).ok();
         assert!(pool.path(&folder).join("x").exists(), "{output}");
     }
-    for location in ["s3a://bucket/x", "hdfs:/x", "file://tmp/x"] {
+    for location in ["gs://bucket/x", "hdfs:/x", "file://tmp/x"] {
         assert_has(&mitten(&format!("run --output {location} -- true")).error(), "no file system that the pool knows");
     }
     pool.shell(r#"mkdir latin; touch "latin/$(printf 'caf\351')""#);
@@ -52,10 +52,10 @@ fn only_what_the_user_typed_is_a_pattern_and_every_spelling_works() {
 
 #[test]
 fn a_plain_path_is_refused_if_the_default_file_system_is_out_of_reach() {
-    let pool = Pool::start(None, "fs.defaultFS=s3a://bucket");
+    let pool = Pool::start(None, "fs.defaultFS=gs://bucket");
     let out = pool.path("out").display().to_string();
     for location in [&*out, "out"] {
-        assert_has(&pool.mitten(&format!("run --output {location} -- true")).error(), "is on s3a://bucket");
+        assert_has(&pool.mitten(&format!("run --output {location} -- true")).error(), "is on gs://bucket");
     }
     assert!(!pool.path("out").exists());
     pool.mitten("run -D fs.defaultFS=file:/// --output out -- true").ok();

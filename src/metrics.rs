@@ -32,10 +32,11 @@ pub(crate) enum ProviderError {
     WorkerStart,
     WorkerLost,
     ResourceManager,
+    Kubernetes,
 }
 
 impl ProviderError {
-    const LABELS: [&str; 3] = ["worker_start", "worker_lost", "resource_manager"];
+    const LABELS: [&str; 4] = ["worker_start", "worker_lost", "resource_manager", "kubernetes"];
 
     pub(crate) fn count(self) {
         METRICS.provider_errors.with_label_values(&[Self::LABELS[self as usize]]).inc();

@@ -44,9 +44,12 @@ pub(crate) struct Server {
 
 impl KeyPair {
     /// Its certificate is its own issuer, but no authority: trusting it vouches for this host alone.
-    pub(crate) fn generate(host: &str) -> io::Result<Self> {
+    pub(crate) fn generate(hosts: &[&str]) -> io::Result<Self> {
         let generate = || {
-            let (key, mut params) = (rcgen::KeyPair::generate()?, rcgen::CertificateParams::new([host.to_owned()])?);
+            let (key, mut params) = (
+                rcgen::KeyPair::generate()?,
+                rcgen::CertificateParams::new(Vec::from_iter(hosts.iter().copied().map(String::from)))?,
+            );
             params.distinguished_name.push(rcgen::DnType::CommonName, "Mitten");
             Ok::<_, rcgen::Error>(Self {
                 certificates: params.self_signed(&key)?.pem(),

@@ -133,7 +133,8 @@ impl User {
         command.envs(std::env::var_os("JAVA_HOME").map(|home| ("JAVA_HOME", home)));
         command.env("PATH", "/usr/bin:/bin").env("MITTEN_POOL", &self.pool_name);
         command.env("MITTEN_HOME", self.path("home")).env("MITTEN_CONF_DIR", self.path("conf"));
-        command.envs(self.variables.clone());
+        // No test may ask a cloud's metadata address for credentials.
+        command.env("AWS_METADATA_ENDPOINT", "http://127.0.0.1:9").envs(self.variables.clone());
         command
     }
 

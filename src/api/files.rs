@@ -36,7 +36,11 @@ pub(super) async fn store(
     body: Body,
 ) -> Result<StatusCode, ApiError> {
     let (digest, _descriptor) = (parse(&name)?, peer.descriptor().await);
-    let folder = if master.identity().provider == ProviderKind::Yarn { ".".into() } else { std::env::temp_dir() };
+    let folder = if matches!(master.identity().provider, ProviderKind::Yarn | ProviderKind::Kubernetes) {
+        ".".into()
+    } else {
+        std::env::temp_dir()
+    };
     let (mut spool, mut chunks) = (Spool::create(folder).await?, body.into_data_stream());
     let (mut piece, mut held) = (Vec::new(), peer.hold(0));
     loop {

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::connect::Context;
 use super::print;
-use super::start::deploy;
+use super::start::{deploy, with_templates};
 use crate::cluster::Site;
 use crate::hadoop::conf::{Configuration, Finding};
 use crate::model::{EXIT_MITTEN, QueueSummary};
@@ -50,7 +50,8 @@ fn examine(sources: &Sources) -> Result<Report, Finding> {
 }
 
 fn checked(conf: &Configuration) -> Result<Checked, Finding> {
-    Ok(Settings::check(conf, Site::usual_provider(conf)?))
+    let provider = Site::usual_provider(conf)?;
+    Ok(Settings::check(&with_templates(conf, provider)?, provider))
 }
 
 /// The value goes to stdout, so that a script can take it, and its origin to stderr.

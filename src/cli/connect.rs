@@ -123,7 +123,7 @@ impl Context {
         Found::at(address, found.site).await.ok()
     }
 
-    /// The same, but it waits while YARN replaces the pool's master.
+    /// The same, but it waits while the cluster replaces the pool's master.
     pub(super) async fn lookup_patiently(&self) -> Result<Lookup> {
         let mut outage = None;
         loop {

@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::block_on;
 use super::java::Recipe;
+use crate::cluster::kubernetes::{init, tunnel};
 use crate::cluster::{self, Cluster};
 use crate::model::{ProviderKind, WorkerId};
 use crate::task::runner;
@@ -26,6 +27,12 @@ pub(super) fn run() -> Result<i32> {
         ["sweep", code] => {
             process::kill_orphans_of(&std::env::current_dir()?);
             return Ok(code.parse()?);
+        }
+        ["is-build", wanted] => ensure!(wanted == "any" || wanted == process::build()?, "this is another build"),
+        ["init", role, ref rest @ ..] => return init::run(role, rest),
+        [tunnel::ROLE, pool, target] => {
+            process::detach()?;
+            block_on(tunnel::run(pool, target))?;
         }
         // For the tarball.
         ["jars", "yarn", class_path, folder] => Recipe::for_yarn().build(class_path, folder.as_ref())?,

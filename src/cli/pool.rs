@@ -14,7 +14,7 @@ use crate::model::{PoolView, ProfileView, ProviderKind, QueueList, QueueView, Wo
 use crate::{daemon, log};
 
 pub(super) async fn start(mut context: Context, flags: StartFlags) -> Result<()> {
-    let StartFlags { provider, unmanaged: is_unmanaged, queue, priority, tags, timeout } = flags;
+    let StartFlags { provider, unmanaged: is_unmanaged, queue, priority, tags, dry_run, timeout } = flags;
     ensure!(
         !is_unmanaged || provider.is_none_or(|kind| kind == ProviderKind::Yarn),
         "--unmanaged is for the yarn provider"
@@ -25,9 +25,18 @@ pub(super) async fn start(mut context: Context, flags: StartFlags) -> Result<()>
         keys.into_iter().filter_map(|(name, value)| Some((format!("mitten.yarn.{name}"), value?))).collect();
     let has_yarn_flags = !given.is_empty();
     context.pools.sources.overrides.extend(given);
+    if dry_run {
+        let (blueprint, settings) = context.blueprint(provider, false).await?;
+        let site = blueprint.site.clone();
+        let yaml = blueprint.cluster().manifests(&context.pool_at(&site), blueprint, &settings).await?;
+        return print::either(context.json, &json!({"yaml": yaml}), |_| yaml.clone());
+    }
     let view = context.start(&Start { provider, is_unmanaged, timeout, until_idle: false }).await?.view;
-    if has_yarn_flags && view.provider == ProviderKind::Local {
-        print::note("--queue, --priority and --tags are for a YARN application, and this pool is local");
+    if has_yarn_flags && matches!(view.provider, ProviderKind::Local | ProviderKind::Kubernetes) {
+        print::note(&format!(
+            "--queue, --priority and --tags are for a YARN application, and this pool is {}",
+            if view.provider == ProviderKind::Local { "local" } else { "on Kubernetes" }
+        ));
     }
     let application = view.application_id.as_ref().map_or_else(|| "on this machine".into(), |id| format!("as {id}"));
     print::either(context.json, &view, |view| format!("the pool {} runs {application}, at {}", view.name, view.url))
@@ -89,6 +98,7 @@ async fn clear_away(context: &Context, site: &Site, published: Option<Address>, 
     for kind in cluster::KINDS {
         had_application |= cluster::of(kind).end_master(&target, now).await?;
     }
+    context.pools.home.remove_bookmark_at(&context.pool, site);
     let (pool, staging) = (&context.pool, site.open_staging()?);
     if let Some(address) = published {
         staging.withdraw(pool, &address).await?;

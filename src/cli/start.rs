@@ -10,7 +10,7 @@ use crate::client::ClientError;
 use crate::cluster::{Blueprint, Found, Lookup, Site};
 use crate::hadoop::conf::{Configuration, Finding};
 use crate::model::{PoolState, ProviderKind, Secret};
-use crate::settings::{Deployed, Settings, Sources, is_pool_key};
+use crate::settings::{Deployed, Settings, Sources, inline_templates, is_pool_key};
 
 /// How to start a pool that is not running.
 pub(super) struct Start {
@@ -60,10 +60,10 @@ impl Context {
                 "no cluster is configured, so a local pool was started; it stops after {idle} without jobs"
             ));
         }
-        let is_on_yarn = address.application_id.is_some();
-        match self.pools.connect(pool, site, address).await {
-            // YARN has yet to notice that this master has died.
-            Err(ClientError::Unreachable { .. }) if is_on_yarn => self.connect().await,
+        let is_on_a_cluster = address.application_id.is_some();
+        match self.pools.connect(pool, &site, address).await {
+            // The cluster has yet to notice that this master has died.
+            Err(ClientError::Unreachable { .. }) if is_on_a_cluster => self.connect().await,
             found => Ok(found?),
         }
     }
@@ -109,9 +109,18 @@ pub(super) fn deploy(
     sources: Sources,
     provider: ProviderKind,
 ) -> Result<(Deployed, Settings)> {
+    let conf = &with_templates(conf, provider)?;
     let (settings, warnings) = Settings::check(conf, provider).accept()?;
     for warning in file_warnings.iter().chain(&warnings) {
         print::to_stderr(format_args!("warning: {warning}"));
     }
-    Ok((Deployed { conf: conf.extract(is_pool_key)?, sources }, settings))
+    Ok((Deployed { conf: conf.extract(is_pool_key)?, sources: sources.without_secrets() }, settings))
+}
+
+pub(super) fn with_templates(conf: &Configuration, provider: ProviderKind) -> Result<Configuration, Finding> {
+    let mut conf = conf.clone();
+    if provider == ProviderKind::Kubernetes {
+        inline_templates(&mut conf)?;
+    }
+    Ok(conf)
 }

@@ -5,7 +5,8 @@
 //! certificates/NAME.pem what `pool env` has given curl to trust
 //! digests/              the hashes of large files that jobs have taken, to save reading them again
 //! java/                 Mitten's jars, where it has compiled them itself
-//! locks/                who is starting, or is this machine's master of, each pool; which GPUs its tasks have
+//! locks/                who is starting, or is this machine's master of, each pool; which GPUs its tasks have;
+//!                       which port is forwarded to it
 //! logs/NAME.log         the log of such a master, and in NAME.log.1 of the one before
 //! packing/              a folder for `--file` as an archive, while it is being sent
 //! run/NAME/             a local pool's workers and their tasks, while they run
@@ -58,15 +59,24 @@ impl Home {
         files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".json")?.to_owned())).collect()
     }
 
-    pub(crate) fn save_bookmark(&self, pool: &str, bookmark: &Bookmark) -> Result<()> {
+    /// It keeps no credentials for S3, since each command has its own.
+    pub(crate) fn save_bookmark(&self, pool: &str, mut bookmark: Bookmark) -> Result<()> {
         let path = self.bookmark_path(pool);
-        staging::write_private(&path, &staging::encode(bookmark))
+        bookmark.site.s3.secrets.clear();
+        staging::write_private(&path, &staging::encode(&bookmark))
             .with_context(|| format!("cannot write {}", path.display()))
     }
 
     /// Unless it has come to point at another master.
     pub(crate) fn remove_bookmark(&self, pool: &str, of: &Address) {
         if self.bookmark(pool).is_some_and(|bookmark| bookmark.address.url == of.url) {
+            drop(fs::remove_file(self.bookmark_path(pool)));
+        }
+    }
+
+    /// For a pool on Kubernetes, whose bookmark may have a tunnel's address.
+    pub(crate) fn remove_bookmark_at(&self, pool: &str, site: &Site) {
+        if site.kubernetes.is_some() && self.bookmark(pool).is_some_and(|it| it.site.kubernetes == site.kubernetes) {
             drop(fs::remove_file(self.bookmark_path(pool)));
         }
     }

@@ -5,6 +5,7 @@ mod delegation;
 mod find;
 mod here;
 mod home;
+pub(crate) mod kubernetes;
 mod local;
 pub(crate) mod provider;
 mod rest;
@@ -14,10 +15,11 @@ mod watchers;
 mod yarn;
 
 use std::fs::File;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use futures_util::future::LocalBoxFuture;
 use serde::{Deserialize, Serialize};
@@ -26,24 +28,33 @@ pub(crate) use self::find::{Found, Lookup, Pools};
 pub(crate) use self::home::{Bookmark, Home};
 use self::provider::{Provider, Wiring};
 pub(crate) use self::site::Site;
+use crate::client::ClientError;
+use crate::hadoop::conf::Origin;
 use crate::hadoop::login::kerberos::Keytab;
 use crate::hadoop::resource_manager::RemoteFile;
 use crate::model::{Address, ProviderKind, Secret};
-use crate::settings::{Deployed, Settings};
+use crate::retry::patiently;
+use crate::settings::{Deployed, MASTER_MEMORY_KEY, Settings};
 use crate::staging::Briefing;
 use crate::tls::KeyPair;
 
-pub(crate) const KINDS: [ProviderKind; 3] = [ProviderKind::Yarn, ProviderKind::Rest, ProviderKind::Local];
+pub(crate) const KINDS: [ProviderKind; 4] =
+    [ProviderKind::Yarn, ProviderKind::Rest, ProviderKind::Local, ProviderKind::Kubernetes];
+/// A later master has running tasks to take over, so it waits this long for staging rather than fail. YARN gives it ten
+/// minutes to register.
+const SUCCESSOR_PATIENCE: Duration = Duration::from_secs(240);
 
 pub(crate) fn of(kind: ProviderKind) -> &'static dyn Cluster {
     match kind {
         ProviderKind::Yarn => &yarn::Yarn,
         ProviderKind::Rest => &rest::Rest,
         ProviderKind::Local => &local::Local,
+        ProviderKind::Kubernetes => &kubernetes::Kubernetes,
     }
 }
 
-/// All that a new master is told. It holds a secret, so it travels as a YARN credential or in a pipe.
+/// All that a new master is told. It holds a secret, so it travels as a YARN credential or in a pipe,
+/// or with its secrets taken out.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Blueprint {
     pub(crate) pool: String,
@@ -80,8 +91,17 @@ pub(crate) struct Seat {
     pub(crate) application_id: Option<String>,
     /// How long it waits at its start while staging is out of reach.
     pub(crate) patience: Duration,
+    /// With none, the settings say where it listens, and clients call it there.
+    pub(crate) frontage: Option<Frontage>,
     /// For a master on the machine where its pool was started: that user's home, and the lock that it holds there.
     pub(crate) here: Option<(Home, Arc<File>)>,
+}
+
+/// For a master that clients reach through an address of the cluster's, which stays when the master is replaced.
+pub(crate) struct Frontage {
+    pub(crate) listen: SocketAddr,
+    /// As `host:port`.
+    pub(crate) public: String,
 }
 
 /// The defaults are for a provider whose master runs on the machine where the pool is started.
@@ -104,6 +124,26 @@ pub(crate) trait Cluster: Sync {
     ) -> Result<Address> {
         self.prepare(pool, &mut blueprint, settings).await?;
         here::start_in_background(&blueprint, pool.home)
+    }
+
+    /// What [`Self::start`] would make, for those who apply it themselves.
+    async fn manifests(&self, _pool: &Pool<'_>, _blueprint: Blueprint, _: &Settings) -> Result<String> {
+        bail!("--dry-run is for --provider kubernetes")
+    }
+
+    /// Where the pool's master says that it is. The site is completed with what the cluster knows of the pool.
+    async fn published(&self, site: &mut Site, pool: &str) -> Result<Option<Address>> {
+        Ok(site.open_staging()?.address(pool).await?)
+    }
+
+    /// Of the pools that may be running at a site.
+    async fn pool_names(&self, site: &Site) -> Result<Vec<String>> {
+        Ok(site.open_staging()?.pool_names().await?)
+    }
+
+    /// The client's own address may be another, by which this machine gets there.
+    async fn reach(&self, pool: &Pool<'_>, address: Address) -> Result<Found, ClientError> {
+        Found::at(address, Some(pool.site.clone())).await
     }
 
     /// Whether `mitten serve` is the command of a container, rather than of a user's terminal.
@@ -144,6 +184,11 @@ pub(crate) trait Cluster: Sync {
 
     async fn provider(&self, blueprint: &Blueprint, settings: &Settings, wiring: Wiring) -> Result<Box<dyn Provider>>;
 
+    /// The last thing that the master of a pool that has stopped does.
+    async fn leave(&self, _blueprint: &Blueprint) -> Result<()> {
+        Ok(())
+    }
+
     // In a worker's process.
 
     fn briefing(&self) -> Result<Briefing>;
@@ -160,7 +205,25 @@ impl Blueprint {
         if self.is_unmanaged { &yarn::Unmanaged } else { of(self.provider) }
     }
 
+    /// For a later master of the application `id`.
+    async fn take_reloaded_settings(&mut self, id: &str) -> Result<()> {
+        let staging = self.site.open_staging()?;
+        let saved = patiently(SUCCESSOR_PATIENCE, || staging.saved_settings::<Deployed>(&self.pool, id)).await?;
+        if let Some(mut reloaded) = saved {
+            // Its container is as large as at the start.
+            let memory_mb = self.deployed.conf.get(MASTER_MEMORY_KEY)?.unwrap_or_default();
+            reloaded.conf.set(MASTER_MEMORY_KEY, &memory_mb, Origin::named("the submission"));
+            self.deployed = reloaded;
+        }
+        Ok(())
+    }
+
     fn binary(&self) -> Result<RemoteFile> {
         self.binary.clone().ok_or_else(|| anyhow::anyhow!("the blueprint names no binary"))
     }
+}
+
+/// One that the cluster sets for its containers.
+fn variable(name: &str) -> Result<String> {
+    std::env::var(name).with_context(|| format!("{name} is not set"))
 }

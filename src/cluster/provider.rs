@@ -80,8 +80,8 @@ impl Wiring {
         let (staging, caller, is_kerberized) = (site.staging.clone(), site.caller.clone(), site.kerberos.is_some());
         let device_locks =
             (*provider == ProviderKind::Local).then(|| Home::from_env()?.device_locks(pool)).transpose()?;
-        let briefing =
-            Briefing { contact: contact.clone(), staging, caller, pool: pool.clone(), is_kerberized, device_locks };
+        let (pool, s3) = (pool.clone(), site.s3.clone());
+        let briefing = Briefing { contact: contact.clone(), staging, caller, s3, pool, is_kerberized, device_locks };
         Ok(Self { briefing: serde_json::to_string(&briefing)?.into(), contact, events })
     }
 

@@ -13,12 +13,13 @@ use crate::hadoop::conf::{Configuration, Finding};
 use crate::hadoop::login::issuers::Issuers;
 use crate::hadoop::login::keyring::KEYRING;
 use crate::hadoop::login::{Caller, trust};
-use crate::hadoop::namespace::{self, Mount, Namespace, Resolved};
+use crate::hadoop::namespace::{self, Mount, Namespace, Resolved, System};
 use crate::hadoop::resource_manager::{ResourceManager, Route};
+use crate::hadoop::s3a::{S3Access, bucket_of};
 use crate::model::{ProviderKind, Spelling};
-use crate::settings::{self, StagingDir};
+use crate::settings::{self, StagingDir, Target};
 use crate::staging::{Location, Staging};
-use crate::storage::FileSystems;
+use crate::storage::{Buckets, FileSystems};
 
 const COPIES_KEY: &str = "mapreduce.client.submit.file.replication";
 
@@ -27,7 +28,7 @@ pub(crate) struct Site {
     /// The pool's owner.
     #[serde(flatten)]
     pub(crate) caller: Caller,
-    /// Empty for a local pool.
+    /// Empty unless the pool is on YARN.
     pub(crate) resource_managers: Vec<ResourceManagerAddress>,
     pub(crate) staging: Location,
     /// Whether `mitten.staging.dir` chose the folder.
@@ -41,12 +42,23 @@ pub(crate) struct Site {
     namespace: Option<Namespace>,
     #[serde(default)]
     pub(crate) kerberos: Option<Issuers>,
+    #[serde(default)]
+    pub(crate) s3: S3Access,
+    /// Where the binary is staged, if NodeManagers may be unable to read the staging folder.
+    #[serde(default)]
+    binaries: Option<Box<Location>>,
+    #[serde(default)]
+    pub(crate) kubernetes: Option<Target>,
 }
 
 impl Site {
-    /// YARN if a ResourceManager is configured, else this machine.
+    /// YARN if a ResourceManager is configured, else Kubernetes if any of its keys is set, else this machine.
     pub(crate) fn usual_provider(conf: &Configuration) -> Result<ProviderKind, Finding> {
-        Ok(if cluster::resource_managers(conf)?.is_empty() { ProviderKind::Local } else { ProviderKind::Yarn })
+        Ok(match cluster::resource_managers(conf)?.is_empty() {
+            false => ProviderKind::Yarn,
+            true if settings::names_kubernetes(conf) => ProviderKind::Kubernetes,
+            true => ProviderKind::Local,
+        })
     }
 
     /// On a Kerberized cluster it logs in, to learn the user's name.
@@ -72,7 +84,7 @@ impl Site {
         if let Some(issuers) = draft.kerberos.filter(|_| provider != ProviderKind::Local) {
             caller.user = issuers.log_in(&caller).await?;
         }
-        Self::resolve(conf, provider, home, caller)
+        Ok(Self { s3: S3Access::read(conf, conf_dir)?, ..Self::resolve(conf, provider, home, caller)? })
     }
 
     /// Has this process use what stands in for a ticket: a keytab, or else a launcher's tokens.
@@ -94,29 +106,37 @@ impl Site {
     }
 
     fn resolve(conf: &Configuration, provider: ProviderKind, home: &Home, caller: Caller) -> Result<Self> {
-        let resource_managers = match provider {
-            ProviderKind::Yarn | ProviderKind::Rest => cluster::resource_managers(conf)?,
-            ProviderKind::Local => Vec::new(),
-        };
-        if provider != ProviderKind::Local && resource_managers.is_empty() {
+        let is_on_yarn = matches!(provider, ProviderKind::Yarn | ProviderKind::Rest);
+        let resource_managers = if is_on_yarn { cluster::resource_managers(conf)? } else { Vec::new() };
+        if is_on_yarn && resource_managers.is_empty() {
             bail!(
                 "no ResourceManager is configured: set HADOOP_CONF_DIR to the folder that holds the \
                  cluster's yarn-site.xml"
             );
         }
         let ((own_staging, route, _), mut namespace) = (settings::way_in(conf)?, Namespace::read(conf)?);
+        let usual = StagingDir::Path(".mitten".into());
         let url = match &own_staging {
             Some(folder) => staging_url(folder, &namespace, &caller.user)?,
             None if provider != ProviderKind::Local && !namespace.default.is_empty() => {
-                staging_url(&StagingDir::Path(".mitten".into()), &namespace, &caller.user)?
+                staging_url(&usual, &namespace, &caller.user)?
             }
             None => Url::from_file_path(home.root())
                 .map_err(|()| anyhow!("{} is not an absolute path", home.root().display()))?,
         };
         namespace.staging = namespace::hdfs_of(url.as_str()).map(|url| Mount::read(conf, url)).transpose()?;
-        let name_nodes = namespace.staging.as_ref().map(|mount| mount.name_nodes.clone()).unwrap_or_default();
         let copies = conf.get_trimmed(COPIES_KEY)?.map_or(Ok(10), |text| text.parse());
         let copies = copies.map_err(|_| conf.finding(COPIES_KEY, format!("{COPIES_KEY} is not a count")))?;
+        let location = |url: Url| {
+            let name_nodes = namespace::hdfs_of(url.as_str()).map(|system| cluster::name_nodes(conf, &system));
+            let (name_nodes, native) =
+                (name_nodes.transpose()?.unwrap_or_default(), cluster::native_access(conf, &url)?);
+            anyhow::Ok(Location { native, url, name_nodes, copies: Some(copies) })
+        };
+        // A NodeManager reads S3 only if it has been set up for that, as it must be where S3 is the default.
+        let is_apart = is_on_yarn && bucket_of(url.as_str()).is_some() && !namespace.mounts.is_empty();
+        let of_nodes = is_apart.then(|| staging_url(&usual, &namespace, &caller.user).ok()).flatten();
+        let binaries = of_nodes.filter(|url| namespace::hdfs_of(url.as_str()).is_some()).map(location).transpose()?;
         let is_default = |mount: &&Mount| namespace::hdfs_of(&namespace.default).as_ref() == Some(&mount.url);
         Ok(Self {
             file_system: namespace.mounts.iter().find(is_default).cloned(),
@@ -125,7 +145,13 @@ impl Site {
             caller,
             resource_managers,
             route,
-            staging: Location { native: cluster::native_access(conf, &url)?, url, name_nodes, copies: Some(copies) },
+            staging: location(url)?,
+            s3: S3Access::default(),
+            binaries: binaries.map(Box::new),
+            kubernetes: match provider {
+                ProviderKind::Kubernetes => Some(settings::kubernetes_target(conf)?.unwrap_or_default()),
+                _ => None,
+            },
             has_own_staging: own_staging.is_some(),
         })
     }
@@ -141,11 +167,21 @@ impl Site {
 
     /// The provider that knows of any application at this site.
     pub(crate) fn cluster(&self) -> &'static dyn Cluster {
-        super::of(if self.is_local() { ProviderKind::Local } else { ProviderKind::Yarn })
+        super::of(match self.kubernetes {
+            Some(_) => ProviderKind::Kubernetes,
+            None if self.is_local() => ProviderKind::Local,
+            None => ProviderKind::Yarn,
+        })
     }
 
     pub(crate) fn is_local(&self) -> bool {
-        self.resource_managers.is_empty()
+        self.resource_managers.is_empty() && self.kubernetes.is_none()
+    }
+
+    /// For a user who has found a pool without knowing where it keeps its files.
+    pub(super) fn take_staging_of(&mut self, other: Self) {
+        (self.staging, self.has_own_staging, self.namespace) = (other.staging, other.has_own_staging, other.namespace);
+        self.s3.fill_in_from(other.s3);
     }
 
     /// With the user, it identifies a pool's applications on their cluster.
@@ -165,11 +201,20 @@ impl Site {
                 .map(|url| Mount::new(url, self.staging.name_nodes.clone()));
             namespace
         });
-        FileSystems { caller: self.caller.clone(), namespace }
+        FileSystems { caller: self.caller.clone(), namespace, buckets: Buckets::new(self.s3.clone()) }
     }
 
     pub(crate) fn open_staging(&self) -> Result<Staging> {
-        Ok(Staging::open(&self.staging, &self.caller)?)
+        Ok(Staging::open(&self.staging, &self.caller, &self.s3)?)
+    }
+
+    /// The staging folder that has the pool's binary.
+    pub(crate) fn binaries(&self) -> &Location {
+        self.binaries.as_deref().unwrap_or(&self.staging)
+    }
+
+    pub(crate) fn open_binaries(&self) -> Result<Staging> {
+        Ok(Staging::open(self.binaries(), &self.caller, &self.s3)?)
     }
 
     pub(crate) fn resource_manager(&self) -> Result<ResourceManager> {
@@ -190,14 +235,14 @@ fn staging_url(folder: &StagingDir, namespace: &Namespace, user: &str) -> Result
     };
     let resolved =
         namespace.qualify(&location, user, str::to_owned).and_then(|(prefix, path)| namespace.resolve(&prefix, &path));
-    let Resolved { prefix, path, .. } = resolved.map_err(|problem| {
-        anyhow!("Mitten cannot stage in {location}, which {problem}; set mitten.staging.dir to an hdfs://, webhdfs:// or shared file:// folder")
+    let Resolved { prefix, path, system } = resolved.map_err(|problem| {
+        anyhow!("Mitten cannot stage in {location}, which {problem}; set mitten.staging.dir to an hdfs://, webhdfs://, s3:// or shared file:// folder")
     })?;
-    let system = match namespace::hdfs_of(&prefix).or(namespace::hdfs_of(&namespace.default)) {
-        Some(system) if prefix != "file://" => system,
+    let mut url = match (system, namespace::hdfs_of(&prefix).or(namespace::hdfs_of(&namespace.default))) {
+        (System::Bucket(name), _) => Url::parse(&format!("s3://{name}"))?,
+        (System::Hdfs(_), Some(system)) => system,
         _ => return Url::from_file_path(&path).map_err(|()| anyhow!("{path} is not an absolute path")),
     };
-    let mut url = system;
     url.set_path(&path.replace('%', "%25"));
     Ok(url)
 }

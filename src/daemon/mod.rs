@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 pub(crate) use self::stopped::{close_dead_pool, serve_history};
 use crate::cluster::provider::{Provider, Wiring};
-use crate::cluster::{Blueprint, Bookmark, Seat};
+use crate::cluster::{Blueprint, Bookmark, Frontage, Seat};
 use crate::hadoop::resource_manager::RemoteFile;
 use crate::history::{History, stored};
 use crate::master::{Identity, Master, Mode, Phase, Setup};
@@ -58,7 +58,7 @@ pub(crate) async fn run(mut blueprint: Blueprint, ready: impl FnOnce(&Address) -
         (daemon.published.address.clone(), blueprint.deployed.sources.hadoop_conf_dir.clone());
     home.save_bookmark(
         &blueprint.pool,
-        &Bookmark { hadoop_conf_dir, site: blueprint.site.clone(), address: address.clone() },
+        Bookmark { hadoop_conf_dir, site: blueprint.site.clone(), address: address.clone() },
     )?;
     let signalled = process::asked_to_end()?;
     ready(&address)?;
@@ -69,8 +69,11 @@ impl Daemon {
     async fn start(blueprint: &Blueprint, settings: Settings, seat: &Seat) -> Result<(Self, Contact)> {
         let (own_host, application_id, patience) = (&*seat.host, seat.application_id.clone(), seat.patience);
         let Blueprint { pool, site, token, .. } = blueprint;
-        let bind = settings.startup.bind.as_deref().unwrap_or(own_host);
-        let listener = bind_in_range(bind, settings.startup.ports.clone()).await?;
+        let (bind, ports) = match &seat.frontage {
+            Some(Frontage { listen, .. }) => (&*listen.ip().to_string(), listen.port()..=listen.port()),
+            None => (settings.startup.bind.as_deref().unwrap_or(own_host), settings.startup.ports.clone()),
+        };
+        let listener = bind_in_range(bind, ports).await?;
         let host = match bind.parse() {
             Ok(IpAddr::V6(ip)) if !ip.is_unspecified() => &format!("[{ip}]"),
             Ok(ip) if IpAddr::is_unspecified(&ip) => own_host,
@@ -78,10 +81,11 @@ impl Daemon {
         };
         let master = format!("{host}:{}", listener.local_addr()?.port());
         let key_pair =
-            || blueprint.key_pair.clone().map_or_else(|| tls::KeyPair::generate(host.trim_matches(['[', ']'])), Ok);
+            || blueprint.key_pair.clone().map_or_else(|| tls::KeyPair::generate(&[host.trim_matches(['[', ']'])]), Ok);
         let tls = blueprint.has_tls.then(|| key_pair().and_then(tls::Server::new)).transpose()?;
         let (certificates, pin) = tls.as_ref().map(|tls| (tls.certificates.clone(), tls.pin.clone())).unzip();
-        let url = format!("{}://{master}", if tls.is_some() { "https" } else { "http" });
+        let public = seat.frontage.as_ref().map_or(&master, |frontage| &frontage.public);
+        let url = format!("{}://{public}", if tls.is_some() { "https" } else { "http" });
         let address = Address { url, token: token.clone(), application_id, certificates };
 
         let staging = site.open_staging()?;
@@ -114,12 +118,13 @@ impl Daemon {
     /// Serves until the pool is stopped, or `signalled` ends. `tidy` runs before the stop is reported.
     async fn serve(
         self,
-        Blueprint { pool, binary, .. }: &Blueprint,
+        blueprint @ Blueprint { pool, binary, site, .. }: &Blueprint,
         (provider, events): (Box<dyn Provider>, mpsc::Receiver<ProviderEvent>),
         signalled: impl Future<Output = ()>,
         tidy: impl FnOnce(),
     ) -> Result<()> {
         let Self { master, staging, listener, tls, published, master_bytes } = self;
+        let binaries = (*site.binaries() != site.staging).then(|| site.open_binaries()).transpose()?;
         let master = master.spawn(provider, events);
         let server = tokio::spawn(api::serve(listener, tls, master.clone(), master_bytes));
         tracing::info!(pool, url = published.address.url, "the pool takes jobs");
@@ -132,7 +137,7 @@ impl Daemon {
         let phase = tokio::select! {
             phase = master.reached(Phase::Drained) => phase,
             outcome = stop_on_signal => return outcome,
-            () = tend_staging(&staging, pool, &published, binary.as_ref()) => return Ok(()),
+            () = tend_staging(&staging, pool, &published, (binary.as_ref(), binaries.as_ref())) => return Ok(()),
         };
         if let Phase::Revoked(cause) = phase {
             bail!(cause);
@@ -150,6 +155,7 @@ impl Daemon {
         master.mark_stopped(saved.clone());
         tracing::info!(pool, "the pool has stopped");
         server.await?;
+        blueprint.cluster().leave(blueprint).await?;
         saved.context("the next start may run the last jobs again")
     }
 }
@@ -160,8 +166,13 @@ async fn open(claim: Claim) -> Result<(Journal, History)> {
     Ok((Journal::resume(claim, &contents), history))
 }
 
-/// Never ends.
-async fn tend_staging(staging: &Staging, pool: &str, own: &Published, binary: Option<&RemoteFile>) {
+/// Never ends. `binaries` is the folder that has the binary, if that is another.
+async fn tend_staging(
+    staging: &Staging,
+    pool: &str,
+    own: &Published,
+    (binary, binaries): (Option<&RemoteFile>, Option<&Staging>),
+) {
     let epoch = |published: &Published| published.workers.as_ref().map(|contact| contact.epoch);
     sleep(FIRST_UPKEEP).await;
     loop {
@@ -169,7 +180,10 @@ async fn tend_staging(staging: &Staging, pool: &str, own: &Published, binary: Op
             if staging.published(pool).await?.is_some_and(|published| epoch(&published) < epoch(own)) {
                 staging.publish(pool, own).await?;
             }
-            staging.sweep(binary).await
+            match binaries {
+                Some(binaries) => binaries.sweep(binary).await.and(staging.sweep(None).await),
+                None => staging.sweep(binary).await,
+            }
         };
         if let Err(error) = tending.await {
             tracing::warn!(cause = %error, "staging was not tidied");

@@ -12,5 +12,6 @@ pub(crate) mod node_manager;
 pub(crate) mod proto;
 pub(crate) mod resource_manager;
 pub(crate) mod rpc;
+pub(crate) mod s3a;
 pub(crate) mod sasl;
 pub(crate) mod webhdfs;

@@ -6,6 +6,7 @@ use url::Url;
 
 use super::cluster;
 use super::conf::{Configuration, Finding, value};
+use super::s3a::bucket_of;
 use crate::model::{Spelling, path_below, tidy_path};
 
 const HDFS_SCHEMES: [&str; 3] = ["hdfs", "webhdfs", "swebhdfs"];
@@ -53,9 +54,16 @@ struct MountTable {
 pub(crate) struct Resolved {
     /// What comes before the path when it is shown.
     pub(crate) prefix: String,
-    /// Empty for the mounted file system.
-    pub(crate) name_nodes: Vec<Url>,
+    pub(crate) system: System,
     pub(crate) path: String,
+}
+
+pub(crate) enum System {
+    Mounted,
+    /// With where it serves WebHDFS.
+    Hdfs(Vec<Url>),
+    /// Of S3, by its name.
+    Bucket(String),
 }
 
 /// `fs.defaultFS` up to its path, or nothing for the mounted file system. Hadoop reads a bare `host:port` as HDFS.
@@ -166,7 +174,7 @@ impl Namespace {
     pub(crate) fn resolve(&self, prefix: &str, path: &str) -> Result<Resolved, String> {
         let system = if prefix.is_empty() { &self.default } else { prefix };
         if !system.starts_with("viewfs:") {
-            return Ok(Resolved { prefix: prefix.into(), name_nodes: self.name_nodes_of(system)?, path: path.into() });
+            return Ok(Resolved { prefix: prefix.into(), system: self.system_of(system)?, path: path.into() });
         }
         let table =
             self.table_of(system).ok_or_else(|| format!("is on {system}, for which the pool has no mount table"))?;
@@ -180,7 +188,7 @@ impl Namespace {
         let target = Spelling::of(target);
         let path = tidy_path(&format!("{}{rest}", target.path)).filter(|_| !target.scheme.is_empty());
         let path = path.ok_or_else(|| format!("is below a mount point of {system} whose target is not a URL"))?;
-        Ok(Resolved { name_nodes: self.name_nodes_of(&target.prefix())?, prefix: target.prefix(), path })
+        Ok(Resolved { system: self.system_of(&target.prefix())?, prefix: target.prefix(), path })
     }
 
     /// None, unless the prefix is a mount table's.
@@ -200,14 +208,21 @@ impl Namespace {
         self.mounts.iter().chain(&self.staging).find(|mount| mount.is_named_by(url))
     }
 
-    fn name_nodes_of(&self, system: &str) -> Result<Vec<Url>, String> {
+    fn system_of(&self, system: &str) -> Result<System, String> {
         let Spelling { scheme, authority, .. } = Spelling::of(system);
         let unknown = |advice: &str| format!("is on {system}, which is no file system that the pool knows: {advice}");
         let url = match (scheme, authority) {
-            ("" | "file", "" | "localhost") => return Ok(Vec::new()),
+            ("s3" | "s3a", _) => {
+                let names = [Some(authority), bucket_of(&self.default)].into_iter().flatten();
+                let name = names.into_iter().find(|name| !name.is_empty()).ok_or_else(|| unknown("name its bucket"))?;
+                return Ok(System::Bucket(name.into()));
+            }
+            ("" | "file", "" | "localhost") => return Ok(System::Mounted),
             ("file", _) => return Err(unknown("a mounted file's URL has three slashes")),
             _ if !HDFS_SCHEMES.contains(&scheme) => {
-                return Err(unknown("Mitten reaches hdfs://, viewfs://, webhdfs://, swebhdfs:// and file://"));
+                return Err(unknown(
+                    "Mitten reaches hdfs://, viewfs://, webhdfs://, swebhdfs://, s3://, s3a:// and file://",
+                ));
             }
             (_, "") => {
                 let staging = self.staging.as_ref().filter(|_| self.default.is_empty()).map(|mount| mount.url.clone());
@@ -221,7 +236,7 @@ impl Namespace {
         if let Some((_, reason)) = self.barred.iter().find(|(barred, _)| is_same(barred, &url)) {
             return Err(format!("is on {system}, which {reason}"));
         } else if let Some(mount) = self.mount_of(&url) {
-            return Ok(mount.name_nodes.clone());
+            return Ok(System::Hdfs(mount.name_nodes.clone()));
         } else if scheme == "hdfs" {
             return Err(unknown("list it in dfs.nameservices before the pool starts, or use its webhdfs:// URL"));
         }
@@ -237,7 +252,7 @@ impl Namespace {
             .iter()
             .chain(&self.staging)
             .find(|mount| mount.name_nodes.contains(&web) || is_its_service(mount));
-        Ok(known.map_or(vec![web], |mount| mount.name_nodes.clone()))
+        Ok(System::Hdfs(known.map_or(vec![web], |mount| mount.name_nodes.clone())))
     }
 }
 
@@ -317,8 +332,11 @@ mod tests {
         let resolved = namespace
             .qualify(location, "ann", str::to_owned)
             .and_then(|(prefix, path)| namespace.resolve(&prefix, &path));
-        let show =
-            |it: Resolved| format!("{}{}", it.name_nodes.first().and_then(Url::host_str).unwrap_or("disk"), it.path);
+        let show = |Resolved { system, path, .. }| match system {
+            System::Mounted => format!("disk{path}"),
+            System::Hdfs(name_nodes) => format!("{}{path}", name_nodes[0].host_str().unwrap()),
+            System::Bucket(name) => format!("bucket {name}{path}"),
+        };
         resolved.map_or_else(|problem| problem, show)
     }
 
@@ -341,7 +359,9 @@ mod tests {
             ("webhdfs://other:1", "other/"),
             ("hdfs://other/f", "is on hdfs://other, which is no file system that the pool knows"),
             ("file://tmp/f", "is on file://tmp, which"),
-            ("s3a://bucket/f", "is on s3a://bucket, which"),
+            ("S3://b/f", "bucket b/f"),
+            ("s3a:///f", "is on s3a://, which"),
+            ("gs://bucket/f", "is on gs://bucket, which"),
             ("hdfs:f", "is not an absolute path"),
             ("/../f", "has a .. that leads above the root"),
         ] {
@@ -351,13 +371,19 @@ mod tests {
 
     #[test]
     fn a_plain_path_on_a_file_system_that_mitten_cannot_reach_is_never_a_disks() {
-        for default in
-            ["s3a://bucket", "gs://bucket/", "abfs://c@account.dfs.core.windows.net", "viewfs://none", "hdfs:///"]
-        {
+        for default in ["gs://bucket/", "abfs://c@account.dfs.core.windows.net", "viewfs://none", "hdfs:///"] {
             let namespace = namespace(&format!("fs.defaultFS={default}")).unwrap();
             for location in ["/f", "f"] {
                 assert!(place(&namespace, location).starts_with(&format!("is on {}", &default[..5])), "{default}");
             }
+        }
+    }
+
+    #[test]
+    fn a_plain_path_is_in_the_default_bucket() {
+        let namespace = namespace("fs.defaultFS=s3a://b").unwrap();
+        for location in ["/user/ann/f", "f", "s3a:/user/ann/f", "s3://b/user/ann/f"] {
+            assert_eq!(place(&namespace, location), "bucket b/user/ann/f", "{location}");
         }
     }
 
@@ -373,7 +399,7 @@ mod tests {
             ("f", "a1/d/u/ann/f"),
             ("viewfs://other/data/x", "b1/data/x"),
             ("/database", "is below no mount point of viewfs://fed"),
-            ("/cloud/x", "is on s3a://bucket"),
+            ("/cloud/x", "bucket bucket/x"),
             ("/many/x", "is mounted by fs.viewfs.mounttable.fed.linkNfly"),
             ("/r1/x", "is mounted by fs.viewfs.mounttable.fed.linkRegex"),
             ("hdfs:///x", "is on hdfs://, which"),

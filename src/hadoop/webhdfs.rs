@@ -161,6 +161,16 @@ impl WebHdfs {
         self.0.request(Method::GET, &segments(path), &query).stream().await
     }
 
+    /// A URL that opens a file at the NameNode which is active now, as the caller. It is no good under Kerberos.
+    pub(crate) async fn link_to(&self, path: &str) -> Result<Option<Url>, HttpError> {
+        self.exists_at_active(path).await?;
+        let mut url = self.0.url_at_active(&segments(path));
+        if let Some(url) = &mut url {
+            url.query_pairs_mut().append_pair("op", "OPEN").append_pair("user.name", &self.0.caller().user);
+        }
+        Ok(url)
+    }
+
     /// Lets everyone read a file, if everyone can enter the folders above it. Returns whether they can.
     pub(crate) async fn publish(&self, path: &str) -> Result<bool, HttpError> {
         for folder in Path::new(path).ancestors().skip(1) {

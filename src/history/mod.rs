@@ -74,6 +74,8 @@ pub(crate) struct Worker {
 pub(crate) struct Container {
     pub(crate) id: String,
     pub(crate) host: Host,
+    /// Where others reach it, if not at its host.
+    pub(crate) address: Option<Host>,
 }
 
 /// A file that a client has stored for its jobs.

@@ -27,10 +27,19 @@ pub(crate) struct Inherited {
 pub(crate) enum ProviderEvent {
     /// All the hosts on which a container can be had.
     Nodes(Vec<(Host, Rack)>),
+    /// The provider may not list the hosts, so any name may be one.
+    NodesUnlisted,
+    /// Why a worker has no container yet, in the cluster's words.
+    Waiting {
+        worker: WorkerId,
+        cause: String,
+    },
     Granted {
         worker: WorkerId,
         container: String,
         host: Host,
+        /// Where others reach it, if not at its host.
+        address: Option<Host>,
     },
     /// The worker could not be started. Its container is held until it is released.
     Failed {

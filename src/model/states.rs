@@ -75,7 +75,7 @@ named!(WaitReason { Admission, Capacity, QueueLimit, UserLimit, Locality, Backof
 
 named!(
     /// Where a pool's containers come from.
-    ProviderKind { Yarn, Rest, Local }
+    ProviderKind { Yarn, Rest, Local, Kubernetes }
 );
 
 named!(Stream { Stdout, Stderr });

@@ -6,9 +6,10 @@ use std::os::fd::RawFd;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use sha2::{Digest, Sha256};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub(crate) use self::tree::kill_orphans_of;
@@ -36,6 +37,16 @@ pub(crate) fn this_program(role: &str) -> Command {
 pub(crate) fn path_of_this_program() -> PathBuf {
     let own = std::env::current_exe().ok().filter(|path| path.exists());
     own.unwrap_or_else(|| format!("/proc/{}/exe", std::process::id()).into())
+}
+
+/// The SHA-256 of this binary, by which its copies are told from other builds.
+pub(crate) fn build() -> std::io::Result<String> {
+    static BUILD: OnceLock<String> = OnceLock::new();
+    if let Some(build) = BUILD.get() {
+        return Ok(build.clone());
+    }
+    let digest = hex::encode(Sha256::digest(std::fs::read(THIS_PROGRAM)?));
+    Ok(BUILD.get_or_init(|| digest).clone())
 }
 
 /// What [`this_program`] is for a YARN container, in which the binary is localized as `mitten`.

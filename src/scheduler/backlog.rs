@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
+use super::Context;
 use super::fleet::Worker;
 use super::locality::Fallback;
 use crate::model::{Host, Locality, Rack, StageSpec};
@@ -84,18 +85,21 @@ impl Backlog {
     pub(super) fn known_hosts<'a>(
         &'a self,
         hosts: &'a [Host],
-        nodes: &'a FxHashMap<Host, Rack>,
+        Context { nodes, has_unlisted_nodes, .. }: &'a Context,
     ) -> impl Iterator<Item = &'a Host> {
         let in_racks = self
             .racks
             .iter()
             .flat_map(move |wanted| nodes.iter().filter(move |(host, rack)| *rack == wanted && !hosts.contains(host)));
-        hosts.iter().filter(|host| nodes.contains_key(host)).chain(in_racks.map(|(host, _)| host))
+        hosts
+            .iter()
+            .filter(|host| *has_unlisted_nodes || nodes.contains_key(host))
+            .chain(in_racks.map(|(host, _)| host))
     }
 
     /// False if every pending task insists on places that the cluster does not have.
-    pub(super) fn is_placeable(&self, nodes: &FxHashMap<Host, Rack>) -> bool {
-        self.demand().any(|(hosts, _)| !self.insists(hosts) || self.known_hosts(hosts, nodes).next().is_some())
+    pub(super) fn is_placeable(&self, context: &Context) -> bool {
+        self.demand().any(|(hosts, _)| !self.insists(hosts) || self.known_hosts(hosts, context).next().is_some())
     }
 
     pub(super) fn put_back(&mut self, task: u32) {

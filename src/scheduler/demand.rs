@@ -106,7 +106,7 @@ impl Demand {
 
     fn add_flexible(&mut self, partition: &Partition, job: &Job, hosts: &[Host], tasks: u64, context: &Context) -> u64 {
         let mut known: Vec<_> =
-            job.backlog.known_hosts(hosts, &context.nodes).filter(|_| context.policy.chooses_hosts).collect();
+            job.backlog.known_hosts(hosts, context).filter(|_| context.policy.chooses_hosts).collect();
         // Racks come after hosts.
         if known.first().is_some_and(|first| hosts.contains(first)) {
             known.retain(|host| hosts.contains(host));
@@ -139,7 +139,7 @@ impl Demand {
         tasks: u64,
         context: &Context,
     ) -> u64 {
-        let allowed: Vec<_> = job.backlog.known_hosts(hosts, &context.nodes).collect();
+        let allowed: Vec<_> = job.backlog.known_hosts(hosts, context).collect();
         if allowed.is_empty() || partition.sizing.strict_requests_are_paused(context.now) {
             return 0;
         }

@@ -116,7 +116,7 @@ impl Partition {
         let tree = &context.policy.queues;
         let path = &tree[job.leaf].path;
         let places = || places(job);
-        if !job.backlog.is_placeable(&context.nodes) {
+        if !job.backlog.is_placeable(context) {
             return (
                 WaitReason::Locality,
                 format!("it must run on {}, which the cluster does not have: kill it, and check the name", places()),
@@ -164,14 +164,18 @@ impl Partition {
                 format!("workers fail to start, and are being tried again: {failure}"),
             );
         }
+        // The oldest request has had the most time to meet its obstacle.
+        let mut requested = self.fleet.coming().filter(|worker| worker.phase == Phase::Requested);
+        let obstacle = requested.find_map(|worker| worker.obstacle.as_ref());
         let starting = self.fleet.coming().filter(|worker| worker.phase == Phase::Starting).count();
         match (starting, self.fleet.coming().len() - starting) {
             (0, 0) if self.seats(context.now) == 0 => {}
             (0, asked @ 1..) => {
                 let there = if job.backlog.strict { format!(" on {}", places()) } else { String::new() };
+                let cause = obstacle.map(|cause| format!(": {cause}")).unwrap_or_default();
                 return (
                     WaitReason::WorkersStarting,
-                    format!("it waits for the cluster to grant a container{there} ({asked} asked for)"),
+                    format!("it waits for the cluster to grant a container{there} ({asked} asked for){cause}"),
                 );
             }
             _ => return (WaitReason::WorkersStarting, "it waits for a worker to start".into()),

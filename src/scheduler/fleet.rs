@@ -25,6 +25,8 @@ pub(super) struct Worker {
     /// When it entered its phase or, if it is ready, when it last fell idle.
     pub(super) since: Instant,
     pub(super) wish: Place,
+    /// What the cluster last said while it was requested.
+    pub(super) obstacle: Option<Box<str>>,
     pub(super) site: Option<(Host, Rack)>,
     pub(super) free: Resources,
     pub(super) attempts: Vec<AttemptId>,
@@ -76,6 +78,7 @@ impl Worker {
             phase,
             since: now,
             wish,
+            obstacle: None,
             site: None,
             free: size,
             attempts,

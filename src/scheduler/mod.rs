@@ -65,6 +65,8 @@ struct Context {
     policy: Policy,
     /// The hosts on which a worker could be started.
     nodes: FxHashMap<Host, Rack>,
+    /// Whether there may be others too.
+    has_unlisted_nodes: bool,
     effects: VecDeque<Effect>,
     /// Stages that have ended but still have their place in [`Admission`], each after its job.
     ended: Vec<(JobId, JobId)>,
@@ -81,6 +83,7 @@ impl Scheduler {
             policy,
             nodes: FxHashMap::default(),
             effects: VecDeque::new(),
+            has_unlisted_nodes: false,
             ended: Vec::new(),
             workers_requested: 0,
             attempts_launched: 0,
@@ -128,6 +131,11 @@ impl Scheduler {
         self.in_partitions(|partition, context| partition.grant_worker(worker, host, context));
     }
 
+    /// The cluster has said why a worker that was requested has no container yet.
+    pub(crate) fn worker_waits(&mut self, worker: WorkerId, cause: &str) {
+        self.in_partitions(|partition, _| partition.fleet.update(worker, |it| it.obstacle = Some(cause.into())));
+    }
+
     /// A worker that was granted, or away, can take tasks.
     pub(crate) fn worker_ready(&mut self, worker: WorkerId) {
         self.in_partitions(|partition, context| partition.join_worker(worker, context));
@@ -150,6 +158,12 @@ impl Scheduler {
 
     pub(crate) fn set_nodes(&mut self, nodes: impl IntoIterator<Item = (Host, Rack)>) {
         self.context.nodes = nodes.into_iter().collect();
+        self.in_partitions(|partition, context| partition.note_new_topology(context));
+    }
+
+    /// From now on a job may name a host that [`Self::set_nodes`] has not, and a worker is asked for there.
+    pub(crate) fn allow_unlisted_nodes(&mut self) {
+        self.context.has_unlisted_nodes = true;
         self.in_partitions(|partition, context| partition.note_new_topology(context));
     }
 

@@ -36,7 +36,7 @@ impl Partition {
     /// A leaf's waiting jobs in their order, less those that no worker could ever help: a typo in
     /// one job's host name must not starve the jobs behind it.
     pub(super) fn claimants(&self, leaf: QueueId, context: &Context) -> impl Iterator<Item = JobId> {
-        self.lanes[leaf].waiting().filter(|id| self.jobs[id].backlog.is_placeable(&context.nodes))
+        self.lanes[leaf].waiting().filter(|id| self.jobs[id].backlog.is_placeable(context))
     }
 
     /// Drops the holds whose reason has passed.
@@ -108,7 +108,7 @@ impl Partition {
     /// The pool is full, and has no worker, even on the way, where the job insists on running.
     fn needs_a_swap(&self, job: &Job, context: &Context) -> bool {
         let allowed: Vec<_> =
-            job.backlog.demand().flat_map(|(hosts, _)| job.backlog.known_hosts(hosts, &context.nodes)).collect();
+            job.backlog.demand().flat_map(|(hosts, _)| job.backlog.known_hosts(hosts, context)).collect();
         let is_full = self.fleet.all().len() - self.fleet.leaving_count() >= self.profile.max_workers;
         is_full && !allowed.is_empty() && allowed.iter().all(|host| self.fleet.on_host(host).is_empty())
     }

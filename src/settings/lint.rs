@@ -46,6 +46,12 @@ pub(super) fn keys_of_other_providers(reader: &mut Reader<'_>, provider: Provide
             ProviderKind::Yarn if is_for_a_profile => {
                 reader.warn(key, format!("{key} has an effect only with --provider rest"))
             }
+            ProviderKind::Kubernetes if key.starts_with("mitten.") && key.ends_with(".node-label") => {
+                reader.warn(key, format!("{key} has no effect on Kubernetes: give a Pod template a nodeSelector"))
+            }
+            ProviderKind::Kubernetes if key == "mitten.master.bind" => {
+                reader.warn(key, format!("{key} has no effect on Kubernetes, where the master has its Pod to itself"))
+            }
             _ => {}
         }
     }

@@ -1,5 +1,6 @@
 //! A pool's settings, typed and checked, from Hadoop-style configuration.
 
+mod kubernetes;
 mod lint;
 mod profiles;
 pub(crate) mod queues;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use url::Url;
 
+pub(crate) use self::kubernetes::{Kubernetes, PodSettings, Target, inline_templates};
 pub(crate) use self::profiles::{DEFAULT_PROFILE, Profile};
 use self::queues::QueueTree;
 use self::reader::{Millis, Reader, Setting};
@@ -66,6 +68,7 @@ pub(crate) struct Startup {
     pub(crate) staging_dir: Option<StagingDir>,
     pub(crate) local_hosts: Vec<(Host, Rack)>,
     pub(crate) security: Security,
+    pub(crate) kubernetes: Kubernetes,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -119,6 +122,7 @@ impl Settings {
             staging_dir: reader.get("mitten.staging.dir"),
             local_hosts: reader.get("mitten.local.hosts").unwrap_or_default(),
             security: security(&mut reader),
+            kubernetes: Kubernetes::read(&mut reader, provider),
         };
         let profiles = profiles::read(&mut reader, provider, startup.local_hosts.len());
         let preemption_wait = reader.or("mitten.scheduler.preemption.wait", Duration::from_secs(15));
@@ -175,6 +179,17 @@ pub(crate) fn way_in(conf: &Configuration) -> Result<(Option<StagingDir>, Route,
     if reader.errors.is_empty() { Ok(found) } else { Err(Invalid(reader.errors)) }
 }
 
+/// Where a pool on Kubernetes is to be found. `None` if no key speaks of Kubernetes.
+pub(crate) fn kubernetes_target(conf: &Configuration) -> Result<Option<Target>, Invalid> {
+    let mut reader = Reader::new(conf);
+    let target = names_kubernetes(conf).then(|| Target::read(&mut reader));
+    if reader.errors.is_empty() { Ok(target) } else { Err(Invalid(reader.errors)) }
+}
+
+pub(crate) fn names_kubernetes(conf: &Configuration) -> bool {
+    conf.keys().any(|key| key.starts_with(kubernetes::PREFIX))
+}
+
 fn security(reader: &mut Reader<'_>) -> Security {
     const TLS: &str = "mitten.security.tls";
     let mut pair = |one: &str, other: &str| {
@@ -224,8 +239,8 @@ impl Setting for RangeInclusive<u16> {
 }
 
 impl Setting for StagingDir {
-    const EXPECTED: &str = "an absolute path, or a URL that starts with hdfs://, viewfs://, webhdfs://, swebhdfs:// or \
-        file:/// and has %23 and %3F for # and ?";
+    const EXPECTED: &str = "an absolute path, or a URL that starts with hdfs://, viewfs://, webhdfs://, swebhdfs://, \
+        s3://, s3a:// or file:/// and has %23 and %3F for # and ?";
 
     fn parse(text: &str) -> Option<Self> {
         if Spelling::of(text).scheme.is_empty() {
@@ -234,6 +249,7 @@ impl Setting for StagingDir {
         let url = Url::parse(text).ok().filter(|url| match url.scheme() {
             _ if text.contains(['#', '?', '\t']) || Spelling::of(text).is_relative() => false,
             "file" => url.to_file_path().is_ok(),
+            "s3" | "s3a" => url.has_host() && url.username().is_empty(),
             scheme => ["hdfs", "viewfs", "webhdfs", "swebhdfs"].contains(&scheme),
         });
         url.map(Self::Url)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::kubernetes::{self, PodSettings};
 use super::reader::Reader;
 use crate::model::{GPU, ProviderKind, ResourceKind, Resources};
 
@@ -10,7 +11,7 @@ const MAX_WORKERS: u32 = 100_000;
 const MAX_GPUS: u32 = 1024;
 /// Sums over a pool's workers are kept in 32 bits.
 const MAX_AMOUNT: u32 = u32::MAX / MAX_WORKERS;
-const KEYS: [&str; 9] = [
+const KEYS: [&str; 11] = [
     "memory-mb",
     "vcores",
     "node-label",
@@ -20,6 +21,8 @@ const KEYS: [&str; 9] = [
     "yarn.queue",
     "yarn.priority",
     "yarn.tags",
+    "kubernetes.image",
+    "kubernetes.pod-template",
 ];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,6 +40,8 @@ pub(crate) struct Profile {
     pub(crate) yarn_queue: Option<String>,
     pub(crate) yarn_priority: Option<i32>,
     pub(crate) yarn_tags: Option<Vec<String>>,
+    /// For the `kubernetes` provider.
+    pub(crate) pod: PodSettings,
 }
 
 impl Profile {
@@ -53,11 +58,12 @@ impl Profile {
 /// Never empty: the default profile comes first.
 pub(super) fn read(reader: &mut Reader<'_>, provider: ProviderKind, local_hosts: usize) -> Vec<Profile> {
     let usual_maximum = |size: Resources| match provider {
-        ProviderKind::Yarn | ProviderKind::Rest => 16,
+        ProviderKind::Yarn | ProviderKind::Rest | ProviderKind::Kubernetes => 16,
         ProviderKind::Local => ((size - size.only_others()).count_in(this_machine()) as usize).max(local_hosts).max(1),
     };
     let (size, is_on_one_machine) = (Resources::new(2048, 2), provider == ProviderKind::Local);
-    let built_in = Profile { name: DEFAULT_PROFILE.into(), size, is_on_one_machine, ..Profile::default() };
+    let pod = PodSettings::default().refined(reader, kubernetes::PREFIX, provider);
+    let built_in = Profile { name: DEFAULT_PROFILE.into(), size, is_on_one_machine, pod, ..Profile::default() };
     let section = |key: &str| if key.ends_with("-workers") { "pool" } else { "worker" };
     let default = one(reader, built_in, |key| format!("mitten.{}.{key}", section(key)), usual_maximum);
     let maximum_is_set = reader.conf.origin("mitten.pool.max-workers").is_some();
@@ -76,6 +82,7 @@ pub(super) fn read(reader: &mut Reader<'_>, provider: ProviderKind, local_hosts:
             yarn_queue: reader.get(&key("yarn.queue")),
             yarn_priority: reader.get(&key("yarn.priority")),
             yarn_tags: reader.get(&key("yarn.tags")),
+            pod: default.pod.refined(reader, &key("kubernetes."), provider),
             ..one(reader, base, key, maximum)
         }
     };

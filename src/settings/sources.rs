@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::queues::{ACL_SWITCH_KEY, PREFIX};
 use super::yaml;
 use crate::hadoop::conf::{Configuration, Finding, Origin};
+use crate::hadoop::s3a;
 
 pub(super) const MAX_PRIORITY_KEY: &str = "yarn.cluster.max-application-priority";
 const CLUSTER_FILES: [&str; 4] = ["core-site.xml", "hdfs-site.xml", "yarn-site.xml", "mapred-site.xml"];
@@ -44,6 +45,12 @@ impl Sources {
             .filter(|(name, _)| name.as_encoded_bytes().starts_with(yaml::VARIABLE_PREFIX.as_bytes()));
         let all = all.map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into_owned()));
         all.filter(|(_, value)| !value.is_empty()).collect()
+    }
+
+    /// For whatever is stored, shown or put on a command line.
+    pub(crate) fn without_secrets(mut self) -> Self {
+        self.overrides.retain(|(key, _)| !s3a::is_secret(key.trim()));
+        self
     }
 
     /// The configuration, and warnings about the pool's own files.

@@ -9,14 +9,21 @@ use crate::hadoop::conf::{Configuration, Finding, Origin};
 pub(super) const FILE_NAME: &str = "mitten.yaml";
 pub(super) const VARIABLE_PREFIX: &str = "MITTEN__";
 
+pub(super) fn fault(path: &Path, message: String) -> Finding {
+    Finding { origin: Origin::named(path.display()), message }
+}
+
+pub(super) fn read_text(path: &Path) -> Result<String, Finding> {
+    let bytes = std::fs::read(path).map_err(|error| fault(path, format!("cannot be read: {error}")))?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (_, _, true) => Err(fault(path, "is not UTF-8, and has no byte-order mark: save it as UTF-8".into())),
+        (text, ..) => Ok(text.into()),
+    }
+}
+
 /// The file's keys and values. Levels of nesting stand for dots, and a list for its entries between commas.
 pub(super) fn read_file(path: &Path) -> Result<Vec<(String, String)>, Finding> {
-    let fault = |message: String| Finding { origin: Origin::named(path.display()), message };
-    let bytes = std::fs::read(path).map_err(|error| fault(format!("cannot be read: {error}")))?;
-    let (text, _, has_bad_bytes) = encoding_rs::UTF_8.decode(&bytes);
-    if has_bad_bytes {
-        return Err(fault("is not UTF-8, and has no byte-order mark: save it as UTF-8".into()));
-    }
+    let (text, fault) = (read_text(path)?, |message| fault(path, message));
     let top = File::from_str(&text, FileFormat::Yaml).collect().map_err(|error| {
         fault(format!("{error}; an example line is `mitten.pool.max-workers: 8`, and a * needs quotes"))
     })?;

@@ -1,7 +1,7 @@
 //! What a pool keeps on shared storage:
 //!
 //! ```text
-//! bin/SHA256/mitten          the binary, for NodeManagers to fetch
+//! bin/SHA256/mitten          the binary, for NodeManagers and Pods to fetch
 //! bin/SHA256/keep.json       until when it is needed
 //! pools/NAME/master.json     where the master listens, and its secrets
 //! pools/NAME/settings.json   the settings of the last reload, for the master's successor
@@ -28,12 +28,14 @@ use bytes::Bytes;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use url::Url;
 
 use self::journal::{Claim, Contents, Folder};
 use self::root::Root;
 pub(crate) use self::root::{Location, StagingError};
 use crate::hadoop::login::Caller;
 use crate::hadoop::resource_manager::RemoteFile;
+use crate::hadoop::s3a::S3Access;
 use crate::model::{Address, Secret, Time};
 use crate::retry;
 use crate::storage::Source;
@@ -75,13 +77,14 @@ impl Contact {
 /// The name of the [`Briefing`] among a container's YARN credentials.
 pub(crate) const BRIEFING_ALIAS: &str = "mitten.briefing";
 
-/// All that a new worker is told. It holds a secret, so it travels as a YARN credential or in a pipe.
+/// All that a new worker is told. It holds a secret, so it travels as a YARN credential, in a Secret or in a pipe.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Briefing {
     pub(crate) contact: Contact,
     /// Where a later master will publish its own.
     pub(crate) staging: Location,
     pub(crate) caller: Caller,
+    pub(crate) s3: S3Access,
     pub(crate) pool: String,
     /// Whether tasks need a token file.
     pub(crate) is_kerberized: bool,
@@ -123,8 +126,8 @@ impl Staging {
         Self(Root::on(storage).into())
     }
 
-    pub(crate) fn open(location: &Location, caller: &Caller) -> Result<Self, StagingError> {
-        Root::open(location, caller).map(Arc::new).map(Self)
+    pub(crate) fn open(location: &Location, caller: &Caller, s3: &S3Access) -> Result<Self, StagingError> {
+        Root::open(location, caller, s3).map(Arc::new).map(Self)
     }
 
     pub(crate) async fn publish(&self, pool: &str, published: &Published) -> Result<(), StagingError> {
@@ -220,6 +223,11 @@ impl Staging {
         Ok(saved.filter(|saved| saved.application_id == application_id).map(|saved| saved.settings))
     }
 
+    /// For a pool whose id is the same at every start.
+    pub(crate) async fn forget_settings(&self, pool: &str) -> Result<(), StagingError> {
+        self.0.delete(&pool_file(pool, SETTINGS)).await
+    }
+
     pub(crate) async fn save_master_token(
         &self,
         pool: &str,
@@ -248,7 +256,7 @@ impl Staging {
         tries_public: bool,
         on_upload: impl FnOnce(),
     ) -> Result<RemoteFile, StagingError> {
-        let path = format!("bin/{}/mitten", hex::encode(Sha256::digest(&binary)));
+        let path = binary_file(&hex::encode(Sha256::digest(&binary)));
         let mut file = self.0.status(&path).await?;
         if file.is_none() {
             on_upload();
@@ -258,6 +266,11 @@ impl Staging {
         let file = file.ok_or_else(|| self.0.error(&path, "it vanished as soon as it was written"))?;
         let is_public = tries_public && self.0.storage.share(&self.0.path(&path)).await?;
         Ok(RemoteFile { url: self.0.url_of(&path), size: file.bytes, modified_ms: file.modified_ms, is_public })
+    }
+
+    /// A URL from which a Pod can fetch a staged binary, if the storage has such.
+    pub(crate) async fn link_to_binary(&self, digest: &str) -> Result<Option<Url>, StagingError> {
+        Ok(self.0.storage.link_to(&self.0.path(&binary_file(digest))).await?)
     }
 
     /// HttpFS cannot replace a file in one step, so a file that is cut short is given time to be finished.
@@ -272,6 +285,10 @@ impl Staging {
         }
         Ok(None)
     }
+}
+
+fn binary_file(digest: &str) -> String {
+    format!("bin/{digest}/mitten")
 }
 
 fn pool_file(pool: &str, name: &str) -> String {

@@ -10,14 +10,15 @@ use url::Url;
 
 use crate::hadoop::hdfs::{NameNode, NativeAccess};
 use crate::hadoop::login::Caller;
+use crate::hadoop::s3a::{S3Access, bucket_of};
 use crate::retry::MayPass;
-use crate::storage::{self, Entry, Readers, Source, Storage, StorageError};
+use crate::storage::{self, Buckets, Entry, Readers, Source, Storage, StorageError};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Location {
     /// The folder, as NodeManagers know it.
     pub(crate) url: Url,
-    /// Where its file system serves WebHDFS. Empty for `file://`.
+    /// Where its file system serves WebHDFS. Empty for a mounted folder and for S3.
     pub(crate) name_nodes: Vec<Url>,
     #[serde(default)]
     pub(crate) native: NativeAccess,
@@ -37,6 +38,11 @@ pub(crate) enum StagingError {
          the pool starts with no jobs"
     )]
     Damaged { file: String, problem: String },
+    #[error(
+        "{0} cannot keep a second master out: it let two requests with `If-None-Match: *` both create one object. Put \
+         mitten.staging.dir on a store that has conditional writes"
+    )]
+    CannotFence(String),
 }
 
 /// Staging is the pool's own, so a refusal there is likely to be a full disk or a race, which both pass.
@@ -66,9 +72,12 @@ impl Root {
         Self { storage, location, caller: Caller::default(), path: "/staging".into() }
     }
 
-    pub(super) fn open(location: &Location, caller: &Caller) -> Result<Self, StagingError> {
-        let Location { url, name_nodes, .. } = location;
-        let storage = storage::open(&url[..url::Position::BeforePath], name_nodes.clone(), caller, Readers::Owner)?;
+    pub(super) fn open(location: &Location, caller: &Caller, s3: &S3Access) -> Result<Self, StagingError> {
+        let (Location { url, name_nodes, .. }, prefix) = (location, &location.url[..url::Position::BeforePath]);
+        let storage = match bucket_of(prefix) {
+            Some(bucket) => Buckets::new(s3.clone()).open(prefix, bucket)?,
+            None => storage::open(prefix, name_nodes.clone(), caller, Readers::Owner)?,
+        };
         let path = percent_encoding::percent_decode_str(url.path().trim_end_matches('/')).decode_utf8_lossy().into();
         Ok(Self { storage, location: location.clone(), caller: caller.clone(), path })
     }
@@ -119,6 +128,11 @@ impl Root {
         Ok(self.storage.delete(&self.path(name)).await?)
     }
 
+    pub(super) async fn delete_files(&self, names: impl Iterator<Item = String>) -> Result<(), StagingError> {
+        let paths = Vec::from_iter(names.map(|name| self.path(&name)));
+        Ok(self.storage.delete_files(&paths).await?)
+    }
+
     pub(super) fn error(&self, name: &str, problem: impl Display) -> StagingError {
         StagingError::File { file: self.location_of(name), problem: problem.to_string() }
     }
@@ -134,6 +148,10 @@ impl Root {
     /// As a NodeManager is told it.
     pub(super) fn url_of(&self, name: &str) -> Url {
         let mut url = self.location.url.clone();
+        // Hadoop knows only this spelling.
+        if url.scheme() == "s3" {
+            _ = url.set_scheme("s3a");
+        }
         url.set_path(&format!("{}/{name}", url.path().trim_end_matches('/')));
         url
     }

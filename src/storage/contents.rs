@@ -45,7 +45,7 @@ impl Contents {
     pub(crate) fn digest(&self) -> Digest {
         let mut hasher = Sha256::new_with_prefix(&self.location);
         for (name, entry) in &self.entries {
-            hasher.update(format!("\0{name}\0{} {}", entry.bytes, entry.modified_ms));
+            hasher.update(format!("\0{name}\0{} {}{}", entry.bytes, entry.modified_ms, entry.tag));
         }
         Digest::of(hasher)
     }

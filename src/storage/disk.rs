@@ -192,6 +192,14 @@ impl Storage for Disk {
         .await
     }
 
+    async fn link_to(&self, path: &str) -> Result<Option<url::Url>> {
+        Ok(url::Url::from_file_path(path).ok())
+    }
+
+    fn can_append(&self) -> bool {
+        true
+    }
+
     async fn create_appendable(&self, path: &str, head: Bytes) -> Result<Box<dyn Appendable>> {
         let readers = self.readers;
         let creating = self.call(path, move |path| {
@@ -235,6 +243,7 @@ fn entry(path: &Path, file: &Metadata) -> io::Result<Entry> {
         bytes: file.len(),
         block_bytes: BLOCK_BYTES,
         modified_ms: file.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64,
+        tag: String::new(),
     })
 }
 

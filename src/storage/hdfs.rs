@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use tokio_util::io::StreamReader;
+use url::Url;
 
 use super::{Appendable, Block, Entry, Reader, Readers, Result, Source, Storage, StorageError, draft_of};
 use crate::hadoop::http::HttpError;
@@ -173,6 +174,14 @@ impl Storage for Hdfs {
         self.check(path, self.web.publish(path).await)
     }
 
+    async fn link_to(&self, path: &str) -> Result<Option<Url>> {
+        self.check(path, self.web.link_to(path).await)
+    }
+
+    fn can_append(&self) -> bool {
+        true
+    }
+
     async fn create_appendable(&self, path: &str, head: Bytes) -> Result<Box<dyn Appendable>> {
         if !self.check(path, self.web.create(path, Source::Bytes(head), self.mode(), false).await)? {
             return Err(StorageError::Refused(format!("{}: it exists already", self.location(path))));
@@ -196,5 +205,6 @@ fn entry(file: FileStatus) -> Entry {
         bytes: file.length,
         block_bytes: file.block_size,
         modified_ms: file.modification_time,
+        tag: String::new(),
     }
 }

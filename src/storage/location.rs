@@ -9,9 +9,9 @@ use url::Url;
 
 use super::disk::Disk;
 use super::hdfs::Hdfs;
-use super::{Readers, Result, Storage, StorageError};
+use super::{Buckets, Readers, Result, Storage, StorageError};
 use crate::hadoop::login::Caller;
-use crate::hadoop::namespace::{Namespace, Resolved};
+use crate::hadoop::namespace::{Namespace, Resolved, System};
 use crate::hadoop::webhdfs::WebHdfs;
 
 /// Those that a pool knows. By default, only the mounted one.
@@ -19,6 +19,7 @@ use crate::hadoop::webhdfs::WebHdfs;
 pub(crate) struct FileSystems {
     pub(crate) caller: Caller,
     pub(crate) namespace: Namespace,
+    pub(crate) buckets: Buckets,
 }
 
 /// The HDFS that has these NameNodes or, with none, the mounted file system. `prefix` is what comes before the path in
@@ -48,9 +49,14 @@ pub(crate) trait Locator: Send + Sync {
 impl Locator for FileSystems {
     fn open(&self, location: &str) -> Result<(Arc<dyn Storage>, String)> {
         let (prefix, path) = self.qualify(location, str::to_owned)?;
-        let Resolved { prefix, name_nodes, path } =
-            self.namespace.resolve(&prefix, &path).map_err(refusal_of(location))?;
-        Ok((open(&prefix, name_nodes, &self.caller, Readers::ByUmask(self.namespace.umask))?, path))
+        let Resolved { prefix, system, path } = self.namespace.resolve(&prefix, &path).map_err(refusal_of(location))?;
+        let readers = Readers::ByUmask(self.namespace.umask);
+        let storage = match system {
+            System::Mounted => open(&prefix, Vec::new(), &self.caller, readers),
+            System::Hdfs(name_nodes) => open(&prefix, name_nodes, &self.caller, readers),
+            System::Bucket(name) => self.buckets.open(&prefix, &name),
+        };
+        Ok((storage?, path))
     }
 
     fn qualify(&self, location: &str, quote: fn(&str) -> String) -> Result<(String, String)> {

@@ -186,6 +186,10 @@ impl Storage for Memory {
         Ok(if contents.hides_aliases { format!("{path} {}", contents.clock) } else { path.into() })
     }
 
+    fn can_append(&self) -> bool {
+        self.contents().can_append
+    }
+
     async fn create_appendable(&self, path: &str, head: Bytes) -> Result<Box<dyn Appendable>> {
         if !self.contents().can_append || !self.put_if_absent(path, Source::Bytes(head)).await? {
             return Err(StorageError::Refused(format!("{path} cannot be appended to")));

@@ -14,6 +14,7 @@ mod location;
 #[cfg(test)]
 pub(crate) mod memory;
 pub(crate) mod pattern;
+mod s3;
 mod tree;
 
 use std::ops::Range;
@@ -24,14 +25,18 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
+use sha2::{Digest as _, Sha256};
 use tokio::io::AsyncRead;
+use url::Url;
 
 pub(crate) use self::contents::Contents;
 pub(crate) use self::glob::{Match, glob, matches_any};
 pub(crate) use self::location::{FileSystems, Locator, open};
+pub(crate) use self::s3::Buckets;
 pub(crate) use self::tree::remove_tree;
 pub(crate) use crate::hadoop::http::Upload as Source;
 pub(crate) use crate::hadoop::webhdfs::Block;
+use crate::model::Digest;
 use crate::retry::MayPass;
 
 /// While a back end writes a file, it may keep it under the final name, this mark and a random number.
@@ -92,6 +97,15 @@ pub(crate) struct Entry {
     pub(crate) block_bytes: u64,
     /// Since 1970.
     pub(crate) modified_ms: u64,
+    /// Where times are too coarse to tell a file from the one that it has replaced, this does. Elsewhere it is empty.
+    pub(crate) tag: String,
+}
+
+impl Entry {
+    /// It changes whenever the contents of the file at this location may have.
+    pub(crate) fn version(&self, location: &str) -> Digest {
+        Digest::of(Sha256::new_with_prefix(format!("{location} {} {}{}", self.bytes, self.modified_ms, self.tag)))
+    }
 }
 
 /// Paths are absolute, and have no empty part. A call that writes makes the folders above its path, and what it has
@@ -121,6 +135,14 @@ pub(crate) trait Storage: Send + Sync {
 
     /// Removes a file, or a folder with all that is in it. That there is none is no error.
     async fn delete(&self, path: &str) -> Result<()>;
+
+    /// Removes files, none of which is a folder, with as few calls as the storage allows.
+    async fn delete_files(&self, paths: &[String]) -> Result<()> {
+        for path in paths {
+            self.delete(path).await?;
+        }
+        Ok(())
+    }
 
     /// Stores a local file that is to become `target`, without showing it there. It leaves a file at `receipt`, by
     /// which any process can complete or abort the upload.
@@ -170,6 +192,16 @@ pub(crate) trait Storage: Send + Sync {
     /// Lets everyone read a file, and returns whether they now can.
     async fn share(&self, _path: &str) -> Result<bool> {
         Ok(false)
+    }
+
+    /// A URL from which any HTTP client, or for `file:` any process, can read a file for some hours at least. It may
+    /// hold a signature.
+    async fn link_to(&self, _path: &str) -> Result<Option<Url>> {
+        Ok(None)
+    }
+
+    fn can_append(&self) -> bool {
+        false
     }
 
     /// Creates a file that starts with `head` and can grow. It is an error if the file exists.

@@ -46,7 +46,9 @@ fn fill_entry(
         FileSource::Upload(name) => transfers.copy(&format!("{}/{name}", brief.uploads), file.bytes, target, never),
         FileSource::Cluster { location, modified_ms } => {
             transfers.copy(location, file.bytes, target, never)?;
-            match transfers.status(location, never)?.modified_ms == *modified_ms {
+            let entry = transfers.status(location, never)?;
+            let has_same_tag = entry.tag.is_empty() || file.key.starts_with(&entry.version(location).to_string());
+            match entry.modified_ms == *modified_ms && has_same_tag {
                 true => Ok(()),
                 false => Err(io::Error::other(format!("{location} has changed since the job was submitted"))),
             }

@@ -51,7 +51,8 @@ impl ShuffleServer {
         if self.address().is_none() {
             let listener = std::net::TcpListener::bind((own_ip, 0))?;
             listener.set_nonblocking(true)?;
-            let tls = self.has_tls.then(|| tls::KeyPair::generate("worker").and_then(tls::Server::new)).transpose()?;
+            let tls =
+                self.has_tls.then(|| tls::KeyPair::generate(&["worker"]).and_then(tls::Server::new)).transpose()?;
             let pin = tls.as_ref().map(|tls| format!("#{}", tls.pin)).unwrap_or_default();
             self.address.send_replace(Some(format!("{}{pin}", listener.local_addr()?)));
             tokio::spawn(serve(TcpListener::from_std(listener)?, tls, self.folder.clone(), self.keys.subscribe()));

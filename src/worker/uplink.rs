@@ -209,11 +209,11 @@ impl<'a> Uplink<'a> {
 
     /// The master of a later epoch, or `None` once the pool has stopped.
     async fn await_successor(&self, epoch: u32) -> io::Result<Option<Contact>> {
-        let Briefing { staging, caller, pool, .. } = self.briefing;
+        let Briefing { staging, caller, s3, pool, .. } = self.briefing;
         passed(&self.doubt_at).await;
         // Even the first look is spread out.
         sleep(MIN_PAUSE.mul_f64(fastrand::f64())).await;
-        let staging = Staging::open(staging, caller).map_err(io::Error::other)?;
+        let staging = Staging::open(staging, caller, s3).map_err(io::Error::other)?;
         loop {
             match staging.published(pool).await {
                 Ok(None) => return Ok(None),

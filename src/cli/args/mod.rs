@@ -200,6 +200,8 @@ pub(super) enum PoolCommand {
     /// Start the pool unless it runs, and return once it takes jobs
     #[command(after_help = "Examples:
   mitten pool start --queue etl --priority 5 --tags nightly
+  mitten pool start --provider kubernetes -D mitten.kubernetes.image=IMAGE \\
+      -D mitten.staging.dir=s3://bucket/mitten -D mitten.kubernetes.env-secrets=s3
   mitten pool start --provider local -D mitten.pool.min-workers=2")]
     Start(StartFlags),
     /// Show the pool
@@ -245,8 +247,9 @@ pub(super) enum ConfigCommand {
 
 #[derive(Args)]
 pub(super) struct StartFlags {
-    /// Where containers come from [default: yarn if a ResourceManager is configured, else local]
-    #[arg(long, value_name = "yarn|rest|local", value_parser = named::<ProviderKind>)]
+    /// Where containers come from [default: yarn if a ResourceManager is configured, else kubernetes if a
+    /// mitten.kubernetes key is set, else local]
+    #[arg(long, value_name = "yarn|rest|kubernetes|local", value_parser = named::<ProviderKind>)]
     pub(super) provider: Option<ProviderKind>,
     /// Run the master on this machine, with its workers in a YARN application's containers
     #[arg(long)]
@@ -260,7 +263,10 @@ pub(super) struct StartFlags {
     /// The application's tags on YARN
     #[arg(long, value_name = "A,B")]
     pub(super) tags: Option<String>,
-    /// How long to wait for YARN to start the master before giving up
+    /// Print the pool's Kubernetes objects as YAML, and make nothing
+    #[arg(long)]
+    pub(super) dry_run: bool,
+    /// How long to wait for the cluster to start the master before giving up
     #[arg(long, default_value = "60s", value_name = "DURATION", value_parser = duration)]
     pub(super) timeout: Duration,
 }

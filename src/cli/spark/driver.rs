@@ -34,9 +34,9 @@ const OF_THE_JVM: [&str; 6] = [
 const PREPARE: &str = r#"SPARK_HOME=$(cd "$1" && pwd -P) ||
   { echo "there is no Spark in $1 on $MITTEN_HOST" >&2; exit 127; }
 shift; unset CONTAINER_ID LOCAL_DIRS
-export SPARK_HOME SPARK_LOCAL_DIRS="$PWD" SPARK_LOCAL_HOSTNAME="$MITTEN_HOST"
+export SPARK_HOME SPARK_LOCAL_DIRS="$PWD" SPARK_LOCAL_HOSTNAME="${MITTEN_ADDRESS:-$MITTEN_HOST}"
 export SPARK_SUBMIT_OPTS="$SPARK_SUBMIT_OPTS -Djava.io.tmpdir=$PWD -XX:CompressedClassSpaceSize=256m""#;
-const START_ONCE: &str = r#"exec "$SPARK_HOME/bin/spark-submit" --conf spark.driver.host="$MITTEN_HOST" "$@""#;
+const START_ONCE: &str = r#"exec "$SPARK_HOME/bin/spark-submit" --conf spark.driver.host="$SPARK_LOCAL_HOSTNAME" "$@""#;
 /// The node's `spark-defaults.conf` is not for the host, which takes its orders on descriptor 9.
 const START_WARM: &str = r#": >.no-defaults
 exec "$SPARK_HOME/bin/spark-submit" --master local --properties-file .no-defaults "$@" \

@@ -52,10 +52,13 @@ pub(super) async fn submit(mut context: Context, words: Vec<String>) -> Result<i
         std::fs::write(&file, archive)?;
         submission.set(SITE_FILES, upload(&file.path().to_string_lossy(), &context, &found).await?);
     }
-    let master = found.client.address.url.replacen("http", "spark-mitten", 1);
-    submission.set("spark.master", master);
+    let mode = submission.get("spark.submit.deployMode").unwrap_or("client").to_owned();
+    // This machine may reach the pool by a way that only it has.
+    let url = if mode == "client" { &found.client.address.url } else { &found.view.url };
+    submission.set("spark.master", url.replacen("http", "spark-mitten", 1));
 
     let mut variables = BTreeMap::from_iter(env::variables(&context, &found)?);
+    variables.insert("MITTEN_URL", url.clone());
     variables.remove("CURL_CA_BUNDLE");
     if submission.is("spark.authenticate", "true") && submission.get("spark.authenticate.secret").is_none() {
         // Spark makes no secret for a master that it does not know. It demands the setting, and prefers the variable.
@@ -64,7 +67,6 @@ pub(super) async fn submit(mut context: Context, words: Vec<String>) -> Result<i
     }
 
     let is_shell = submission.is_shell();
-    let mode = submission.get("spark.submit.deployMode").unwrap_or("client").to_owned();
     submission.set("spark.submit.deployMode", "client");
     if mode != "client" {
         ensure!(mode == "cluster", "--deploy-mode is client or cluster, and not {mode}");
@@ -119,7 +121,8 @@ async fn upload(archive: &str, context: &Context, found: &Found) -> Result<Strin
 /// The arguments with which `mitten` prints where the pool's master is now, on any machine of the cluster.
 fn lookup_words(context: &Context, found: &Found) -> Result<String> {
     let staging = found.site.iter().map(|site| format!("mitten.staging.dir={}", site.staging.url));
-    let overrides = context.pools.sources.overrides.iter().map(|(key, value)| format!("{key}={value}")).chain(staging);
+    let overrides = context.pools.sources.clone().without_secrets().overrides;
+    let overrides = overrides.iter().map(|(key, value)| format!("{key}={value}")).chain(staging);
     let words = Vec::from_iter(overrides.flat_map(|setting| ["-D".into(), setting]));
     let words = words.iter().map(String::as_str).chain(["--pool", &found.view.name, "pool", "env", "--json"]);
     Ok(shlex::try_join(words)?)

@@ -36,7 +36,7 @@ impl Provider for Hollow {
     fn request(&mut self, Request { worker, .. }: Request) {
         let (wiring, name) = (self.wiring.clone(), format!("hollow-{}", worker.0));
         self.runtime.spawn(async move {
-            wiring.report(Event::Granted { worker, host: Host::new(&name), container: name }).await;
+            wiring.report(Event::Granted { worker, host: Host::new(&name), container: name, address: None }).await;
             let cause = format!("{:?}", pretend(worker, &wiring.contact).await);
             wiring.report(Event::Gone { worker, cause }).await;
         });

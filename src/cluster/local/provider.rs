@@ -78,7 +78,7 @@ impl Provider for Processes {
         let container = format!("local_{}_{:06}", std::process::id(), self.started);
         let (wiring, folder) = (self.wiring.clone(), self.folder.join(&container));
         self.watchers.spawn(worker, |news| async move {
-            wiring.report(Event::Granted { worker, container, host }).await;
+            wiring.report(Event::Granted { worker, container, host, address: None }).await;
             let cause = run_worker(worker, &wiring, folder.clone(), &news.released)
                 .await
                 .unwrap_or_else(|error| format!("it could not be run: {error}"));

@@ -29,7 +29,7 @@ impl Cluster for Rest {
     }
 
     async fn end_workers(&self, pool: &Pool<'_>) -> Result<()> {
-        if !pool.site.is_local() {
+        if !pool.site.resource_managers.is_empty() {
             let rest = pool.site.resource_manager()?;
             let live = rest.live_applications(APPLICATION_TYPE, &pool.site.application_name(pool.name)).await?;
             join_all(live.iter().map(|application| provider::end(&rest, &application.id))).await;

@@ -176,7 +176,7 @@ impl Submitter {
                 && let Ok(Some((container, node))) = self.rest.last_attempt(id).await
             {
                 let host = Host::new(node.host_str().unwrap_or_default());
-                self.wiring.report(Event::Granted { worker, container, host }).await;
+                self.wiring.report(Event::Granted { worker, container, host, address: None }).await;
                 waiting = None;
             }
             if is_settled && !news.doubted.is_cancelled() {

@@ -153,6 +153,7 @@ impl Heartbeat {
                 worker,
                 container: container.id.to_string(),
                 host: Host::new(&container.node.host),
+                address: None,
             })
             .await;
         let command = vec![process::worker_command(&format!("yarn-worker {}", worker.0))];

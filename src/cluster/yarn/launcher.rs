@@ -76,9 +76,13 @@ impl<'a> Launcher<'a> {
             check_size(&format!("the profile {}", profile.name), profile.size, &new.largest)?;
         }
         let binary = std::fs::read(process::THIS_PROGRAM).context("cannot read this program's own file")?;
-        let uploading = || (self.progress)(&format!("uploading the binary to {}", self.site.staging.url));
+        let place = self.site.binaries();
+        let uploading = || (self.progress)(&format!("uploading the binary to {}", place.url));
         // A master's successor is fetched with the application's first token, which may be long dead.
-        Ok((new, self.staging.stage_binary(binary.into(), self.site.kerberos.is_some(), uploading).await?))
+        Ok((
+            new,
+            self.site.open_binaries()?.stage_binary(binary.into(), self.site.kerberos.is_some(), uploading).await?,
+        ))
     }
 
     /// Returns the application's id.
@@ -93,7 +97,7 @@ impl<'a> Launcher<'a> {
             } else if !binary.is_public && !tokens.is_empty() {
                 (self.progress)(&format!(
                     "not everyone can enter {}, so once the first token has expired, YARN can restart the master only on a node that has run this binary",
-                    self.site.staging.url
+                    self.site.binaries().url
                 ));
             }
         }

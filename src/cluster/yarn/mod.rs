@@ -21,22 +21,16 @@ use self::provider::{Application, Containers};
 pub(super) use self::session::Session;
 pub(super) use self::unmanaged::Unmanaged;
 use super::provider::{Provider, Wiring};
-use super::{Blueprint, Cluster, Pool, Seat, delegation};
+use super::{Blueprint, Cluster, Pool, SUCCESSOR_PATIENCE, Seat, delegation, variable};
 use crate::hadoop::allocator::Allocator;
-use crate::hadoop::conf::Origin;
 use crate::hadoop::credentials::Credentials;
 use crate::hadoop::login::delegation::Delegation;
 use crate::hadoop::login::keyring::{KEYRING, Keyring};
 use crate::hadoop::proto::yarn::RegisterRequest;
 use crate::hadoop::resource_manager::application_of;
 use crate::model::Address;
-use crate::retry::patiently;
-use crate::settings::{Deployed, MASTER_MEMORY_KEY, Settings};
+use crate::settings::Settings;
 use crate::staging::{BRIEFING_ALIAS, Briefing};
-
-/// A later attempt has running tasks to take over, so it waits this long for staging rather than fail.
-/// YARN gives it ten minutes to register.
-const SUCCESSOR_PATIENCE: Duration = Duration::from_secs(240);
 
 pub(super) struct Yarn;
 
@@ -75,7 +69,7 @@ impl Cluster for Yarn {
     }
 
     async fn end_master(&self, pool: &Pool<'_>, now: bool) -> Result<bool> {
-        if pool.site.is_local() {
+        if pool.site.resource_managers.is_empty() {
             return Ok(false);
         }
         let launcher = Launcher::new(pool)?;
@@ -116,17 +110,9 @@ impl Cluster for Yarn {
         }
         let patience = if attempt > 1 { SUCCESSOR_PATIENCE } else { Duration::ZERO };
         if attempt > 1 {
-            let staging = blueprint.site.open_staging()?;
-            if let Some(mut reloaded) =
-                patiently(patience, || staging.saved_settings::<Deployed>(&blueprint.pool, &id)).await?
-            {
-                // Its container is as large as at the submission.
-                let memory_mb = blueprint.deployed.conf.get(MASTER_MEMORY_KEY)?.unwrap_or_default();
-                reloaded.conf.set(MASTER_MEMORY_KEY, &memory_mb, Origin::named("the submission"));
-                blueprint.deployed = reloaded;
-            }
+            blueprint.take_reloaded_settings(&id).await?;
         }
-        Ok(Seat { host: variable("NM_HOST")?, application_id: Some(id), patience, here: None })
+        Ok(Seat { host: variable("NM_HOST")?, application_id: Some(id), patience, frontage: None, here: None })
     }
 
     async fn provider(&self, blueprint: &Blueprint, _: &Settings, wiring: Wiring) -> Result<Box<dyn Provider>> {
@@ -163,10 +149,6 @@ async fn containers_of(
 /// The application and the number of the attempt that this process is the master of.
 fn own_attempt() -> Result<(String, u32)> {
     application_of(&variable("CONTAINER_ID")?).context("CONTAINER_ID is not a container's id")
-}
-
-fn variable(name: &str) -> Result<String> {
-    std::env::var(name).with_context(|| format!("{name} is not set"))
 }
 
 fn secret_of_container<T: DeserializeOwned>(alias: &str) -> Result<T> {

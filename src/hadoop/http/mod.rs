@@ -4,7 +4,7 @@ mod active;
 mod error;
 mod request;
 
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -67,6 +67,11 @@ impl Service {
 
     pub(super) fn addresses(&self) -> &[Url] {
         &self.addresses
+    }
+
+    /// At the daemon that answered last.
+    pub(super) fn url_at_active(&self, path: &[&str]) -> Option<Url> {
+        Some(request::url_of(self.addresses.get(self.active.load(Ordering::Relaxed))?, path))
     }
 
     /// Whether it is an HA group. A port that Hadoop 2 had is only another place to look for the same daemon.

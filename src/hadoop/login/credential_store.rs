@@ -15,7 +15,11 @@ const PASSWORD_FILE_KEY: &str = "hadoop.security.credstore.java-keystore-provide
 const MAX_ROUNDS: u32 = 5_000_000;
 
 /// From the first of the providers that has it. The error says why one of them could not be read.
-pub(super) fn password(alias: &str, conf: &Configuration, conf_dir: &Path) -> Result<Option<String>, String> {
+pub(in crate::hadoop) fn password(
+    alias: &str,
+    conf: &Configuration,
+    conf_dir: &Path,
+) -> Result<Option<String>, String> {
     let setting = |key| conf.get_trimmed(key).map_err(|fault| fault.to_string());
     let in_file = setting(PASSWORD_FILE_KEY)?.and_then(|name| std::fs::read_to_string(conf_dir.join(name)).ok());
     let own = std::env::var("HADOOP_CREDSTORE_PASSWORD").ok().or(in_file.map(|text| text.trim().into()));

@@ -3,7 +3,7 @@
 //! A process acts as one user for all its life, and GSSAPI's credentials are the process's anyway. So what
 //! is secret is held once, in `kerberos` and `keyring`, and a [`Caller`] can be stored and sent.
 
-mod credential_store;
+pub(super) mod credential_store;
 pub(crate) mod delegation;
 #[allow(unsafe_code)]
 mod gssapi;

@@ -84,14 +84,16 @@ impl Stored<model::Resources> for Resources {
 pub(super) struct Container {
     id: String,
     host: Host,
+    #[serde(default)]
+    address: Option<Host>,
 }
 
 impl Stored<Arc<history::Container>> for Container {
     fn store(container: &Arc<history::Container>) -> Self {
-        Self { id: container.id.clone(), host: container.host.clone() }
+        Self { id: container.id.clone(), host: container.host.clone(), address: container.address.clone() }
     }
 
     fn load(self) -> Arc<history::Container> {
-        Arc::new(history::Container { id: self.id, host: self.host })
+        Arc::new(history::Container { id: self.id, host: self.host, address: self.address })
     }
 }

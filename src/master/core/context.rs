@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::journal::{Journal, Sequel};
 use super::{Effect, Mark, Mode, Notice, Rejection, notices};
-use crate::history::{Entry, History, JobRecord};
+use crate::history::{Container, Entry, History, JobRecord};
 use crate::model::{Host, JobId, MasterAddress, Now, Secret, WorkerId};
 use crate::scheduler::Scheduler;
 use crate::settings::Settings;
@@ -63,9 +63,9 @@ impl Context {
         (&self.history, &mut self.scheduler)
     }
 
-    /// Where other tasks reach those on a host.
-    pub(super) fn address_of(&self, host: &Host) -> Host {
-        if self.constants.is_local { Host::new("127.0.0.1") } else { host.clone() }
+    /// Where other tasks reach those in a container.
+    pub(super) fn address_of(&self, Container { host, address, .. }: &Container) -> Host {
+        if self.constants.is_local { Host::new("127.0.0.1") } else { address.as_ref().unwrap_or(host).clone() }
     }
 
     pub(super) fn record(&self, id: JobId) -> Result<&JobRecord, Rejection> {

@@ -72,7 +72,7 @@ pub(super) fn order_for(cx: &Context, attempt: AttemptId, work: Option<&StageSpe
             launch_script::argv(spec),
             vec![
                 ("CONTAINER_ID".into(), started.job.as_container(started.number)),
-                ("NM_HOST".into(), container.host.to_string()),
+                ("NM_HOST".into(), container.address.as_ref().unwrap_or(&container.host).to_string()),
                 ("APP_SUBMIT_TIME_ENV".into(), record.submitted_at.millis().to_string()),
             ],
         ),
@@ -96,7 +96,7 @@ pub(super) fn order_for(cx: &Context, attempt: AttemptId, work: Option<&StageSpe
         shuffle_key: record.shuffle_key.clone().filter(|_| stage.plan.role == Role::Map),
         warm: spec.keep_warm.as_deref().and_then(assignment),
         token: task_tokens::token_of(cx, TaskCaller { job: started.job, task: started.task, number: started.number }),
-        job_folder: record.job.has_leader().then(|| cx.address_of(&container.host)),
+        job_folder: record.job.has_leader().then(|| cx.address_of(container)),
         held_for: if is_held { warm_kind(record, started.task.stage()) } else { None },
     })
 }

@@ -60,7 +60,7 @@ use self::uploads::Uploads;
 pub(crate) use self::views::{JobFilter, Views};
 use self::workers::Workers;
 pub(crate) use self::workers::{Reception, given_up_after};
-use crate::history::{Entry, History, Part};
+use crate::history::{Container, Entry, History, Part};
 use crate::model::{AttemptId, Ended, JobId, Now, Outcome, ProviderEvent, Role, Started, State, TaskId, WorkerId};
 use crate::scheduler;
 use crate::settings::Settings;
@@ -145,7 +145,11 @@ impl Core {
         let Self { cx, workers, .. } = self;
         match event {
             ProviderEvent::Nodes(nodes) => cx.scheduler.set_nodes(nodes),
-            ProviderEvent::Granted { worker, container, host } => workers.grant(cx, worker, container, host),
+            ProviderEvent::NodesUnlisted => cx.scheduler.allow_unlisted_nodes(),
+            ProviderEvent::Waiting { worker, cause } => cx.scheduler.worker_waits(worker, &cause),
+            ProviderEvent::Granted { worker, container: id, host, address } => {
+                workers.grant(cx, worker, Container { id, host, address });
+            }
             ProviderEvent::Failed { worker, cause } => workers.lose(cx, worker, &cause),
             ProviderEvent::Gone { worker, cause } => {
                 workers.remove(cx, worker, &cause);

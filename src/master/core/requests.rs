@@ -151,8 +151,8 @@ impl Core {
     /// Applies new settings, or changes nothing. Returns a note if some of them must wait for a restart.
     pub(crate) fn reload(&mut self, settings: Settings) -> Result<Option<String>, Rejection> {
         self.cx.scheduler.reconfigure(settings.policy.clone())?;
-        let note = "changes to mitten.yarn.*, mitten.master.*, mitten.security.*, mitten.staging.dir or \
-            mitten.local.hosts apply when the pool next starts";
+        let note = "changes to mitten.yarn.*, mitten.master.*, mitten.security.*, mitten.staging.dir, \
+            mitten.local.hosts, or mitten.kubernetes.* but for the workers' image and template, apply when the pool next starts";
         let note = (settings.startup != self.cx.settings.startup).then(|| note.to_owned());
         self.cx.settings = Settings { startup: self.cx.settings.startup.clone(), ..settings };
         self.carry_out();

@@ -149,7 +149,7 @@ pub(super) fn news(cx: &Context, caller: TaskCaller, known: &KnownRooms) -> Resu
             number: task.0,
             is_of_earlier_attempt: Some(attempt.started_at) < leader_started_at,
             worker: attempt.worker,
-            address: cx.address_of(&attempt.host),
+            address: cx.address_of(record.containers.get(&record.attempts.get(task, attempt.number)?.worker)?),
             host: attempt.host,
             state: attempt.state,
             exit_code: attempt.exit_code,

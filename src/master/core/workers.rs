@@ -12,7 +12,7 @@ use super::context::Context;
 use super::journal::Sequel;
 use super::{Effect, Notice, rooms};
 use crate::history::{Container, Entry, Worker};
-use crate::model::{AttemptId, Ended, Host, Outcome, WorkerId};
+use crate::model::{AttemptId, Ended, Outcome, WorkerId};
 use crate::scheduler::Verdict;
 
 pub(super) const SILENT: &str = "it was silent for longer than mitten.worker.master-timeout";
@@ -60,11 +60,11 @@ impl Workers {
         self.contacts.get(&worker) == Some(&Contact::Connected)
     }
 
-    pub(super) fn grant(&mut self, cx: &mut Context, worker: WorkerId, id: String, host: Host) {
+    pub(super) fn grant(&mut self, cx: &mut Context, worker: WorkerId, container: Container) {
         let Some(profile) = cx.scheduler.profile_of(worker) else { return };
         let (profile, size) = (profile.name.clone(), profile.size);
-        cx.scheduler.worker_granted(worker, &host);
-        cx.commit(Entry::Granted(worker, Worker { container: Arc::new(Container { id, host }), profile, size }));
+        cx.scheduler.worker_granted(worker, &container.host);
+        cx.commit(Entry::Granted(worker, Worker { container: container.into(), profile, size }));
         cx.hasten();
         self.contacts.insert(worker, Contact::Expected);
     }

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use sha2::{Digest as _, Sha256};
-
 use super::input;
 use crate::history::Upload;
 use crate::master::core::{Rejection, Retry, Submission};
@@ -140,8 +138,7 @@ async fn plan_file(file: &FileSpec, systems: &dyn Locator, uploads: &Uploads) ->
                 let (bytes, key) = (contents.bytes(), contents.digest().to_string());
                 return Ok(PlannedFile { name, unpack, source: FileSource::Folder(location), bytes, key });
             }
-            let version =
-                Digest::of(Sha256::new_with_prefix(format!("{location} {} {}", entry.bytes, entry.modified_ms)));
+            let version = entry.version(&location);
             (FileSource::Cluster { location, modified_ms: entry.modified_ms }, entry.bytes, version)
         }
     };

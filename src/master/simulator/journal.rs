@@ -94,9 +94,10 @@ impl World {
     }
 
     /// Ends a drained master by the real journal's closing, on staging that is full if the journal is stuck, and
-    /// otherwise stops answering at some point. Returns whether the stop reports success.
+    /// otherwise stops answering at some point. It is a file system or an object store. Returns whether the stop reports success.
     pub(super) fn close(&mut self) -> bool {
-        let (memory, calls) = (Arc::new(Memory::appendable()), self.rng.u32(..60));
+        let memory = Arc::new(if self.rng.bool() { Memory::appendable() } else { Memory::default() });
+        let calls = self.rng.u32(..60);
         let (staging, Journal { entries, safe, is_stuck, .. }) = (Staging::on(memory.clone()), &self.journal);
         let closing = async {
             let claim = staging.claim("p").await.unwrap();

@@ -150,6 +150,7 @@ impl World {
                     worker: id,
                     container: format!("c{}", id.0),
                     host: Host::new(HOST),
+                    address: None,
                 });
             }
             Move::Dial => match self.core.on_joined(id) {

@@ -28,7 +28,11 @@ impl Claim {
     pub(in crate::staging) async fn take(folder: Folder) -> Result<Self, StagingError> {
         // A new journal starts from the time, so that a master of one that was removed never finds its claim again.
         let first = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as u32;
-        let mut epoch = folder.fresh_names().await?.last().map_or(first, |name| name.epoch.saturating_add(1));
+        let latest = folder.fresh_names().await?.pop();
+        if latest.is_none() && !folder.root.storage.can_append() {
+            folder.check_fencing().await?;
+        }
+        let mut epoch = latest.map_or(first, |name| name.epoch.saturating_add(1));
         // A retried request can find the file that its own first try made.
         if !folder.create_claim(epoch).await? {
             epoch = epoch.saturating_add(1);

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::future::try_join_all;
 
 use super::format::{Kind, Name};
 use crate::staging::StagingError;
 use crate::staging::root::Root;
 use crate::storage::Source;
+
+const PROBE_ROUNDS: u32 = 4;
 
 #[derive(Clone)]
 pub(in crate::staging) struct Folder {
@@ -55,12 +58,23 @@ impl Folder {
 
     /// Removes what a snapshot has made needless. Its own epoch's claim stays.
     pub(super) async fn remove_before(&self, snapshot: Name) -> Result<(), StagingError> {
-        for file in self.root.names(&self.path).await? {
-            if Name::of_file_or_draft(&file).is_some_and(|name| name < snapshot && name != Name::claim(snapshot.epoch))
-            {
-                self.root.delete(&format!("{}/{file}", self.path)).await?;
-            }
+        let is_needless = |name| name < snapshot && name != Name::claim(snapshot.epoch);
+        let files = self.root.names(&self.path).await?.into_iter();
+        let needless = files.filter(|file| Name::of_file_or_draft(file).is_some_and(is_needless));
+        self.root.delete_files(needless.map(|file| format!("{}/{file}", self.path))).await
+    }
+
+    /// Some stores take `If-None-Match` and ignore it, and others obey it only when requests do not overlap.
+    pub(super) async fn check_fencing(&self) -> Result<(), StagingError> {
+        let probes = format!("{}/probe-{:x}", self.path, fastrand::u64(..));
+        let mut is_sound = true;
+        for round in 0..PROBE_ROUNDS {
+            let file = format!("{probes}/{round}");
+            let create = || self.root.put_if_absent(&file, Source::Bytes(Bytes::new()));
+            let racers = try_join_all([create(), create(), create(), create()]).await?;
+            is_sound &= racers.into_iter().filter(|has_won| *has_won).count() == 1 && !create().await?;
         }
-        Ok(())
+        self.root.delete(&probes).await?;
+        if is_sound { Ok(()) } else { Err(StagingError::CannotFence(self.root.location_of(&self.path))) }
     }
 }

@@ -1,4 +1,5 @@
-//! One epoch's run of logs. A log that fails is never repaired: the next one is begun.
+//! One epoch's run of logs. A log that fails is never repaired: the next one is begun. Where files cannot grow, each
+//! batch is a log of its own.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use bytes::Bytes;
 use tokio::time::{Instant, timeout};
 
 use super::epoch::Claim;
-use super::format::{Batch, Kind, Name};
+use super::format::{Batch, FILE_HEAD, Kind, Name};
 use super::log::Log;
 use crate::hadoop::hdfs::NameNode;
 use crate::staging::StagingError;
@@ -20,6 +21,8 @@ pub(super) struct Logs {
     claim: Arc<Claim>,
     pub(super) open: Option<Log>,
     files_begun: u32,
+    /// How many logs of one batch have been written since the last snapshot.
+    pub(super) objects: u64,
     name_node: Option<NameNode>,
     /// While WebHDFS stands in for the native way: when to try that again, and how long the wait was.
     native_retry: Option<(Instant, Duration)>,
@@ -30,7 +33,7 @@ pub(super) struct Logs {
 impl Logs {
     pub(super) fn new(claim: Arc<Claim>, is_untidy: bool) -> Self {
         let (name_node, untidy_since) = (claim.folder.root.name_node(), is_untidy.then(Instant::now));
-        Self { claim, open: None, files_begun: 0, name_node, native_retry: None, untidy_since }
+        Self { claim, open: None, files_begun: 0, objects: 0, name_node, native_retry: None, untidy_since }
     }
 
     pub(super) fn next_name(&mut self, kind: Kind) -> Name {
@@ -38,8 +41,16 @@ impl Logs {
         Name { epoch: self.claim.epoch, number: self.files_begun, kind }
     }
 
+    /// Whether the next batch would have to wait for a log to be opened.
+    pub(super) fn needs_opening(&self) -> bool {
+        self.open.is_none() && self.claim.folder.root.storage.can_append()
+    }
+
     /// An empty batch only sees to it that a log is open.
     pub(super) async fn append(&mut self, batch: &Batch) -> Result<(), StagingError> {
+        if !self.claim.folder.root.storage.can_append() {
+            return self.put(batch).await;
+        }
         let bytes = if batch.body.is_empty() { Bytes::new() } else { batch.encode(Vec::new()) };
         let mut log = match self.open.take() {
             Some(log) if log.has_room_for(bytes.len()) => log,
@@ -54,6 +65,17 @@ impl Logs {
         }
         self.open = Some(log);
         Ok(())
+    }
+
+    /// A write that has failed may still arrive. The next try then has the same batch under a later name.
+    async fn put(&mut self, batch: &Batch) -> Result<(), StagingError> {
+        if batch.body.is_empty() {
+            return Ok(());
+        }
+        let claim = self.claim.clone();
+        let file = claim.folder.file(self.next_name(Kind::Log));
+        self.objects += 1;
+        claim.folder.root.put(&file, batch.encode(FILE_HEAD.to_vec())).await
     }
 
     async fn open_next(&mut self, batch_bytes: usize) -> Result<Log, StagingError> {

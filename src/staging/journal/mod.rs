@@ -82,8 +82,9 @@ impl Claim {
     /// Waits until earlier masters can acknowledge nothing more, and reads what they have left.
     pub(crate) async fn read(&self) -> Result<Contents, StagingError> {
         self.outwait_predecessor().await;
+        let root = &self.folder.root;
         for name in self.folder.fresh_names().await? {
-            self.folder.root.revalidate(&self.folder.file(name)).await?;
+            root.storage.refresh(&root.path(&self.folder.file(name))).await?;
         }
         Contents::read(&self.folder).await
     }

@@ -5,10 +5,14 @@
 //! always wins: each counts only up to the position at which a later one has a batch.
 
 use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::folder::Folder;
 use super::format::{self, Batch, Kind, Name};
 use crate::staging::StagingError;
+
+/// In an object store, each batch is a file.
+const READS_AT_ONCE: usize = 32;
 
 #[derive(Debug, Default)]
 pub(crate) struct Contents {
@@ -32,10 +36,18 @@ impl Contents {
         let mut reader = Backwards::default();
         let damaged =
             |name, problem| StagingError::Damaged { file: folder.root.location_of(&folder.file(name)), problem };
-        for name in folder.names().await?.into_iter().rev().filter(|name| name.kind != Kind::Claim) {
-            let bytes = folder.read(name).await?;
-            if reader.add(name, &bytes).map_err(|problem| damaged(name, problem))? {
-                break;
+        let mut names = folder.names().await?;
+        names.retain(|name| name.kind != Kind::Claim);
+        // No file before a snapshot is asked for until that snapshot has proved not to count.
+        while let Some(last) = names.len().checked_sub(1) {
+            let snapshot = names.iter().rposition(|name| name.kind == Kind::Snapshot);
+            let newest = names.drain(snapshot.unwrap_or(0)..=last).rev().collect::<Vec<_>>();
+            let read = |name| async move { folder.read(name).await.map(|bytes| (name, bytes)) };
+            let mut files = stream::iter(newest).map(read).buffered(READS_AT_ONCE);
+            while let Some((name, bytes)) = files.try_next().await? {
+                if reader.add(name, &bytes).map_err(|problem| damaged(name, problem))? {
+                    names.clear();
+                }
             }
         }
         reader.finish().map_err(|(name, problem)| damaged(name, problem))

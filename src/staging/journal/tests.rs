@@ -110,7 +110,7 @@ impl Place {
         let folder = TempDir::new().unwrap();
         let url = url::Url::from_file_path(folder.path()).unwrap();
         let location = Location { url, name_nodes: Vec::new(), native: Default::default(), copies: None };
-        Self(folder, Staging::open(&location, &Default::default()).unwrap())
+        Self(folder, Staging::open(&location, &Default::default(), &Default::default()).unwrap())
     }
 
     async fn open(&self) -> (Journal, String) {

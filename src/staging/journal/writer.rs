@@ -27,6 +27,8 @@ const UPKEEP: Duration = Duration::from_secs(10);
 pub(super) const PATIENCE: Duration = Duration::from_secs(3);
 /// Logs are compacted once they are this large, and larger than the last snapshot.
 const COMPACTION_BYTES: u64 = 16 << 20;
+/// A log of one batch counts for this much more, since the next master must ask for each.
+const OBJECT_BYTES: u64 = 32 << 10;
 /// Or once they are this old. An open file would keep its DataNodes from being decommissioned.
 const COMPACTION_AGE: Duration = Duration::from_secs(3600);
 /// Or this soon after a log was left open, by a failure or an earlier master.
@@ -84,7 +86,7 @@ impl Writer {
                 self.logs.keep_alive().await;
             }
             // The next log is opened before anyone waits for it.
-            if self.logs.open.is_none() {
+            if self.logs.needs_opening() {
                 continue;
             }
             self.ask_for_snapshot_if_due(batch.end());
@@ -97,7 +99,7 @@ impl Writer {
     }
 
     fn ask_for_snapshot_if_due(&mut self, position: u64) {
-        let is_due = position > self.compact_at.0
+        let is_due = position + self.logs.objects * OBJECT_BYTES > self.compact_at.0
             || self.compact_at.1 <= Instant::now()
             || self.logs.untidy_since.is_some_and(|since| since.elapsed() >= TIDYING_DELAY);
         if is_due
@@ -153,7 +155,7 @@ impl Writer {
     async fn compact(&mut self, snapshot: Batch) {
         OptionFuture::from(self.logs.open.take().map(Log::finish)).await;
         OptionFuture::from(self.compaction.take()).await;
-        (self.compact_at, self.logs.untidy_since) = (next_compaction(&snapshot), None);
+        (self.compact_at, self.logs.untidy_since, self.logs.objects) = (next_compaction(&snapshot), None, 0);
         let (claim, name) = (self.claim.clone(), self.logs.next_name(Kind::Snapshot));
         self.compaction = Some(tokio::spawn(async move {
             let (folder, file) = (&claim.folder, snapshot.encode(FILE_HEAD.to_vec()));
@@ -188,7 +190,7 @@ async fn save(
     written_at: &mut Option<Instant>,
 ) -> Result<(), Setback> {
     let rpc_works = logs.open.as_ref().is_some_and(Log::is_native);
-    if logs.open.is_none() {
+    if logs.needs_opening() {
         // A master that is shut out should begin no more files.
         lease.extend_to(Instant::now(), rpc_works).await?;
     }

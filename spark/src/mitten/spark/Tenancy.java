@@ -35,7 +35,7 @@ final class Tenancy implements Host.Use {
   Tenancy(JsonNode order, int cores) throws IOException {
     message = Pool.JSON.readTree(order.path("message").asText());
     String id = ExecutorId.of(order.path("task").asInt(), order.path("attempt").asInt());
-    String host = System.getenv("MITTEN_HOST");
+    String host = System.getenv().getOrDefault("MITTEN_ADDRESS", System.getenv("MITTEN_HOST"));
     arguments = new Arguments(message.path("driver").asText(), id, host, host, cores, order.path("job").asText(),
         Option.empty(), describeGpus(message.path("gpus").asInt()), ResourceProfile.DEFAULT_RESOURCE_PROFILE_ID());
   }

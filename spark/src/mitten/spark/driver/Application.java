@@ -68,7 +68,7 @@ final class Application implements Host.Use {
       threads.watch();
       variables.set(ownVariables());
       DriverStatics.prepare();
-      String host = "spark.driver.host=" + System.getenv("MITTEN_HOST");
+      String host = "spark.driver.host=" + System.getenv().getOrDefault("MITTEN_ADDRESS", System.getenv("MITTEN_HOST"));
       List<String> arguments = new ArrayList<>(Arrays.asList("--conf", host));
       message.path("arguments").forEach(argument -> arguments.add(argument.asText()));
       SparkSubmit.main(arguments.toArray(new String[0]));
