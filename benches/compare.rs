@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use support::cluster::Cluster;
 use support::measure::{TRUE, median, percentile, samples, time, warm_job};
 use support::pool::{Pool, User};
+use support::status_of;
 
 /// Where a pool's processes and its journal's blocks happen to land makes a difference of its own.
 const PAIRS_OF_POOLS: usize = 6;
@@ -33,11 +34,15 @@ fn main() {
     let binaries = Vec::from_iter(binaries.chain([env!("CARGO_BIN_EXE_mitten").into()]));
     let [other, own, ..] = &binaries[..] else { panic!("name the binary to compare with") };
     let cluster = Cluster::start(&[], &[]).unwrap();
-    let mut all = MEASURES.map(|_| [Vec::new(), Vec::new()]);
+    let (mut all, mut resident_kib) = (MEASURES.map(|_| [Vec::new(), Vec::new()]), [Vec::new(), Vec::new()]);
     for pair in 0..PAIRS_OF_POOLS {
         // Each binary is the first in half of the pairs.
         let order = [pair % 2, 1 - pair % 2];
         let [first, second] = order.map(|side| start(&cluster, [own, other][side]));
+        for (side, pool) in order.into_iter().zip([&first, &second]) {
+            pool.mitten("run -- true").ok();
+            resident_kib[side].push(f64::from(status_of(pool.first_master(), "VmRSS").unwrap()));
+        }
         for ((_, rounds, _, measure), sides) in MEASURES.into_iter().zip(&mut all) {
             for (side, taken) in
                 order.into_iter().zip(samples(rounds, rounds, [&|| measure(&first), &|| measure(&second)]))
@@ -54,6 +59,8 @@ fn main() {
         let [least, ratio, most] = [0, 50, 99].map(|percent| percentile(ratios.clone(), percent));
         println!("| {name} | {:.2} ms | {:.2} ms | {ratio:.2} | {least:.2} to {most:.2} |", median(own), median(other));
     }
+    let [own, other] = resident_kib.map(|masters| median(masters) / 1024.0);
+    println!("| An idle master | {own:.1} MiB | {other:.1} MiB | {:+.1} MiB | |", own - other);
 }
 
 fn start(cluster: &Cluster, binary: &Path) -> Pool {

@@ -53,7 +53,7 @@ const IMPURE: [&str; 16] = [
     "getrandom",
     "fastrand",
 ];
-const ONLY_FOR_TESTS: [&str; 5] = ["fuzz", "tests", "simulator", "conformance", "memory"];
+const ONLY_FOR_TESTS: [&str; 6] = ["fuzz", "tests", "simulator", "conformance", "memory", "minio"];
 
 /// A file without its comments and its tests.
 struct Source {

@@ -1,4 +1,5 @@
-//! Tests of the real binary. Those in `yarn`, `archives` and `hadoop_conf` need Java and Maven, and fail without them.
+//! Tests of the real binary. Those in `yarn`, `archives` and `hadoop_conf` need Java and Maven, and those in `s3` need
+//! MinIO. They fail without them.
 
 #![allow(clippy::unwrap_used)]
 
@@ -22,6 +23,7 @@ mod pools;
 mod programs;
 mod recovery;
 mod resources;
+mod s3;
 mod scheduling;
 mod stages;
 mod stopping;

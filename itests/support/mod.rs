@@ -3,8 +3,10 @@
 pub(crate) mod cluster;
 pub(crate) mod faults;
 pub(crate) mod jvm;
+pub(crate) mod kubernetes;
 pub(crate) mod measure;
 pub(crate) mod pool;
+pub(crate) mod s3;
 pub(crate) mod spark;
 pub(crate) mod traffic;
 

@@ -1,5 +1,6 @@
 //! A user with a home of their own, and the pool that they start.
 
+use std::ffi::OsString;
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::{Command, Output};
@@ -21,7 +22,7 @@ pub(crate) struct User {
     pub(crate) pool_name: String,
     pub(crate) binary: PathBuf,
     /// Those that lead to their cluster.
-    variables: Vec<(&'static str, PathBuf)>,
+    variables: Vec<(String, OsString)>,
 }
 
 pub(crate) struct Pool {
@@ -78,7 +79,11 @@ impl User {
             folder: TempDir::new().unwrap(),
             pool_name,
             binary: env!("CARGO_BIN_EXE_mitten").into(),
-            variables: cluster.map(Cluster::variables).unwrap_or_default(),
+            variables: cluster
+                .iter()
+                .flat_map(|it| it.variables())
+                .map(|(name, path)| (name.into(), path.into()))
+                .collect(),
         };
         user.configure("");
         user
@@ -89,6 +94,10 @@ impl User {
         let mut other = Self::new(None);
         (other.pool_name, other.variables) = (self.pool_name.clone(), self.variables.clone());
         other
+    }
+
+    pub(crate) fn set_variable(&mut self, name: &str, value: impl Into<OsString>) {
+        self.variables.push((name.into(), value.into()));
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
@@ -114,7 +123,6 @@ impl User {
         Ran::from(Command::new("sh").args(["-ec", script]).current_dir(self.folder.path()).output().unwrap()).ok()
     }
 
-    /// Of a master on this machine.
     /// A local master's log, once it has come as far as `text`.
     pub(crate) fn master_log_with(&self, text: &str) -> String {
         let read = || std::fs::read_to_string(self.path(&format!("home/logs/{}.log", self.pool_name))).unwrap();

@@ -1,10 +1,12 @@
 //! The examples, with their data on HDFS.
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::shared;
-use crate::support::pool::Pool;
-use crate::support::{assert_has, items, text};
+use crate::support::pool::{Pool, User};
+use crate::support::s3::Bucket;
+use crate::support::{assert_has, items, signal, text};
 
 #[test]
 pub(super) fn a_script_from_an_archive_cleans_each_file_where_it_is() {
@@ -57,4 +59,24 @@ pub(super) fn words_are_counted_across_blocks_on_their_hosts() {
 fn an_output_folder_is_never_marked_wrongly() {
     let (cluster, _turn) = shared();
     crate::output::run_all_on(cluster);
+}
+
+/// The NodeManagers cannot read S3, so the binary goes to HDFS. No container has the user's variables.
+#[test]
+fn a_pool_on_yarn_keeps_its_journal_and_its_data_on_s3() {
+    let ((cluster, _turn), bucket) = (shared(), Bucket::shared());
+    let mut user = User::new(Some(cluster));
+    bucket.lend_to(&mut user);
+    let (folder, url) = (user.pool_name.clone(), bucket.url(&user.pool_name));
+    user.configure(&format!("mitten.pool.max-workers=1 mitten.worker.memory-mb=512 mitten.staging.dir={url}/mitten"));
+    let pool = user.start("");
+    bucket.put(&format!("{folder}/in"), "line\n");
+    let script = format!("echo started; {}; (cat; echo $MITTEN_ATTEMPT) > $MITTEN_OUTPUT/x", pool.gate("gate"));
+    let id = pool.submit(json!({"command": script, "input": format!("{url}/in"), "output": format!("{url}/out")}));
+    pool.first_line(&id);
+    signal(pool.first_master(), Signal::SIGKILL);
+    pool.open("gate");
+    pool.mitten(&format!("wait {id}")).ok();
+    assert_eq!(bucket.read(&format!("{folder}/out/x")), "line\n1\n");
+    assert!(bucket.list(&format!("{folder}/mitten")).iter().all(|key| key.starts_with("pools/")));
 }

@@ -2,11 +2,9 @@
 
 use anyhow::{Context as _, Result};
 
-use crate::cluster::Site;
-use crate::hadoop::cluster::hadoop_user;
-use crate::hadoop::namespace;
+use crate::cluster::{Pools, Site};
+use crate::hadoop::namespace::Namespace;
 use crate::model::{JobSpec, Spelling};
-use crate::settings::Sources;
 use crate::storage::{self, FileSystems, pattern};
 
 /// What is put before plain paths.
@@ -18,9 +16,9 @@ struct Anchor {
 }
 
 /// With no file system of a cluster's, a relative path is one from the current folder.
-pub(super) async fn anchor_locations(spec: &mut JobSpec, sources: &Sources) -> Result<()> {
+pub(super) async fn anchor_locations(spec: &mut JobSpec, pools: &Pools) -> Result<()> {
     let names_default =
-        sources.overrides.iter().any(|(key, _)| ["fs.defaultFS", "fs.default.name"].contains(&key.trim()));
+        pools.sources.overrides.iter().any(|(key, _)| ["fs.defaultFS", "fs.default.name"].contains(&key.trim()));
     let stages = spec.stages.iter_mut().map(|stage| (&mut stage.input, &mut stage.output));
     let mut anchor = None;
     for (input, output) in stages.chain([(&mut spec.input, &mut spec.output)]) {
@@ -31,7 +29,7 @@ pub(super) async fn anchor_locations(spec: &mut JobSpec, sources: &Sources) -> R
             }
             let anchor = match &anchor {
                 Some(anchor) => anchor,
-                None => anchor.insert(Anchor::of(sources, names_default)?),
+                None => anchor.insert(Anchor::of(pools, names_default).await?),
             };
             if let Some(anchor) = anchor {
                 *location =
@@ -44,11 +42,14 @@ pub(super) async fn anchor_locations(spec: &mut JobSpec, sources: &Sources) -> R
 
 impl Anchor {
     /// `None` if the master knows as well what a plain path means.
-    fn of(sources: &Sources, names_default: bool) -> Result<Option<Self>> {
-        let conf = sources.load()?.0;
+    async fn of(pools: &Pools, names_default: bool) -> Result<Option<Self>> {
+        let conf = pools.sources.load()?.0;
         if Site::has_cluster_file_system(&conf) {
-            let root = namespace::default_prefix(&conf)?;
-            return Ok(names_default.then(|| Self { folder: format!("/user/{}", hadoop_user()), root }));
+            if !names_default {
+                return Ok(None);
+            }
+            let (namespace, user) = (Namespace::read(&conf)?, pools.configured_site().await?.caller.user);
+            return Ok(Some(Self { folder: namespace.home_of(&user), root: namespace.default }));
         }
         let folder = std::env::current_dir()?.into_os_string().into_string().ok();
         let folder = folder.context("the current folder's name is not UTF-8")?;

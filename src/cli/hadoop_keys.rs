@@ -6,6 +6,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use regex_lite::Regex;
 
 use crate::hadoop::conf::{Configuration, value};
+use crate::hadoop::{namespace, s3a};
 use crate::model::{GPU, JobSpec};
 use crate::settings::is_pool_key;
 
@@ -127,10 +128,11 @@ const SENSITIVE: &str = r"secret$,password$,username$,ssl.keystore.pass$,fs.s3.*
 /// Fills the fields that neither a flag nor the job's file has set. `keys` are those of `-D`.
 pub(super) fn apply<'a>(keys: impl Iterator<Item = &'a str>, conf: &Configuration, spec: &mut JobSpec) -> Result<()> {
     let (given, mut sensitive) = (spec.clone(), None);
+    let is_on_s3 = uses_s3(spec, &namespace::default_prefix(conf)?);
     for key in keys.map(str::trim).filter(|key| !is_pool_key(key)) {
         let (text, name) = (conf.get(key)?.unwrap_or_default(), present_name(key));
         let of_key = || format!("-D {key}");
-        refuse_if_it_matters(&name, &text, spec).with_context(of_key)?;
+        refuse_if_it_matters(&name, &text, spec, is_on_s3).with_context(of_key)?;
         obey(&name, text.trim(), &given, spec).with_context(of_key)?;
         if spec.mapreduce.is_some() && !OF_THE_CLUSTER.iter().any(|start| key.starts_with(start)) {
             let patterns = match &sensitive {
@@ -152,15 +154,23 @@ fn present_name(key: &str) -> String {
     RENAMED.iter().find_map(renamed).unwrap_or_else(|| key.into())
 }
 
-fn refuse_if_it_matters(key: &str, text: &str, spec: &JobSpec) -> Result<()> {
+fn uses_s3(spec: &JobSpec, default_prefix: &str) -> bool {
+    let locations = spec.input.iter().chain(&spec.output).flat_map(|list| list.split([',', '{']));
+    let mut locations = locations.map(|location| if location.contains("://") { location } else { default_prefix });
+    locations.any(|location| s3a::bucket_of(location).is_some())
+        || spec.files.iter().any(|file| s3a::bucket_of(&file.source).is_some())
+        || spec.stages.iter().any(|stage| uses_s3(stage, default_prefix))
+}
+
+fn refuse_if_it_matters(key: &str, text: &str, spec: &JobSpec, is_on_s3: bool) -> Result<()> {
+    const OF_THE_POOL: &str = "it is the pool's, so give it to `mitten pool start`";
     let has_output = spec.output.is_some() || spec.stages.iter().any(|stage| stage.output.is_some());
     let advice = match key {
         "mapreduce.output.fileoutputformat.compress" if value::boolean(text) == Some(true) => {
             "output is not compressed"
         }
-        "fs.permissions.umask-mode" | "dfs.umaskmode" if has_output => {
-            "it is the pool's, so give it to `mitten pool start`"
-        }
+        "fs.permissions.umask-mode" | "dfs.umaskmode" if has_output => OF_THE_POOL,
+        _ if is_on_s3 && s3a::is_read(key) => OF_THE_POOL,
         "dfs.replication" | "dfs.blocksize" | "dfs.block.size" if has_output => "output gets the DataNodes' default",
         _ => match REFUSED.iter().find(|(starts, ..)| starts.iter().any(|start| key.starts_with(start))) {
             Some((_, usual, advice)) if usual.is_none_or(|usual| !text.eq_ignore_ascii_case(usual)) => advice,

@@ -110,12 +110,16 @@ async fn clear_away(context: &Context, site: &Site, published: Option<Address>, 
         }
         Ok(())
     };
-    match daemon::close_dead_pool(site, pool, context.settings_or_defaults(), now, end_workers).await? {
-        0 => {}
-        jobs if now => print::note(&format!("{jobs} unfinished jobs were killed")),
-        jobs => print::note(&format!(
+    match daemon::close_dead_pool(site, pool, context.settings_or_defaults(), now, end_workers).await {
+        Ok(0) => {}
+        Ok(jobs) if now => print::note(&format!("{jobs} unfinished jobs were killed")),
+        Ok(jobs) => print::note(&format!(
             "{jobs} unfinished jobs wait for `mitten pool start`; `mitten pool stop --now` kills them"
         )),
+        Err(error) if site.kubernetes.is_none() => return Err(error),
+        // There, a user needs no way to staging for anything else.
+        Err(error) if now => bail!("the pool's objects are gone, but any unfinished jobs were not killed: {error:#}"),
+        Err(error) => print::note(&format!("any unfinished jobs wait for `mitten pool start`: {error:#}")),
     }
     Ok(had_application)
 }

@@ -41,7 +41,11 @@ impl Lookup {
 impl Found {
     pub(crate) async fn at(address: Address, site: Option<Site>) -> Result<Self, ClientError> {
         let client = Client::new(address)?;
-        Ok(Self { view: client.pool().await?, client, site })
+        let view = match kubernetes::target_of(&client.address) {
+            Some(_) => kubernetes::ask_through_service(&client).await?,
+            None => client.pool().await?,
+        };
+        Ok(Self { view, client, site })
     }
 }
 

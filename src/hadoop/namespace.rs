@@ -144,6 +144,10 @@ impl Namespace {
         Ok([&self.default].into_iter().chain(linked).chain(&listed).filter_map(|location| hdfs_of(location)).collect())
     }
 
+    pub(crate) fn home_of(&self, user: &str) -> String {
+        format!("{}/{user}", self.homes)
+    }
+
     /// A location's prefix, and its path from the root. `quote` is applied to the user's home. The error completes a
     /// sentence that begins with the location.
     pub(crate) fn qualify(
@@ -165,7 +169,7 @@ impl Namespace {
             true if self.default.is_empty() || !spelling.scheme.is_empty() => {
                 return Err("is not an absolute path".into());
             }
-            true => format!("{}/{}", quote(&format!("{}/{user}", self.homes)), spelling.path),
+            true => format!("{}/{}", quote(&self.home_of(user)), spelling.path),
         };
         Ok((spelling.prefix(), tidy_path(&path).ok_or("has a .. that leads above the root")?))
     }

@@ -60,6 +60,11 @@ pub(crate) fn bucket_of(location: &str) -> Option<&str> {
     ["s3", "s3a"].iter().any(|own| scheme.eq_ignore_ascii_case(own)).then_some(authority)
 }
 
+/// Whether Mitten takes any notice of a key when it reaches S3.
+pub(crate) fn is_read(key: &str) -> bool {
+    key.starts_with(PREFIX) && TOPICS.iter().any(|part| key.contains(part))
+}
+
 /// Whether the value of a key or a variable must be kept from others.
 pub(crate) fn is_secret(name: &str) -> bool {
     let is_key = name.starts_with(PREFIX) && [".key", ".token", ".password"].iter().any(|end| name.ends_with(end));
@@ -82,7 +87,7 @@ impl S3Access {
     /// From a configuration, and this process's variables.
     pub(crate) fn read(conf: &Configuration, conf_dir: Option<&Path>) -> Result<Self, Finding> {
         let (mut access, mut scopes) = (Self::default(), vec![PREFIX.to_owned()]);
-        for key in conf.keys().filter(|key| key.starts_with(PREFIX) && TOPICS.iter().any(|part| key.contains(part))) {
+        for key in conf.keys().filter(|key| is_read(key)) {
             if let Some(value) = conf.get_trimmed(key)? {
                 access.set(key, value);
             }
@@ -116,7 +121,7 @@ impl S3Access {
         self.secrets.retain(|name, _| !is_identity(name));
     }
 
-    fn lay_over(&mut self, variables: Vec<(String, String)>) {
+    pub(crate) fn lay_over(&mut self, variables: Vec<(String, String)>) {
         if variables.iter().any(|(name, _)| is_identity(name)) {
             self.forget_identity_variables();
         }

@@ -9,9 +9,14 @@ use super::{Source, Storage};
 
 /// `root` must not exist. `page` is the most entries that one page of a listing has.
 pub(crate) async fn check(storage: &dyn Storage, root: &str, page: usize) {
+    listings_are_paged_and_deleting_takes_a_whole_folder(storage, &format!("{root}/listed"), page).await;
+    check_all_but_listing(storage, root).await;
+}
+
+/// The quick part.
+pub(crate) async fn check_all_but_listing(storage: &dyn Storage, root: &str) {
     files_are_whole_and_can_be_read_in_part(storage, &format!("{root}/files")).await;
     one_of_many_creators_wins(storage, &format!("{root}/race/file")).await;
-    listings_are_paged_and_deleting_takes_a_whole_folder(storage, &format!("{root}/listed"), page).await;
     an_upload_is_unseen_until_it_is_completed(storage, &format!("{root}/uploads")).await;
     storage.delete(root).await.unwrap();
     assert!(storage.status(root).await.unwrap().is_none());

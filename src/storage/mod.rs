@@ -13,6 +13,8 @@ mod hdfs;
 mod location;
 #[cfg(test)]
 pub(crate) mod memory;
+#[cfg(test)]
+pub(crate) mod minio;
 pub(crate) mod pattern;
 mod s3;
 mod tree;
@@ -263,6 +265,16 @@ mod tests {
         conformance::check(&*hdfs, "/root", 4).await;
         conformance::check_appending(&*hdfs, "/root").await;
         cluster.wait().unwrap();
+    }
+
+    #[tokio::test]
+    async fn real_s3_conforms_even_while_it_throttles_and_loses_replies() {
+        let minio = minio::Minio::start();
+        conformance::check(&*minio.bucket("AWS_ENDPOINT_URL"), "/root", 1000).await;
+        let flaky = minio.bucket("FLAKY");
+        for _ in 0..3 {
+            conformance::check_all_but_listing(&*flaky, "/flaky").await;
+        }
     }
 
     #[tokio::test]

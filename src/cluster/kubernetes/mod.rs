@@ -26,6 +26,7 @@ use serde_json::Value;
 use self::api::{Api, ApiError};
 use self::names::{MASTER, NAME_ANNOTATION, Names, ROLE_LABEL};
 use self::provider::Pods;
+pub(super) use self::reach::ask_through_service;
 use self::standing::Standing;
 use super::provider::{Provider, Wiring};
 use super::{Blueprint, Cluster, Found, Pool, Seat, Site};

@@ -14,8 +14,8 @@ pub(super) const SECRET_FOLDER: &str = "/mitten/secret";
 pub(super) const BINARY_FILE: &str = "/mitten/bin/mitten";
 /// In the log of a master's Pod, from the script.
 pub(super) const WANTS_BINARY: &str = "to send the binary";
+/// Tasks inherit these two, and the Java classes read them.
 pub(super) const NAME_VARIABLE: &str = "MITTEN_POD";
-/// Tasks inherit it.
 pub(super) const ADDRESS_VARIABLE: &str = "MITTEN_ADDRESS";
 const SCRIPT: &str = include_str!("start.sh");
 const WORK_FOLDER: &str = "/mitten/work";

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use futures_util::future::select_all;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
@@ -12,13 +13,14 @@ use super::rights::{self, Right};
 use super::secret::{self, Contents};
 use super::standing::Standing;
 use super::{objects, standing_of_master, tunnel};
-use crate::client::ClientError;
+use crate::client::{Client, ClientError};
 use crate::cluster::{Found, Home, Site};
-use crate::model::Address;
+use crate::model::{Address, PoolView};
 use crate::staging;
 use crate::tls::KeyPair;
 
 const DIAL_TIMEOUT: Duration = Duration::from_millis(300);
+const MAX_DIALS: u32 = 8;
 /// A Service may take a second to lead to a Pod that has just started.
 const ROUTING_TIME: Duration = Duration::from_millis(1500);
 
@@ -65,6 +67,18 @@ pub(super) async fn is_in_reach(address: &Address) -> bool {
     }
     let stranger = Address { token: String::from("none").into(), ..address.clone() };
     matches!(Found::at(stranger, None).await, Err(ClientError::Refused(problem)) if problem.status == 401)
+}
+
+/// For a moment, a Service sends connections to a Pod that has gone, and those are never answered. So further ones are
+/// tried while the first waits, and the first outcome counts.
+pub(in crate::cluster) async fn ask_through_service(client: &Client) -> Result<PoolView, ClientError> {
+    let ask = async |earlier| {
+        if earlier > 0 {
+            sleep(DIAL_TIMEOUT * earlier).await;
+        }
+        client.pool().await
+    };
+    select_all((0..MAX_DIALS).map(|earlier| Box::pin(ask(earlier)))).await.0
 }
 
 pub(super) async fn connect(api: &Api, names: &Names, home: &Home, address: Address) -> Result<Found, ClientError> {

@@ -6,7 +6,7 @@ use kube::api::ListParams;
 use serde_json::Value;
 
 use super::api::{self, Api};
-use super::pod::CONTAINER;
+use super::pod::{CONTAINER, WANTS_BINARY};
 use crate::model::Host;
 
 /// The reasons for waiting that time alone does not cure.
@@ -104,7 +104,8 @@ fn cause_of_exit(end: &Value, memory: &Value) -> String {
         return format!("ran out of memory (OOMKilled), of which it has {}", memory.as_str().unwrap_or("no limit"));
     }
     // The end of its log. A master's own lines come before its error.
-    let lines = end["message"].as_str().unwrap_or_default().lines().filter(|line| !line.starts_with('{'));
+    let is_routine = |line: &str| line.starts_with('{') || line.contains(WANTS_BINARY);
+    let lines = end["message"].as_str().unwrap_or_default().lines().filter(|line| !is_routine(line));
     let said = Vec::from_iter(lines.map(|line| line.trim().trim_start_matches("error: "))).join("; ");
     let start = said.char_indices().rev().nth(MAX_CAUSE_CHARS).map_or(0, |(place, _)| place);
     format!("ended with code {}{}{}", end["exitCode"], if said.is_empty() { "" } else { ": " }, &said[start..])

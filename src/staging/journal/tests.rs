@@ -1,4 +1,4 @@
-//! On a local folder. The entries are letters.
+//! On a local folder and on object stores. The entries are letters.
 
 use std::fs;
 use std::path::PathBuf;
@@ -10,6 +10,9 @@ use super::replay::Backwards;
 use super::*;
 use crate::fuzz::{assert_mixed, damaged};
 use crate::staging::{Location, Staging};
+use crate::storage::Storage;
+use crate::storage::memory::Memory;
+use crate::storage::minio::Minio;
 
 /// From words such as `0:ab`, a position and a body.
 fn file(batches: &str) -> Vec<u8> {
@@ -113,6 +116,10 @@ impl Place {
         Self(folder, Staging::open(&location, &Default::default(), &Default::default()).unwrap())
     }
 
+    fn on(storage: Arc<dyn Storage>) -> Self {
+        Self(TempDir::new().unwrap(), Staging::on(storage))
+    }
+
     async fn open(&self) -> (Journal, String) {
         let claim = self.1.claim("pool").await.unwrap();
         let contents = claim.read().await.unwrap();
@@ -131,20 +138,42 @@ async fn save(journal: &Journal, entries: &[u8]) -> Result<(), Unsaved> {
 
 #[tokio::test]
 async fn whatever_a_master_acknowledges_while_it_is_replaced_its_successor_has() {
-    let place = Place::new();
-    let (first, _) = place.open().await;
+    let minio = Minio::start();
+    for place in [Place::new(), Place::on(minio.bucket("AWS_ENDPOINT_URL")), Place::on(minio.bucket("FLAKY"))] {
+        replace_a_master_that_is_writing(&place).await;
+    }
+}
+
+async fn replace_a_master_that_is_writing(place: &Place) {
+    let (first, earlier) = place.open().await;
+    save(&first, b"a").await.unwrap();
     let writing = async {
-        let mut acknowledged = 0;
-        while save(&first, b"a").await.is_ok() {
-            acknowledged += 1;
+        let mut acknowledged = earlier.len();
+        loop {
+            match save(&first, b"a").await {
+                Err(Unsaved::ShutOut) => break,
+                outcome => acknowledged += usize::from(outcome.is_ok()),
+            }
         }
         acknowledged
     };
     let (acknowledged, (second, read)) = tokio::join!(writing, place.open());
-    assert!(acknowledged > 0 && read.len() > acknowledged, "{acknowledged} and {read}");
+    assert!(read.len() > acknowledged, "{acknowledged} and {read}");
     assert!(matches!(first.health(), Err(Unsaved::ShutOut)) && second.epoch() == first.epoch() + 1);
     save(&second, b"b").await.unwrap();
     assert_eq!(place.open().await.1, read + "b");
+}
+
+#[tokio::test]
+async fn an_object_store_never_holds_many_more_logs_than_a_successor_can_read_at_once() {
+    let memory = Arc::new(Memory::default());
+    let (journal, _) = Place::on(memory.clone()).open().await;
+    for count in 1..=1500 {
+        save(&journal, b"a").await.unwrap();
+        journal.compact_if_due(|| Ok::<_, String>(vec![b'a'; count]));
+        assert!(memory.contents().objects.len() < 800, "after {count}");
+    }
+    assert_eq!(Place::on(memory).open().await.1.replace('+', ""), "a".repeat(1500));
 }
 
 #[tokio::test]

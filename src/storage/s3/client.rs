@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::client::HttpError;
-use object_store::{BackoffConfig, ClientOptions, RetryConfig};
+use object_store::{BackoffConfig, Certificate, ClientOptions, RetryConfig};
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
@@ -118,6 +118,11 @@ impl Bucket {
         }
         // An endpoint that is written with http:// is meant so. Calls have time-outs of their own.
         let client = ClientOptions::new().with_allow_http(true).with_timeout_disabled();
+        // A node may lack the file that the user's machine has, and need none.
+        let bundle = options.get("AWS_CA_BUNDLE").and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
+        let authorities =
+            Certificate::from_pem_bundle(&bundle).map_err(|_| "cannot be reached, since AWS_CA_BUNDLE is not PEM")?;
+        let client = authorities.into_iter().fold(client, ClientOptions::with_root_certificate);
         let mut builder = AmazonS3Builder::new().with_client_options(client).with_retry(RETRIES);
         for (name, value) in &options {
             if let Ok(key) = name.to_lowercase().parse() {

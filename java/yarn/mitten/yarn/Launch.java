@@ -55,9 +55,10 @@ public final class Launch {
       throw new IOException("a pool has no encrypted shuffle: run this program without `mitten with`");
     }
     Map<String, String> environment = new TreeMap<>(context.getEnvironment());
+    environment.replaceAll((name, value) -> PodName.toAddress(value));
     inheritance.path("env").fields()
         .forEachRemaining(each -> environment.put(each.getKey(), escape(each.getValue().asText())));
-    String command = String.join(" ", context.getCommands());
+    String command = PodName.toAddress(String.join(" ", context.getCommands()));
     JavaCommand java = JavaCommand.parse(command, environment);
     byte[] tokens = context.getTokens() == null ? noTokens() : bytes(context.getTokens());
     message.put("tokens", Base64.getEncoder().encodeToString(tokens));

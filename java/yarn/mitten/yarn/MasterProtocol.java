@@ -53,8 +53,9 @@ public final class MasterProtocol {
         throw new InvalidApplicationMasterRequestException(
             "Application Master is already registered : " + rooms.attempt.getApplicationId());
       }
+      String host = PodName.toAddress(request.getHost());
       ObjectNode details = status.put("url", webUrl(request.getTrackingUrl())).putObject("details")
-          .put("host", request.getHost() == null || request.getHost().isEmpty() ? "N/A" : request.getHost())
+          .put("host", host == null || host.isEmpty() ? "N/A" : host)
           .put("rpc_port", Integer.toString(request.getRpcPort()))
           .put("attempt", Integer.toString(rooms.attempt.getAttemptId()))
           .put("user", System.getenv("USER"));
@@ -137,7 +138,8 @@ public final class MasterProtocol {
   /** YARN takes one with no scheme. Null if it leads nowhere. */
   private static String webUrl(String tracking) {
     try {
-      URI url = new URI(tracking == null || tracking.contains("://") ? String.valueOf(tracking) : "http://" + tracking);
+      String text = PodName.toAddress(tracking);
+      URI url = new URI(text == null || text.contains("://") ? String.valueOf(text) : "http://" + text);
       boolean isWeb = url.getHost() != null && url.getPort() <= 0xffff && url.getScheme().matches("https?");
       return isWeb && !url.getHost().equals("0.0.0.0") ? url.toString() : null;
     } catch (URISyntaxException malformed) {
