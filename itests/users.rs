@@ -1,5 +1,8 @@
 //! Users' tokens, and who may do what.
 
+use std::io::Read;
+use std::process::Stdio;
+
 use serde_json::{Value, json};
 
 use crate::support::pool::{Pool, Ran};
@@ -21,6 +24,49 @@ fn submit(pool: &Pool, token: &str, job: Value) -> Reply {
 
 fn token(pool: &Pool, arguments: &str) -> String {
     pool.mitten(&format!("token create {arguments}")).ok()
+}
+
+#[test]
+fn a_tokens_groups_place_and_admit_its_jobs_and_those_of_their_tasks_across_a_crash() {
+    let acls = "~root.acl_submit_applications=␣ ~root.acl_administer_queue=␣ ~root.ann.acl_submit_applications=␣etl
+        ~root.default.acl_submit_applications=␣staff ~queue-mappings=g:etl:ann";
+    let pool = Pool::start(None, &format!("{QUEUES} {acls}"));
+    let [member, other] = ["ann --groups 'etl, staff'", "ann"].map(|flags| token(&pool, flags));
+    assert_eq!(submit(&pool, &other, json!({"command": "true", "queue": "ann"})).status, 403);
+    let script = format!("echo started; {}; {} run -- true", pool.gate("gate"), pool.binary.display());
+    let id = text(&submit(&pool, &member, json!({"command": script})).json()["id"]);
+    pool.first_line(&id);
+    assert_eq!(pool.job(&id)["queue"], "root.ann");
+    pool.kill_master();
+    let pool = pool.user.start("");
+    pool.mitten(&format!("move {id} default")).ok();
+    pool.open("gate");
+    assert_eq!(pool.ended(&id)["state"], "succeeded");
+    assert_eq!(pool.json("token list")["tokens"][0]["groups"], json!(["etl", "staff"]));
+    assert_has(&pool.mitten("token create ann --groups a:b").error(), "groups: must be");
+    assert_has(&pool.mitten("token create ann --expires 0").error(), "expires: must be more than 0");
+}
+
+#[test]
+fn a_token_that_is_revoked_or_expires_loses_its_open_streams() {
+    let pool = Pool::start(None, "");
+    let id = pool.submit(json!({"command": format!("echo started; {}", pool.gate("never")), "user": "ann"}));
+    pool.first_line(&id);
+    let follow = |token: &str| {
+        let mut command = pool.command(&format!("logs -f {id}"));
+        command.env("MITTEN_URL", &pool.url).env("MITTEN_TOKEN", token);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    };
+    let created = pool.json("token create ann");
+    let mut revoked = follow(&text(&created["token"]));
+    revoked.stdout.as_mut().unwrap().read_exact(&mut [0; 8]).unwrap();
+    let expiring = follow(&token(&pool, "ann --expires 2s"));
+    pool.mitten(&format!("token revoke {}", text(&created["id"]))).ok();
+    for (process, cause) in [(revoked, "was revoked"), (expiring, "the token expired at 20")] {
+        let ran = Ran::from(process.wait_with_output().unwrap());
+        assert!(ran.code == 125 && ran.stderr.contains(cause), "{ran:?}");
+    }
+    assert_eq!(pool.job(&id)["state"], "running");
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, Debug)]

@@ -7,9 +7,10 @@ use axum::middleware::Next;
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+use super::peers::Peer;
 use super::problem::ApiError;
 use crate::master::Handle;
-use crate::model::{JobId, TaskCaller, User};
+use crate::model::{Holder, JobId, TaskCaller, Time, User};
 
 /// Of a path, which is a user's text.
 const MAX_LOGGED_LETTERS: usize = 200;
@@ -23,16 +24,27 @@ pub(super) async fn authenticate(
     mut request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
-    let refuse = |problem| ApiError::new(StatusCode::UNAUTHORIZED, problem);
+    let refuse = |problem: &str| ApiError::new(StatusCode::UNAUTHORIZED, problem);
     let token = presented_token(request.headers())
         .ok_or_else(|| refuse("send the header `Authorization: Bearer TOKEN`; `mitten pool env` prints the token"))?;
-    let holder = match master.identity().token.matches(&token) {
-        true => Some((User { name: master.identity().owner.clone(), is_admin: true }, None)),
-        false => master.ask(move |views| views.holder_of(&token)).await??,
-    };
     let unknown =
         "the token is not this pool's, or was revoked, or its task has ended; `mitten pool env` prints the owner's";
-    let (user, task) = holder.ok_or_else(|| refuse(unknown))?;
+    let (user, task) = if master.identity().token.matches(&token) {
+        (User { name: master.identity().owner.clone(), is_admin: true, groups: Vec::new() }, None)
+    } else {
+        match master.ask(move |views| views.holder_of(&token)).await??.ok_or_else(|| refuse(unknown))? {
+            Holder::Task(user, task) => (user, Some(task)),
+            Holder::User(_, _, Some(end)) if end <= Time::now() => {
+                return Err(refuse(&format!("the token expired at {end}: ask an admin of the pool for another")));
+            }
+            Holder::User(user, id, end) => {
+                if let Some(peer) = request.extensions().get::<Peer>() {
+                    peer.depend_on_token(id, end);
+                }
+                (user, None)
+            }
+        }
+    };
     // Before it is done, since a client that hangs up never gets to the end. A lease is renewed all the time,
     // so the master logs only those renewals that change it.
     let is_renewal = request.method() == Method::PUT && request.uri().path().ends_with("/lease");

@@ -1,7 +1,7 @@
 //! What each connection costs the master, and which one is closed when descriptors or memory run short.
 //!
 //! A peer is *awaited* while the next move is its own: it has yet to send a request, or the rest of one, or to take a
-//! reply. Only such a peer is ever closed, the one that has been awaited longest first.
+//! reply. Only such a peer is closed for room, the one that has been awaited longest first.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::problem::ApiError;
+use crate::model::Time;
 
 /// A peer has at least this long for its next move, before it is closed for its descriptor or for its memory.
 const DESCRIPTOR_GRACE: Duration = Duration::from_millis(500);
@@ -46,6 +47,8 @@ struct Entry {
     cost: Cost,
     awaited_since: Option<Instant>,
     closing: CancellationToken,
+    /// The id and the end of the user's token that its latest request came with.
+    token: Option<(String, Option<Time>)>,
 }
 
 #[derive(Default)]
@@ -70,7 +73,9 @@ impl Peers {
         let (mut table, closing) = (self.table(), CancellationToken::new());
         table.last_id += 1;
         let id = table.last_id;
-        table.entries.insert(id, Entry { cost: Cost::default(), awaited_since: None, closing: closing.clone() });
+        table
+            .entries
+            .insert(id, Entry { cost: Cost::default(), awaited_since: None, closing: closing.clone(), token: None });
         table.charge(id, Cost { waits: 1, descriptors: 1, bytes: 0 });
         (Peer { peers: self.clone(), id }, closing)
     }
@@ -92,6 +97,11 @@ impl Peers {
     pub(super) fn close_all_awaited_for(&self, patience: Duration) {
         let mut table = self.table();
         while table.close_first(patience, |_| true) {}
+    }
+
+    pub(super) fn close_those_whose_token_has_expired(&self) {
+        let now = Time::now();
+        self.table().close_by_token(|_, (_, end)| end.is_some_and(|end| end <= now));
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
@@ -117,7 +127,17 @@ impl Peer {
 
     /// For as long as the master works on a request.
     pub(super) fn served(&self) -> Charge {
+        self.peers.table().entries.entry(self.id).and_modify(|entry| entry.token = None);
         self.charge(Cost { waits: -1, ..Cost::default() })
+    }
+
+    /// Until its next request, the connection lasts no longer than this token.
+    pub(super) fn depend_on_token(&self, id: String, end: Option<Time>) {
+        self.peers.table().entries.entry(self.id).and_modify(|entry| entry.token = Some((id, end)));
+    }
+
+    pub(super) fn close_others_with_token(&self, id: &str) {
+        self.peers.table().close_by_token(|peer, (other, _)| peer != self.id && other == id);
     }
 
     pub(super) fn awaited(&self) -> Charge {
@@ -199,12 +219,21 @@ impl Table {
     }
 
     fn remove(&mut self, id: u64) -> Option<CancellationToken> {
-        let Entry { cost, awaited_since, closing } = self.entries.remove(&id)?;
+        let Entry { cost, awaited_since, closing, .. } = self.entries.remove(&id)?;
         self.total.add(cost.refund());
         if let Some(since) = awaited_since {
             self.awaited.remove(&(since, id));
         }
         Some(closing)
+    }
+
+    fn close_by_token(&mut self, is_void: impl Fn(u64, &(String, Option<Time>)) -> bool) {
+        let void = self.entries.iter().filter(|(id, entry)| entry.token.as_ref().is_some_and(|it| is_void(**id, it)));
+        for id in Vec::from_iter(void.map(|(id, _)| *id)) {
+            if let Some(closing) = self.remove(id) {
+                closing.cancel();
+            }
+        }
     }
 
     /// Closes the longest-awaited peer that is wanted and has had its grace. Returns whether there was one.

@@ -9,7 +9,7 @@ use super::extract::{Body, Params};
 use super::problem::ApiError;
 use super::view;
 use crate::master::Handle;
-use crate::model::{PoolView, QueueList, SpanFilter, SpanList, WorkerList};
+use crate::model::{PoolView, QueueList, SpanFilter, SpanList, User, WorkerList};
 use crate::settings::{Deployed, Sources};
 
 #[derive(Deserialize)]
@@ -19,8 +19,8 @@ pub(super) struct StopParams {
 
 /// Show the pool
 #[utoipa::path(get, path = "/v1/pool", operation_id = "show_pool", responses((status = OK, body = PoolView)))]
-pub(super) async fn show(State(master): State<Handle>) -> Result<Json<PoolView>, ApiError> {
-    Ok(Json(master.pool().await?))
+pub(super) async fn show(State(master): State<Handle>, user: User) -> Result<Json<PoolView>, ApiError> {
+    Ok(Json(PoolView { caller: Some(user.name), ..master.pool().await? }))
 }
 
 /// List the queues, each parent before its children

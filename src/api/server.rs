@@ -70,6 +70,7 @@ pub(crate) async fn serve(listener: TcpListener, tls: Option<tls::Server>, maste
         loop {
             sleep(SWEEP).await;
             peers.close_all_awaited_for(SILENCE_TIMEOUT + SWEEP);
+            peers.close_those_whose_token_has_expired();
         }
     };
     tokio::select! {

@@ -4,6 +4,7 @@ use axum::Json;
 use axum::extract::State;
 
 use super::extract::Body;
+use super::peers::Peer;
 use super::problem::ApiError;
 use crate::master::{Handle, Rejection, Renewal};
 use crate::model::{NewToken, PoolView, Revocation, Secret, TokenList, TokenView};
@@ -22,9 +23,14 @@ pub(super) async fn create(
 
 pub(super) async fn revoke(
     State(master): State<Handle>,
+    peer: Peer,
     Body(it): Body<Revocation>,
 ) -> Result<Json<TokenView>, ApiError> {
-    Ok(Json(master.change(move |core| core.revoke_token(&it.id)).await?))
+    let id = it.id.clone();
+    // The revocation stands even if the journal lacks it.
+    let outcome = master.change(move |core| core.revoke_token(&id)).await;
+    peer.close_others_with_token(&it.id);
+    Ok(Json(outcome?))
 }
 
 pub(super) async fn renew(State(master): State<Handle>, Body(it): Body<Renewal>) -> Result<Json<PoolView>, ApiError> {

@@ -2,7 +2,8 @@
 
 use anyhow::{Context as _, Result};
 
-use crate::cluster::{Pools, Site};
+use super::connect::Context;
+use crate::cluster::{Lookup, Site};
 use crate::hadoop::namespace::Namespace;
 use crate::model::{JobSpec, Spelling};
 use crate::storage::{self, FileSystems, pattern};
@@ -15,10 +16,14 @@ struct Anchor {
     folder: String,
 }
 
-/// With no file system of a cluster's, a relative path is one from the current folder.
-pub(super) async fn anchor_locations(spec: &mut JobSpec, pools: &Pools) -> Result<()> {
-    let names_default =
-        pools.sources.overrides.iter().any(|(key, _)| ["fs.defaultFS", "fs.default.name"].contains(&key.trim()));
+/// In a pool with no file system of a cluster's, a relative path is one from the current folder.
+pub(super) async fn anchor_locations(spec: &mut JobSpec, context: &Context) -> Result<()> {
+    let names_default = context
+        .pools
+        .sources
+        .overrides
+        .iter()
+        .any(|(key, _)| ["fs.defaultFS", "fs.default.name"].contains(&key.trim()));
     let stages = spec.stages.iter_mut().map(|stage| (&mut stage.input, &mut stage.output));
     let mut anchor = None;
     for (input, output) in stages.chain([(&mut spec.input, &mut spec.output)]) {
@@ -29,7 +34,7 @@ pub(super) async fn anchor_locations(spec: &mut JobSpec, pools: &Pools) -> Resul
             }
             let anchor = match &anchor {
                 Some(anchor) => anchor,
-                None => anchor.insert(Anchor::of(pools, names_default).await?),
+                None => anchor.insert(Anchor::of(context, names_default).await?),
             };
             if let Some(anchor) = anchor {
                 *location =
@@ -42,7 +47,7 @@ pub(super) async fn anchor_locations(spec: &mut JobSpec, pools: &Pools) -> Resul
 
 impl Anchor {
     /// `None` if the master knows as well what a plain path means.
-    async fn of(pools: &Pools, names_default: bool) -> Result<Option<Self>> {
+    async fn of(context @ Context { pools, .. }: &Context, names_default: bool) -> Result<Option<Self>> {
         let conf = pools.sources.load()?.0;
         if Site::has_cluster_file_system(&conf) {
             if !names_default {
@@ -50,6 +55,16 @@ impl Anchor {
             }
             let (namespace, user) = (Namespace::read(&conf)?, pools.configured_site().await?.caller.user);
             return Ok(Some(Self { folder: namespace.home_of(&user), root: namespace.default }));
+        }
+        // This machine may lack the cluster's files, as that of a user with only a token does.
+        match if names_default { None } else { Some(context.lookup_patiently().await?) } {
+            None => {}
+            Some(Lookup::Missing { site, .. }) if site.is_local() => {}
+            Some(lookup) => {
+                if context.require(lookup).await?.view.file_system.is_some() {
+                    return Ok(None);
+                }
+            }
         }
         let folder = std::env::current_dir()?.into_os_string().into_string().ok();
         let folder = folder.context("the current folder's name is not UTF-8")?;

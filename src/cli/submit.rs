@@ -91,7 +91,7 @@ impl Context {
         if sources.overrides.iter().any(|(key, _)| !is_pool_key(key)) {
             hadoop_keys::apply(sources.overrides.iter().map(|(key, _)| &**key), &sources.load()?.0, &mut spec)?;
         }
-        anchor_locations(&mut spec, &self.pools).await?;
+        anchor_locations(&mut spec, self).await?;
         Ok(Draft { spec: spec.validated()?, uploads, key: flags.idempotency_key.clone().map_or_else(new_key, Ok)? })
     }
 

@@ -1,6 +1,6 @@
 //! The commands on tokens: users' for the pool, and the pool's for its cluster.
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 
 use super::args::TokenCommand;
 use super::connect::Context;
@@ -12,8 +12,14 @@ use crate::model::{NewToken, Revocation, TokenList, TokenView};
 pub(super) async fn manage(context: &Context, command: TokenCommand) -> Result<()> {
     let client = context.client().await?;
     match command {
-        TokenCommand::Create { user, admin } => {
-            let created: TokenView = client.post("/internal/tokens", &NewToken { user, admin }).await?;
+        TokenCommand::Create { user, admin, groups, expires } => {
+            let groups = Vec::from_iter(groups.iter().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty()));
+            let wanted = NewToken { user, admin, groups, lifetime: expires };
+            let created: TokenView = client.post("/internal/tokens", &wanted).await?;
+            if created.groups != wanted.groups || created.expires_at.is_some() != expires.is_some() {
+                client.post::<TokenView>("/internal/tokens/revoke", &Revocation { id: created.id }).await?;
+                bail!("the pool's master is of a release that has no --groups or --expires: start the pool again");
+            }
             if !context.json {
                 print::note(&format!("its id is {}; the token itself is not shown again", created.id));
             }
@@ -21,11 +27,13 @@ pub(super) async fn manage(context: &Context, command: TokenCommand) -> Result<(
         }
         TokenCommand::List => {
             let row = |it: &TokenView| {
-                [it.id.clone(), it.user.clone(), if it.admin { "yes" } else { "no" }.into(), jobs::time(it.created_at)]
+                let (admin, expires) =
+                    (if it.admin { "yes" } else { "no" }, it.expires_at.map_or("never".into(), jobs::time));
+                [it.id.clone(), it.user.clone(), admin.into(), jobs::time(it.created_at), expires, it.groups.join(",")]
             };
             let list: TokenList = client.get("/internal/tokens", &[]).await?;
             print::either(context.json, &list, |list| {
-                print::table(&["ID", "USER", "ADMIN", "CREATED"], list.tokens.iter().map(row))
+                print::table(&["ID", "USER", "ADMIN", "CREATED", "EXPIRES", "GROUPS"], list.tokens.iter().map(row))
             })
         }
         TokenCommand::Revoke { id } => {

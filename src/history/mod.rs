@@ -92,6 +92,7 @@ pub(crate) struct Upload {
 pub(crate) struct Grant {
     pub(crate) user: User,
     pub(crate) created_at: Time,
+    pub(crate) expires_at: Option<Time>,
 }
 
 impl History {

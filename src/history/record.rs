@@ -21,6 +21,8 @@ const CONTAINER_WEIGHT: usize = 32;
 pub(crate) struct JobRecord {
     pub(crate) job: Job,
     pub(crate) user: String,
+    /// Those of the token that submitted it.
+    pub(crate) groups: Vec<String>,
     pub(crate) idempotency_key: Option<String>,
     /// For a job with reducers.
     pub(crate) shuffle_key: Option<Secret>,
@@ -67,6 +69,7 @@ impl JobRecord {
             lease: Lease::first_of(&job).map(Box::new),
             job,
             user,
+            groups: Vec::new(),
             idempotency_key: None,
             shuffle_key: None,
             state: State::Pending,

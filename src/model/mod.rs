@@ -43,5 +43,5 @@ pub(crate) use states::*;
 pub(crate) use status::{JobResult, MASTER_FILE_VARIABLE, MasterAddress, Status, TOKEN_FILE_VARIABLE};
 pub(crate) use time::{Now, Time};
 pub(crate) use timeline::{SpanCursor, SpanFilter, SpanView};
-pub(crate) use tokens::{NewToken, Revocation, TaskCaller, TokenList, TokenView, User};
+pub(crate) use tokens::{Holder, Member, NewToken, Revocation, TaskCaller, TokenList, TokenView, User};
 pub(crate) use views::*;

@@ -1,5 +1,7 @@
 //! Requests and replies about the API's tokens.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::{FieldError, JobId, Refusal, Secret, TaskId, Time};
@@ -10,6 +12,11 @@ const MAX_NAME_BYTES: usize = 256;
 pub(crate) struct NewToken {
     pub(crate) user: String,
     pub(crate) admin: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) groups: Vec<String>,
+    /// From now on the master's clock. With none, it lasts until it is revoked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) lifetime: Option<Duration>,
 }
 
 /// The id is not in the path, which is logged, since it may be a token given by mistake.
@@ -23,7 +30,10 @@ pub(crate) struct TokenView {
     pub(crate) id: String,
     pub(crate) user: String,
     pub(crate) admin: bool,
+    #[serde(default)]
+    pub(crate) groups: Vec<String>,
     pub(crate) created_at: Time,
+    pub(crate) expires_at: Option<Time>,
     /// Only when it has just been created.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) token: Option<Secret>,
@@ -41,21 +51,50 @@ pub(crate) struct User {
     pub(crate) name: String,
     /// Of the whole pool, as its owner is.
     pub(crate) is_admin: bool,
+    /// Those of their token. The first is the primary one.
+    pub(crate) groups: Vec<String>,
+}
+
+/// A user, as queues' ACLs and mappings see them.
+#[derive(Clone, Copy)]
+pub(crate) struct Member<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) groups: &'a [String],
+}
+
+/// Whose a token is, and of what kind.
+pub(crate) enum Holder {
+    /// With the token's id, and its end.
+    User(User, String, Option<Time>),
+    Task(User, TaskCaller),
+}
+
+impl<'a> From<&'a str> for Member<'a> {
+    fn from(name: &'a str) -> Self {
+        Self { name, groups: &[] }
+    }
 }
 
 impl User {
-    /// An ACL could not name any other.
-    pub(crate) fn check_name(name: &str) -> Result<(), FieldError> {
-        let is_odd = |letter: char| letter.is_whitespace() || letter.is_control() || ",:*".contains(letter);
-        let problem = format_args!("must be 1 to {MAX_NAME_BYTES} bytes, with no space, comma, colon or star");
-        super::spec::require(!name.contains(is_odd) && (1..=MAX_NAME_BYTES).contains(&name.len()), "user", problem)
+    pub(crate) fn as_member(&self) -> Member<'_> {
+        Member { name: &self.name, groups: &self.groups }
     }
 
-    /// Whose a job is that this user submits, perhaps in another's name.
-    pub(crate) fn acting_for(&self, named: Option<String>) -> Result<String, Refusal> {
+    /// Of a user or a group. An ACL could not name any other.
+    pub(crate) fn check_name(name: &str, field: &str) -> Result<(), FieldError> {
+        let is_odd = |letter: char| letter.is_whitespace() || letter.is_control() || ",:*".contains(letter);
+        let problem = format_args!("must be 1 to {MAX_NAME_BYTES} bytes, with no space, comma, colon or star");
+        super::spec::require(!name.contains(is_odd) && (1..=MAX_NAME_BYTES).contains(&name.len()), field, problem)
+    }
+
+    /// Whose a job is that this user submits, perhaps in another's name. That other has no groups.
+    pub(crate) fn acting_for(&self, named: Option<String>) -> Result<Self, Refusal> {
         match named.filter(|name| *name != self.name) {
-            None => Ok(self.name.clone()),
-            Some(name) if self.is_admin => Ok(Self::check_name(&name).map(|()| name)?),
+            None => Ok(self.clone()),
+            Some(name) if self.is_admin => {
+                Self::check_name(&name, "user")?;
+                Ok(Self { name, is_admin: false, groups: Vec::new() })
+            }
             Some(_) => Err(Refusal::Forbidden(format!(
                 "only the pool's admins may submit a job in another user's name, and {} is none",
                 self.name

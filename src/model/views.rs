@@ -195,7 +195,12 @@ pub(crate) struct PoolView {
     pub(crate) url: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) application_id: Option<String>,
+    /// Its owner.
     pub(crate) user: String,
+    /// Whose token has asked.
+    pub(crate) caller: Option<String>,
+    /// What a path with no scheme is on. Null if that is the file system that the nodes have mounted.
+    pub(crate) file_system: Option<String>,
     pub(crate) version: String,
     pub(crate) started_at: Time,
     pub(crate) unfinished_jobs: usize,

@@ -6,7 +6,7 @@ use super::job::Job;
 use super::partition::Partition;
 use super::tickets::Ticket;
 use super::{Admitted, Ending, Refusal, Scheduler, Stage};
-use crate::model::{self, DEVICES_VARIABLE, FieldError, JobChange, JobId, ResourceKind, Resources, StageSpec};
+use crate::model::{self, DEVICES_VARIABLE, FieldError, JobChange, JobId, Member, ResourceKind, Resources, StageSpec};
 use crate::settings::queues::{Queue, QueueId};
 use crate::settings::{DEFAULT_PROFILE, Profile};
 
@@ -21,7 +21,7 @@ impl Scheduler {
     pub(crate) fn admit(
         &mut self,
         id: JobId,
-        user: &str,
+        user: Member<'_>,
         job: &model::Job,
         stages: usize,
     ) -> Result<Vec<Admitted>, Refusal> {
@@ -56,7 +56,7 @@ impl Scheduler {
     pub(crate) fn readmit(
         &mut self,
         id: JobId,
-        user: &str,
+        user: Member<'_>,
         stages: &mut [Admitted],
         age: Duration,
         has_started: bool,
@@ -72,13 +72,22 @@ impl Scheduler {
         Ok(())
     }
 
-    fn enrol(&mut self, id: JobId, user: &str, stages: &[Admitted], leaf: QueueId, age: Duration, has_started: bool) {
+    fn enrol(
+        &mut self,
+        id: JobId,
+        user: Member<'_>,
+        stages: &[Admitted],
+        leaf: QueueId,
+        age: Duration,
+        has_started: bool,
+    ) {
         let tree = &self.context.policy.queues;
         let ticket = Ticket {
-            user: user.into(),
+            user: user.name.into(),
+            groups: user.groups.into(),
             leaf,
             priority: stages.first().map_or(0, |stage| stage.priority),
-            held: !has_started && self.admission.obstacle(user, leaf, tree).is_some(),
+            held: !has_started && self.admission.obstacle(user.name, leaf, tree).is_some(),
             expires: tree[leaf].lifetime.map(|lifetime| self.context.now + lifetime.saturating_sub(age)),
             has_expired: false,
             size: largest(stages.iter().map(|stage| stage.size)),
@@ -117,11 +126,12 @@ impl Scheduler {
         let ended = || Refusal::Conflict(format!("job {id} has ended"));
         let (tree, ticket) = (&self.context.policy.queues, self.admission.tickets.get(&id).ok_or_else(ended)?);
         let (mut leaf, mut priority) = (ticket.leaf, ticket.priority);
+        let user = Member { name: &ticket.user, groups: &ticket.groups };
         if let Some(name) = &change.queue {
             leaf = tree.find_leaf(name.trim()).map_err(|problem| FieldError::new("queue", problem))?;
         }
         if leaf != ticket.leaf {
-            self.admission.check_entry(&ticket.user, leaf, ticket.size, tree.branch(leaf, ticket.leaf), tree)?;
+            self.admission.check_entry(user, leaf, ticket.size, tree.branch(leaf, ticket.leaf), tree)?;
             for Partition { jobs, lanes, .. } in &self.partitions {
                 let used = ticket
                     .stages
@@ -140,7 +150,7 @@ impl Scheduler {
             }
         }
         if let Some(wanted) = change.priority {
-            priority = self.grant_priority(&ticket.user, leaf, wanted)?;
+            priority = self.grant_priority(user, leaf, wanted)?;
         }
 
         let ticket = self.admission.leave(id, tree).ok_or_else(ended)?;
@@ -175,13 +185,13 @@ impl Scheduler {
         })
     }
 
-    fn grant_priority(&self, user: &str, leaf: QueueId, wanted: i32) -> Result<i32, Refusal> {
+    fn grant_priority(&self, user: Member<'_>, leaf: QueueId, wanted: i32) -> Result<i32, Refusal> {
         let policy = &self.context.policy;
         let priority = wanted.min(policy.max_priority);
         if policy.queues.may_use_priority(user, leaf, priority) {
             return Ok(priority);
         }
-        let path = &policy.queues[leaf].path;
+        let (path, user) = (&policy.queues[leaf].path, user.name);
         Err(Refusal::Forbidden(format!(
             "acl_application_max_priority of {path} does not give {user} priority {priority}"
         )))

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::Refusal;
 use super::admission::check_size;
-use crate::model::{FieldError, JobId, QueueState, Resources};
+use crate::model::{FieldError, JobId, Member, QueueState, Resources};
 use crate::settings::queues::{Ordering, QueueId, QueueTree, ROOT};
 
 /// The counts of unfinished jobs, which unlike shares span all profiles.
@@ -22,6 +22,7 @@ pub(super) struct Admission {
 
 pub(super) struct Ticket {
     pub(super) user: Arc<str>,
+    pub(super) groups: Vec<String>,
     pub(super) leaf: QueueId,
     pub(super) priority: i32,
     pub(super) held: bool,
@@ -57,7 +58,7 @@ impl Admission {
     /// `joining` are the queues whose count would grow.
     pub(super) fn check_entry(
         &self,
-        user: &str,
+        member @ Member { name: user, .. }: Member<'_>,
         leaf: QueueId,
         size: Resources,
         mut joining: impl Iterator<Item = QueueId>,
@@ -67,7 +68,7 @@ impl Admission {
         if tree[leaf].state == QueueState::Stopped {
             return Err(FieldError::new("queue", format!("{path} is stopped")).into());
         }
-        if !tree.may_submit(user, leaf) {
+        if !tree.may_submit(member, leaf) {
             return Err(Refusal::Forbidden(format!(
                 "{user} is not in acl_submit_applications of {path} or of a queue above it"
             )));

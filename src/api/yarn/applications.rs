@@ -62,7 +62,7 @@ pub(super) async fn submit(
 ) -> Result<Response, ApiError> {
     let Context { id, kind, spec, timestamps } = Context::read(&body)?;
     let job = Job { kind: JobKind::Application { kind }, ..Job::of_valid(spec) };
-    master.submit_application((id, Submission::new(user.name, job, None)), timestamps, renamed).await?;
+    master.submit_application((id, Submission::new(user, job, None)), timestamps, renamed).await?;
     let location = format!("{}{BASE}/apps/{}", master.identity().url, id.as_application());
     Ok((StatusCode::ACCEPTED, [(header::LOCATION, location)]).into_response())
 }

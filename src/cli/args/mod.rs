@@ -170,7 +170,7 @@ pub(super) enum Command {
     #[command(
         subcommand,
         after_help = "Examples:
-  mitten token create ann
+  mitten token create ann --groups etl,staff --expires 30d
   mitten token revoke 3f9a1c07b2e4"
     )]
     Token(TokenCommand),
@@ -230,10 +230,16 @@ pub(super) enum TokenCommand {
         /// With all the rights of the pool's owner
         #[arg(long)]
         admin: bool,
+        /// The user's groups, for ACLs and mappings; the first is the primary one
+        #[arg(long, value_name = "A,B", value_delimiter = ',')]
+        groups: Vec<String>,
+        /// End it after this long, such as 30d [default: never]
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        expires: Option<Duration>,
     },
     /// List the tokens' ids and users
     List,
-    /// End a token at once; its jobs go on
+    /// End a token and its open streams at once; its jobs go on
     Revoke { id: String },
 }
 

@@ -63,6 +63,8 @@ pub(super) struct JobRecord {
     counters: Option<Vec<Counter>>,
     #[serde(default)]
     status: Option<Box<Status>>,
+    #[serde(default)]
+    groups: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -104,6 +106,7 @@ impl Stored<history::JobRecord> for JobRecord {
         Self {
             spec,
             user: record.user.clone(),
+            groups: record.groups.clone(),
             idempotency_key: record.idempotency_key.clone(),
             shuffle_key: record.shuffle_key.clone(),
             weight: 0,
@@ -132,6 +135,7 @@ impl Stored<history::JobRecord> for JobRecord {
         let mut record = history::JobRecord {
             job: self.spec.into_job(self.application_type),
             user: self.user,
+            groups: self.groups,
             idempotency_key: self.idempotency_key,
             shuffle_key: self.shuffle_key,
             state: self.state.load(),

@@ -58,8 +58,8 @@ stored_struct!(Status for model::Status {
     details: BTreeMap<String, String>,
     result: Option<JobResult>,
 });
-stored_struct!(User for model::User { name: String, is_admin: bool });
-stored_struct!(Grant for history::Grant { user: User, created_at: Time });
+stored_struct!(User for model::User { name: String, is_admin: bool, #[serde(default)] groups: Vec<String> });
+stored_struct!(Grant for history::Grant { user: User, created_at: Time, #[serde(default)] expires_at: Option<Time> });
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Resources {

@@ -6,12 +6,12 @@ use crate::history::{Entry, History, JobRecord};
 use crate::model::{
     Admitted, EXIT_MITTEN, Ending, Failure, FieldError, Job, JobId, MAIN_STAGE, Now, Refusal, Resources,
 };
-use crate::model::{MAX_LED_STAGES, Secret, StagePlan};
+use crate::model::{MAX_LED_STAGES, Secret, StagePlan, User};
 use crate::settings::DEFAULT_PROFILE;
 
 #[derive(Clone)]
 pub(crate) struct Submission {
-    pub(crate) user: String,
+    pub(crate) user: User,
     pub(crate) job: Job,
     /// Empty until it is planned, which a job that was submitted before never is.
     pub(crate) stages: Vec<StagePlan>,
@@ -26,7 +26,7 @@ pub(super) struct Intake {
 }
 
 impl Submission {
-    pub(crate) fn new(user: String, job: Job, idempotency_key: Option<String>) -> Self {
+    pub(crate) fn new(user: User, job: Job, idempotency_key: Option<String>) -> Self {
         Self { user, job, stages: Vec::new(), idempotency_key, shuffle_key: None, reserved_id: None }
     }
 }
@@ -37,7 +37,7 @@ pub(super) fn submitted(
     Submission { job, user, idempotency_key, reserved_id, .. }: &Submission,
 ) -> Result<Option<JobId>, Rejection> {
     if let Some((id, record)) = reserved_id.and_then(|id| Some((id, cx.history().jobs.get(&id)?))) {
-        let is_same = (&record.job, &record.user) == (job, user);
+        let is_same = (&record.job, &record.user) == (job, &user.name);
         return is_same
             .then_some(Some(id))
             .ok_or_else(|| FieldError::new("id", "it belongs to a different job").into());
@@ -105,7 +105,7 @@ pub(super) fn submit_application(
         worker_size: Resources::ZERO,
     };
     let plan = StagePlan { name: MAIN_STAGE.into(), tasks: Some(1), ..StagePlan::default() };
-    let mut record = JobRecord::new(job, user, vec![(plan, admitted)], cx.now.time);
+    let mut record = JobRecord::new(job, user.name, vec![(plan, admitted)], cx.now.time);
     record.failure = Some((EXIT_MITTEN, Failure { reason: format!("was refused: {fault}"), ..Failure::default() }));
     cx.commit(Entry::Submitted(id, record.into()));
     cx.commit(Entry::JobEnded(id, Ending::Failed, cx.now.time));
@@ -126,9 +126,9 @@ fn admit(cx: &mut Context, id: JobId, submission: Submission) -> Result<(), Refu
             return Err(FieldError::new("output", problem).into());
         }
     }
-    let admitted = cx.scheduler.admit(id, &user, &job, stages.len())?;
-    let mut record = JobRecord::new(job, user, stages.into_iter().zip(admitted).collect(), cx.now.time);
-    (record.idempotency_key, record.shuffle_key) = (idempotency_key, shuffle_key);
+    let admitted = cx.scheduler.admit(id, user.as_member(), &job, stages.len())?;
+    let mut record = JobRecord::new(job, user.name, stages.into_iter().zip(admitted).collect(), cx.now.time);
+    (record.groups, record.idempotency_key, record.shuffle_key) = (user.groups, idempotency_key, shuffle_key);
     if cx.history().unfinished_weight + record.weight() > max_admitted_weight(cx) {
         cx.scheduler.close(id);
         return Err(Refusal::Full(format!(

@@ -10,7 +10,7 @@ use super::{Effect, Mode, Notice, stages};
 use crate::history::{Entry, History, StagePhase};
 use crate::model::WorkerId;
 use crate::model::{
-    AttemptId, AttemptState, Ended, Ending, FieldError, Inherited, JobId, Now, Outcome, Started, State,
+    AttemptId, AttemptState, Ended, Ending, FieldError, Inherited, JobId, Member, Now, Outcome, Started, State,
 };
 use crate::scheduler::Scheduler;
 use crate::settings::Policy;
@@ -68,7 +68,13 @@ pub(super) fn scheduler_for(
         for (job, record) in history.jobs.iter_mut().filter(|(_, record)| record.state == state) {
             let mut admitted = Vec::from_iter(record.stages.iter().map(|stage| stage.admitted.clone()));
             let age = now.time.since(record.submitted_at);
-            let readmitted = scheduler.readmit(*job, &record.user, &mut admitted, age, state == State::Running);
+            let readmitted = scheduler.readmit(
+                *job,
+                Member { name: &record.user, groups: &record.groups },
+                &mut admitted,
+                age,
+                state == State::Running,
+            );
             readmitted.map_err(|error| Unfit { job: *job, error })?;
             for (index, (stage, admitted)) in record.stages.iter_mut().zip(admitted).enumerate() {
                 // Each master finds the workers' size from its own settings, so that needs no entry.

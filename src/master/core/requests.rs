@@ -69,7 +69,7 @@ impl Core {
     }
 
     pub(crate) fn retry_of(&self, user: &User, id: JobId) -> Result<Retry, Rejection> {
-        retry::of(&self.cx, &self.commits, id, user.name.clone())
+        retry::of(&self.cx, &self.commits, id, user.clone())
     }
 
     pub(crate) fn change(&mut self, id: JobId, change: &JobChange) -> Result<(), Rejection> {

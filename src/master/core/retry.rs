@@ -8,7 +8,7 @@ use super::context::Context;
 use super::stages::SUCCEEDED;
 use super::{Rejection, Submission};
 use crate::history::{FolderState, JobRecord};
-use crate::model::{FieldError, Inventory, Job, JobId, JobKind, Refusal, StagePlan, State, TaskId};
+use crate::model::{FieldError, Inventory, Job, JobId, JobKind, Refusal, StagePlan, State, TaskId, User};
 
 const ADVICE: &str = "remove it, and the retry runs all of its tasks again";
 
@@ -28,7 +28,7 @@ struct PastStage {
     output: Option<Inventory>,
 }
 
-pub(super) fn of(cx: &Context, commits: &Commits, id: JobId, user: String) -> Result<Retry, Rejection> {
+pub(super) fn of(cx: &Context, commits: &Commits, id: JobId, user: User) -> Result<Retry, Rejection> {
     let record = cx.record(id)?;
     if !matches!(record.state, State::Failed | State::Killed) {
         return Err(Refusal::Conflict(format!("job {id} is {}, so there is nothing to retry", record.state)).into());

@@ -9,7 +9,7 @@ use sha2::Sha256;
 use super::Rejection;
 use super::context::Context;
 use crate::history::Entry;
-use crate::model::{JobId, Secret, TaskCaller, TaskId, User};
+use crate::model::{Holder, JobId, Secret, TaskCaller, TaskId, User};
 
 const PREFIX: &str = "task-";
 const NAME_BYTES: usize = 16;
@@ -28,13 +28,14 @@ pub(super) fn token_of(cx: &Context, TaskCaller { job, task, number }: TaskCalle
 }
 
 /// `None` if it is no task's token of this pool, or its attempt has ended.
-pub(super) fn holder_of(cx: &Context, token: &[u8]) -> Result<Option<(User, TaskCaller)>, Rejection> {
+pub(super) fn holder_of(cx: &Context, token: &[u8]) -> Result<Option<Holder>, Rejection> {
     let Some(caller) = verified(cx, token) else { return Ok(None) };
     let Some(record) = cx.history().jobs.get(&caller.job).filter(|it| !it.state.has_ended()) else { return Ok(None) };
     let unheard_of = || Rejection::Unavailable("this master has yet to hear from the task's worker".into());
     let attempt = record.attempts.get(caller.task, caller.number).ok_or_else(unheard_of)?;
-    let user = User { name: record.user.clone(), is_admin: record.user == cx.constants.owner };
-    Ok(attempt.ended_at().is_none().then_some((user, caller)))
+    let user =
+        User { name: record.user.clone(), is_admin: record.user == cx.constants.owner, groups: record.groups.clone() };
+    Ok(attempt.ended_at().is_none().then_some(Holder::Task(user, caller)))
 }
 
 fn verified(cx: &Context, token: &[u8]) -> Option<TaskCaller> {

@@ -2,34 +2,56 @@
 //!
 //! A token is as random as a key, so a plain hash protects it.
 
+use std::time::Duration;
+
 use sha2::{Digest as _, Sha256};
 
 use super::Rejection;
 use super::context::Context;
 use crate::history::{Entry, Grant, JobRecord};
-use crate::model::{Digest, JobId, NewToken, Refusal, Secret, TokenView, User};
+use crate::model::{Digest, FieldError, Holder, JobId, NewToken, Refusal, Secret, Time, TokenView, User};
 
 const MAX_TOKENS: usize = 10_000;
+const MAX_GROUPS: usize = 32;
+const MAX_LIFETIME: Duration = Duration::from_secs(36_525 * 24 * 3600);
 const ID_DIGITS: usize = 12;
 
-pub(super) fn holder_of(cx: &Context, token: &[u8]) -> Option<User> {
-    cx.history().tokens.get(&hash(token)).map(|grant| grant.user.clone())
+pub(super) fn holder_of(cx: &Context, token: &[u8]) -> Option<Holder> {
+    let (digest, grant) = cx.history().tokens.get_key_value(&hash(token))?;
+    Some(Holder::User(grant.user.clone(), id_of(digest), grant.expires_at))
 }
 
 pub(super) fn create_token(
     cx: &mut Context,
-    NewToken { user, admin }: NewToken,
+    NewToken { user, admin, groups, lifetime }: NewToken,
     token: Secret,
 ) -> Result<TokenView, Refusal> {
-    User::check_name(&user)?;
-    if cx.history().tokens.len() >= MAX_TOKENS {
-        return Err(Refusal::Full(format!("the pool has its limit of {MAX_TOKENS} tokens: revoke some")));
+    User::check_name(&user, "user")?;
+    groups.iter().try_for_each(|group| User::check_name(group, "groups"))?;
+    if groups.len() > MAX_GROUPS {
+        return Err(FieldError::new("groups", format!("a token has {MAX_GROUPS} at most")).into());
     }
-    let grant = Grant { user: User { name: user, is_admin: admin }, created_at: cx.now.time };
+    if lifetime.is_some_and(|lifetime| lifetime.is_zero() || lifetime > MAX_LIFETIME) {
+        return Err(FieldError::new("expires", "must be more than 0, and at most 100 years").into());
+    }
+    make_room(cx)?;
+    let expires_at = lifetime.map(|lifetime| Time::from_micros(cx.now.time.micros() + lifetime.as_micros() as u64));
+    let grant = Grant { user: User { name: user, is_admin: admin, groups }, created_at: cx.now.time, expires_at };
     let digest = hash(token.expose().as_bytes());
     let view = TokenView { token: Some(token), ..view((&digest, &grant)) };
     cx.commit(Entry::TokenCreated(digest, grant));
     Ok(view)
+}
+
+/// A token that has expired is kept until its place is needed, so that its holder can be told what is wrong.
+fn make_room(cx: &mut Context) -> Result<(), Refusal> {
+    if cx.history().tokens.len() < MAX_TOKENS {
+        return Ok(());
+    }
+    let expired = cx.history().tokens.iter().find(|(_, grant)| grant.expires_at.is_some_and(|end| end <= cx.now.time));
+    let full = || Refusal::Full(format!("the pool has its limit of {MAX_TOKENS} tokens: revoke some"));
+    cx.commit(Entry::TokenRevoked(expired.ok_or_else(full)?.0.clone()));
+    Ok(())
 }
 
 pub(super) fn tokens(cx: &Context) -> Vec<TokenView> {
@@ -51,7 +73,7 @@ pub(super) fn revoke_token(cx: &mut Context, id: &str) -> Result<TokenView, Reje
 pub(super) fn may_control(cx: &Context, user: &User, record: &JobRecord) -> bool {
     user.is_admin
         || user.name == record.user
-        || cx.settings.policy.queues.is_admin(&user.name, &record.stages[0].admitted.queue)
+        || cx.settings.policy.queues.is_admin(user.as_member(), &record.stages[0].admitted.queue)
 }
 
 pub(super) fn check_control(cx: &Context, user: &User, id: JobId) -> Result<(), Rejection> {
@@ -72,6 +94,14 @@ pub(super) fn id_of(digest: &Digest) -> String {
     digest.to_string().chars().take(ID_DIGITS).collect()
 }
 
-fn view((digest, Grant { user, created_at }): (&Digest, &Grant)) -> TokenView {
-    TokenView { id: id_of(digest), user: user.name.clone(), admin: user.is_admin, created_at: *created_at, token: None }
+fn view((digest, Grant { user, created_at, expires_at }): (&Digest, &Grant)) -> TokenView {
+    TokenView {
+        id: id_of(digest),
+        user: user.name.clone(),
+        admin: user.is_admin,
+        groups: user.groups.clone(),
+        created_at: *created_at,
+        expires_at: *expires_at,
+        token: None,
+    }
 }

@@ -7,8 +7,10 @@ use super::context::Context;
 use super::stages::{SUCCEEDED, stage_id};
 use super::{Phase, Rejection, rooms, task_tokens, users};
 use crate::history::{JobRecord, LogSelector, LogWindow, Piece};
+use crate::model::{
+    Holder, KnownRooms, RoomNews, TaskCaller, TaskList, TokenView, User, WaitReason, Waiting, WorkerView,
+};
 use crate::model::{JobId, JobList, JobView, PoolState, ProfileView, QueueView, SpanFilter, SpanList, State, TaskId};
-use crate::model::{KnownRooms, RoomNews, TaskCaller, TaskList, TokenView, User, WaitReason, Waiting, WorkerView};
 use crate::settings::Settings;
 
 /// A page ends early once it has about this much, so that jobs with long commands cannot make it huge.
@@ -113,10 +115,9 @@ impl<'a> Views<'a> {
         &self.cx.settings
     }
 
-    /// With the attempt, if it is a task's token.
-    pub(crate) fn holder_of(self, token: &[u8]) -> Result<Option<(User, Option<TaskCaller>)>, Rejection> {
-        let of_task = task_tokens::holder_of(self.cx, token)?.map(|(user, caller)| (user, Some(caller)));
-        Ok(of_task.or_else(|| Some((users::holder_of(self.cx, token)?, None))))
+    /// A token that has expired still has its holder.
+    pub(crate) fn holder_of(self, token: &[u8]) -> Result<Option<Holder>, Rejection> {
+        Ok(task_tokens::holder_of(self.cx, token)?.or_else(|| users::holder_of(self.cx, token)))
     }
 
     pub(crate) fn room_news(self, caller: TaskCaller, known: &KnownRooms) -> Result<RoomNews, Rejection> {

@@ -113,6 +113,8 @@ impl Handle {
             url: identity.url.clone(),
             application_id: identity.application_id.clone(),
             user: identity.owner.clone(),
+            caller: None,
+            file_system: Some(identity.systems.namespace.default.clone()).filter(|prefix| !prefix.is_empty()),
             version: env!("CARGO_PKG_VERSION").into(),
             started_at: identity.started_at,
             unfinished_jobs,

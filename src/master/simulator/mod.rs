@@ -79,6 +79,10 @@ fn complete<T>(work: impl Future<Output = T>) -> T {
     }
 }
 
+fn ann() -> User {
+    User { name: "ann".into(), is_admin: true, groups: Vec::new() }
+}
+
 fn new_core(mode: Mode, epoch: u32, settings: &Settings, history: History, now: Now) -> Core {
     let constants = Constants {
         mode,
@@ -206,11 +210,11 @@ impl World {
     }
 
     fn submit(&mut self, job: Job) -> Result<JobId, Rejection> {
-        self.accept(Submission::new("ann".into(), job, None), None)
+        self.accept(Submission::new(ann(), job, None), None)
     }
 
     fn retry(&mut self, job: JobId) -> Result<JobId, Rejection> {
-        let retry = self.core.retry_of(&User { name: "ann".into(), is_admin: true }, job)?;
+        let retry = self.core.retry_of(&ann(), job)?;
         let submission = complete(plan::retry(retry, &self.storage))?;
         self.accept(submission, Some(job))
     }

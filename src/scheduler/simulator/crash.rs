@@ -35,7 +35,13 @@ impl World {
             };
             let (past, age) = (job.tried.iter().map(past).collect(), self.now - job.submitted_at);
             scheduler
-                .readmit(*id, &job.user, std::slice::from_mut(&mut job.admitted), age, !job.tried.is_empty())
+                .readmit(
+                    *id,
+                    job.user.as_str().into(),
+                    std::slice::from_mut(&mut job.admitted),
+                    age,
+                    !job.tried.is_empty(),
+                )
                 .unwrap();
             let (spec, admitted, is_killed) = (&job.spec, &job.admitted, job.is_stopping);
             scheduler.start_stage(

@@ -53,7 +53,7 @@ pub(super) fn nodes(count: usize, per_rack: usize) -> Vec<(Host, Rack)> {
 impl Scheduler {
     /// A job of one stage.
     pub(super) fn submit(&mut self, id: JobId, user: &str, job: &Job) -> Result<Admitted, Refusal> {
-        let admitted = self.admit(id, user, job, 1)?.remove(0);
+        let admitted = self.admit(id, user.into(), job, 1)?.remove(0);
         self.start(id, job, &admitted);
         Ok(admitted)
     }

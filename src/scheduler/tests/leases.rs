@@ -72,7 +72,7 @@ fn a_task_goes_to_its_warm_process_and_others_keep_out_of_its_way() {
     }
     let plain = rig.submit(json!({}));
     let (id, spec) = (JobId(99), spec(json!({})));
-    let admitted = &rig.scheduler.admit(id, "ann", &spec, 1).unwrap()[0];
+    let admitted = &rig.scheduler.admit(id, "ann".into(), &spec, 1).unwrap()[0];
     let stage = Stage {
         id,
         spec: &spec.work,

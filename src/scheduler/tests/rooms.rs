@@ -18,7 +18,7 @@ impl Rig {
         let (id, job) =
             (JobId(self.submitted + 1), spec(json!({"leader": {}, "queue": queue, "memory_mb": leader_mb})));
         self.submitted += MAX_LED_STAGES as u64;
-        let first = self.scheduler.admit(id, "ann", &job, 1).unwrap().remove(0);
+        let first = self.scheduler.admit(id, "ann".into(), &job, 1).unwrap().remove(0);
         let room = StageSpec { memory_mb: Some(room_mb), tasks: Tasks::Count(0), ..StageSpec::default() };
         let second = self.scheduler.admit_rooms(id, &first, &room).unwrap();
         for (index, (spec, admitted)) in [(&job.work, &first), (&room, &second)].into_iter().enumerate() {

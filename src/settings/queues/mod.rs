@@ -2,6 +2,7 @@
 
 mod access;
 mod capacity;
+mod mappings;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -10,9 +11,10 @@ use std::collections::BTreeMap;
 use std::ops::Index;
 use std::time::Duration;
 
-use self::access::{Acl, Mapping, PriorityAcl};
+use self::access::{Acl, PriorityAcl};
 use self::capacity::Capacity;
 pub(crate) use self::capacity::{Fraction, Share};
+use self::mappings::Mapping;
 use crate::model::{BackoffSettings, QueueState, QueueSummary, Resources};
 
 pub(crate) const PREFIX: &str = "yarn.scheduler.capacity.";

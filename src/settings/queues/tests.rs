@@ -1,5 +1,5 @@
 use super::super::{Checked, Settings};
-use crate::model::ProviderKind;
+use crate::model::{Member, ProviderKind};
 use crate::scheduler::simulator::configuration;
 
 fn check(settings: &str) -> Checked {
@@ -21,6 +21,32 @@ fn assert_only(findings: &[crate::hadoop::conf::Finding], part: &str) {
 }
 
 const NESTED: &str = "~root.queues=a,b ~root.a.queues=x,y";
+
+#[test]
+fn groups_count_in_mappings_and_in_every_acl() {
+    let settings = "~root.queues=default,etl,ops,teams ~root.teams.queues=ann ~root.default.capacity=1w
+        ~root.etl.capacity=1w ~root.ops.capacity=1w ~root.teams.capacity=1w ~root.teams.ann.capacity=1w
+        ~queue-mappings=g:staff:teams.%user,u:%user:%secondary_group,u:%user:%primary_group
+        ~root.acl_submit_applications=␣ ~root.acl_administer_queue=␣ ~root.etl.acl_submit_applications=bob␣etl
+        ~root.etl.acl_administer_queue=␣ops ~root.etl.acl_application_max_priority=[group=ops␣max_priority=5]";
+    let tree = check(settings).accept().unwrap().0.policy.queues;
+    let etl = tree.find_leaf("etl").unwrap();
+    for (groups, queue, rights) in [
+        ("", "root.default", [false; 3]),
+        ("etl", "root.etl", [true, false, false]),
+        ("etl other ops", "root.ops", [true; 3]),
+        ("other staff", "root.teams.ann", [false; 3]),
+        ("other", "root.default", [false; 3]),
+    ] {
+        let groups = Vec::from_iter(groups.split_whitespace().map(String::from));
+        let ann = Member { name: "ann", groups: &groups };
+        assert_eq!(tree[tree.route(ann, None).unwrap()].path, queue);
+        assert_eq!(
+            [tree.may_submit(ann, etl), tree.is_admin(ann, "root.etl"), tree.may_use_priority(ann, etl, 5)],
+            rights
+        );
+    }
+}
 
 #[test]
 fn with_no_files_there_is_one_queue() {
@@ -123,7 +149,7 @@ fn what_hadoop_swallows_is_warned_of() {
         ("~node-locality-delay=40", "mitten.scheduler.locality-wait"),
         ("yarn.scheduler.minimum-allocation-mb=512", "no effect in a pool"),
         ("~root.etl.acl_submit_applications=ann,␣bob", "names groups after its first space (bob)"),
-        ("~queue-mappings=g:staff:day", "it needs groups"),
+        ("~queue-mappings=g:staff:absent", "the mapping g:staff:absent is ignored"),
         ("mitten.unheard-of=1", "is not a known key, so it is ignored"),
     ] {
         let checked = check(&format!("{tree} {setting} my.own.variable=1"));
