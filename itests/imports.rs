@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::support::project_file;
 
 /// What each module may use beside `model`. `master` alone is its handle.
-const ALLOWED: [(&str, &str); 21] = [
+const ALLOWED: [(&str, &str); 22] = [
     ("model", ""),
     ("hadoop", ""),
     ("storage", "hadoop"),
@@ -24,6 +24,7 @@ const ALLOWED: [(&str, &str); 21] = [
     ("worker", "task wire staging hadoop"),
     ("api", "master settings storage wire"),
     ("client", ""),
+    ("gateway", "client cluster"),
     ("tls", ""),
     ("metrics", ""),
     ("log", ""),

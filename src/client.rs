@@ -1,16 +1,19 @@
 //! The HTTP client of a pool.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use reqwest::header::RETRY_AFTER;
+use reqwest::header::{HeaderMap, RETRY_AFTER};
 use reqwest::{Method, RequestBuilder, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::log::root_cause;
 use crate::model::Address;
-use crate::model::{ATTEMPT_HEADER, Digest, Frame, JobChange, JobId, JobSpec, JobView, PoolView, Problem};
+use crate::model::{
+    ATTEMPT_HEADER, Build, Digest, Frame, GATEWAY_HEADER, JobChange, JobId, JobSpec, JobView, PoolView, Problem,
+};
 use crate::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -35,6 +38,11 @@ pub(crate) enum ClientError {
 }
 
 impl ClientError {
+    /// Whether the same request may well succeed later.
+    pub(crate) fn is_passing(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::NotNow(_))
+    }
+
     /// Whether the master is gone, or takes no jobs.
     pub(crate) fn is_unavailable(&self) -> bool {
         matches!(self, Self::Unreachable { .. } | Self::Refused(Problem { status: 503, .. }))
@@ -44,6 +52,7 @@ impl ClientError {
 pub(crate) struct Client {
     http: reqwest::Client,
     pub(crate) address: Address,
+    has_met_gateway: AtomicBool,
 }
 
 /// A reply that is read as it comes.
@@ -62,7 +71,29 @@ impl Client {
             None => builder.tls_built_in_root_certs(address.url.starts_with("https:")),
         };
         let http = builder.build().map_err(|error| unreachable(root_cause(&error)))?;
-        Ok(Self { http, address })
+        Ok(Self { http, address, has_met_gateway: false.into() })
+    }
+
+    /// Whether its replies have come through a gateway, whose address stays when the master is replaced.
+    pub(crate) fn is_through_gateway(&self) -> bool {
+        self.has_met_gateway.load(Ordering::Relaxed)
+    }
+
+    /// A gateway answers this even while it has no master.
+    pub(crate) async fn probe_for_gateway(&self) -> bool {
+        drop(self.send(self.request(Method::GET, "/healthz").timeout(CONNECT_TIMEOUT)).await);
+        self.is_through_gateway()
+    }
+
+    /// Sends another's request as it is, and so without this client's token. `target` begins with a slash.
+    pub(crate) async fn forward(
+        &self,
+        (method, target): (Method, &str),
+        headers: HeaderMap,
+        body: reqwest::Body,
+    ) -> Result<Response, ClientError> {
+        let request = self.http.request(method, self.url_of(target)).headers(headers).body(body);
+        request.send().await.map_err(|error| self.unreachable(root_cause(&error)))
     }
 
     pub(crate) async fn pool(&self) -> Result<PoolView, ClientError> {
@@ -160,15 +191,30 @@ impl Client {
         self.send(self.request(Method::POST, "/internal/keep").timeout(REPLY_TIMEOUT)).await.map(drop)
     }
 
+    /// `None` from a master that cannot be upgraded while it runs.
+    pub(crate) async fn build(&self) -> Result<Option<Build>, ClientError> {
+        match self.get("/internal/upgrade", &[]).await {
+            Err(ClientError::Refused(Problem { status: 404, .. })) => Ok(None),
+            build => build.map(Some),
+        }
+    }
+
+    /// Returns once the master has begun to make way for it.
+    pub(crate) async fn offer(&self, binary: Vec<u8>) -> Result<(), ClientError> {
+        self.send(self.request(Method::PUT, "/internal/upgrade").body(binary).timeout(PLANNING_TIMEOUT)).await.map(drop)
+    }
+
     /// Returns once the pool has stopped.
     pub(crate) async fn stop(&self, now: bool) -> Result<(), ClientError> {
         self.send(self.request(Method::POST, &format!("/internal/stop?now={now}"))).await.map(drop)
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.http
-            .request(method, format!("{}{path}", self.address.url.trim_end_matches('/')))
-            .bearer_auth(self.address.token.expose())
+        self.http.request(method, self.url_of(path)).bearer_auth(self.address.token.expose())
+    }
+
+    fn url_of(&self, path: &str) -> String {
+        format!("{}{path}", self.address.url.trim_end_matches('/'))
     }
 
     async fn download(&self, request: RequestBuilder) -> Result<Download<'_>, ClientError> {
@@ -187,6 +233,7 @@ impl Client {
 
     async fn send(&self, request: RequestBuilder) -> Result<Response, ClientError> {
         let response = request.send().await.map_err(|error| self.unreachable(root_cause(&error)))?;
+        self.has_met_gateway.fetch_or(response.headers().contains_key(GATEWAY_HEADER), Ordering::Relaxed);
         match response.status() {
             status if status.is_success() => Ok(response),
             status => {

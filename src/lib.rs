@@ -10,6 +10,7 @@ mod cluster;
 mod daemon;
 #[cfg(test)]
 mod fuzz;
+mod gateway;
 mod hadoop;
 mod history;
 mod log;

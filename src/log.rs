@@ -4,6 +4,7 @@ use std::error::Error;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ const LINGER: Duration = Duration::from_millis(10);
 const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 
 static QUEUE: Queue = Queue::new();
+static IS_BOUNDED: AtomicBool = AtomicBool::new(false);
 
 /// Lines on their way to the thread that writes them, so that a slow disk or a full pipe holds nobody up.
 struct Queue {
@@ -42,10 +44,15 @@ pub(crate) fn to_stderr() {
 pub(crate) fn to_bounded_stderr() {
     match fs::read_link("/proc/self/fd/2") {
         Ok(path) if path.is_file() && fcntl(io::stderr(), FcntlArg::F_SETFL(OFlag::O_APPEND)).is_ok() => {
+            IS_BOUNDED.store(true, Ordering::Relaxed);
             install(Bounded { output: io::stderr(), path, unchecked: 0 })
         }
         _ => to_stderr(),
     }
+}
+
+pub(crate) fn is_bounded() -> bool {
+    IS_BOUNDED.load(Ordering::Relaxed)
 }
 
 /// Waits a short while for what has been logged to be written.

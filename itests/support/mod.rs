@@ -51,12 +51,13 @@ pub(crate) fn items(value: &Value) -> Vec<Value> {
     value.as_array().cloned().unwrap_or_default()
 }
 
-/// A Hadoop configuration file, from `key=value` words. `~` stands for the scheduler's prefix.
+/// A Hadoop configuration file, from `key=value` words. `~` stands for the scheduler's prefix, and `␣` for a space.
 pub(crate) fn xml(settings: &str) -> String {
     let property = |(key, value): (&str, &str)| {
         format!(
-            "<property><name>{}</name><value>{value}</value></property>\n",
-            key.replace('~', "yarn.scheduler.capacity.")
+            "<property><name>{}</name><value>{}</value></property>\n",
+            key.replace('~', "yarn.scheduler.capacity."),
+            value.replace('␣', " ")
         )
     };
     let properties: String =

@@ -16,7 +16,7 @@ use super::problem::ApiError;
 use super::view;
 use crate::master::{Changes, Handle, JobFilter, Rejection, Submission};
 use crate::model::{self, FieldError, JobChange, JobId, JobList, JobSpec, JobView, LeaseRenewal, TaskList};
-use crate::model::{User, from_json};
+use crate::model::{ASK_AGAIN_HEADER, User, from_json};
 
 const MAX_PAGE: usize = 1000;
 const MAX_WAIT: Duration = Duration::from_secs(24 * 3600);
@@ -51,6 +51,8 @@ pub(super) struct ListParams {
     queue: Option<String>,
     user: Option<String>,
     tag: Option<String>,
+    /// A part of the name or of the id, in either case.
+    search: Option<String>,
     cursor: Option<JobId>,
     limit: Option<usize>,
 }
@@ -59,6 +61,7 @@ pub(super) struct ListParams {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct TaskParams {
+    state: Option<model::State>,
     #[param(value_type = Option<String>)]
     cursor: Option<u32>,
     limit: Option<usize>,
@@ -143,9 +146,8 @@ pub(super) async fn await_status(
     Job(id): Job,
     Params(params): Params<WaitParams>,
 ) -> Result<Response, ApiError> {
-    let mut changes = master.follow(id).await?;
-    drop(tokio::time::timeout(params.duration()?, changes.wait_for(|it| it.has_status || it.ended)).await);
-    view::json(&master, move |views| views.job(&user, id)).await
+    let changes = master.follow(id).await?;
+    view_once(|it| it.has_status || it.ended, (&master, user), (id, changes), params.duration()?).await
 }
 
 /// Reprioritise or move a job
@@ -220,8 +222,9 @@ pub(super) async fn list(
     user: User,
     Params(params): Params<ListParams>,
 ) -> Result<Response, ApiError> {
-    let ListParams { state, queue, user: owner, tag, cursor, limit } = params;
-    let (filter, limit) = (JobFilter { state, queue, user: owner, tag }, limit.unwrap_or(100).clamp(1, MAX_PAGE));
+    let ListParams { state, queue, user: owner, tag, search, cursor, limit } = params;
+    let (filter, limit) =
+        (JobFilter { state, queue, user: owner, tag, search }, limit.unwrap_or(100).clamp(1, MAX_PAGE));
     view::json(&master, move |views| Ok(views.jobs(&user, &filter, cursor, limit))).await
 }
 
@@ -234,19 +237,31 @@ pub(super) async fn tasks(
     Params(params): Params<TaskParams>,
 ) -> Result<Response, ApiError> {
     let limit = params.limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE);
-    view::json(&master, move |views| views.tasks(id, params.cursor.unwrap_or(0), limit)).await
+    view::json(&master, move |views| views.tasks(id, params.state, params.cursor.unwrap_or(0), limit)).await
 }
 
-/// The job when it ends, or as it is when the time is up.
 async fn view_once_ended(
     master: &Handle,
     user: User,
     id: JobId,
-    mut changes: watch::Receiver<Changes>,
+    changes: watch::Receiver<Changes>,
     wait: Duration,
 ) -> Result<Response, ApiError> {
+    view_once(|changes| changes.ended, (master, user), (id, changes), wait).await
+}
+
+/// The job when it `is_ready`, or as it is when the time is up or the master is upgraded.
+async fn view_once(
+    is_ready: impl Fn(&Changes) -> bool,
+    (master, user): (&Handle, User),
+    (id, mut changes): (JobId, watch::Receiver<Changes>),
+    wait: Duration,
+) -> Result<Response, ApiError> {
+    let mut is_early = false;
     if !wait.is_zero() {
-        drop(tokio::time::timeout(wait, changes.wait_for(|changes| changes.ended)).await);
+        let waiting = changes.wait_for(|changes| is_ready(changes) || changes.is_cut_short);
+        is_early = matches!(tokio::time::timeout(wait, waiting).await, Ok(Ok(changes)) if !is_ready(&changes));
     }
-    view::json(master, move |views| views.job(&user, id)).await
+    let view = view::json(master, move |views| views.job(&user, id)).await?;
+    Ok(if is_early { ([(ASK_AGAIN_HEADER, "true")], view).into_response() } else { view })
 }

@@ -51,7 +51,7 @@ enum Switch {
 }
 
 /// A place in one job's output.
-struct Reader {
+pub(super) struct Reader {
     master: Handle,
     job: JobId,
     changes: watch::Receiver<Changes>,
@@ -61,8 +61,10 @@ struct Reader {
 /// Output on its way to a client, with the turn that it was read in.
 struct Chunk {
     bytes: Bytes,
-    _turn: Option<SemaphorePermit<'static>>,
+    turn: Turn,
 }
+
+type Turn = Option<SemaphorePermit<'static>>;
 
 /// Read one stream of one attempt
 #[utoipa::path(get, path = "/v1/jobs/{id}/logs", operation_id = "read_logs", params(Job, LogParams),
@@ -98,8 +100,8 @@ pub(super) async fn of_job(
     let chunks = try_unfold(Some((Reader::open(master, job).await?, user)), async |state| {
         let Some((mut reader, user)) = state else { return Ok(None) };
         let Reader { job, position, .. } = reader;
-        let news = reader.changes.wait_for(|changes| changes.ended || changes.output_bytes > position);
-        let end = news.await.map_err(io::Error::other)?.output_bytes;
+        let news = reader.changes.wait_for(|it| it.ended || it.output_bytes > position || it.is_cut_short);
+        let end = news.await.map_err(io::Error::other).and_then(|it| go_on(*it))?.output_bytes;
         if end > position {
             let chunk = reader.read(position..end).await?;
             reader.position += chunk.bytes.len() as u64;
@@ -113,17 +115,37 @@ pub(super) async fn of_job(
     Ok(Body::from_stream(chunks))
 }
 
+/// A stream that would outlast the master breaks off, so that nobody takes a part of it for the whole.
+fn go_on(changes: Changes) -> io::Result<Changes> {
+    if changes.is_cut_short && !changes.ended { Err(io::Error::other("the master is upgraded")) } else { Ok(changes) }
+}
+
 impl Reader {
-    async fn open(master: Handle, job: JobId) -> Result<Self, Rejection> {
+    pub(super) async fn open(master: Handle, job: JobId) -> Result<Self, Rejection> {
         let changes = master.follow(job).await?;
         Ok(Self { master, job, changes, position: 0 })
+    }
+
+    /// Gives `take` the first frames of a range, each with its position. Returns the position of the next.
+    pub(super) async fn frames(&self, range: Range<u64>, mut take: impl FnMut(u64, Frame)) -> io::Result<(u64, Turn)> {
+        let (Chunk { mut bytes, turn }, mut position) = (self.read(range.clone()).await?, range.start);
+        while let Some(frame) = Frame::decode(&mut bytes) {
+            let length = (Frame::HEADER_BYTES + frame.bytes.len()) as u64;
+            take(position, frame);
+            position += length;
+        }
+        if position == range.start {
+            Err(io::Error::other("the job's stored output is damaged"))
+        } else {
+            Ok((position, turn))
+        }
     }
 
     /// The first bytes of a range.
     async fn read(&self, Range { start, end }: Range<u64>) -> io::Result<Chunk> {
         let turn = (end - start > SMALL_READ_BYTES).then(|| LARGE_READS.try_acquire().ok()).flatten();
         let end = end.min(start + if turn.is_some() { LARGE_READ_BYTES } else { SMALL_READ_BYTES });
-        Ok(Chunk { bytes: self.master.read_output(self.job, start..end).await.map_err(io::Error::other)?, _turn: turn })
+        Ok(Chunk { bytes: self.master.read_output(self.job, start..end).await.map_err(io::Error::other)?, turn })
     }
 }
 
@@ -147,7 +169,10 @@ impl AttemptLog {
     async fn next(&mut self) -> io::Result<Option<Bytes>> {
         loop {
             let Reader { master, job, changes, position } = &mut self.reader;
-            changes.mark_unchanged();
+            let latest = *changes.borrow_and_update();
+            if self.stop_at.is_none() {
+                go_on(latest)?;
+            }
             let (job, selector) = (*job, self.selector.clone());
             let window =
                 master.ask(move |views| views.log_window(job, &selector)).await.flatten().map_err(io::Error::other)?;
@@ -161,22 +186,18 @@ impl AttemptLog {
                 changes.changed().await.map_err(io::Error::other)?;
                 continue;
             }
-            let Chunk { bytes: mut frames, _turn } = self.reader.read(unread.clone()).await?;
-            let read = frames.len();
-            let mut text = Vec::with_capacity(read);
-            while let Some(frame) = Frame::decode(&mut frames) {
-                if (frame.task, Some(frame.attempt), frame.stream) == (window.task, window.attempt, Some(self.stream)) {
+            let mut text = Vec::new();
+            let take = |_, frame: Frame| {
+                if window.has(&frame, self.stream) {
                     text.extend_from_slice(frame.bytes.get(self.skip..).unwrap_or_default());
                     self.skip = self.skip.saturating_sub(frame.bytes.len());
                 }
-            }
-            if frames.len() == read {
-                return Err(io::Error::other("the job's stored output is damaged"));
-            }
-            self.reader.position = unread.start + (read - frames.len()) as u64;
+            };
+            let (position, turn) = self.reader.frames(unread, take).await?;
+            self.reader.position = position;
             if !text.is_empty() {
                 text.shrink_to_fit();
-                return Ok(Some(Bytes::from_owner(Chunk { bytes: text.into(), _turn })));
+                return Ok(Some(Bytes::from_owner(Chunk { bytes: text.into(), turn })));
             }
         }
     }

@@ -1,9 +1,10 @@
-//! The HTTP API. Routes under `/v1` and `/ws/v1` are the contract; those under `/internal` serve only the CLI.
+//! The HTTP API. Routes under `/v1` and `/ws/v1` are the contract; those under `/internal` serve only the CLI and the page.
 
 mod auth;
 mod extract;
 mod files;
 mod jobs;
+mod log_page;
 mod logs;
 mod metered;
 mod metrics;
@@ -56,6 +57,7 @@ fn described_routes() -> OpenApiRouter<Handle> {
         .routes(routes!(pool::queues))
         .routes(routes!(pool::workers))
         .routes(routes!(pool::timeline))
+        .routes(routes!(pool::usage))
         .routes(routes!(metrics::scrape))
 }
 
@@ -65,6 +67,9 @@ fn router(master: Handle) -> Router {
         .route("/internal/settings", get(pool::sources).put(pool::reload))
         .route("/internal/keep", post(pool::keep))
         .route(STOP_PATH, post(pool::stop))
+        .route("/internal/resume", post(pool::resume))
+        .route("/internal/drain", post(pool::drain))
+        .route("/internal/upgrade", get(pool::build).put(pool::upgrade))
         .route("/internal/tokens", get(tokens::list).post(tokens::create))
         .route("/internal/tokens/revoke", post(tokens::revoke))
         .route("/internal/delegation", post(tokens::renew))
@@ -72,6 +77,7 @@ fn router(master: Handle) -> Router {
     Router::from(described_routes())
         .merge(yarn::routes())
         .route("/internal/jobs/{id}/output", get(logs::of_job))
+        .route("/internal/jobs/{id}/log-page", get(log_page::read))
         .route("/internal/jobs/{id}/retry", post(jobs::retry))
         .merge(for_admins)
         .fallback(async |uri: Uri| ApiError::new(StatusCode::NOT_FOUND, format!("there is no route {}", uri.path())))

@@ -94,6 +94,10 @@ impl Peers {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.table().entries.is_empty()
+    }
+
     pub(super) fn close_all_awaited_for(&self, patience: Duration) {
         let mut table = self.table();
         while table.close_first(patience, |_| true) {}

@@ -55,10 +55,8 @@ impl From<JsonError> for ApiError {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let Self { status, detail, is_passing } = self.clone();
-        let title = status.canonical_reason().unwrap_or_default().into();
-        let problem = Problem { kind: "about:blank".into(), title, status: status.as_u16(), detail };
-        let mut response =
-            (status, [(header::CONTENT_TYPE, "application/problem+json")], Json(problem)).into_response();
+        let problem = Problem::new(status, detail);
+        let mut response = (status, [(header::CONTENT_TYPE, Problem::CONTENT_TYPE)], Json(problem)).into_response();
         let advice = match status {
             StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
             _ if is_passing => Some((header::RETRY_AFTER, "1")),

@@ -28,6 +28,9 @@ use crate::wire::handshake;
 
 /// For replies under way when the pool stops.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(5);
+/// Before an upgrade, replies close their connections for this long, so that no client that is busy has one closed under
+/// it. Requests that are under way then get as long again to end by themselves.
+const NOTICE: Duration = Duration::from_secs(1);
 const MAX_CLIENTS: u64 = 10_000;
 /// Silent peers are looked for this often. One that owes a body has this much longer, in which it is told so.
 const SWEEP: Duration = Duration::from_secs(2);
@@ -40,7 +43,7 @@ struct Server {
     stopped: CancellationToken,
 }
 
-/// Returns once the master has stopped and the last replies are out.
+/// Returns once the master has stopped or is leaving, and the last replies are out.
 pub(crate) async fn serve(listener: TcpListener, tls: Option<tls::Server>, master: Handle, master_bytes: usize) {
     // Clients get about half of the descriptors, so that workers and output never lack one.
     let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(MAX_CLIENTS, |(soft, _)| MAX_CLIENTS.min(soft / 2));
@@ -73,8 +76,13 @@ pub(crate) async fn serve(listener: TcpListener, tls: Option<tls::Server>, maste
             peers.close_those_whose_token_has_expired();
         }
     };
+    let leaving = async {
+        server.master.leaving().await;
+        sleep(NOTICE).await;
+    };
     tokio::select! {
         _ = server.master.stopped() => {}
+        () = leaving => return see_clients_out(&server.master, &peers).await,
         () = accepting => {}
         () = sweeping => {}
     }
@@ -84,12 +92,26 @@ pub(crate) async fn serve(listener: TcpListener, tls: Option<tls::Server>, maste
     drop(timeout(FAREWELL_TIMEOUT, connections.wait()).await);
 }
 
+/// New clients wait in the listener's queue meanwhile, and the next build takes them from there.
+async fn see_clients_out(master: &Handle, peers: &Peers) {
+    let all_gone = async || {
+        while !peers.is_empty() {
+            sleep(Duration::from_millis(2)).await;
+        }
+    };
+    peers.close_all_awaited_for(NOTICE);
+    if timeout(NOTICE, all_gone()).await.is_err() && master.cut_waits_short().await.is_ok() {
+        peers.close_all_awaited_for(NOTICE);
+        drop(timeout(FAREWELL_TIMEOUT, all_gone()).await);
+    }
+}
+
 impl Server {
     async fn attend(&self, stream: TcpStream, peer: &Peer) {
         let Some(Ok((stream, routes))) = self.stopped.run_until_cancelled(self.greet(stream)).await else { return };
         let Some(routes) = routes else { return self.master.serve_worker(stream, || peer.leave()).await };
         let routes = TowerToHyperService::new(routes.clone());
-        let service = service_fn(|request| answer(request, &routes, peer));
+        let service = service_fn(|request| answer(request, &routes, peer, &self.master));
         let socket = TokioIo::new(Socket::new(stream, peer.clone()));
         let mut http =
             std::pin::pin!(http1::Builder::new().max_buf_size(BUFFER_BYTES).serve_connection(socket, service));
@@ -120,6 +142,7 @@ async fn answer(
     mut request: Request<Incoming>,
     routes: &TowerToHyperService<Router>,
     peer: &Peer,
+    master: &Handle,
 ) -> Result<Response<Reply>, Infallible> {
     let is_urgent = request.method() == Method::DELETE || request.uri().path() == STOP_PATH;
     let (admission, served) = (peer.check_limit(), peer.served());
@@ -130,7 +153,7 @@ async fn answer(
         Err(problem) if !is_urgent => (problem.into_response(), false),
         _ => (routes.call(Request::from_parts(head, body)).await?, unread.skip(peer).await),
     };
-    if !is_kept {
+    if !is_kept || master.is_leaving() {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     Ok(response.map(|body| Reply::new(body, peer.clone(), served)))

@@ -67,7 +67,8 @@ pub(super) async fn news(
             master.change(|_| Ok(())).await?;
             return Ok(Json(news));
         }
-        if !matches!(timeout_at(until, changes.wait_for(|changes| changes.moves != moves)).await, Ok(Ok(_))) {
+        let waiting = changes.wait_for(|changes| changes.moves != moves || changes.is_cut_short);
+        if !matches!(timeout_at(until, waiting).await, Ok(Ok(changes)) if changes.moves != moves) {
             return Ok(Json(news));
         }
     }

@@ -57,13 +57,11 @@ impl Anchor {
             return Ok(Some(Self { folder: namespace.home_of(&user), root: namespace.default }));
         }
         // This machine may lack the cluster's files, as that of a user with only a token does.
-        match if names_default { None } else { Some(context.lookup_patiently().await?) } {
-            None => {}
-            Some(Lookup::Missing { site, .. }) if site.is_local() => {}
-            Some(lookup) => {
-                if context.require(lookup).await?.view.file_system.is_some() {
-                    return Ok(None);
-                }
+        if !names_default {
+            let lookup = context.lookup_patiently().await?;
+            let is_to_be_local = matches!(&lookup, Lookup::Missing { site, .. } if site.is_local());
+            if !is_to_be_local && context.require(lookup).await?.view.file_system.is_some() {
+                return Ok(None);
             }
         }
         let folder = std::env::current_dir()?.into_os_string().into_string().ok();

@@ -1,6 +1,6 @@
 //! The commands on configuration: checking it, asking it, and reloading it.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 use serde_json::json;
 
@@ -10,7 +10,7 @@ use super::start::{deploy, with_templates};
 use crate::cluster::Site;
 use crate::hadoop::conf::{Configuration, Finding};
 use crate::model::{EXIT_MITTEN, QueueSummary};
-use crate::settings::{Checked, Settings, Sources};
+use crate::settings::{Checked, Remembered, Settings, Sources};
 
 #[derive(Default, Serialize)]
 struct Report {
@@ -70,23 +70,31 @@ pub(super) fn get(context: &Context, key: &str) -> Result<()> {
     print::either(context.json, &json!({"key": key, "value": value, "source": source}), |_| value)
 }
 
-/// What was given at the start still applies, unless it is given anew.
-pub(super) async fn reload(context: &Context) -> Result<()> {
+/// What was given before still applies, unless it is given anew or is `unset`.
+pub(super) async fn reload(context: &Context, unset: &[String]) -> Result<()> {
     let found = context.connect().await?;
-    let (old, new) = (found.client.sources::<Sources>().await?, context.pools.sources.clone());
-    let kept = Vec::from_iter(
-        old.overrides.into_iter().filter(|(key, _)| new.overrides.iter().all(|(other, _)| other != key)),
-    );
-    let sources = Sources {
-        hadoop_conf_dir: new.hadoop_conf_dir.or(old.hadoop_conf_dir.filter(|folder| folder.is_dir())),
-        conf_dir: new.conf_dir.or(old.conf_dir),
-        variables: old.variables.into_iter().chain(new.variables).collect(),
-        overrides: kept.into_iter().chain(new.overrides).collect(),
-    };
+    let mut earlier = found.client.sources::<Sources>().await?;
+    for key in unset {
+        ensure!(earlier.unset(key.trim()), "no -D or variable sets {key}: `mitten pool status` shows the -D values");
+    }
+    let mut sources = context.pools.sources.clone().over(earlier);
+    match &sources.conf_dir {
+        Some(folder) if sources.files.is_some() && !folder.is_dir() => {
+            print::note(&format!(
+                "this machine has no {}, so its files count as they were last read",
+                folder.display()
+            ));
+        }
+        _ => sources.files = None,
+    }
     let (conf, warnings) = sources.load()?;
     let (deployed, _) = deploy(&conf, warnings, sources, found.view.provider)?;
     for note in found.client.reload(&deployed).await?.iter() {
         print::note(note);
+    }
+    if let Some(last) = context.pools.home.remembered(&found.view.name).filter(|_| found.site.is_some()) {
+        // It is only a clue to what staging has.
+        drop(context.pools.home.remember(&found.view.name, &Remembered { deployed, ..last }));
     }
     print::either(context.json, &found.client.pool().await?, |view| {
         format!("the pool {} has its new settings", view.name)

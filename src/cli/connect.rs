@@ -37,6 +37,7 @@ impl Context {
             conf_dir: folder(global.conf.or_else(|| variable("MITTEN_CONF_DIR").map(Into::into)))?,
             variables: Sources::variables_in_environment(),
             overrides: global.define,
+            files: None,
         };
         let pools = Pools { home: Home::from_env()?, sources };
         let mut context =
@@ -76,7 +77,7 @@ impl Context {
             let certificates =
                 certificates.map(|bundle| bundle.split(super::env::DIVIDER).next().unwrap_or_default().to_owned());
             let address = Address { url, token: token.into(), application_id: None, certificates };
-            let found = Found::at(address, None).await.map_err(|error| {
+            let found = self.reach_by_url(address).await.map_err(|error| {
                 let is_untrusted = error.to_string().contains("certificate");
                 let advice = if is_untrusted {
                     "set MITTEN_CERTIFICATE as `mitten pool env` does now"
@@ -100,6 +101,22 @@ impl Context {
             }
             other => other,
         })
+    }
+
+    /// A gateway may be holding the request for a master that has yet to come.
+    async fn reach_by_url(&self, address: Address) -> Result<Found> {
+        let mut outage = None;
+        loop {
+            match Found::at(address.clone(), None).await {
+                Err(error)
+                    if error.is_passing()
+                        && (outage.is_some() || Client::new(address.clone())?.probe_for_gateway().await) =>
+                {
+                    outage.get_or_insert_with(|| Outage::begin(self)).pause(&error).await?;
+                }
+                found => return Ok(found?),
+            }
+        }
     }
 
     /// A task's worker keeps the address up to date, and ends the task if no master comes.

@@ -13,7 +13,8 @@ use super::start::Start;
 use crate::client::{Client, ClientError};
 use crate::cluster::{Found, Lookup, Site};
 use crate::daemon;
-use crate::model::{JobId, JobView, ProviderKind};
+use crate::history::History;
+use crate::model::{Address, JobId, JobView, ProviderKind};
 use crate::retry::poll_pause;
 
 const MIN_PAUSE: Duration = Duration::from_millis(100);
@@ -29,26 +30,40 @@ pub(super) struct Line<'a> {
     is_history: Cell<bool>,
     /// Whether this command started the pool, and so starts it again if its master dies.
     restarts: bool,
+    /// Whether it has a user's own token, which it must not trade for the owner's by finding the pool anew.
+    keeps_token: bool,
 }
 
 impl Context {
     /// For a question about jobs, which a pool's history can answer too.
     pub(super) async fn line(&self) -> Result<Line<'_>> {
+        self.line_if(has_jobs).await
+    }
+
+    /// For a question that the history can answer if it `has_answers`.
+    pub(super) async fn line_if(&self, has_answers: fn(&History) -> bool) -> Result<Line<'_>> {
         let lookup = self.lookup_patiently().await?;
         if let Lookup::Missing { site, .. } = &lookup
-            && let Some(client) = self.history(site, &self.pool).await?
+            && let Some(client) = self.history(site, &self.pool, has_answers).await?
         {
             let (pool, client) = (self.pool.clone(), Rc::new(client).into());
-            return Ok(Line { context: self, pool, client, is_history: true.into(), restarts: false });
+            return Ok(Line {
+                context: self,
+                pool,
+                client,
+                is_history: true.into(),
+                restarts: false,
+                keeps_token: false,
+            });
         }
         Ok(Line::to(self.require(lookup).await?, self))
     }
 
     /// A local pool has its history on this machine, even where a cluster is configured.
-    async fn history(&self, site: &Site, pool: &str) -> Result<Option<Client>> {
+    async fn history(&self, site: &Site, pool: &str, has_answers: fn(&History) -> bool) -> Result<Option<Client>> {
         let local = self.pools.site(&self.pools.sources.load()?.0, ProviderKind::Local).await?;
         for site in [site, &local] {
-            if let Some(address) = daemon::serve_history(site, pool).await? {
+            if let Some(address) = daemon::serve_history(site, pool, has_answers).await? {
                 return Ok(Some(Client::new(address)?));
             }
         }
@@ -58,8 +73,9 @@ impl Context {
 
 impl<'a> Line<'a> {
     pub(super) fn to(found: Found, context: &'a Context) -> Self {
+        let keeps_token = found.view.caller.as_ref().is_some_and(|caller| *caller != found.view.user);
         let (pool, client) = (found.view.name, Rc::new(found.client).into());
-        Self { context, pool, client, is_history: false.into(), restarts: false }
+        Self { context, pool, client, is_history: false.into(), restarts: false, keeps_token }
     }
 
     pub(super) fn restarting(self) -> Self {
@@ -116,17 +132,23 @@ impl<'a> Line<'a> {
 
     /// Returns whether there is someone to ask.
     async fn find_again(&self, lost: &Client) -> bool {
+        if lost.is_through_gateway() {
+            return true;
+        }
         let (client, is_history) = match self.context.pools.find(&self.pool).await {
+            Ok(Lookup::Found(found)) if self.keeps_token => {
+                (Client::new(Address { token: lost.address.token.clone(), ..found.client.address }).ok(), false)
+            }
             Ok(Lookup::Found(found)) => (Some(found.client), false),
             Ok(Lookup::Missing { silent: Some(_), .. }) if self.restarts => {
                 (self.context.start(&Start::FOR_ONE_JOB).await.ok().map(|found| found.client), false)
             }
             Ok(Lookup::Missing { site, silent: None }) => {
-                (self.context.history(&site, &self.pool).await.ok().flatten(), true)
+                (self.context.history(&site, &self.pool, has_jobs).await.ok().flatten(), true)
             }
             _ => (None, false),
         };
-        let Some(client) = client else { return lost.pool().await.is_ok() };
+        let Some(client) = client else { return !lost.pool().await.is_err_and(|error| error.is_passing()) };
         self.client.replace(client.into());
         self.is_history.set(is_history);
         true
@@ -160,8 +182,12 @@ impl Outage {
     }
 }
 
+fn has_jobs(history: &History) -> bool {
+    !history.jobs.is_empty()
+}
+
 fn is_passing(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(ClientError::Unreachable { .. } | ClientError::NotNow(_)))
+    error.downcast_ref().is_some_and(ClientError::is_passing)
 }
 
 fn is_refusal(error: &anyhow::Error) -> bool {

@@ -36,6 +36,8 @@ pub(super) fn run() -> Result<i32> {
         }
         // For the tarball.
         ["jars", "yarn", class_path, folder] => Recipe::for_yarn().build(class_path, folder.as_ref())?,
+        [daemon::REHEARSAL] => daemon::rehearse()?,
+        [daemon::TAKEOVER, descriptor] => block_on(daemon::take_over(descriptor.parse()?))?,
         ["master"] => {
             process::detach()?;
             log::to_bounded_stderr();

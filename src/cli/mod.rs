@@ -4,9 +4,11 @@ mod anchor;
 mod args;
 mod config;
 mod connect;
+mod drain;
 mod env;
 mod files;
 mod follow;
+mod gateway;
 mod hadoop_keys;
 mod internal;
 mod java;
@@ -16,13 +18,17 @@ mod pack;
 mod pool;
 mod print;
 mod progress;
+mod recall;
 mod relay;
 mod run;
 mod spark;
 mod start;
+mod stop;
 mod submit;
 mod timeline;
 mod tokens;
+mod upgrade;
+mod usage;
 mod with;
 
 use std::io;
@@ -102,6 +108,11 @@ async fn dispatch(cli: Cli) -> Result<i32> {
         Command::Queues => pool::queues(&context).await,
         Command::Workers => pool::workers(&context).await,
         Command::Timeline(flags) => timeline::show(&context, flags).await,
+        Command::Usage(flags) => usage::show(&context, flags).await,
+        Command::Drain(flags) => drain::drain(&context, flags).await,
+        // Boxed, since every command would otherwise have their state in its own.
+        Command::Gateway { listen } => Box::pin(gateway::run(&context, &listen)).await,
+        Command::Pool(PoolCommand::Upgrade) => Box::pin(upgrade::upgrade(context)).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "mitten", &mut script);
@@ -114,8 +125,9 @@ async fn dispatch(cli: Cli) -> Result<i32> {
         Command::Pool(PoolCommand::Env) => env::print_exports(&context).await,
         Command::Pool(PoolCommand::Renew) => tokens::renew(&context).await,
         Command::Token(command) => tokens::manage(&context, command).await,
-        Command::Pool(PoolCommand::Reload) => config::reload(&context).await,
-        Command::Pool(PoolCommand::Stop { now }) => pool::stop(&context, now).await,
+        Command::Pool(PoolCommand::Reload { unset }) => config::reload(&context, &unset).await,
+        Command::Pool(PoolCommand::Stop { now, timeout }) => Box::pin(stop::stop(&context, now, timeout)).await,
+        Command::Pool(PoolCommand::Resume) => stop::resume(&context).await,
     };
     done.map(|()| 0)
 }

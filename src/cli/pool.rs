@@ -7,14 +7,12 @@ use super::args::StartFlags;
 use super::connect::Context;
 use super::start::Start;
 use super::{jobs, print};
-use crate::client::ClientError;
-use crate::cluster::{self, Lookup, Site};
-use crate::model::Address;
-use crate::model::{PoolView, ProfileView, ProviderKind, QueueList, QueueView, WorkerList, WorkerView};
+use crate::cluster::{self, Lookup};
+use crate::model::{Host, PoolView, ProfileView, ProviderKind, QueueList, QueueView, WorkerList, WorkerView};
 use crate::{daemon, log};
 
 pub(super) async fn start(mut context: Context, flags: StartFlags) -> Result<()> {
-    let StartFlags { provider, unmanaged: is_unmanaged, queue, priority, tags, dry_run, timeout } = flags;
+    let StartFlags { provider, unmanaged: is_unmanaged, queue, priority, tags, dry_run, fresh, timeout } = flags;
     ensure!(
         !is_unmanaged || provider.is_none_or(|kind| kind == ProviderKind::Yarn),
         "--unmanaged is for the yarn provider"
@@ -31,7 +29,15 @@ pub(super) async fn start(mut context: Context, flags: StartFlags) -> Result<()>
         let yaml = blueprint.cluster().manifests(&context.pool_at(&site), blueprint, &settings).await?;
         return print::either(context.json, &json!({"yaml": yaml}), |_| yaml.clone());
     }
-    let view = context.start(&Start { provider, is_unmanaged, timeout, until_idle: false }).await?.view;
+    let mut how = Start { provider, is_unmanaged, timeout, until_idle: false, remembered: None };
+    if !fresh
+        && context.pools.sources.conf_dir.is_none()
+        && let Some(last) = context.recall(provider).await?
+    {
+        context.pools.sources = context.pools.sources.clone().over(last.deployed.sources);
+        how.remembered = Some((last.provider, last.is_unmanaged));
+    }
+    let view = context.start(&how).await?.view;
     if has_yarn_flags && matches!(view.provider, ProviderKind::Local | ProviderKind::Kubernetes) {
         print::note(&format!(
             "--queue, --priority and --tags are for a YARN application, and this pool is {}",
@@ -59,71 +65,6 @@ pub(super) async fn serve(context: &Context, provider: ProviderKind) -> Result<(
     daemon::run(blueprint, |_| Ok(())).await
 }
 
-pub(super) async fn stop(context: &Context, now: bool) -> Result<()> {
-    let lookup = if now { context.lookup().await? } else { context.lookup_patiently().await? };
-    let (pool, was_running) = match lookup {
-        Lookup::Found(found) => {
-            if found.view.unfinished_jobs > 0 && !now {
-                print::note(&format!(
-                    "waiting for {} unfinished jobs; `mitten pool stop --now` kills them",
-                    found.view.unfinished_jobs
-                ));
-            }
-            match found.client.stop(now).await {
-                // Its successor does not know that the pool was to stop.
-                Err(ClientError::Unreachable { .. }) => return Box::pin(stop(context, now)).await,
-                outcome => outcome?,
-            }
-            if let Some((site, id)) = found.site.as_ref().zip(found.view.application_id.as_ref()) {
-                // A bookmark leads to the master with no login.
-                if let Ok((conf, _)) = context.pools.sources.load() {
-                    site.take_credentials(&conf).await?;
-                }
-                site.cluster().await_end(&context.pool_at(site), id).await?;
-            }
-            context.pools.home.remove_bookmark(&found.view.name, &found.client.address);
-            (found.view.name, true)
-        }
-        Lookup::Missing { site, silent } => {
-            (context.pool.clone(), clear_away(context, &site, silent.map(|(address, _)| address), now).await?)
-        }
-    };
-    let text = if was_running { "has stopped" } else { "is not running" };
-    print::either(context.json, &json!({"name": pool, "state": "stopped"}), |_| format!("the pool {pool} {text}"))
-}
-
-/// Ends what is left of a pool whose master does not answer. Returns whether it had an application.
-async fn clear_away(context: &Context, site: &Site, published: Option<Address>, now: bool) -> Result<bool> {
-    let (target, mut had_application) = (context.pool_at(site), false);
-    for kind in cluster::KINDS {
-        had_application |= cluster::of(kind).end_master(&target, now).await?;
-    }
-    context.pools.home.remove_bookmark_at(&context.pool, site);
-    let (pool, staging) = (&context.pool, site.open_staging()?);
-    if let Some(address) = published {
-        staging.withdraw(pool, &address).await?;
-        context.pools.home.remove_bookmark(pool, &address);
-    }
-    let end_workers = async {
-        for kind in cluster::KINDS {
-            cluster::of(kind).end_workers(&target).await?;
-        }
-        Ok(())
-    };
-    match daemon::close_dead_pool(site, pool, context.settings_or_defaults(), now, end_workers).await {
-        Ok(0) => {}
-        Ok(jobs) if now => print::note(&format!("{jobs} unfinished jobs were killed")),
-        Ok(jobs) => print::note(&format!(
-            "{jobs} unfinished jobs wait for `mitten pool start`; `mitten pool stop --now` kills them"
-        )),
-        Err(error) if site.kubernetes.is_none() => return Err(error),
-        // There, a user needs no way to staging for anything else.
-        Err(error) if now => bail!("the pool's objects are gone, but any unfinished jobs were not killed: {error:#}"),
-        Err(error) => print::note(&format!("any unfinished jobs wait for `mitten pool start`: {error:#}")),
-    }
-    Ok(had_application)
-}
-
 pub(super) async fn status(context: &Context) -> Result<()> {
     let view = context.require(context.lookup().await?).await?.view;
     for it in view.delegation.iter().flat_map(|it| &it.warning) {
@@ -140,7 +81,13 @@ pub(super) async fn status(context: &Context) -> Result<()> {
             ("started", Some(jobs::time(view.started_at))),
             ("tokens expire", view.delegation.as_ref().map(|tokens| jobs::time(tokens.expires_at))),
             ("unfinished jobs", Some(view.unfinished_jobs.to_string())),
+            (
+                "drained hosts",
+                (!view.drained_hosts.is_empty())
+                    .then(|| Vec::from_iter(view.drained_hosts.iter().map(Host::as_str)).join(", ")),
+            ),
         ];
+        let overrides = view.overrides.iter().flatten().map(|(key, value)| ("-D", Some(format!("{key}={value}"))));
         let row = |profile: &ProfileView| {
             let ProfileView {
                 busy_workers,
@@ -160,7 +107,7 @@ pub(super) async fn status(context: &Context) -> Result<()> {
             &["PROFILE", "WORKER", "BUSY", "IDLE", "COMING", "MIN", "MAX", "RESERVE"],
             view.profiles.iter().map(row),
         );
-        format!("{}\n\n{profiles}", print::fields(fields))
+        format!("{}\n\n{profiles}", print::fields(fields.into_iter().chain(overrides)))
     })
 }
 

@@ -38,6 +38,20 @@ pub(super) fn table(header: &[&str], rows: impl IntoIterator<Item = impl IntoIte
     table.trim_fmt()
 }
 
+pub(super) fn csv(header: &[&str], rows: impl IntoIterator<Item = impl Serialize>) -> Result<()> {
+    let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(Vec::new());
+    csv.write_record(header)?;
+    for row in rows {
+        csv.serialize(row)?;
+    }
+    Ok(io::stdout().write_all(&csv.into_inner()?)?)
+}
+
+/// Users' text for CSV. A spreadsheet would run some as a formula, were it not for the apostrophe.
+pub(super) fn no_formula(cell: String) -> String {
+    if cell.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell }
+}
+
 /// A name and a value on each line, for those that have one.
 pub(super) fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
     table(&[], fields.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])))

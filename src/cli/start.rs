@@ -10,7 +10,7 @@ use crate::client::ClientError;
 use crate::cluster::{Blueprint, Found, Lookup, Site};
 use crate::hadoop::conf::{Configuration, Finding};
 use crate::model::{PoolState, ProviderKind, Secret};
-use crate::settings::{Deployed, Settings, Sources, inline_templates, is_pool_key};
+use crate::settings::{Deployed, Remembered, Settings, Sources, inline_templates, is_pool_key};
 
 /// How to start a pool that is not running.
 pub(super) struct Start {
@@ -18,19 +18,27 @@ pub(super) struct Start {
     pub(super) is_unmanaged: bool,
     pub(super) timeout: Duration,
     pub(super) until_idle: bool,
+    /// If it takes the pool's last settings: the provider that the pool had, and whether its master was unmanaged.
+    pub(super) remembered: Option<(ProviderKind, bool)>,
 }
 
 impl Start {
-    pub(super) const FOR_ONE_JOB: Self =
-        Self { provider: Some(ProviderKind::Local), is_unmanaged: false, timeout: Duration::MAX, until_idle: true };
+    pub(super) const FOR_ONE_JOB: Self = Self {
+        provider: Some(ProviderKind::Local),
+        is_unmanaged: false,
+        timeout: Duration::MAX,
+        until_idle: true,
+        remembered: None,
+    };
 }
 
 impl Context {
     /// Starts the pool unless it is running.
     pub(super) async fn start(&self, how: &Start) -> Result<Found> {
         let pool = &self.pool;
-        let (blueprint, settings) = self.blueprint(how.provider, how.until_idle).await?;
-        let blueprint = Blueprint { is_unmanaged: how.is_unmanaged, ..blueprint };
+        let (provider, is_unmanaged) = how.provider.map(|given| (given, how.is_unmanaged)).or(how.remembered).unzip();
+        let (blueprint, settings) = self.blueprint(provider, how.until_idle).await?;
+        let blueprint = Blueprint { is_unmanaged: is_unmanaged.unwrap_or(false), ..blueprint };
         let turn = self.pools.home.lock_file(&format!("{pool}.start"))?;
         turn.lock()?;
         let site = blueprint.site.clone();
@@ -52,13 +60,22 @@ impl Context {
             }
             return Ok(found);
         }
-        let cluster = blueprint.cluster();
+        if how.remembered.is_some() {
+            print::note(&format!(
+                "the pool {pool} takes its last settings, since no configuration folder is named; --fresh takes the defaults"
+            ));
+        }
+        let Blueprint { provider, is_unmanaged, .. } = blueprint;
+        let (cluster, remembered) =
+            (blueprint.cluster(), Remembered { provider, is_unmanaged, deployed: blueprint.deployed.clone() });
         let address = cluster.start(&self.pool_at(&site), blueprint, &settings, how.timeout).await?;
         if how.until_idle {
             let idle = humantime::format_duration(settings.policy.idle_timeout);
             print::note(&format!(
                 "no cluster is configured, so a local pool was started; it stops after {idle} without jobs"
             ));
+        } else if let Err(error) = self.pools.home.remember(pool, &remembered) {
+            print::note(&format!("a later start may not find the pool's settings: {error:#}"));
         }
         let is_on_a_cluster = address.application_id.is_some();
         match self.pools.connect(pool, &site, address).await {
@@ -92,6 +109,8 @@ impl Context {
                 deployed,
                 token,
                 binary: None,
+                first_binary: None,
+                is_handed_over: false,
                 until_idle,
                 keytab,
                 has_tls,
@@ -114,7 +133,10 @@ pub(super) fn deploy(
     for warning in file_warnings.iter().chain(&warnings) {
         print::to_stderr(format_args!("warning: {warning}"));
     }
-    Ok((Deployed { conf: conf.extract(is_pool_key)?, sources: sources.without_secrets() }, settings))
+    Ok((
+        Deployed { conf: conf.extract(is_pool_key)?, sources: sources.recorded(conf)?, ..Deployed::default() },
+        settings,
+    ))
 }
 
 pub(super) fn with_templates(conf: &Configuration, provider: ProviderKind) -> Result<Configuration, Finding> {

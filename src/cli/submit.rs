@@ -109,7 +109,7 @@ impl Context {
                 Err(Some(error)) if error.is_unavailable() && self.would_start_at(found.site.as_ref()).await => {
                     ensure!(found.client.pool().await.ok().is_none_or(|view| view.is_making_way()), "{error}");
                 }
-                Err(Some(ClientError::Unreachable { .. } | ClientError::NotNow(_))) => {
+                Err(Some(error)) if error.is_passing() => {
                     let line = Line::to(found, self);
                     return send(&line).await.map(|job| (line, job));
                 }

@@ -1,8 +1,7 @@
 //! `mitten timeline`: which jobs each container served.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -12,7 +11,7 @@ use super::{jobs, print};
 use crate::model::{SpanList, SpanView, Time};
 
 pub(super) async fn show(context: &Context, flags: TimelineFlags) -> Result<()> {
-    let since = flags.since.map(|ago| Time(SystemTime::now().checked_sub(ago).unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH)));
+    let since = flags.since.map(Time::ago);
     let filters = [
         ("worker", flags.worker),
         ("job", flags.job.map(|job| job.to_string())),
@@ -55,15 +54,6 @@ fn table(spans: &[SpanView]) -> String {
 }
 
 fn write_csv(spans: Vec<SpanView>) -> Result<()> {
-    let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(Vec::new());
-    csv.write_record(["worker", "host", "job", "name", "attempts", "started_warm", "started_at", "ended_at"])?;
-    for span in spans {
-        csv.serialize(SpanView { name: span.name.map(as_text), ..span })?;
-    }
-    Ok(io::Write::write_all(&mut io::stdout(), &csv.into_inner()?)?)
-}
-
-/// A spreadsheet would run it as a formula, were it not for the apostrophe.
-fn as_text(cell: String) -> String {
-    if cell.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell }
+    let header = ["worker", "host", "job", "name", "attempts", "started_warm", "started_at", "ended_at"];
+    print::csv(&header, spans.into_iter().map(|span| SpanView { name: span.name.map(print::no_formula), ..span }))
 }

@@ -25,7 +25,8 @@ struct Supplier {
 /// Returns after a first try, and goes on in the background. Until one succeeds, the process logs in for each call.
 pub(super) async fn keep_supplied(site: &Site, has_keytab: bool) {
     let Some(issuers) = site.kerberos.clone() else { return };
-    KEYRING.send_replace(Keyring::holding(if has_keytab { Vec::new() } else { issuers.lent().await }));
+    let lent = if has_keytab { Vec::new() } else { issuers.lent().await };
+    KEYRING.send_modify(|keyring| keyring.begin_with(lent));
     let mut supplier = Supplier { issuers, caller: site.caller.clone(), earlier: Vec::new() };
     let mut pause = supplier.try_once().await;
     tokio::spawn(async move {

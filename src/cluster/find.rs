@@ -23,6 +23,7 @@ pub(crate) struct Found {
     pub(crate) site: Option<Site>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a command has one at a time")]
 pub(crate) enum Lookup {
     Found(Found),
     /// No master answers. `silent` is one that is published all the same, and how it failed.

@@ -46,5 +46,5 @@ pub(super) async fn take_seat(blueprint: &Blueprint, host: String) -> Result<Sea
         keytab.install()?;
     }
     delegation::keep_supplied(&blueprint.site, blueprint.keytab.is_some()).await;
-    Ok(Seat { host, application_id: None, patience: Duration::ZERO, frontage: None, here: Some((home, lock)) })
+    Ok(Seat { host, application_id: None, is_successor: false, frontage: None, here: Some((home, lock)) })
 }

@@ -3,6 +3,7 @@
 //! ```text
 //! bookmarks/NAME.json   where a pool was last seen, to save asking staging
 //! certificates/NAME.pem what `pool env` has given curl to trust
+//! gateways/             the certificate and key that a gateway has made for a host name
 //! digests/              the hashes of large files that jobs have taken, to save reading them again
 //! java/                 Mitten's jars, where it has compiled them itself
 //! locks/                who is starting, or is this machine's master of, each pool; which GPUs its tasks have;
@@ -11,6 +12,7 @@
 //! packing/              a folder for `--file` as an archive, while it is being sent
 //! run/NAME/             a local pool's workers and their tasks, while they run
 //! spark/                an archive of each Spark that has been shipped to a pool
+//! starts/NAME.json      how a pool was last started from here, which says where its staging folder is
 //! with/                 for each kind of `mitten with`, a configuration folder and the file with the token
 //! ```
 
@@ -23,6 +25,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Site;
 use crate::model::Address;
+use crate::settings::Remembered;
 use crate::staging;
 
 #[derive(Clone)]
@@ -79,6 +82,17 @@ impl Home {
         if site.kubernetes.is_some() && self.bookmark(pool).is_some_and(|it| it.site.kubernetes == site.kubernetes) {
             drop(fs::remove_file(self.bookmark_path(pool)));
         }
+    }
+
+    /// Staging has the record that counts. This one leads there.
+    pub(crate) fn remembered(&self, pool: &str) -> Option<Remembered> {
+        staging::decode(&fs::read(self.0.join(format!("starts/{pool}.json"))).ok()?).ok()
+    }
+
+    pub(crate) fn remember(&self, pool: &str, remembered: &Remembered) -> Result<()> {
+        let path = self.0.join(format!("starts/{pool}.json"));
+        staging::write_private(&path, &staging::encode(remembered))
+            .with_context(|| format!("cannot write {}", path.display()))
     }
 
     pub(crate) fn save_certificates(&self, pool: &str, bundle: &str) -> Result<PathBuf> {

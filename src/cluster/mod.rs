@@ -16,6 +16,7 @@ mod yarn;
 
 use std::fs::File;
 use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,16 +34,17 @@ use crate::hadoop::conf::Origin;
 use crate::hadoop::login::kerberos::Keytab;
 use crate::hadoop::resource_manager::RemoteFile;
 use crate::model::{Address, ProviderKind, Secret};
+use crate::process::{self, Nameless};
 use crate::retry::patiently;
 use crate::settings::{Deployed, MASTER_MEMORY_KEY, Settings};
-use crate::staging::Briefing;
+use crate::staging::{Briefing, Upgrade, digest_of};
 use crate::tls::KeyPair;
 
 pub(crate) const KINDS: [ProviderKind; 4] =
     [ProviderKind::Yarn, ProviderKind::Rest, ProviderKind::Local, ProviderKind::Kubernetes];
 /// A later master has running tasks to take over, so it waits this long for staging rather than fail. YARN gives it ten
 /// minutes to register.
-const SUCCESSOR_PATIENCE: Duration = Duration::from_secs(240);
+pub(crate) const SUCCESSOR_PATIENCE: Duration = Duration::from_secs(240);
 
 pub(crate) fn of(kind: ProviderKind) -> &'static dyn Cluster {
     match kind {
@@ -54,8 +56,8 @@ pub(crate) fn of(kind: ProviderKind) -> &'static dyn Cluster {
 }
 
 /// All that a new master is told. It holds a secret, so it travels as a YARN credential or in a pipe,
-/// or with its secrets taken out.
-#[derive(Serialize, Deserialize)]
+/// or with its secrets taken out. After an upgrade a later build reads it, so a new field needs a default.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Blueprint {
     pub(crate) pool: String,
     pub(crate) provider: ProviderKind,
@@ -66,6 +68,12 @@ pub(crate) struct Blueprint {
     pub(crate) token: Secret,
     /// On a cluster, the staged binary.
     pub(crate) binary: Option<RemoteFile>,
+    /// After an upgrade, the binary that the pool began with, from which the cluster starts every master.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) first_binary: Option<RemoteFile>,
+    /// Whether this process was the pool's master already, as another build. Its settings are then up to date.
+    #[serde(skip)]
+    pub(crate) is_handed_over: bool,
     /// Whether the pool stops by itself once idle.
     pub(crate) until_idle: bool,
     pub(crate) keytab: Option<Keytab>,
@@ -89,8 +97,8 @@ pub(crate) struct Seat {
     pub(crate) host: String,
     /// The cluster's name for the pool, if the cluster runs its masters.
     pub(crate) application_id: Option<String>,
-    /// How long it waits at its start while staging is out of reach.
-    pub(crate) patience: Duration,
+    /// Whether the cluster has started it in the place of a master that died.
+    pub(crate) is_successor: bool,
     /// With none, the settings say where it listens, and clients call it there.
     pub(crate) frontage: Option<Frontage>,
     /// For a master on the machine where its pool was started: that user's home, and the lock that it holds there.
@@ -205,9 +213,25 @@ impl Blueprint {
         if self.is_unmanaged { &yarn::Unmanaged } else { of(self.provider) }
     }
 
-    /// For a later master of the application `id`.
-    async fn take_reloaded_settings(&mut self, id: &str) -> Result<()> {
+    /// For a later master of the application `id`, which the cluster has started as it did the first. It becomes the
+    /// build of the last upgrade, and takes the settings of the last reload.
+    async fn catch_up(&mut self, id: &str) -> Result<()> {
+        if self.is_handed_over {
+            return Ok(());
+        }
         let staging = self.site.open_staging()?;
+        if let Some(Upgrade { first, binary, .. }) =
+            patiently(SUCCESSOR_PATIENCE, || staging.upgrade(&self.pool, id)).await?
+        {
+            let (own, binaries) = (process::build()?, self.site.open_binaries()?);
+            if own == digest_of(&binary) {
+                (self.binary, self.first_binary) = (Some(binary), Some(first));
+            } else if own == digest_of(&first) {
+                let binary = patiently(SUCCESSOR_PATIENCE, || binaries.read_binary(digest_of(&binary))).await?;
+                let error = Nameless::with(&binary)?.command(std::env::args_os().skip(1)).exec();
+                return Err(error).context("cannot run the binary that the pool was upgraded to");
+            }
+        }
         let saved = patiently(SUCCESSOR_PATIENCE, || staging.saved_settings::<Deployed>(&self.pool, id)).await?;
         if let Some(mut reloaded) = saved {
             // Its container is as large as at the start.

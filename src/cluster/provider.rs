@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::BoxFuture;
+use serde_json::Value;
 use tokio::sync::mpsc;
 
 use super::{Blueprint, Home};
@@ -29,6 +30,14 @@ pub(crate) trait Provider: Send {
 
     /// Avoids a host for a while, since a worker failed there through no fault of a task's.
     fn penalize(&mut self, _host: &Host) {}
+
+    /// Gets no more containers on these hosts, if it can choose. They take the place of those that were named before.
+    fn shun(&mut self, _hosts: Vec<Host>) {}
+
+    /// What the provider of the build that this process becomes will need to go on. It finds that in its [`Wiring`].
+    fn hand_over(&self) -> serde_json::Result<Value> {
+        Ok(Value::Null)
+    }
 
     /// Raises the pool's own priority to this, or with `None` puts it back.
     fn follow_priority(&mut self, _priority: Option<i32>) {}
@@ -68,6 +77,8 @@ pub(crate) struct Wiring {
     pub(super) briefing: Secret,
     pub(super) contact: Contact,
     events: mpsc::Sender<Event>,
+    /// After an upgrade, what [`Provider::hand_over`] gave.
+    pub(crate) handed_over: Option<Value>,
 }
 
 impl Wiring {
@@ -82,7 +93,7 @@ impl Wiring {
             (*provider == ProviderKind::Local).then(|| Home::from_env()?.device_locks(pool)).transpose()?;
         let (pool, s3) = (pool.clone(), site.s3.clone());
         let briefing = Briefing { contact: contact.clone(), staging, caller, s3, pool, is_kerberized, device_locks };
-        Ok(Self { briefing: serde_json::to_string(&briefing)?.into(), contact, events })
+        Ok(Self { briefing: serde_json::to_string(&briefing)?.into(), contact, events, handed_over: None })
     }
 
     /// A master that has ended needs no news.

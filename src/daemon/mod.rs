@@ -1,143 +1,83 @@
 //! A master's process: it puts the journal, the master, a provider and the API together, and takes them apart.
 
+mod handover;
+mod start;
 mod stopped;
+mod upgrade;
+mod upkeep;
 
-use std::net::IpAddr;
-use std::ops::RangeInclusive;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
-use tokio::net::TcpListener;
-use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use anyhow::{Context, Result, bail};
+use futures_util::FutureExt;
+use tokio::time::timeout;
 
+pub(crate) use self::handover::{REHEARSAL, TAKEOVER};
+use self::start::Port;
 pub(crate) use self::stopped::{close_dead_pool, serve_history};
-use crate::cluster::provider::{Provider, Wiring};
-use crate::cluster::{Blueprint, Bookmark, Frontage, Seat};
-use crate::hadoop::resource_manager::RemoteFile;
+pub(crate) use self::upgrade::{rehearse, take_over};
+use crate::cluster::{Blueprint, Bookmark, Seat};
 use crate::history::{History, stored};
-use crate::master::{Identity, Master, Mode, Phase, Setup};
-use crate::model::{Address, ProviderEvent, Secret, Time};
+use crate::master::{Handle, Phase};
+use crate::model::Address;
 use crate::retry::patiently;
-use crate::settings::Settings;
-use crate::staging::journal::{Claim, Journal};
-use crate::staging::{Contact, Published, Staging};
-use crate::{api, process, tls, wire};
+use crate::staging::journal::{Claim, Contents};
+use crate::staging::{Lasting, Published, Staging};
+use crate::{api, process};
 
 /// For a journal that was left open on DataNodes that have restarted or died since.
 const REPLAY_PATIENCE: Duration = Duration::from_secs(60);
-/// A predecessor that was slow to publish itself has done so by then.
-const FIRST_UPKEEP: Duration = Duration::from_secs(5);
 const LAST_TRY: Duration = Duration::from_secs(1);
-const UPKEEP: Duration = Duration::from_secs(3600);
 
-/// A master that has taken its pool over and published its address, but has no provider yet.
+/// A master that has taken its pool over and published its address, but serves no client yet.
 struct Daemon {
-    master: Master,
+    blueprint: Blueprint,
+    seat: Seat,
+    master: Handle,
     staging: Staging,
-    listener: TcpListener,
-    tls: Option<tls::Server>,
+    port: Port,
+    /// That of the port, for the next build.
+    socket: OwnedFd,
     published: Published,
     master_bytes: usize,
 }
 
 /// Runs a master until its pool stops, or it is cut off. `ready` is called once it takes jobs.
-pub(crate) async fn run(mut blueprint: Blueprint, ready: impl FnOnce(&Address) -> Result<()>) -> Result<()> {
-    process::raise_open_files();
-    let cluster = blueprint.cluster();
-    let seat = cluster.take_seat(&mut blueprint).await?;
-    let settings = Settings::read(&blueprint.deployed.conf, blueprint.provider)?;
-    let (daemon, contact) = Daemon::start(&blueprint, settings.clone(), &seat).await?;
-    let (sender, events) = mpsc::channel(64);
-    let provider = (cluster.provider(&blueprint, &settings, Wiring::new(&blueprint, contact, sender)?).await?, events);
-    let Some((home, _)) = &seat.here else {
-        // A signal from the cluster is followed by SIGKILL too soon to be of any use.
-        return daemon.serve(&blueprint, provider, std::future::pending(), || {}).await;
-    };
-    let (address, hadoop_conf_dir) =
-        (daemon.published.address.clone(), blueprint.deployed.sources.hadoop_conf_dir.clone());
-    home.save_bookmark(
-        &blueprint.pool,
-        Bookmark { hadoop_conf_dir, site: blueprint.site.clone(), address: address.clone() },
-    )?;
-    let signalled = process::asked_to_end()?;
-    ready(&address)?;
-    daemon.serve(&blueprint, provider, signalled, || home.remove_bookmark(&blueprint.pool, &address)).await
+pub(crate) async fn run(blueprint: Blueprint, ready: impl FnOnce(&Address) -> Result<()>) -> Result<()> {
+    Daemon::start(blueprint, None).await?.serve(ready).await
 }
 
 impl Daemon {
-    async fn start(blueprint: &Blueprint, settings: Settings, seat: &Seat) -> Result<(Self, Contact)> {
-        let (own_host, application_id, patience) = (&*seat.host, seat.application_id.clone(), seat.patience);
-        let Blueprint { pool, site, token, .. } = blueprint;
-        let (bind, ports) = match &seat.frontage {
-            Some(Frontage { listen, .. }) => (&*listen.ip().to_string(), listen.port()..=listen.port()),
-            None => (settings.startup.bind.as_deref().unwrap_or(own_host), settings.startup.ports.clone()),
-        };
-        let listener = bind_in_range(bind, ports).await?;
-        let host = match bind.parse() {
-            Ok(IpAddr::V6(ip)) if !ip.is_unspecified() => &format!("[{ip}]"),
-            Ok(ip) if IpAddr::is_unspecified(&ip) => own_host,
-            _ => bind,
-        };
-        let master = format!("{host}:{}", listener.local_addr()?.port());
-        let key_pair =
-            || blueprint.key_pair.clone().map_or_else(|| tls::KeyPair::generate(&[host.trim_matches(['[', ']'])]), Ok);
-        let tls = blueprint.has_tls.then(|| key_pair().and_then(tls::Server::new)).transpose()?;
-        let (certificates, pin) = tls.as_ref().map(|tls| (tls.certificates.clone(), tls.pin.clone())).unzip();
-        let public = seat.frontage.as_ref().map_or(&master, |frontage| &frontage.public);
-        let url = format!("{}://{public}", if tls.is_some() { "https" } else { "http" });
-        let address = Address { url, token: token.clone(), application_id, certificates };
-
-        let staging = site.open_staging()?;
-        let claim = patiently(patience, || staging.claim(pool)).await.context("cannot open the pool's journal")?;
-        let contact = Contact { epoch: claim.epoch, master, key: Secret::generate()?, protocol: wire::PROTOCOL, pin };
-        // Those who come early wait in the listener's queue.
-        let published = Published { address: address.clone(), workers: Some(contact.clone()) };
-        let (announced, opened) = tokio::join!(patiently(patience, || staging.publish(pool, &published)), open(claim));
-        announced.context("cannot publish the master's address")?;
-        let (journal, history) = opened?;
-        let identity = Identity {
-            pool: pool.clone(),
-            provider: blueprint.provider,
-            url: address.url,
-            certificates: address.certificates,
-            application_id: address.application_id,
-            owner: site.caller.user.clone(),
-            token: address.token,
-            worker_key: contact.key.clone(),
-            systems: site.file_systems(),
-            started_at: Time::now(),
-        };
-        let (mode, sources) = (Mode::Serving { until_idle: blueprint.until_idle }, blueprint.deployed.sources.clone());
-        let master_bytes = settings.startup.master_bytes();
-        let setup =
-            Setup { mode, identity, settings, sources, staging: staging.clone(), history, journal: Some(journal) };
-        Ok((Self { master: Master::new(setup)?, staging, listener, tls, published, master_bytes }, contact))
-    }
-
-    /// Serves until the pool is stopped, or `signalled` ends. `tidy` runs before the stop is reported.
-    async fn serve(
-        self,
-        blueprint @ Blueprint { pool, binary, site, .. }: &Blueprint,
-        (provider, events): (Box<dyn Provider>, mpsc::Receiver<ProviderEvent>),
-        signalled: impl Future<Output = ()>,
-        tidy: impl FnOnce(),
-    ) -> Result<()> {
-        let Self { master, staging, listener, tls, published, master_bytes } = self;
-        let binaries = (*site.binaries() != site.staging).then(|| site.open_binaries()).transpose()?;
-        let master = master.spawn(provider, events);
-        let server = tokio::spawn(api::serve(listener, tls, master.clone(), master_bytes));
-        tracing::info!(pool, url = published.address.url, "the pool takes jobs");
+    async fn serve(self, ready: impl FnOnce(&Address) -> Result<()>) -> Result<()> {
+        let Self { blueprint, seat, master, staging, port, socket, published, master_bytes } = self;
+        let (pool, address, home) = (&blueprint.pool, &published.address, seat.here.as_ref().map(|(home, _)| home));
+        if let Some(home) = home {
+            let (hadoop_conf_dir, site) = (blueprint.deployed.sources.hadoop_conf_dir.clone(), blueprint.site.clone());
+            match home.save_bookmark(pool, Bookmark { hadoop_conf_dir, site, address: address.clone() }) {
+                // The build before has left the same one.
+                Err(_) if blueprint.is_handed_over => {}
+                outcome => outcome?,
+            }
+        }
+        // A signal from the cluster is followed by SIGKILL too soon to be of any use.
+        let signalled = home.map(|_| process::asked_to_end()).transpose()?;
+        ready(address)?;
+        let server = tokio::spawn(api::serve(port.listener, port.tls, master.clone(), master_bytes)).map(drop).shared();
+        tracing::info!(pool, url = address.url, "the pool takes jobs");
 
         let stop_on_signal = async {
-            signalled.await;
-            master.call(|core| core.stop(true)).await?;
+            if let Some(signalled) = signalled {
+                signalled.await;
+                master.call(|core| core.stop(true)).await?;
+            }
             std::future::pending().await
         };
         let phase = tokio::select! {
             phase = master.reached(Phase::Drained) => phase,
             outcome = stop_on_signal => return outcome,
-            () = tend_staging(&staging, pool, &published, (binary.as_ref(), binaries.as_ref())) => return Ok(()),
+            outcome = upkeep::tend_staging(&staging, &blueprint, &published) => return outcome,
+            outcome = upgrade::await_offer(&master, &blueprint, socket, server.clone()) => return outcome,
         };
         if let Phase::Revoked(cause) = phase {
             bail!(cause);
@@ -146,61 +86,36 @@ impl Daemon {
         let saved = closing.await;
         // Staging has just failed if the journal is not saved, so it then gets one short try.
         let patience = if saved.is_ok() { patience } else { LAST_TRY };
-        let withdrawing = timeout(patience, patiently(patience, || staging.withdraw(pool, &published.address)));
+        let withdrawing = timeout(patience, patiently(patience, || staging.withdraw(pool, address)));
         if let Err(error) = withdrawing.await.map_err(anyhow::Error::from).and_then(|outcome| Ok(outcome?)) {
             tracing::warn!(cause = %error, "cannot withdraw the master's address");
         }
         master.release_workers().await?;
-        tidy();
+        if let Some(home) = home {
+            home.remove_bookmark(pool, address);
+        }
         master.mark_stopped(saved.clone());
         tracing::info!(pool, "the pool has stopped");
-        server.await?;
-        blueprint.cluster().leave(blueprint).await?;
+        server.await;
+        blueprint.cluster().leave(&blueprint).await?;
         saved.context("the next start may run the last jobs again")
     }
 }
 
-async fn open(claim: Claim) -> Result<(Journal, History)> {
+async fn open(claim: &Claim, staging: &Staging, pool: &str) -> Result<(Contents, History)> {
     let contents = patiently(REPLAY_PATIENCE, || claim.read()).await?;
-    let history = stored::replay(contents.snapshot(), contents.batches())?;
-    Ok((Journal::resume(claim, &contents), history))
+    let history = replay(&contents, staging, pool).await?;
+    Ok((contents, history))
 }
 
-/// Never ends. `binaries` is the folder that has the binary, if that is another.
-async fn tend_staging(
-    staging: &Staging,
-    pool: &str,
-    own: &Published,
-    (binary, binaries): (Option<&RemoteFile>, Option<&Staging>),
-) {
-    let epoch = |published: &Published| published.workers.as_ref().map(|contact| contact.epoch);
-    sleep(FIRST_UPKEEP).await;
-    loop {
-        let tending = async {
-            if staging.published(pool).await?.is_some_and(|published| epoch(&published) < epoch(own)) {
-                staging.publish(pool, own).await?;
-            }
-            match binaries {
-                Some(binaries) => binaries.sweep(binary).await.and(staging.sweep(None).await),
-                None => staging.sweep(binary).await,
-            }
-        };
-        if let Err(error) = tending.await {
-            tracing::warn!(cause = %error, "staging was not tidied");
-        }
-        sleep(UPKEEP).await;
+/// A pool whose journal has been removed still has its usage.
+async fn replay(contents: &Contents, staging: &Staging, pool: &str) -> Result<History> {
+    let mut history = stored::replay(contents.snapshot(), contents.batches())?;
+    if history.task_key.is_none()
+        && history.usage.is_empty()
+        && let Some(usage) = staging.recall::<stored::UsageFile>(pool, Lasting::Usage).await?
+    {
+        history.usage = usage.into();
     }
-}
-
-async fn bind_in_range(host: &str, ports: RangeInclusive<u16>) -> Result<TcpListener> {
-    let mut last_error = None;
-    for port in ports.clone() {
-        match TcpListener::bind((host, port)).await {
-            Ok(listener) => return Ok(listener),
-            Err(error) => last_error = Some(error.to_string()),
-        }
-    }
-    let (first, last, cause) = (ports.start(), ports.end(), last_error.unwrap_or_default());
-    let ports = if first == last { first.to_string() } else { format!("{first}-{last}") };
-    Err(anyhow!("cannot listen on {host}:{ports}: {cause}; check mitten.master.bind and mitten.master.port"))
+    Ok(history)
 }

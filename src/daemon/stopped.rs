@@ -6,15 +6,15 @@ use anyhow::{Context, Result, bail};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
-use super::open;
+use super::{open, replay};
 use crate::api;
 use crate::cluster::Site;
 use crate::cluster::provider::NoContainers;
-use crate::history::{History, stored};
+use crate::history::History;
 use crate::master::{self, Handle, Identity, Master, Mode, Phase, Setup};
 use crate::model::{Address, ProviderKind, Secret, Time};
 use crate::retry::patiently;
-use crate::settings::{Settings, Sources};
+use crate::settings::{Deployed, Settings};
 use crate::staging::Staging;
 use crate::staging::journal::Journal;
 
@@ -23,10 +23,14 @@ const READ_PATIENCE: Duration = Duration::from_secs(5);
 const TIDY_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Answers questions on the pool's jobs from within this process, on loopback, as its master would.
-/// `None` if it has no history.
-pub(crate) async fn serve_history(site: &Site, pool: &str) -> Result<Option<Address>> {
+/// `None` unless its history `has_answers`.
+pub(crate) async fn serve_history(
+    site: &Site,
+    pool: &str,
+    has_answers: fn(&History) -> bool,
+) -> Result<Option<Address>> {
     let history = read(&site.open_staging()?, pool).await?;
-    if history.jobs.is_empty() {
+    if !has_answers(&history) {
         return Ok(None);
     }
     let listener = TcpListener::bind("127.0.0.1:0").await?;
@@ -57,8 +61,9 @@ pub(crate) async fn close_dead_pool(
     // The workers end even if the journal cannot be had, and before any folder that they write to is put in order.
     let claim = staging.claim(pool).await;
     end_workers.await?;
-    let (mut journal, history) = open(claim?).await?;
-    let unfinished = history.unfinished();
+    let claim = claim?;
+    let (contents, history) = open(&claim, &staging, pool).await?;
+    let (mut journal, unfinished) = (Journal::resume(claim, &contents), history.unfinished());
     if !kill {
         let times = (settings.history_retention, TIDY_PATIENCE);
         master::close_journal(&history, &mut journal, (staging, pool.into()), times).await?;
@@ -88,6 +93,7 @@ fn spawn(
     let identity = Identity {
         pool: pool.into(),
         provider: ProviderKind::Local,
+        is_unmanaged: false,
         url,
         certificates: None,
         application_id: None,
@@ -96,21 +102,22 @@ fn spawn(
         worker_key: Secret::generate()?,
         systems: site.file_systems(),
         started_at: Time::now(),
+        upgrade_failure: None,
     };
     let mode = if journal.is_some() { Mode::Killing } else { Mode::ReadOnly };
     let setup = Setup {
         mode,
         identity,
         settings,
-        sources: Sources::default(),
+        deployed: Deployed::default(),
         staging: site.open_staging()?,
         history,
-        journal,
+        epoch: journal.as_ref().map_or(0, Journal::epoch),
     };
-    Ok(Master::new(setup)?.spawn(Box::new(NoContainers), mpsc::channel(1).1))
+    Ok(Master::new(setup)?.spawn(journal, Box::new(NoContainers), mpsc::channel(1).1))
 }
 
 async fn read(staging: &Staging, pool: &str) -> Result<History> {
     let contents = patiently(READ_PATIENCE, || staging.read_journal(pool)).await?;
-    Ok(stored::replay(contents.snapshot(), contents.batches())?)
+    replay(&contents, staging, pool).await
 }

@@ -44,6 +44,12 @@ impl Allocator {
         self.token.subscribe()
     }
 
+    /// Goes on where another allocator of the same attempt has left off.
+    pub(crate) fn resume(&mut self, token: Token, response_id: i32) {
+        self.token.send_replace(token);
+        self.response_id = response_id;
+    }
+
     pub(crate) fn address_count(&self) -> usize {
         self.addresses.len()
     }

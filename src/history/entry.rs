@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
-use super::{FolderState, Grant, JobRecord, Lease, Part, StagePhase, Upload, Worker};
-use crate::model::{Admitted, Secret, Status, TaskId, Time, WorkerId};
+use super::{FolderState, Grant, JobRecord, Lease, Part, StagePhase, Upload, Usage, Worker};
+use crate::model::{Admitted, Host, Secret, Status, TaskId, Time, WorkerId, WorkerTime};
 use crate::model::{
     AttemptId, AttemptState, Digest, Ended, Ending, Failure, JobId, Locality, Split, Started, State, Stream,
 };
@@ -56,4 +56,15 @@ pub(crate) enum Entry {
     Published(JobId, Status),
     /// A further stage of a job with a leader, by its name.
     RoomsAdded(JobId, String, Admitted),
+    /// With false, a drain is undone.
+    Drained(WorkerId, bool),
+    HostDrained(Host, bool),
+    /// The worker is of an earlier build, or of an earlier form of its profile.
+    Outdated(WorkerId),
+    /// With false, a stop is taken back.
+    Stopping(bool),
+    /// The workers' time since the last such entry, and a moment in the hour that it belongs to.
+    Metered(Time, WorkerTime),
+    /// The totals that a pool had before this journal began.
+    UsageCarried(Usage),
 }

@@ -1,4 +1,4 @@
-//! All that outlives a master: the records of jobs, running and ended, its workers, its uploads and its users' tokens.
+//! All that outlives a master: the records of jobs, running and ended, its workers, uploads, tokens and usage.
 //!
 //! It is pure. Only an [`Entry`] changes it, and `stored` has the form in which both are kept.
 
@@ -11,6 +11,7 @@ mod record;
 mod stage;
 pub(crate) mod stored;
 mod timeline;
+mod usage;
 mod views;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -26,9 +27,10 @@ use self::output::{MAX_ATTEMPT_BYTES, Totals};
 pub(crate) use self::output::{Part, Piece};
 pub(crate) use self::record::JobRecord;
 pub(crate) use self::stage::{Folder, FolderState, StagePhase, StageRecord};
+pub(crate) use self::usage::Usage;
 pub(crate) use self::views::{LogSelector, LogWindow};
+use crate::model::{Admitted, MAX_LED_STAGES, Secret, State, Stream, Time, User, WorkerId};
 use crate::model::{AttemptId, AttemptState, Digest, EXIT_KILLED, Failure, Frame, Host, JobId, Resources, Started};
-use crate::model::{MAX_LED_STAGES, Secret, State, Stream, Time, User, WorkerId};
 
 /// For each GiB of the master's memory.
 const ENDED_JOBS: usize = 10_000;
@@ -47,6 +49,10 @@ pub(crate) struct History {
     /// By the hash of each token.
     pub(crate) tokens: BTreeMap<Digest, Grant>,
     pub(crate) task_key: Option<Secret>,
+    pub(crate) drained_hosts: BTreeSet<Host>,
+    /// Whether a stop has been asked for, and not taken back.
+    pub(crate) is_stopping: bool,
+    pub(crate) usage: Usage,
 
     // The rest follows from the jobs.
     by_key: FxHashMap<String, JobId>,
@@ -68,6 +74,9 @@ pub(crate) struct Worker {
     pub(crate) container: Arc<Container>,
     pub(crate) profile: String,
     pub(crate) size: Resources,
+    /// By its own name, whatever holds for its host.
+    pub(crate) is_drained: bool,
+    pub(crate) is_outdated: bool,
 }
 
 #[derive(Debug)]
@@ -107,6 +116,17 @@ impl History {
     /// Whether any job is unfinished, or has an output folder that has yet to be put in order.
     pub(crate) fn has_work_left(&self) -> bool {
         self.jobs.values().any(|record| record.has_work_left())
+    }
+
+    /// Every stage of every unfinished job.
+    pub(crate) fn unfinished_stages(&self) -> impl Iterator<Item = (JobId, &Admitted)> {
+        self.unfinished_jobs().flat_map(|(id, record)| record.stages.iter().map(move |stage| (id, &stage.admitted)))
+    }
+
+    /// Those that a worker or an unfinished job has.
+    pub(crate) fn profiles_in_use(&self) -> BTreeSet<&str> {
+        let of_jobs = self.unfinished_stages().map(|(_, admitted)| &*admitted.profile);
+        of_jobs.chain(self.workers.values().map(|worker| &*worker.profile)).collect()
     }
 
     pub(crate) fn with_key(&self, key: &str) -> Option<JobId> {
@@ -166,8 +186,11 @@ impl History {
             }
             Entry::StartsCold(id) => self.jobs.get_mut(&id)?.started_cold = true,
             Entry::Launched(started, worker, locality, at) => {
-                self.jobs.get(&started.job).filter(|record| record.may_start(started))?;
+                let record = self.jobs.get(&started.job).filter(|record| record.may_start(started))?;
                 let container = self.workers.get(&worker)?.container.clone();
+                if record.started_at.is_none() {
+                    self.usage.note_start(record, at);
+                }
                 self.reweigh(started.job, |job| job.start_attempt(started.task, (worker, &container), locality, at))?;
                 self.running.insert(started.attempt, Running { started, worker, output_bytes: Some(0) });
             }
@@ -184,7 +207,10 @@ impl History {
             }
             Entry::Ended(result, state, task_state, at) => {
                 let started = self.running.remove(&result.attempt)?.started;
-                if self.jobs.get(&started.job)?.job.stage(started.task.stage()).speculative {
+                let (record, stage) = (self.jobs.get(&started.job)?, started.task.stage());
+                let start = record.attempts.get(started.task, started.number)?.started_at();
+                self.usage.note_attempt(record, record.stages.get(stage)?.admitted.size, start, at);
+                if record.job.stage(stage).speculative {
                     let is_needless = (state, task_state) == (AttemptState::Killed, State::Succeeded);
                     self.add_frame(started, if is_needless { Stream::Stderr } else { Stream::Stdout }, Bytes::new());
                 }
@@ -219,6 +245,13 @@ impl History {
             Entry::TaskKey(key) => self.task_key = Some(key),
             Entry::Published(id, status) => self.reweigh(id, |record| record.status = Some(status.into()))?,
             Entry::RoomsAdded(id, name, admitted) => self.reweigh(id, |record| record.add_rooms(name, admitted))?,
+            Entry::Drained(id, is_drained) => self.workers.get_mut(&id)?.is_drained = is_drained,
+            Entry::HostDrained(host, true) => drop(self.drained_hosts.insert(host)),
+            Entry::HostDrained(host, false) => drop(self.drained_hosts.remove(&host)),
+            Entry::Outdated(id) => self.workers.get_mut(&id)?.is_outdated = true,
+            Entry::Stopping(is_stopping) => self.is_stopping = is_stopping,
+            Entry::Metered(at, time) => self.usage.note_workers(at, time),
+            Entry::UsageCarried(usage) => self.usage = usage,
             Entry::Gone(id) => drop(self.workers.remove(&id)),
             Entry::Stored(digest, upload) => drop(self.uploads.insert(digest, upload)),
             Entry::Discarded(digest) => drop(self.uploads.remove(&digest)),

@@ -80,6 +80,12 @@ impl Output {
         }
     }
 
+    /// Where the file, or the part in memory, begins that has the byte before `position`. A frame begins there too.
+    pub(crate) fn boundary_before(&self, position: u64) -> u64 {
+        let part = self.parts.get(self.parts.partition_point(|part| part.range.end < position));
+        part.map_or(self.tail_start(), |part| part.range.start)
+    }
+
     /// As much of a range as is in one place.
     pub(crate) fn read(&self, job: JobId, wanted: Range<u64>) -> Piece {
         let within = |held: Range<u64>| {

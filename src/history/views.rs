@@ -8,7 +8,9 @@ use nix::sys::signal::Signal;
 use super::attempts::Attempt;
 use super::{JobRecord, StagePhase, StageRecord};
 use crate::model::{AttemptState, AttemptView, EXIT_KILLED, EXIT_MITTEN, EXIT_TIMED_OUT, JobId, JobView, MAIN_STAGE};
-use crate::model::{JobKind, Outcome, Resources, StageView, State, TaskId, TaskView, Waiting, source_parts};
+use crate::model::{
+    Frame, JobKind, Outcome, Resources, StageView, State, Stream, TaskId, TaskView, Waiting, source_parts,
+};
 
 /// Roughly the bytes of a job in a reply, and of each of its stages, beside the texts that its user chose.
 const VIEW_WEIGHT: usize = 512;
@@ -30,6 +32,12 @@ pub(crate) struct LogWindow {
     pub(crate) attempt: Option<u32>,
     pub(crate) range: Range<u64>,
     pub(crate) is_complete: bool,
+}
+
+impl LogWindow {
+    pub(crate) fn has(&self, frame: &Frame, stream: Stream) -> bool {
+        (frame.task, Some(frame.attempt), frame.stream) == (self.task, self.attempt, Some(stream))
+    }
 }
 
 impl JobRecord {

@@ -7,6 +7,6 @@ mod io;
 #[cfg(test)]
 mod simulator;
 
-pub(crate) use self::core::{Census, JobFilter, Mode, Phase, Rejection, Report, Submission, Views};
-pub(crate) use self::io::{Changes, Handle, Identity, Master, Renewal, Setup, aside, close_journal};
+pub(crate) use self::core::{Accession, Census, JobFilter, Mode, Phase, Rejection, Report, Submission, Views};
+pub(crate) use self::io::{Changes, Handle, Identity, Master, Offer, Renewal, Setup, aside, close_journal};
 pub(crate) use crate::history::LogSelector;

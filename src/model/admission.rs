@@ -26,7 +26,6 @@ pub(crate) struct Admitted {
     pub(crate) profile: String,
     /// Of each task.
     pub(crate) size: Resources,
-    pub(crate) worker_size: Resources,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

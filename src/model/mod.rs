@@ -21,6 +21,7 @@ mod status;
 mod time;
 mod timeline;
 mod tokens;
+mod usage;
 mod views;
 
 pub(crate) use admission::{Admitted, Ending, Refusal};
@@ -34,7 +35,7 @@ pub(crate) use lease::{AttemptName, HolderFailure, KeepWarm, LeaseRenewal};
 pub(crate) use location::{Spelling, path_below, tidy_path};
 pub(crate) use output::{ATTEMPT_HEADER, Frame};
 pub(crate) use plan::{Digest, FileSource, OutputPlan, PlannedFile, Role, Split, StagePlan, TaskId};
-pub(crate) use pool::{Address, Inherited, ProviderEvent};
+pub(crate) use pool::{ASK_AGAIN_HEADER, Address, Build, Drain, GATEWAY_HEADER, Inherited, ProviderEvent};
 pub(crate) use resources::{DEVICES_VARIABLE, GPU, Place, ResourceKind, Resources, WarmProcess};
 pub(crate) use rooms::*;
 pub(crate) use spec::{Command, FieldError, JobChange, JobSpec, MAX_RETRIES, TaskSpec, Tasks, check_word};
@@ -44,4 +45,5 @@ pub(crate) use status::{JobResult, MASTER_FILE_VARIABLE, MasterAddress, Status, 
 pub(crate) use time::{Now, Time};
 pub(crate) use timeline::{SpanCursor, SpanFilter, SpanView};
 pub(crate) use tokens::{Holder, Member, NewToken, Revocation, TaskCaller, TokenList, TokenView, User};
+pub(crate) use usage::{UsageFilter, UsageReport, UsageRow, UsageTotals, WorkerTime};
 pub(crate) use views::*;

@@ -4,6 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Host, Rack, Secret, WorkerId};
 
+/// On the reply to a wait that an upgrade has ended early.
+pub(crate) const ASK_AGAIN_HEADER: &str = "mitten-internal-ask-again";
+/// On every reply of a gateway.
+pub(crate) const GATEWAY_HEADER: &str = "mitten-internal-gateway";
+
 /// How to reach a pool's master.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Address {
@@ -13,6 +18,27 @@ pub(crate) struct Address {
     /// As PEM, if it has TLS. The first is the one to expect.
     #[serde(default)]
     pub(crate) certificates: Option<String>,
+}
+
+/// What a master runs. Later releases read it to upgrade this one, so its fields must stay.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Build {
+    /// The SHA-256 of its binary.
+    pub(crate) digest: String,
+    /// Of the messages to its workers.
+    pub(crate) protocol: u32,
+    /// Whether it is about to make way for another build.
+    pub(crate) is_leaving: bool,
+    /// Why the build that it last made way for did not start.
+    pub(crate) failure: Option<String>,
+}
+
+/// What `mitten drain` sends.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Drain {
+    /// A worker's id, or a host.
+    pub(crate) name: String,
+    pub(crate) undo: bool,
 }
 
 /// A worker of an earlier master.

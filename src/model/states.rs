@@ -79,3 +79,8 @@ named!(
 );
 
 named!(Stream { Stdout, Stderr });
+
+named!(
+    /// What usage is summed by.
+    UsageKey { User, Queue, Tag }
+);

@@ -32,6 +32,11 @@ impl Time {
         Self::from_micros(Self(SystemTime::now()).micros())
     }
 
+    /// Never before 1970.
+    pub(crate) fn ago(span: Duration) -> Self {
+        Self(UNIX_EPOCH + Self::now().since(Self(UNIX_EPOCH)).saturating_sub(span))
+    }
+
     pub(crate) fn from_millis(millis: u64) -> Self {
         Self(UNIX_EPOCH + Duration::from_millis(millis.min(MAX_MICROS / 1000)))
     }

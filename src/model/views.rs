@@ -205,6 +205,11 @@ pub(crate) struct PoolView {
     pub(crate) started_at: Time,
     pub(crate) unfinished_jobs: usize,
     pub(crate) profiles: Vec<ProfileView>,
+    #[serde(default)]
+    pub(crate) drained_hosts: Vec<Host>,
+    /// The `-D` values in force, by key. Only an admin is shown them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) overrides: Option<BTreeMap<String, String>>,
     /// On a Kerberized cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) delegation: Option<DelegationView>,
@@ -301,4 +306,13 @@ pub(crate) struct Problem {
     pub(crate) title: String,
     pub(crate) status: u16,
     pub(crate) detail: String,
+}
+
+impl Problem {
+    pub(crate) const CONTENT_TYPE: &str = "application/problem+json";
+
+    pub(crate) fn new(status: hyper::StatusCode, detail: String) -> Self {
+        let title = status.canonical_reason().unwrap_or_default().into();
+        Self { kind: "about:blank".into(), title, status: status.as_u16(), detail }
+    }
 }

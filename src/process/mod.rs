@@ -1,5 +1,6 @@
 //! Mitten's own processes, which are all this one binary: how they are started, and asked to end.
 
+mod nameless;
 pub(crate) mod tree;
 
 use std::os::fd::RawFd;
@@ -12,6 +13,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sha2::{Digest, Sha256};
 use tokio::signal::unix::{SignalKind, signal};
 
+pub(crate) use self::nameless::Nameless;
 pub(crate) use self::tree::kill_orphans_of;
 
 /// The first argument of every such process. It is no command for users.

@@ -12,7 +12,7 @@ use crate::settings::{DEFAULT_PROFILE, Profile};
 
 impl Admitted {
     fn new(queue: &Queue, priority: i32, profile: &Profile, size: Resources) -> Self {
-        Self { queue: queue.path.clone(), priority, profile: profile.name.clone(), size, worker_size: profile.size }
+        Self { queue: queue.path.clone(), priority, profile: profile.name.clone(), size }
     }
 }
 
@@ -32,6 +32,9 @@ impl Scheduler {
             }
             let profile =
                 &self.partitions[self.find_profile(stage.profile.as_deref().unwrap_or(DEFAULT_PROFILE))?].profile;
+            if profile.is_removed {
+                return Err(FieldError::new("profile", format!("the profile {} has been removed", profile.name)));
+            }
             Ok((profile, task_size(stage, profile)?))
         };
         let shapes: Vec<_> = (0..stages).map(|stage| shape(job.stage(stage))).collect::<Result<_, _>>()?;
@@ -57,16 +60,16 @@ impl Scheduler {
         &mut self,
         id: JobId,
         user: Member<'_>,
-        stages: &mut [Admitted],
+        stages: &[Admitted],
         age: Duration,
         has_started: bool,
     ) -> Result<(), FieldError> {
         let (tree, queue) = (&self.context.policy.queues, stages.first().map_or("", |stage| &stage.queue));
         let leaf = tree.find_path(queue).filter(|leaf| tree[*leaf].is_leaf());
         let leaf = leaf.ok_or_else(|| FieldError::new("queue", format!("there is no leaf queue {queue}")))?;
-        for stage in &mut *stages {
-            stage.worker_size = self.partitions[self.find_profile(&stage.profile)?].profile.size;
-            check_size(stage.size, stage.worker_size, || format!("a worker of the profile {} has", stage.profile))?;
+        for stage in stages {
+            let worker_size = self.partitions[self.find_profile(&stage.profile)?].profile.size;
+            check_size(stage.size, worker_size, || format!("a worker of the profile {} has", stage.profile))?;
         }
         self.enrol(id, user, stages, leaf, age, has_started);
         Ok(())
@@ -176,8 +179,8 @@ impl Scheduler {
     }
 
     pub(super) fn find_profile(&self, name: &str) -> Result<usize, FieldError> {
-        let names = || self.partitions.iter().map(|partition| partition.profile.name.as_str());
-        names().position(|known| known == name).ok_or_else(|| {
+        let names = || self.partitions.iter().filter(|it| !it.profile.is_removed).map(|it| it.profile.name.as_str());
+        self.partitions.iter().position(|partition| partition.profile.name == name).ok_or_else(|| {
             FieldError::new(
                 "profile",
                 format!("there is no profile {name:?}; the pool has {}", Vec::from_iter(names()).join(", ")),

@@ -81,11 +81,11 @@ impl Backlog {
         self.strict && !(hosts.is_empty() && self.racks.is_empty())
     }
 
-    /// Those of `hosts` that the cluster has, and its hosts in the job's racks.
+    /// Those of `hosts` that the cluster has, and its hosts in the job's racks, unless they are drained.
     pub(super) fn known_hosts<'a>(
         &'a self,
         hosts: &'a [Host],
-        Context { nodes, has_unlisted_nodes, .. }: &'a Context,
+        Context { nodes, has_unlisted_nodes, drained_hosts, .. }: &'a Context,
     ) -> impl Iterator<Item = &'a Host> {
         let in_racks = self
             .racks
@@ -95,6 +95,7 @@ impl Backlog {
             .iter()
             .filter(|host| *has_unlisted_nodes || nodes.contains_key(host))
             .chain(in_racks.map(|(host, _)| host))
+            .filter(|host| !drained_hosts.contains(host))
     }
 
     /// False if every pending task insists on places that the cluster does not have.

@@ -73,7 +73,7 @@ impl Scheduler {
         let state = match worker.phase {
             Phase::Starting if !worker.attempts.is_empty() => WorkerState::Busy,
             Phase::Requested | Phase::Starting => WorkerState::Starting,
-            Phase::Ready if worker.is_draining => WorkerState::Stopping,
+            Phase::Ready if worker.is_draining || worker.is_retiring => WorkerState::Stopping,
             Phase::Ready if worker.is_unused() => WorkerState::Idle,
             Phase::Ready => WorkerState::Busy,
             Phase::Leaving => WorkerState::Stopping,
@@ -85,7 +85,7 @@ impl Scheduler {
             rack,
             profile: profile.name.clone(),
             state,
-            used: profile.size - worker.free,
+            used: worker.size - worker.free,
             running_tasks: worker.attempts.len(),
             warm_memory_mb: worker.warm_memory_mb(),
         })
@@ -104,10 +104,17 @@ impl Scheduler {
             max_workers: profile.max_workers,
             min_idle_workers: profile.min_idle_workers,
             coming_workers: fleet.coming().len(),
-            busy_workers: fleet.ready_count() - fleet.idle().len(),
+            busy_workers: fleet.ready_count() - fleet.idle().len()
+                + fleet.retiring().filter(|it| it.is_working()).count(),
             idle_workers: fleet.idle().len(),
         };
-        self.partitions.iter().map(view).collect()
+        self.partitions.iter().filter(|it| !it.profile.is_removed || it.is_in_use()).map(view).collect()
+    }
+
+    /// How many workers may be running tasks, and how many of those are idle.
+    pub(crate) fn worker_counts(&self) -> (usize, usize) {
+        let fleets = self.partitions.iter().map(|partition| &partition.fleet);
+        fleets.fold((0, 0), |(all, idle), fleet| (all + fleet.working_count(), idle + fleet.idle().len()))
     }
 }
 
@@ -117,10 +124,15 @@ impl Partition {
         let path = &tree[job.leaf].path;
         let places = || places(job);
         if !job.backlog.is_placeable(context) {
-            return (
-                WaitReason::Locality,
-                format!("it must run on {}, which the cluster does not have: kill it, and check the name", places()),
-            );
+            let is_named = |host| {
+                job.backlog.by_host.contains_key(host)
+                    || context.nodes.get(host).is_some_and(|it| job.backlog.racks.contains(it))
+            };
+            let problem = match context.drained_hosts.iter().find(|host| is_named(*host)) {
+                Some(host) => format!("and {host} is drained: `mitten drain --undo {host}` takes it back"),
+                None => "which the cluster does not have: kill it, and check the name".into(),
+            };
+            return (WaitReason::Locality, format!("it must run on {}, {problem}", places()));
         }
         match self.lanes.limit_on(job, tree) {
             Some(Limit::Queue(queue)) => {

@@ -28,12 +28,15 @@ pub(super) struct Worker {
     /// What the cluster last said while it was requested.
     pub(super) obstacle: Option<Box<str>>,
     pub(super) site: Option<(Host, Rack)>,
+    pub(super) size: Resources,
     pub(super) free: Resources,
     pub(super) attempts: Vec<AttemptId>,
     /// Its room is kept for one job, and not offered to others.
     pub(super) on_hold: bool,
     /// It takes no more tasks, and is released when its last one ends.
     pub(super) is_draining: bool,
+    /// It takes no more tasks, has given up its seat, and is released when it neither runs nor keeps anything.
+    pub(super) is_retiring: bool,
     /// It is not really starting, but has been ready before and is out of touch. It may be running tasks.
     pub(super) is_away: bool,
     /// For how many jobs it keeps output.
@@ -59,7 +62,9 @@ pub(super) struct Fleet {
     by_host: FxHashMap<Host, Vec<WorkerId>>,
     by_rack: FxHashMap<Rack, Vec<WorkerId>>,
     ready: usize,
-    away: usize,
+    /// The indexes and the count above leave these out.
+    retiring: BTreeSet<WorkerId>,
+    working: usize,
     /// Grows whenever a worker comes, goes or changes phase.
     pub(super) version: u64,
 }
@@ -80,10 +85,12 @@ impl Worker {
             wish,
             obstacle: None,
             site: None,
+            size,
             free: size,
             attempts,
             on_hold,
             is_draining,
+            is_retiring: false,
             is_away,
             keeps: 0,
             files: Vec::new(),
@@ -118,11 +125,15 @@ impl Worker {
     }
 
     fn is_open(&self) -> bool {
-        self.phase == Phase::Ready
-            && !self.on_hold
-            && !self.is_draining
-            && self.free.vcores > 0
-            && self.free.memory_mb > 0
+        self.is_usable() && !self.on_hold && self.free.vcores > 0 && self.free.memory_mb > 0
+    }
+
+    fn is_usable(&self) -> bool {
+        self.phase == Phase::Ready && !self.is_draining && !self.is_retiring
+    }
+
+    pub(super) fn is_working(&self) -> bool {
+        self.phase == Phase::Ready || self.is_away
     }
 
     pub(super) fn is_unused(&self) -> bool {
@@ -130,7 +141,7 @@ impl Worker {
     }
 
     fn is_idle(&self) -> bool {
-        self.phase == Phase::Ready && self.is_unused()
+        self.phase == Phase::Ready && self.is_unused() && !self.is_retiring
     }
 }
 
@@ -153,7 +164,16 @@ impl Fleet {
 
     /// Those that can be given more tasks, now or when they have room.
     pub(super) fn usable(&self) -> impl Iterator<Item = &Worker> {
-        self.all().filter(|worker| worker.phase == Phase::Ready && !worker.is_draining)
+        self.all().filter(|worker| worker.is_usable())
+    }
+
+    pub(super) fn retiring(&self) -> impl ExactSizeIterator<Item = &Worker> {
+        self.retiring.iter().map(|id| &self[*id])
+    }
+
+    /// Those that count towards `max-workers`.
+    pub(super) fn seated_count(&self) -> usize {
+        self.workers.len() - self.retiring.len()
     }
 
     pub(super) fn coming(&self) -> impl ExactSizeIterator<Item = &Worker> {
@@ -170,11 +190,11 @@ impl Fleet {
 
     /// Those on which tasks may be running.
     pub(super) fn working_count(&self) -> usize {
-        self.ready + self.away
+        self.working
     }
 
     pub(super) fn leaving_count(&self) -> usize {
-        self.workers.len() - self.ready - self.coming.len()
+        self.seated_count() - self.ready - self.coming.len()
     }
 
     pub(super) fn open_count(&self) -> usize {
@@ -205,7 +225,7 @@ impl Fleet {
         })
     }
 
-    /// Changes a worker's load or hold. For its phase or site, [`Self::remove`] and insert it.
+    /// Changes a worker's load or hold. For its phase, site or retirement, [`Self::remove`] and insert it.
     pub(super) fn update(&mut self, id: WorkerId, change: impl FnOnce(&mut Worker)) {
         let Some(worker) = self.workers.get_mut(&id) else { return };
         Self::unlist_room(&mut self.open, &mut self.idle, worker);
@@ -216,11 +236,12 @@ impl Fleet {
     pub(super) fn insert(&mut self, worker: Worker) {
         Self::list_room(&mut self.open, &mut self.idle, &worker);
         match worker.phase {
+            _ if worker.is_retiring => drop(self.retiring.insert(worker.id)),
             Phase::Requested | Phase::Starting => drop(self.coming.insert(worker.id)),
             Phase::Ready => self.ready += 1,
             Phase::Leaving => {}
         }
-        if worker.phase != Phase::Leaving {
+        if worker.phase != Phase::Leaving && !worker.is_retiring {
             for host in worker.possible_hosts() {
                 self.by_host.entry(host.clone()).or_default().push(worker.id);
             }
@@ -228,7 +249,7 @@ impl Fleet {
                 self.by_rack.entry(rack.clone()).or_default().push(worker.id);
             }
         }
-        self.away += usize::from(worker.is_away);
+        self.working += usize::from(worker.is_working());
         self.version += 1;
         self.workers.insert(worker.id, worker);
     }
@@ -237,8 +258,9 @@ impl Fleet {
         let worker = self.workers.remove(&id)?;
         Self::unlist_room(&mut self.open, &mut self.idle, &worker);
         self.coming.remove(&id);
-        self.away -= usize::from(worker.is_away);
-        self.ready -= usize::from(worker.phase == Phase::Ready);
+        self.retiring.remove(&id);
+        self.working -= usize::from(worker.is_working());
+        self.ready -= usize::from(worker.phase == Phase::Ready && !worker.is_retiring);
         for host in worker.possible_hosts().iter() {
             unlist(&mut self.by_host, host, id);
         }

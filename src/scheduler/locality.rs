@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::hash::Hash;
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::backlog::{Backlog, Group};
 use super::fleet::{Fleet, Worker};
@@ -26,6 +26,7 @@ pub(super) struct Fallback {
 pub(super) struct Surroundings<'a> {
     pub(super) fleet: &'a Fleet,
     pub(super) nodes: &'a FxHashMap<Host, Rack>,
+    pub(super) drained_hosts: &'a FxHashSet<Host>,
     /// Whether the pool could add a worker, in which case sizing asks for one on a preferred host.
     pub(super) can_grow: bool,
     pub(super) wait: Duration,
@@ -100,7 +101,7 @@ impl Backlog {
 
     /// A step is worth a wait only if a worker is there, or on its way.
     fn classify(&self, around: &Surroundings<'_>) -> Box<Fallback> {
-        let Surroundings { fleet, nodes, can_grow, .. } = *around;
+        let Surroundings { fleet, nodes, drained_hosts, can_grow, .. } = *around;
         let mut fallback =
             Fallback { fleet_version: fleet.version, by_rack: Default::default(), anywhere: Default::default() };
         let rack_can_grow = can_grow && !self.racks.is_empty() && nodes.values().any(|rack| self.racks.contains(rack));
@@ -108,8 +109,8 @@ impl Backlog {
         for id in self.filled.iter().rev() {
             let hosts = if self.strict { &[][..] } else { &self.groups[*id as usize].hosts };
             let racks: BTreeSet<_> = hosts.iter().filter_map(|host| nodes.get(host)).chain(&self.racks).collect();
-            let for_host =
-                hosts.iter().any(|host| !fleet.on_host(host).is_empty() || (can_grow && nodes.contains_key(host)));
+            let may_get_one = |host| can_grow && nodes.contains_key(host) && !drained_hosts.contains(host);
+            let for_host = hosts.iter().any(|host| !fleet.on_host(host).is_empty() || may_get_one(host));
             let for_rack = for_host || rack_can_grow || racks.iter().any(|rack| !fleet.in_rack(rack).is_empty());
             for rack in racks {
                 fallback.by_rack[usize::from(for_host)].entry(rack.clone()).or_default().push(*id);

@@ -28,7 +28,9 @@ mod placement;
 mod preemption;
 mod queues;
 mod recovery;
+mod reload;
 mod reservation;
+mod retirement;
 mod rooms;
 #[cfg(any(test, feature = "bench"))]
 pub(crate) mod simulator;
@@ -41,7 +43,7 @@ mod tickets;
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use self::effects::{Effect, Verdict};
 pub(crate) use self::job::{Kind, Setbacks};
@@ -67,6 +69,7 @@ struct Context {
     nodes: FxHashMap<Host, Rack>,
     /// Whether there may be others too.
     has_unlisted_nodes: bool,
+    drained_hosts: FxHashSet<Host>,
     effects: VecDeque<Effect>,
     /// Stages that have ended but still have their place in [`Admission`], each after its job.
     ended: Vec<(JobId, JobId)>,
@@ -84,6 +87,7 @@ impl Scheduler {
             nodes: FxHashMap::default(),
             effects: VecDeque::new(),
             has_unlisted_nodes: false,
+            drained_hosts: FxHashSet::default(),
             ended: Vec::new(),
             workers_requested: 0,
             attempts_launched: 0,
@@ -165,29 +169,6 @@ impl Scheduler {
     pub(crate) fn allow_unlisted_nodes(&mut self) {
         self.context.has_unlisted_nodes = true;
         self.in_partitions(|partition, context| partition.note_new_topology(context));
-    }
-
-    /// Applies new settings to the jobs and workers that exist, or changes nothing.
-    pub(crate) fn reconfigure(&mut self, policy: Policy) -> Result<(), Refusal> {
-        for old in self.partitions.iter().map(|partition| &partition.profile) {
-            let new = policy.profiles.iter().find(|new| new.name == old.name);
-            if new.is_none_or(|new| (new.size, &new.node_label) != (old.size, &old.node_label)) {
-                let problem =
-                    "cannot be removed or reshaped while the pool runs: add a new profile, or restart the pool";
-                return Err(Refusal::Conflict(format!("the profile {} {problem}", old.name)));
-            }
-        }
-        let leaves = self.admission.move_to_tree(&self.context.policy.queues, &policy.queues)?;
-        self.context.policy = policy;
-        let Context { policy, now, .. } = &self.context;
-        for profile in &policy.profiles {
-            match self.partitions.iter_mut().find(|partition| partition.profile.name == profile.name) {
-                Some(partition) => partition.reconfigure(profile, &leaves, &self.context),
-                None => self.partitions.push(Partition::new(profile, &policy.queues, *now)),
-            }
-        }
-        self.admit_held_jobs();
-        Ok(())
     }
 
     /// Acts on the batch's events, and on the deadlines that have passed.

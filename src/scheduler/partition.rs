@@ -64,6 +64,7 @@ impl Partition {
 
     pub(super) fn schedule(&mut self, context: &mut Context) {
         let now = context.now;
+        self.release_retired(context);
         self.end_expired_backoffs(context);
         self.needs_pass |= self.pass_at.take_if(|at| *at <= now).is_some();
         let is_review = self.review_at.take_if(|at| *at <= now).is_some();
@@ -96,6 +97,10 @@ impl Partition {
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         let backoff = self.resting.first().map(|(until, _)| *until);
         [backoff, self.pass_at, self.review_at, self.sizing.next_deadline()].into_iter().flatten().min()
+    }
+
+    pub(super) fn is_in_use(&self) -> bool {
+        !self.jobs.is_empty() || self.fleet.all().len() > 0
     }
 
     fn has_waiting_jobs(&self) -> bool {
@@ -235,7 +240,9 @@ impl Partition {
 
     pub(super) fn remove_worker(&mut self, id: WorkerId, cause: &str, context: &mut Context) {
         self.lose_worker(id, cause, context);
-        self.needs_pass |= self.fleet.remove(id).is_some();
+        if self.fleet.remove(id).is_some() {
+            self.note_new_size();
+        }
     }
 
     pub(super) fn set_phase(&mut self, id: WorkerId, phase: Phase, now: Instant, change: impl FnOnce(&mut Worker)) {
@@ -277,6 +284,7 @@ impl Partition {
 
     pub(super) fn note_new_size(&mut self) {
         self.lanes.held = self.profile.size_of(self.fleet.working_count());
+        self.lanes.has_retiring_workers = self.fleet.retiring().len() > 0;
         self.needs_pass = true;
     }
 }

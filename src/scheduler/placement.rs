@@ -37,7 +37,11 @@ impl Partition {
                 continue;
             }
             let (nodes, wait, now) = (&context.nodes, context.policy.locality_wait, context.now);
-            match job.backlog.choose(job.size, &Surroundings { fleet: &self.fleet, nodes, can_grow, wait, now }) {
+            let drained_hosts = &context.drained_hosts;
+            match job
+                .backlog
+                .choose(job.size, &Surroundings { fleet: &self.fleet, nodes, drained_hosts, can_grow, wait, now })
+            {
                 Choice::Run { worker, group } => {
                     // One user's launch can raise another's limit.
                     if !met_user_limit {

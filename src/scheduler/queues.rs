@@ -68,6 +68,7 @@ pub(super) struct Lanes {
     most: Resources,
     /// What it holds now, which ordering and preemption take their shares of.
     pub(super) held: Resources,
+    pub(super) has_retiring_workers: bool,
     /// In a local pool, what the other profiles leave of the machine's further resources.
     pub(super) machine: Option<Resources>,
     pass: u64,
@@ -114,7 +115,14 @@ impl Lanes {
             starved_since: None,
             resume_at: None,
         });
-        Self { lanes: lanes.collect(), most, held: Resources::ZERO, machine: None, pass: 0 }
+        Self {
+            lanes: lanes.collect(),
+            most,
+            held: Resources::ZERO,
+            has_retiring_workers: false,
+            machine: None,
+            pass: 0,
+        }
     }
 
     /// Books some of a job's tasks to its user and its queues.
@@ -201,10 +209,10 @@ impl Lanes {
     }
 
     /// Those of a job's queues whose maximum can hold it back. To lack room under a maximum of the
-    /// whole profile is to lack workers, unless a reload has left the profile with too many.
+    /// whole profile is to lack workers, unless the profile has too many, or may get further ones beside those that retire.
     fn bounded<'a>(&'a self, job: &Job, tree: &'a QueueTree) -> impl Iterator<Item = (QueueId, &'a Lane)> + use<'a> {
         let lanes = tree.lineage(job.leaf).map(|queue| (queue, &self.lanes[queue]));
-        lanes.filter(|(_, lane)| lane.limit != self.most || !self.held.fits_in(self.most))
+        lanes.filter(|(_, lane)| lane.limit != self.most || self.has_retiring_workers || !self.held.fits_in(self.most))
     }
 
     /// `None` if the job may start one more task.

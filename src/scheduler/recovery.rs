@@ -52,13 +52,14 @@ impl Scheduler {
         (self.context.workers_requested, self.context.attempts_launched) = (id, id);
     }
 
-    /// The worker is away until [`Self::worker_ready`]. False if no profile has that name and size now.
+    /// The worker is away until [`Self::worker_ready`]. It retires if its profile has another size now, and the result is
+    /// false if there is no such profile.
     pub(crate) fn restore_worker(&mut self, id: WorkerId, profile: &str, size: Resources, host: &Host) -> bool {
-        let fits = |partition: &&mut Partition| (&*partition.profile.name, partition.profile.size) == (profile, size);
-        let Some(partition) = self.partitions.iter_mut().find(fits) else { return false };
+        let Some(partition) = self.partitions.iter_mut().find(|it| it.profile.name == profile) else { return false };
         let site = Some((host.clone(), self.context.nodes.entry(host.clone()).or_default().clone()));
         let worker = Worker::new(id, size, Default::default(), self.context.now);
-        partition.fleet.insert(Worker { phase: Phase::Starting, is_away: true, site, ..worker });
+        let is_retiring = size != partition.profile.size;
+        partition.fleet.insert(Worker { phase: Phase::Starting, is_away: true, is_retiring, site, ..worker });
         partition.note_new_size();
         true
     }

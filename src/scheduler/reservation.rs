@@ -109,7 +109,7 @@ impl Partition {
     fn needs_a_swap(&self, job: &Job, context: &Context) -> bool {
         let allowed: Vec<_> =
             job.backlog.demand().flat_map(|(hosts, _)| job.backlog.known_hosts(hosts, context)).collect();
-        let is_full = self.fleet.all().len() - self.fleet.leaving_count() >= self.profile.max_workers;
+        let is_full = self.fleet.seated_count() - self.fleet.leaving_count() >= self.profile.max_workers;
         is_full && !allowed.is_empty() && allowed.iter().all(|host| self.fleet.on_host(host).is_empty())
     }
 

@@ -66,6 +66,10 @@ impl Sizing {
         self.failure = None;
     }
 
+    pub(super) fn forget_failures(&mut self, now: Instant) {
+        (self.failure, self.retry_at) = (None, now);
+    }
+
     /// Each round of failures doubles the wait before the next request.
     pub(super) fn note_failed_start(&mut self, cause: &str, now: Instant) {
         let wait = match self.failure {
@@ -80,7 +84,7 @@ impl Sizing {
 impl Partition {
     /// How many more workers may be requested now. While starts fail, they are tried one at a time.
     pub(super) fn seats(&self, now: Instant) -> usize {
-        let seats = self.profile.max_workers.saturating_sub(self.fleet.all().len());
+        let seats = self.profile.max_workers.saturating_sub(self.fleet.seated_count());
         match self.sizing.failure {
             _ if now < self.sizing.retry_at => 0,
             Some(_) => seats.min(usize::from(self.fleet.coming().all(|worker| worker.wish.strict))),
@@ -98,7 +102,7 @@ impl Partition {
         let demand = self.demand(context);
         self.sizing.awaited_by = demand.priority;
         self.follow(&demand, context);
-        if self.fleet.all().len() >= self.profile.max_workers && now >= self.sizing.retry_at {
+        if self.fleet.seated_count() >= self.profile.max_workers && now >= self.sizing.retry_at {
             self.swap_for_strict_jobs(&demand, context);
         }
         let expiry = self.release_idle_workers(context);
@@ -159,7 +163,8 @@ impl Partition {
     fn release_idle_workers(&mut self, context: &mut Context) -> Option<Instant> {
         loop {
             let (id, since) = self.fleet.idle().next().map(|worker| (worker.id, worker.since))?;
-            let expiry = since + context.policy.idle_timeout;
+            let is_done_with = self.profile.is_removed && self.jobs.is_empty();
+            let expiry = if is_done_with { since } else { since + context.policy.idle_timeout };
             if self.fleet.ready_count() <= self.profile.max_workers {
                 if self.fleet.ready_count() <= self.profile.min_workers
                     || self.fleet.idle().len() <= self.profile.min_idle_workers

@@ -1,5 +1,6 @@
 //! A pool's settings, typed and checked, from Hadoop-style configuration.
 
+mod deployed;
 mod kubernetes;
 mod lint;
 mod profiles;
@@ -14,11 +15,12 @@ use std::time::Duration;
 
 use url::Url;
 
+pub(crate) use self::deployed::{Deployed, Remembered};
 pub(crate) use self::kubernetes::{Kubernetes, PodSettings, Target, inline_templates};
 pub(crate) use self::profiles::{DEFAULT_PROFILE, Profile};
 use self::queues::QueueTree;
 use self::reader::{Millis, Reader, Setting};
-pub(crate) use self::sources::{Deployed, Sources, is_pool_key};
+pub(crate) use self::sources::{Sources, is_pool_key};
 pub(crate) use crate::hadoop::conf::nests_too_deep_at;
 use crate::hadoop::conf::{Configuration, Finding, value};
 use crate::hadoop::resource_manager::{ApplicationOptions, Route};
@@ -159,6 +161,11 @@ impl Startup {
 }
 
 impl Policy {
+    /// One that has been removed does not count.
+    pub(crate) fn has_profile(&self, name: &str) -> bool {
+        self.profiles.iter().any(|profile| profile.name == name && !profile.is_removed)
+    }
+
     /// Every queue, with its capacities in the default profile.
     pub(crate) fn queue_summaries(&self) -> Vec<QueueSummary> {
         self.queues.summaries(self.profiles[0].maximum_size())

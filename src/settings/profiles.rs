@@ -42,9 +42,21 @@ pub(crate) struct Profile {
     pub(crate) yarn_tags: Option<Vec<String>>,
     /// For the `kubernetes` provider.
     pub(crate) pod: PodSettings,
+    /// Whether a reload has left it out. It then serves only the jobs that it has already.
+    pub(crate) is_removed: bool,
 }
 
 impl Profile {
+    pub(crate) fn as_removed(&self) -> Self {
+        Self { is_removed: true, min_workers: 0, min_idle_workers: 0, ..self.clone() }
+    }
+
+    /// Whether the two differ only in how many workers they hold.
+    pub(crate) fn has_workers_like(&self, other: &Self) -> bool {
+        let Self { min_workers, max_workers, min_idle_workers, is_removed, .. } = *self;
+        *self == Self { min_workers, max_workers, min_idle_workers, is_removed, ..other.clone() }
+    }
+
     pub(crate) fn maximum_size(&self) -> Resources {
         self.size_of(self.max_workers)
     }

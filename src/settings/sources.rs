@@ -24,13 +24,9 @@ pub(crate) struct Sources {
     pub(crate) variables: BTreeMap<String, String>,
     /// From `-D`, in order.
     pub(crate) overrides: Vec<(String, String)>,
-}
-
-/// A pool's own keys, and where they were read from.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Deployed {
-    pub(crate) conf: Configuration,
-    pub(crate) sources: Sources,
+    /// What the files of `conf_dir` said when they were last read. If it is set, they are not read again.
+    #[serde(default)]
+    pub(crate) files: Option<Configuration>,
 }
 
 /// Whether a key configures a pool. In the cluster's files, such a key is not ours to obey.
@@ -53,6 +49,41 @@ impl Sources {
         self
     }
 
+    /// Lays these, which name no folder or else another, over the sources that a pool has had.
+    pub(crate) fn over(self, earlier: Self) -> Self {
+        let is_kept = |(key, _): &(String, String)| self.overrides.iter().all(|(other, _)| other.trim() != key.trim());
+        let kept = Vec::from_iter(earlier.overrides.into_iter().filter(is_kept));
+        Self {
+            hadoop_conf_dir: self.hadoop_conf_dir.or(earlier.hadoop_conf_dir.filter(|folder| folder.is_dir())),
+            files: earlier.files.filter(|_| self.conf_dir.is_none()),
+            conf_dir: self.conf_dir.or(earlier.conf_dir),
+            variables: earlier.variables.into_iter().chain(self.variables).collect(),
+            overrides: kept.into_iter().chain(self.overrides).collect(),
+        }
+    }
+
+    /// Drops what `-D` or a variable has said of a key. Returns whether either had.
+    pub(crate) fn unset(&mut self, key: &str) -> bool {
+        let (before, mut named) = (self.overrides.len() + self.variables.len(), Configuration::default());
+        named.set(key, "", Origin::named("--unset"));
+        self.overrides.retain(|(other, _)| other.trim() != key);
+        self.variables.retain(|name, _| yaml::key_of_variable(name, &named).is_none_or(|other| other != key));
+        self.overrides.len() + self.variables.len() < before
+    }
+
+    /// For a master to keep: with no secret, and with what the pool's files say. `conf` is what they have all made.
+    pub(crate) fn recorded(self, conf: &Configuration) -> Result<Self, Finding> {
+        let (beneath, _) =
+            Self { conf_dir: self.conf_dir.clone(), files: self.files.clone(), ..Self::default() }.load()?;
+        let is_kept = |key: &str| {
+            is_pool_key(key) || !(s3a::is_secret(key) || key.contains("password") || key.contains("secret"))
+        };
+        let mut files = beneath.extract(is_kept)?;
+        // Their references then mean what they mean now.
+        files.extend(conf.extract(|key| is_kept(key) && conf.origin(key) == beneath.origin(key))?);
+        Ok(Self { files: Some(files), ..self.without_secrets() })
+    }
+
     /// The configuration, and warnings about the pool's own files.
     pub(crate) fn load(&self) -> Result<(Configuration, Vec<Finding>), Finding> {
         let mut conf = Configuration::default();
@@ -72,6 +103,22 @@ impl Sources {
             }
         }
         let mut warnings = warnings.into_inner();
+        match &self.files {
+            Some(files) => conf.extend(files.clone()),
+            None => self.load_pool_files(&mut conf, &mut warnings)?,
+        }
+        for (name, value) in &self.variables {
+            if let Some(key) = yaml::key_of_variable(name, &conf) {
+                conf.set(&key, value, Origin::named(name));
+            }
+        }
+        for (key, value) in &self.overrides {
+            conf.set(key, value, Origin::named("-D"));
+        }
+        Ok((conf, warnings))
+    }
+
+    fn load_pool_files(&self, conf: &mut Configuration, warnings: &mut Vec<Finding>) -> Result<(), Finding> {
         let pool_files = files_in(self.conf_dir.as_deref(), &POOL_FILES, "the configuration folder")?;
         if let Some(dir) = self.conf_dir.as_ref().filter(|_| pool_files.is_empty()) {
             let message = format!("holds neither {}, so the defaults apply", POOL_FILES.join(" nor "));
@@ -80,7 +127,7 @@ impl Sources {
         for path in pool_files {
             if path.ends_with(yaml::FILE_NAME) {
                 for (key, value) in yaml::read_file(&path)? {
-                    warnings.extend(lay_over_files(&mut conf, &key, &value, Origin::named(path.display())));
+                    warnings.extend(lay_over_files(conf, &key, &value, Origin::named(path.display())));
                 }
             } else {
                 warnings.extend(conf.load(&path, |_| true)?);
@@ -92,15 +139,7 @@ impl Sources {
                 message: "must be called mitten.yaml".into(),
             });
         }
-        for (name, value) in &self.variables {
-            if let Some(key) = yaml::key_of_variable(name, &conf) {
-                conf.set(&key, value, Origin::named(name));
-            }
-        }
-        for (key, value) in &self.overrides {
-            conf.set(key, value, Origin::named("-D"));
-        }
-        Ok((conf, warnings))
+        Ok(())
     }
 }
 

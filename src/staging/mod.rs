@@ -5,14 +5,19 @@
 //! bin/SHA256/keep.json       until when it is needed
 //! pools/NAME/master.json     where the master listens, and its secrets
 //! pools/NAME/settings.json   the settings of the last reload, for the master's successor
+//! pools/NAME/upgrade.json    the binary of the last upgrade, for the same
 //! pools/NAME/yarn-token.json the token by which an unmanaged master's successor takes its application over
 //! pools/NAME/journal/        the jobs, and the right to be the master
 //! pools/NAME/output/         jobs' output that is too large to stay in the journal
 //! pools/NAME/files/          files that were uploaded for jobs
 //! pools/NAME/keep.json       until when a stopped pool's history is needed
+//! settings/NAME.json         the pool's last settings, for its next start
+//! usage/NAME.json            its usage until its last stop
 //! ```
 
+mod binaries;
 pub(crate) mod journal;
+mod lasting;
 mod root;
 mod sweep;
 
@@ -27,14 +32,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
-use url::Url;
 
+pub(crate) use self::binaries::{Upgrade, digest_of};
 use self::journal::{Claim, Contents, Folder};
+pub(crate) use self::lasting::Lasting;
 use self::root::Root;
 pub(crate) use self::root::{Location, StagingError};
 use crate::hadoop::login::Caller;
-use crate::hadoop::resource_manager::RemoteFile;
 use crate::hadoop::s3a::S3Access;
 use crate::model::{Address, Secret, Time};
 use crate::retry;
@@ -42,6 +46,7 @@ use crate::storage::Source;
 
 const MASTER: &str = "master.json";
 const SETTINGS: &str = "settings.json";
+const UPGRADE: &str = "upgrade.json";
 const MASTER_TOKEN: &str = "yarn-token.json";
 const JOURNAL: &str = "journal";
 pub(crate) const OUTPUT: &str = "output";
@@ -147,7 +152,7 @@ impl Staging {
     pub(crate) async fn withdraw(&self, pool: &str, own: &Address) -> Result<(), StagingError> {
         if self.address(pool).await?.is_some_and(|published| published.url == own.url) {
             self.0.delete(&pool_file(pool, MASTER)).await?;
-            self.0.delete(&pool_file(pool, SETTINGS)).await?;
+            self.forget_changes(pool).await?;
             self.0.delete(&pool_file(pool, MASTER_TOKEN)).await?;
         }
         Ok(())
@@ -223,9 +228,10 @@ impl Staging {
         Ok(saved.filter(|saved| saved.application_id == application_id).map(|saved| saved.settings))
     }
 
-    /// For a pool whose id is the same at every start.
-    pub(crate) async fn forget_settings(&self, pool: &str) -> Result<(), StagingError> {
-        self.0.delete(&pool_file(pool, SETTINGS)).await
+    /// Removes the records of the last reload and the last upgrade.
+    pub(crate) async fn forget_changes(&self, pool: &str) -> Result<(), StagingError> {
+        self.0.delete(&pool_file(pool, SETTINGS)).await?;
+        self.0.delete(&pool_file(pool, UPGRADE)).await
     }
 
     pub(crate) async fn save_master_token(
@@ -248,31 +254,6 @@ impl Staging {
         Ok(saved.map(|saved| (saved.application_id, saved.token)))
     }
 
-    /// Uploads a binary unless it is there, in which case `on_upload` is not called. A staged file
-    /// is never replaced: NodeManagers refuse one whose time has changed.
-    pub(crate) async fn stage_binary(
-        &self,
-        binary: Bytes,
-        tries_public: bool,
-        on_upload: impl FnOnce(),
-    ) -> Result<RemoteFile, StagingError> {
-        let path = binary_file(&hex::encode(Sha256::digest(&binary)));
-        let mut file = self.0.status(&path).await?;
-        if file.is_none() {
-            on_upload();
-            self.0.put_for_every_node(&path, Source::Bytes(binary)).await?;
-            file = self.0.status(&path).await?;
-        }
-        let file = file.ok_or_else(|| self.0.error(&path, "it vanished as soon as it was written"))?;
-        let is_public = tries_public && self.0.storage.share(&self.0.path(&path)).await?;
-        Ok(RemoteFile { url: self.0.url_of(&path), size: file.bytes, modified_ms: file.modified_ms, is_public })
-    }
-
-    /// A URL from which a Pod can fetch a staged binary, if the storage has such.
-    pub(crate) async fn link_to_binary(&self, digest: &str) -> Result<Option<Url>, StagingError> {
-        Ok(self.0.storage.link_to(&self.0.path(&binary_file(digest))).await?)
-    }
-
     /// HttpFS cannot replace a file in one step, so a file that is cut short is given time to be finished.
     async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, StagingError> {
         let started = tokio::time::Instant::now();
@@ -285,10 +266,6 @@ impl Staging {
         }
         Ok(None)
     }
-}
-
-fn binary_file(digest: &str) -> String {
-    format!("bin/{digest}/mitten")
 }
 
 fn pool_file(pool: &str, name: &str) -> String {

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::{KEEP, Keep, Staging, StagingError, encode, pool_file};
+use super::{KEEP, Keep, Staging, StagingError, digest_of, encode, pool_file};
 use crate::hadoop::resource_manager::RemoteFile;
 use crate::model::Time;
 
@@ -16,9 +16,9 @@ impl Staging {
         self.0.put(&pool_file(pool, KEEP), encode(&Keep { until })).await
     }
 
-    /// `own` is the binary that the caller's pool runs from.
-    pub(crate) async fn sweep(&self, own: Option<&RemoteFile>) -> Result<(), StagingError> {
-        if let Some(digest) = own.and_then(|binary| binary.url.path_segments()?.nth_back(1)) {
+    /// `own` are the binaries that the caller's pool needs.
+    pub(crate) async fn sweep(&self, own: &[&RemoteFile]) -> Result<(), StagingError> {
+        for digest in own.iter().map(|binary| digest_of(binary)) {
             let keep = Keep { until: Time(SystemTime::now() + BINARY_LIFETIME) };
             self.0.put(&format!("bin/{digest}/{KEEP}"), encode(&keep)).await?;
         }

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod job;
+mod pool;
 mod values;
 
 use std::path::PathBuf;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand};
 
 pub(super) use self::job::{JobFlags, MapReduceFlags, WithFlags};
+pub(super) use self::pool::{ConfigCommand, DrainFlags, PoolCommand, StartFlags, TokenCommand, UsageFlags};
 pub(super) use self::values::megabytes;
 use self::values::{duration, named, pair};
 use crate::model::{JobId, ProviderKind, State, Stream};
@@ -159,7 +161,25 @@ pub(super) enum Command {
   mitten timeline --worker container_1798224449348_0001_01_000002
   mitten timeline --since 2h --csv")]
     Timeline(TimelineFlags),
-    /// Start, show or stop a pool
+    /// Show what users, queues or tags have used
+    #[command(after_help = "Examples:
+  mitten usage --since 7d
+  mitten usage --by tag --since 2026-11-01 --until 2026-12-01 --csv")]
+    Usage(UsageFlags),
+    /// Let a host's workers, or one worker, end their tasks and go
+    #[command(after_help = "Examples:
+  mitten drain node7.example.com --wait
+  mitten drain node7.example.com --undo")]
+    Drain(DrainFlags),
+    /// Serve the pool at an address that stays when its master is replaced
+    #[command(after_help = "Examples:
+  mitten gateway --listen 0.0.0.0:8700
+  mitten gateway --listen 0.0.0.0:8443 -D mitten.security.tls.certificate=site.pem -D mitten.security.tls.key=site.key")]
+    Gateway {
+        #[arg(long, value_name = "HOST:PORT")]
+        listen: String,
+    },
+    /// Start, show, upgrade or stop a pool
     #[command(subcommand)]
     #[command(after_help = "Examples:
   mitten pool start --queue etl
@@ -193,88 +213,6 @@ pub(super) enum Command {
   mitten completions bash
   mitten completions zsh")]
     Completions { shell: clap_complete::Shell },
-}
-
-#[derive(Subcommand)]
-pub(super) enum PoolCommand {
-    /// Start the pool unless it runs, and return once it takes jobs
-    #[command(after_help = "Examples:
-  mitten pool start --queue etl --priority 5 --tags nightly
-  mitten pool start --provider kubernetes -D mitten.kubernetes.image=IMAGE \\
-      -D mitten.staging.dir=s3://bucket/mitten -D mitten.kubernetes.env-secrets=s3
-  mitten pool start --provider local -D mitten.pool.min-workers=2")]
-    Start(StartFlags),
-    /// Show the pool
-    Status,
-    /// List your running pools
-    List,
-    /// Print MITTEN_URL, MITTEN_TOKEN and, with TLS, what to trust, as export lines
-    Env,
-    /// Apply changed configuration files without disturbing jobs
-    Reload,
-    /// Give the pool fresh delegation tokens, from your Kerberos ticket
-    Renew,
-    /// Refuse new jobs, let the others end, and give the containers back
-    Stop {
-        /// Kill the jobs rather than wait for them
-        #[arg(long)]
-        now: bool,
-    },
-}
-
-#[derive(Subcommand)]
-pub(super) enum TokenCommand {
-    /// Print a new token, whose jobs are this user's
-    Create {
-        user: String,
-        /// With all the rights of the pool's owner
-        #[arg(long)]
-        admin: bool,
-        /// The user's groups, for ACLs and mappings; the first is the primary one
-        #[arg(long, value_name = "A,B", value_delimiter = ',')]
-        groups: Vec<String>,
-        /// End it after this long, such as 30d [default: never]
-        #[arg(long, value_name = "DURATION", value_parser = duration)]
-        expires: Option<Duration>,
-    },
-    /// List the tokens' ids and users
-    List,
-    /// End a token and its open streams at once; its jobs go on
-    Revoke { id: String },
-}
-
-#[derive(Subcommand)]
-pub(super) enum ConfigCommand {
-    /// Print the queue tree, with any errors and warnings
-    Check,
-    /// Print a key's value, and say where it came from
-    Get { key: String },
-}
-
-#[derive(Args)]
-pub(super) struct StartFlags {
-    /// Where containers come from [default: yarn if a ResourceManager is configured, else kubernetes if a
-    /// mitten.kubernetes key is set, else local]
-    #[arg(long, value_name = "yarn|rest|kubernetes|local", value_parser = named::<ProviderKind>)]
-    pub(super) provider: Option<ProviderKind>,
-    /// Run the master on this machine, with its workers in a YARN application's containers
-    #[arg(long)]
-    pub(super) unmanaged: bool,
-    /// The YARN queue of the pool's application
-    #[arg(long)]
-    pub(super) queue: Option<String>,
-    /// The application's priority on YARN
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    pub(super) priority: Option<i32>,
-    /// The application's tags on YARN
-    #[arg(long, value_name = "A,B")]
-    pub(super) tags: Option<String>,
-    /// Print the pool's Kubernetes objects as YAML, and make nothing
-    #[arg(long)]
-    pub(super) dry_run: bool,
-    /// How long to wait for the cluster to start the master before giving up
-    #[arg(long, default_value = "60s", value_name = "DURATION", value_parser = duration)]
-    pub(super) timeout: Duration,
 }
 
 #[derive(Args)]
@@ -363,7 +301,8 @@ mod tests {
         let (mut commands, mut count) = (vec![Cli::command()], 0);
         commands[0].build();
         while let Some(command) = commands.pop() {
-            for example in command.get_after_help().map(ToString::to_string).unwrap_or_default().lines().skip(1) {
+            let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default().replace("\\\n", "");
+            for example in examples.lines().skip(1) {
                 Cli::try_parse_from(shlex::split(example).unwrap()).map(drop).expect(example);
                 count += 1;
             }

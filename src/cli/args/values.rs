@@ -5,6 +5,8 @@ use std::time::Duration;
 use humantime::DurationError;
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
+use crate::model::Time;
+
 pub(super) fn pair(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) =
         text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("it must be a name, =, and a value")?;
@@ -31,6 +33,18 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
         }),
     };
     read.map_err(|problem| format!("{problem}; examples are 90 (seconds), 10m, 1h30m and 01:30:00"))
+}
+
+/// A date or a time in UTC, or how long ago it was.
+pub(super) fn moment(text: &str) -> Result<Time, &'static str> {
+    let in_full = [":00", ":00:00", " 00:00:00", "-01 00:00:00"].map(|rest| format!("{}{rest}", text.trim()));
+    let date =
+        in_full.iter().map(String::as_str).chain([text.trim()]).find_map(|it| humantime::parse_rfc3339_weak(it).ok());
+    // A bare year or day would be taken for seconds.
+    let ago = || duration(text).ok().filter(|_| text.trim().parse::<f64>().is_err()).map(Time::ago);
+    date.map(Time)
+        .or_else(ago)
+        .ok_or("it must be a time in UTC, such as 2026-12-01 or 2026-12-01T08:00:00Z, or so long ago, such as 7d")
 }
 
 /// `HH:MM:SS`, with `DAYS-` before it as Slurm has it.

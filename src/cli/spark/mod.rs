@@ -81,7 +81,9 @@ pub(super) async fn submit(mut context: Context, words: Vec<String>) -> Result<i
     }
     class_archive::apply(&mut submission, &spark, &site, &context.pools.home)?;
     let program = std::env::current_exe()?.display().to_string();
-    variables.insert("MITTEN_LOOKUP", format!("{} {}", shlex::try_quote(&program)?, lookup_words(&context, &found)?));
+    let lookup = format!("{} {}", shlex::try_quote(&program)?, lookup_words(&context, &found)?);
+    // After a look-up that fails, the driver keeps the address that it has, and a gateway's stays right.
+    variables.insert("MITTEN_LOOKUP", if found.client.is_through_gateway() { "false".into() } else { lookup });
     let script = spark.home.join("bin").join(if is_shell { &submission.application } else { "spark-submit" });
     let mut command = Command::new(&script);
     command.args(submission.to_flags()).args((!is_shell).then_some(&submission.application));

@@ -134,7 +134,8 @@ async fn grants(api: &Api, names: &Names, settings: &Settings, pool: &Pool<'_>) 
 /// A mistake in a template is told now, and not by the first job. A quota or a missing right proves nothing.
 async fn try_workers(api: &Api, recipe: &Recipe, settings: &Settings) -> Result<()> {
     for profile in &settings.policy.profiles {
-        let order = Order { worker: WorkerId(0), epoch: 0, profile, place: &Place::default(), avoided: &[] };
+        let order =
+            Order { worker: WorkerId(0), epoch: 0, profile, place: &Place::default(), avoided: &[], drained: &[] };
         match api.create(api::POD, &recipe.worker(&order), true).await {
             Err(error) if error.has_code(400) || error.has_code(422) => {
                 bail!("Kubernetes refuses the Pods of the profile {}: {error}", profile.name)

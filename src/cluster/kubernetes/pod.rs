@@ -41,6 +41,7 @@ pub(super) struct Order<'a> {
     pub(super) place: &'a Place,
     /// Hosts on which workers have lately failed.
     pub(super) avoided: &'a [Host],
+    pub(super) drained: &'a [Host],
 }
 
 impl Recipe {
@@ -68,7 +69,7 @@ impl Recipe {
             let key = format!("node.kubernetes.io/{taint}");
             json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": TOLERATED_SECONDS})
         };
-        let secret = json!({"secretName": self.names.object, "items": items(&[secret::LINK]), "optional": true});
+        let secret = json!({"secretName": self.names.object, "items": [{"key": secret::FIRST_LINK, "path": secret::LINK}], "optional": true});
         let spec = json!({
             "restartPolicy": "Always",
             "serviceAccountName": self.account(),
@@ -88,7 +89,7 @@ impl Recipe {
         self.settings.service_account.as_ref().unwrap_or(&self.names.object)
     }
 
-    pub(super) fn worker(&self, Order { worker, epoch, profile, place, avoided }: &Order<'_>) -> Value {
+    pub(super) fn worker(&self, Order { worker, epoch, profile, place, avoided, drained }: &Order<'_>) -> Value {
         let mut pod = json!({
             "apiVersion": "v1",
             "kind": "Pod",
@@ -102,7 +103,7 @@ impl Recipe {
             "spec": {"restartPolicy": "Never", "volumes": [{"name": "mitten-secret", "secret": secret}]},
         });
         merge(&mut pod, own);
-        add_affinity(&mut pod, place, avoided);
+        add_affinity(&mut pod, place, avoided, drained);
         pod
     }
 
@@ -189,25 +190,33 @@ fn resources(size: Resources) -> Value {
 
 /// A node must match one of the required terms, and each term names one node. So every term of the template's is paired
 /// with every host.
-fn add_affinity(pod: &mut Value, place: &Place, avoided: &[Host]) {
+fn add_affinity(pod: &mut Value, place: &Place, avoided: &[Host], drained: &[Host]) {
     const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
     let term = |operator, host: &Host| json!({"matchFields": [{"key": "metadata.name", "operator": operator, "values": [host]}]});
     let wanted = place.hosts.iter().map(|host| term("In", host));
     let mut affinity = json!({});
     let mut preferred =
         Vec::from_iter(avoided.iter().map(|host| json!({"weight": 50, "preference": term("NotIn", host)})));
-    if place.strict && !place.hosts.is_empty() {
+    let is_strict = place.strict && !place.hosts.is_empty();
+    let mut elsewhere = json!({});
+    for host in drained {
+        merge(&mut elsewhere, term("NotIn", host));
+    }
+    let required =
+        if is_strict { wanted.clone().collect() } else { Vec::from_iter((!drained.is_empty()).then_some(elsewhere)) };
+    if !required.is_empty() {
         let given = pod.pointer_mut(&format!("/spec/affinity/nodeAffinity/{REQUIRED}/nodeSelectorTerms"));
         let given = given.and_then(Value::as_array_mut).map(std::mem::take).filter(|terms| !terms.is_empty());
         let mut terms = Vec::new();
-        for host in wanted {
+        for host in required {
             for mut term in given.clone().unwrap_or_else(|| vec![json!({})]) {
                 merge(&mut term, host.clone());
                 terms.push(term);
             }
         }
         affinity[REQUIRED] = json!({"nodeSelectorTerms": terms});
-    } else {
+    }
+    if !is_strict {
         preferred.extend(wanted.map(|term| json!({"weight": 100, "preference": term})));
     }
     if !preferred.is_empty() {
@@ -227,7 +236,14 @@ mod tests {
         let pod = PodSettings { image: Some("image".into()), template: Some(template) };
         let profile = Profile { size: Resources::new(512, 2), pod, ..Profile::default() };
         let place = Place { hosts: hosts.iter().map(|host| Host::new(host)).collect(), strict };
-        recipe.worker(&Order { worker: WorkerId(26), epoch: 7, profile: &profile, place: &place, avoided: &[] })
+        recipe.worker(&Order {
+            worker: WorkerId(26),
+            epoch: 7,
+            profile: &profile,
+            place: &place,
+            avoided: &[],
+            drained: &[],
+        })
     }
 
     #[test]

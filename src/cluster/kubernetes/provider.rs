@@ -45,6 +45,7 @@ pub(super) struct Pods {
     ownership: Value,
     /// Until when each host is avoided.
     penalties: BTreeMap<Host, Instant>,
+    drained: Vec<Host>,
     watchers: Watchers,
     background: JoinSet<()>,
 }
@@ -76,18 +77,25 @@ impl Pods {
         let wanted = [rights::to_see_nodes()];
         let sees_nodes = patiently(Duration::MAX, || rights::lacking(&api, &wanted)).await?.is_empty();
 
-        let recipe =
-            Recipe { names: names.clone(), settings: settings.startup.kubernetes.clone(), build: Some(build.clone()) };
+        let recipe = Recipe { names: names.clone(), settings: settings.startup.kubernetes.clone(), build: Some(build) };
         let shared =
             Arc::new(Shared { api, names, nodes: Nodes::new(wiring.clone()), wiring, board: Board::default() });
         let (mut background, own) = (JoinSet::new(), shared.clone());
-        background.spawn(renew_link(shared.clone(), blueprint.site.open_staging()?, build));
+        background.spawn(renew_link(shared.clone(), blueprint.site.open_staging()?, blueprint.clone()));
         if sees_nodes {
             background.spawn(async move { own.nodes.keep(&own.api).await });
         } else {
             shared.wiring.report(Event::NodesUnlisted).await;
         }
-        Ok(Self { shared, recipe, ownership, penalties: BTreeMap::new(), watchers: Watchers::default(), background })
+        Ok(Self {
+            shared,
+            recipe,
+            ownership,
+            penalties: BTreeMap::new(),
+            drained: Vec::new(),
+            watchers: Watchers::default(),
+            background,
+        })
     }
 
     /// With no `manifest`, the Pod is there already.
@@ -111,8 +119,14 @@ impl Provider for Pods {
         self.penalties.retain(|_, until| Instant::now() < *until);
         let (avoided, epoch) =
             (Vec::from_iter(self.penalties.keys().take(MAX_AVOIDED).cloned()), self.shared.wiring.contact.epoch);
-        let mut manifest =
-            self.recipe.worker(&Order { worker, epoch, profile: &profile, place: &place, avoided: &avoided });
+        let mut manifest = self.recipe.worker(&Order {
+            worker,
+            epoch,
+            profile: &profile,
+            place: &place,
+            avoided: &avoided,
+            drained: &self.drained,
+        });
         merge(&mut manifest, self.ownership.clone());
         self.attend(worker, self.shared.names.of_worker(worker), Some(manifest));
     }
@@ -123,6 +137,10 @@ impl Provider for Pods {
 
     fn penalize(&mut self, host: &Host) {
         self.penalties.insert(host.clone(), Instant::now() + PENALTY);
+    }
+
+    fn shun(&mut self, hosts: Vec<Host>) {
+        self.drained = hosts;
     }
 
     fn shut_down(&mut self) -> BoxFuture<'static, ()> {
@@ -251,12 +269,13 @@ impl Life {
 }
 
 /// Never ends.
-async fn renew_link(shared: Arc<Shared>, staging: Staging, build: String) {
+async fn renew_link(shared: Arc<Shared>, staging: Staging, blueprint: Blueprint) {
     loop {
         sleep(LINK_INTERVAL).await;
         let renewing = async {
-            let link = seat::link(&staging, &build).await?;
-            anyhow::Ok(secret::write(&shared.api, &shared.names, &[(secret::LINK, link.as_bytes())]).await?)
+            let links = seat::links(&staging, &blueprint).await?;
+            let entries = links.each_ref().map(|(key, link)| (*key, link.as_bytes()));
+            anyhow::Ok(secret::write(&shared.api, &shared.names, &entries).await?)
         };
         if let Err(error) = renewing.await {
             tracing::warn!(cause = %error, "the link from which Pods fetch the binary was not renewed");

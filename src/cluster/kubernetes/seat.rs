@@ -11,6 +11,7 @@ use super::names::Names;
 use super::secret::{self, Contents, Credentials};
 use super::{objects, pod, reach, rights, standing};
 use crate::cluster::{Blueprint, Found, Frontage, SUCCESSOR_PATIENCE, Seat, delegation, variable};
+use crate::hadoop::resource_manager::RemoteFile;
 use crate::model::Secret;
 use crate::process;
 use crate::retry::patiently;
@@ -41,14 +42,15 @@ pub(super) async fn take(blueprint: &mut Blueprint) -> Result<Seat> {
 
     let (id, token, staging) =
         (names.application_id(&api.namespace), contents.text(secret::TOKEN), blueprint.site.open_staging()?);
-    let patience = if token.is_some() { SUCCESSOR_PATIENCE } else { Duration::ZERO };
+    let is_successor = token.is_some();
+    let patience = if is_successor { SUCCESSOR_PATIENCE } else { Duration::ZERO };
     let port = objects::port_of(&Settings::read(&blueprint.deployed.conf, blueprint.provider)?);
-    if token.is_some() {
-        blueprint.take_reloaded_settings(&id).await?;
+    if is_successor {
+        blueprint.catch_up(&id).await?;
     } else {
         demand_rights(&api, &names).await?;
         check_sole_owner(&staging, blueprint).await?;
-        staging.forget_settings(&blueprint.pool).await?;
+        staging.forget_changes(&blueprint.pool).await?;
     }
     let binary = bytes::Bytes::from(std::fs::read(process::THIS_PROGRAM)?);
     blueprint.binary = Some(patiently(patience, || staging.stage_binary(binary.clone(), false, || {})).await?);
@@ -60,9 +62,9 @@ pub(super) async fn take(blueprint: &mut Blueprint) -> Result<Seat> {
         blueprint.key_pair = Some(known.map_or_else(|| KeyPair::generate(&[&ip, &name, "127.0.0.1"]), Ok)?);
     }
     // Commands take the token for a sign that the master needs nothing more of them.
-    let (link, key_pair) =
-        (link(&staging, &process::build()?).await?, blueprint.key_pair.as_ref().map(staging::encode));
-    let mut entries = vec![(secret::TOKEN, blueprint.token.expose().as_bytes()), (secret::LINK, link.as_bytes())];
+    let (links, key_pair) = (links(&staging, blueprint).await?, blueprint.key_pair.as_ref().map(staging::encode));
+    let mut entries = vec![(secret::TOKEN, blueprint.token.expose().as_bytes())];
+    entries.extend(links.iter().map(|(key, link)| (*key, link.as_bytes())));
     entries.extend(key_pair.as_deref().map(|pair| (secret::KEY_PAIR, pair)));
     patiently(API_PATIENCE, || secret::write(&api, &names, &entries)).await?;
 
@@ -72,7 +74,7 @@ pub(super) async fn take(blueprint: &mut Blueprint) -> Result<Seat> {
         IpAddr::V6(ip) => (format!("[{ip}]"), Ipv6Addr::UNSPECIFIED.into()),
     };
     let frontage = Some(Frontage { listen: SocketAddr::new(everywhere, port), public: service });
-    Ok(Seat { host, application_id: Some(id), patience, frontage, here: None })
+    Ok(Seat { host, application_id: Some(id), is_successor, frontage, here: None })
 }
 
 /// The pool's Deployment, if this Pod is still meant to be its master. A kubelet may restart a master whose pool has
@@ -89,9 +91,16 @@ pub(super) async fn deployment(api: &Api, names: &Names) -> Result<Value> {
     }
 }
 
+/// From which workers and masters fetch their binaries, each with its key in the Secret.
+pub(super) async fn links(staging: &Staging, blueprint: &Blueprint) -> Result<[(&'static str, String); 2]> {
+    let own = blueprint.binary()?;
+    let first = blueprint.first_binary.as_ref().unwrap_or(&own);
+    Ok([(secret::LINK, link(staging, &own).await?), (secret::FIRST_LINK, link(staging, first).await?)])
+}
+
 /// Empty if staging has no such thing, in which case only an image with this build can run.
-pub(super) async fn link(staging: &Staging, build: &str) -> Result<String> {
-    let url = staging.link_to_binary(build).await?;
+async fn link(staging: &Staging, binary: &RemoteFile) -> Result<String> {
+    let url = staging.link_to_binary(staging::digest_of(binary)).await?;
     let as_text = |url: url::Url| match url.to_file_path() {
         Ok(path) if url.scheme() == "file" => format!("file://{}\n", path.display()),
         _ => format!("{url}\n"),

@@ -23,6 +23,8 @@ pub(super) const KEY_PAIR: &str = "key-pair";
 /// The only two that workers can read: their briefing, and the URL of the binary.
 pub(super) const BRIEFING: &str = "briefing";
 pub(super) const LINK: &str = "link";
+/// The URL of the binary that the master's Pod starts with, which stays the same after an upgrade.
+pub(super) const FIRST_LINK: &str = "first-link";
 
 /// All of a blueprint that is secret.
 #[derive(Serialize, Deserialize)]

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
@@ -36,6 +37,7 @@ pub(super) struct Processes {
     wiring: Wiring,
     folder: PathBuf,
     hosts: Vec<Host>,
+    drained: Vec<Host>,
     placed: HashMap<WorkerId, Host>,
     started: u64,
     watchers: Watchers,
@@ -48,7 +50,16 @@ impl Processes {
         }
         let hosts = nodes.iter().map(|(host, _)| host.clone()).collect();
         wiring.report(Event::Nodes(nodes)).await;
-        Ok(Self { wiring, folder, hosts, placed: HashMap::new(), started: 0, watchers: Watchers::default() })
+        let started = wiring.handed_over.as_ref().and_then(serde_json::Value::as_u64).unwrap_or(0);
+        Ok(Self {
+            wiring,
+            folder,
+            hosts,
+            drained: Vec::new(),
+            placed: HashMap::new(),
+            started,
+            watchers: Watchers::default(),
+        })
     }
 }
 
@@ -70,9 +81,20 @@ impl Provider for Processes {
 
     fn request(&mut self, Request { worker, place, .. }: Request) {
         let load = |host: &Host| self.placed.values().filter(|other| *other == host).count();
-        let Some(host) = self.hosts.iter().min_by_key(|host| (!place.hosts.contains(host), load(host))).cloned() else {
+        let Some(host) = self
+            .hosts
+            .iter()
+            .min_by_key(|it| (self.drained.contains(it), !place.hosts.contains(it), load(it)))
+            .cloned()
+        else {
             return;
         };
+        if self.drained.contains(&host) {
+            let wiring = self.wiring.clone();
+            return self.watchers.tidy(async move {
+                wiring.report(Event::Gone { worker, cause: "every host is drained".into() }).await
+            });
+        }
         self.placed.insert(worker, host.clone());
         self.started += 1;
         let container = format!("local_{}_{:06}", std::process::id(), self.started);
@@ -90,6 +112,15 @@ impl Provider for Processes {
     fn release(&mut self, worker: WorkerId) {
         self.placed.remove(&worker);
         self.watchers.release(worker);
+    }
+
+    fn shun(&mut self, hosts: Vec<Host>) {
+        self.drained = hosts;
+    }
+
+    /// The next build has the same process id, which is in the workers' names.
+    fn hand_over(&self) -> serde_json::Result<serde_json::Value> {
+        Ok(self.started.into())
     }
 
     fn shut_down(&mut self) -> BoxFuture<'static, ()> {
@@ -153,7 +184,15 @@ async fn end_orphan(folder: PathBuf) {
 async fn watch_orphan(folder: &Path, released: &CancellationToken) {
     let path = folder.join(PID_FILE);
     let pid = fs::read_to_string(&path).ok().and_then(|pid| pid.parse().ok()).filter(|pid| *pid > 0);
-    let mut ended = spawn_blocking(move || File::open(path)?.lock());
+    let mut ended = spawn_blocking(move || {
+        let file = File::open(path)?;
+        if file.try_lock().is_err() {
+            file.lock()?;
+            // After an upgrade it is still a child of this process. Otherwise this fails at once.
+            _ = pid.map(|pid| waitpid(Pid::from_raw(pid), None));
+        }
+        io::Result::Ok(())
+    });
     tokio::select! {
         biased;
         _ = &mut ended => {}

@@ -19,7 +19,7 @@ use crate::hadoop::resource_manager::{
 use crate::metrics::ProviderError;
 use crate::model::{Host, Inherited, ProviderEvent as Event, WorkerId};
 use crate::process;
-use crate::retry::poll_pause;
+use crate::retry::{patiently, poll_pause};
 use crate::staging::BRIEFING_ALIAS;
 
 pub(super) const APPLICATION_TYPE: &str = "MITTEN-WORKER";
@@ -52,9 +52,13 @@ pub(super) struct Applications {
 impl Applications {
     pub(super) async fn start(submitter: Submitter) -> Result<Self, HttpError> {
         let rest = &submitter.rest;
-        let live = rest.live_applications(APPLICATION_TYPE, &submitter.name).await?;
+        // After an upgrade, tasks are running that a failure would cost their master.
+        let patience = if submitter.wiring.handed_over.is_some() { Duration::MAX } else { Duration::ZERO };
+        let listing =
+            async || tokio::try_join!(rest.live_applications(APPLICATION_TYPE, &submitter.name), rest.running_nodes());
+        let (live, nodes) = patiently(patience, listing).await?;
         let leftovers = live.into_iter().map(|application| application.id).collect();
-        submitter.wiring.report(Event::Nodes(sites_of(&rest.running_nodes().await?))).await;
+        submitter.wiring.report(Event::Nodes(sites_of(&nodes))).await;
         Ok(Self { submitter: submitter.into(), leftovers, watchers: Watchers::default() })
     }
 }

@@ -1,6 +1,5 @@
 //! The task that talks to the ResourceManager, and starts a worker in each container that it grants.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,16 +8,13 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Session;
-use super::ledger::{Ledger, News};
+use super::ledger::{Batch, Ledger, News};
 use crate::cluster::provider::Wiring;
 use crate::hadoop::allocator::Allocator;
 use crate::hadoop::credentials::Credentials;
 use crate::hadoop::login::keyring::KEYRING;
 use crate::hadoop::node_manager;
-use crate::hadoop::proto::ipc::Token;
-use crate::hadoop::proto::yarn::{
-    AllocateResponse, Container, LaunchContext, NodeToken, RegisterRequest, RegisterResponse,
-};
+use crate::hadoop::proto::yarn::{AllocateResponse, Container, LaunchContext, RegisterRequest};
 use crate::hadoop::rpc::RpcError;
 use crate::hadoop::sasl::Protection;
 use crate::model::{Host, ProviderEvent as Event, WorkerId};
@@ -38,8 +34,6 @@ pub(super) struct Heartbeat {
     context: LaunchContext,
     ledger: watch::Sender<Ledger>,
     wiring: Wiring,
-    /// By `host:port`. Each comes once, and again only when its key has rolled.
-    node_tokens: HashMap<String, Token>,
     node_count: Option<i32>,
     nodes_changed: Arc<Notify>,
     last_ask: Instant,
@@ -54,22 +48,24 @@ impl Heartbeat {
         wiring: Wiring,
         nodes_changed: Arc<Notify>,
     ) -> Self {
-        let (protection, node_tokens, last_ask) = (allocator.protection(), HashMap::new(), Instant::now());
+        let (protection, last_ask) = (allocator.protection(), Instant::now());
         let session = Session::new(allocator, registration);
-        Self { session, protection, context, ledger, wiring, node_tokens, node_count: None, nodes_changed, last_ask }
+        Self { session, protection, context, ledger, wiring, node_count: None, nodes_changed, last_ask }
     }
 
     /// Gives up on a ResourceManager that stays out of reach, so that a wrong address shows as an error.
     pub(super) async fn register(&mut self) -> Result<(), RpcError> {
-        let RegisterResponse { largest, survivors, node_tokens } = self.session.register(REGISTER_TIMEOUT).await?;
-        self.keep_tokens(&node_tokens);
-        self.quietly(|ledger| (ledger.survivors, ledger.largest) = (survivors, largest));
+        let response = self.session.register(REGISTER_TIMEOUT).await?;
+        self.quietly(|ledger| ledger.note_registration(response));
         Ok(())
     }
 
     pub(super) async fn run(mut self, stop: CancellationToken) {
         let mut changes = self.ledger.subscribe();
         let beating = async {
+            if self.wiring.handed_over.is_some() {
+                self.send(Batch::default()).await?;
+            }
             while !stop.is_cancelled() {
                 changes.mark_unchanged();
                 self.beat().await?;
@@ -99,9 +95,13 @@ impl Heartbeat {
         }
     }
 
-    /// One `allocate`, tried until it is answered. An error is final.
     async fn beat(&mut self) -> Result<(), RpcError> {
         let batch = self.ledger.borrow().next_batch(Instant::now().into_std());
+        self.send(batch).await
+    }
+
+    /// One `allocate`, tried until it is answered. An error is final.
+    async fn send(&mut self, batch: Batch) -> Result<(), RpcError> {
         let news = match self.session.allocate(&batch.request).await {
             Ok(Some(response)) => {
                 self.note(&response);
@@ -134,16 +134,11 @@ impl Heartbeat {
     }
 
     fn note(&mut self, response: &AllocateResponse) {
-        self.keep_tokens(&response.node_tokens);
         let count_changed =
             self.node_count.replace(response.node_count).is_some_and(|count| count != response.node_count);
         if count_changed || !response.updated_nodes.is_empty() {
             self.nodes_changed.notify_one();
         }
-    }
-
-    fn keep_tokens(&mut self, tokens: &[NodeToken]) {
-        self.node_tokens.extend(tokens.iter().map(|entry| (entry.node.to_string(), entry.token.clone())));
     }
 
     async fn start_worker(&self, worker: WorkerId, container: Container) {
@@ -161,7 +156,7 @@ impl Heartbeat {
         let secrets = [(BRIEFING_ALIAS.into(), wiring.briefing.expose().into())].into();
         let credentials = Credentials { secrets, ..KEYRING.borrow().for_workers() }.encode();
         let (context, protection) = (LaunchContext { command, credentials, ..self.context.clone() }, self.protection);
-        let token = self.node_tokens.get(&node).cloned().unwrap_or_default();
+        let token = self.ledger.borrow().node_tokens.get(&node).map(|entry| entry.token.clone()).unwrap_or_default();
         tokio::spawn(async move {
             if let Err(error) = node_manager::start_container(container, (&token, protection), context).await {
                 wiring

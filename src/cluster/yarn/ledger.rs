@@ -9,7 +9,9 @@ use std::time::Instant;
 use super::penalties::Penalties;
 use crate::cluster::provider::Request;
 use crate::hadoop::proto::yarn::{AllocateRequest, AllocateResponse, Container, ContainerId, ContainerStatus};
-use crate::hadoop::proto::yarn::{NodeId, NodeReport, Preempted, Preemption, Priority, Resource, ResourceRequest};
+use crate::hadoop::proto::yarn::{
+    NodeId, NodeReport, NodeToken, Preempted, Preemption, Priority, RegisterResponse, Resource, ResourceRequest,
+};
 use crate::hadoop::resource_manager::Node;
 use crate::model::{Host, WorkerId};
 use crate::model::{Inherited, ProviderEvent as Event};
@@ -28,7 +30,12 @@ pub(super) struct Ledger {
     pub(super) largest: Resource,
     surplus: Vec<ContainerId>,
     nodes: Vec<Node>,
-    penalties: Penalties,
+    drained: Vec<Host>,
+    pub(super) penalties: Penalties,
+    /// By `host:port`. Each comes once, and again only when its key has rolled.
+    pub(super) node_tokens: BTreeMap<String, NodeToken>,
+    /// That of the last reply that has been settled.
+    pub(super) response_id: i32,
 }
 
 struct Entry {
@@ -61,6 +68,29 @@ pub(super) struct News {
 }
 
 impl Ledger {
+    pub(super) fn note_registration(&mut self, RegisterResponse { largest, survivors, node_tokens }: RegisterResponse) {
+        (self.survivors, self.largest) = (survivors, largest);
+        self.keep_tokens(&node_tokens);
+    }
+
+    /// Every container that the application holds is a survivor in it.
+    pub(super) fn as_registration(&self) -> RegisterResponse {
+        let granted = self.entries.values().filter_map(|entry| match &entry.state {
+            State::Granted(id, node) => Some((id.clone(), node.clone())),
+            _ => None,
+        });
+        let held = granted.chain(self.surplus.iter().map(|id| (id.clone(), NodeId::default())));
+        RegisterResponse {
+            largest: self.largest.clone(),
+            survivors: held.map(|(id, node)| Container { id, node, ..Container::default() }).collect(),
+            node_tokens: self.node_tokens.values().cloned().collect(),
+        }
+    }
+
+    fn keep_tokens(&mut self, tokens: &[NodeToken]) {
+        self.node_tokens.extend(tokens.iter().map(|entry| (entry.node.to_string(), entry.clone())));
+    }
+
     pub(super) fn request(&mut self, request: Request) {
         self.entries.insert(request.worker, Entry { state: State::New(request), released: false });
     }
@@ -87,6 +117,13 @@ impl Ledger {
 
     pub(super) fn set_nodes(&mut self, nodes: Vec<Node>) {
         self.nodes = nodes;
+        self.shun(self.drained.clone());
+    }
+
+    pub(super) fn shun(&mut self, hosts: Vec<Host>) {
+        let names = self.nodes.iter().map(|node| &node.node_host_name);
+        self.penalties.drained = names.filter(|name| hosts.contains(&Host::new(name))).cloned().collect();
+        self.drained = hosts;
     }
 
     pub(super) fn penalize(&mut self, host: &Host, now: Instant) {
@@ -106,7 +143,8 @@ impl Ledger {
 
     /// A ResourceManager that has restarted has forgotten every ask, and the blacklist.
     pub(super) fn forget_asks(&mut self) {
-        self.penalties.forget_listing();
+        self.penalties.set_listing(Vec::new());
+        self.response_id = 0;
         for entry in self.entries.values_mut() {
             if let State::Asked(request, _) = &entry.state {
                 entry.state = State::New(request.clone());
@@ -155,6 +193,8 @@ impl Ledger {
 
     pub(super) fn settle(&mut self, batch: &Batch, response: &AllocateResponse) -> News {
         let mut news = News::default();
+        self.response_id = response.response_id;
+        self.keep_tokens(&response.node_tokens);
         self.penalties.confirm(&batch.request.blacklist);
         self.surplus.retain(|container| !batch.request.releases.contains(container));
         for worker in &batch.asking {

@@ -1,5 +1,6 @@
 //! The `yarn` provider: a pool is one YARN application, and its master is that application's ApplicationMaster.
 
+mod handover;
 mod heartbeat;
 mod launcher;
 mod ledger;
@@ -21,11 +22,11 @@ use self::provider::{Application, Containers};
 pub(super) use self::session::Session;
 pub(super) use self::unmanaged::Unmanaged;
 use super::provider::{Provider, Wiring};
-use super::{Blueprint, Cluster, Pool, SUCCESSOR_PATIENCE, Seat, delegation, variable};
+use super::{Blueprint, Cluster, Pool, Seat, delegation, variable};
 use crate::hadoop::allocator::Allocator;
 use crate::hadoop::credentials::Credentials;
 use crate::hadoop::login::delegation::Delegation;
-use crate::hadoop::login::keyring::{KEYRING, Keyring};
+use crate::hadoop::login::keyring::KEYRING;
 use crate::hadoop::proto::yarn::RegisterRequest;
 use crate::hadoop::resource_manager::application_of;
 use crate::model::Address;
@@ -106,13 +107,18 @@ impl Cluster for Yarn {
         } else {
             let credentials = Credentials::of_container()?;
             let submitted = credentials.tokens.iter().filter_map(|(alias, token)| Delegation::new(alias, token));
-            KEYRING.send_replace(Keyring::holding(submitted.collect()));
+            KEYRING.send_modify(|keyring| keyring.begin_with(submitted.collect()));
         }
-        let patience = if attempt > 1 { SUCCESSOR_PATIENCE } else { Duration::ZERO };
         if attempt > 1 {
-            blueprint.take_reloaded_settings(&id).await?;
+            blueprint.catch_up(&id).await?;
         }
-        Ok(Seat { host: variable("NM_HOST")?, application_id: Some(id), patience, frontage: None, here: None })
+        Ok(Seat {
+            host: variable("NM_HOST")?,
+            application_id: Some(id),
+            is_successor: attempt > 1,
+            frontage: None,
+            here: None,
+        })
     }
 
     async fn provider(&self, blueprint: &Blueprint, _: &Settings, wiring: Wiring) -> Result<Box<dyn Provider>> {

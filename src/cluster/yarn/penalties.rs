@@ -1,4 +1,4 @@
-//! Nodes on which workers have failed, kept on YARN's blacklist for a while.
+//! YARN's blacklist: the nodes that are drained, and for a while those on which workers have failed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -12,6 +12,8 @@ const LAST_PENALTY: Duration = Duration::from_secs(600);
 pub(super) struct Penalties {
     /// By host: when its penalty ends, and how long that was.
     terms: BTreeMap<String, (Instant, Duration)>,
+    /// These are avoided until further notice.
+    pub(super) drained: Vec<String>,
     /// What the ResourceManager has been told.
     listed: BTreeSet<String>,
 }
@@ -29,7 +31,7 @@ impl Penalties {
     }
 
     pub(super) fn change(&self, now: Instant) -> BlacklistChange {
-        let wanted: BTreeSet<_> = self.serving(now).cloned().collect();
+        let wanted: BTreeSet<_> = self.serving(now).chain(&self.drained).cloned().collect();
         BlacklistChange {
             additions: wanted.difference(&self.listed).cloned().collect(),
             removals: self.listed.difference(&wanted).cloned().collect(),
@@ -41,8 +43,12 @@ impl Penalties {
         self.listed.retain(|host| !change.removals.contains(host));
     }
 
-    pub(super) fn forget_listing(&mut self) {
-        self.listed.clear();
+    pub(super) fn listing(&self) -> Vec<String> {
+        self.listed.iter().cloned().collect()
+    }
+
+    pub(super) fn set_listing(&mut self, hosts: Vec<String>) {
+        self.listed = hosts.into_iter().collect();
     }
 
     fn serving(&self, now: Instant) -> impl Iterator<Item = &String> {

@@ -8,13 +8,14 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use super::handover::Handover;
 use super::heartbeat::Heartbeat;
 use super::ledger::Ledger;
 use crate::cluster::provider::{Provider, Request, Wiring, sites_of};
 use crate::hadoop::allocator::Allocator;
+use crate::hadoop::proto::ipc::Token;
 use crate::hadoop::proto::yarn::{LaunchContext, RegisterRequest};
 use crate::hadoop::resource_manager::{RemoteFile, ResourceManager};
-use crate::hadoop::rpc::RpcError;
 use crate::model::{Host, Inherited, ProviderEvent as Event, WorkerId};
 
 const REST_RETRY: Duration = Duration::from_secs(5);
@@ -32,15 +33,18 @@ pub(super) struct Containers {
     /// Every change to it wakes the heartbeat.
     ledger: watch::Sender<Ledger>,
     priority: watch::Sender<Option<i32>>,
+    token: watch::Receiver<Token>,
     stop: CancellationToken,
     heartbeat: Option<JoinHandle<()>>,
 }
 
 impl Containers {
-    /// Registers with the ResourceManager, after which the application is RUNNING.
-    pub(super) async fn start(application: Application, wiring: Wiring) -> Result<Self, RpcError> {
-        let Application { id, allocator, rest, registration, binary } = application;
-        let (ledger, priority) = (watch::Sender::new(Ledger::default()), watch::Sender::new(None));
+    /// Registers with the ResourceManager, after which the application is RUNNING, unless an earlier build has.
+    pub(super) async fn start(application: Application, wiring: Wiring) -> anyhow::Result<Self> {
+        let Application { id, mut allocator, rest, registration, binary } = application;
+        let handover = wiring.handed_over.clone().map(serde_json::from_value::<Handover>).transpose()?;
+        let ledger = handover.map(|handover| handover.resume(&mut allocator)).transpose()?.unwrap_or_default();
+        let (ledger, priority, token) = (watch::Sender::new(ledger), watch::Sender::new(None), allocator.tokens());
         let (stop, nodes_changed) = (CancellationToken::new(), Arc::new(Notify::new()));
         let context = LaunchContext { resources: vec![binary.as_resource("mitten")], ..LaunchContext::default() };
         let mut heartbeat =
@@ -48,10 +52,12 @@ impl Containers {
         if !report_nodes(&rest, &ledger, &wiring).await {
             nodes_changed.notify_one();
         }
-        heartbeat.register().await?;
+        if wiring.handed_over.is_none() {
+            heartbeat.register().await?;
+        }
         tokio::spawn(follow_priority(rest.clone(), id, priority.subscribe()));
         tokio::spawn(follow_nodes(rest, ledger.clone(), wiring, nodes_changed));
-        Ok(Self { ledger, priority, heartbeat: Some(tokio::spawn(heartbeat.run(stop.clone()))), stop })
+        Ok(Self { ledger, priority, token, heartbeat: Some(tokio::spawn(heartbeat.run(stop.clone()))), stop })
     }
 }
 
@@ -70,6 +76,14 @@ impl Provider for Containers {
 
     fn penalize(&mut self, host: &Host) {
         self.ledger.send_modify(|ledger| ledger.penalize(host, Instant::now()));
+    }
+
+    fn shun(&mut self, hosts: Vec<Host>) {
+        self.ledger.send_modify(|ledger| ledger.shun(hosts));
+    }
+
+    fn hand_over(&self) -> serde_json::Result<serde_json::Value> {
+        serde_json::to_value(Handover::of(&self.ledger.borrow(), self.token.borrow().clone()))
     }
 
     fn follow_priority(&mut self, priority: Option<i32>) {

@@ -107,6 +107,15 @@ impl Configuration {
         self.properties.insert(current_name(key.trim()).to_owned(), property);
     }
 
+    /// Lays other properties over these, apart from those that another place has made final.
+    pub(crate) fn extend(&mut self, other: Self) {
+        for (key, property) in other.properties {
+            if !self.is_final(&key) || self.origin(&key) == Some(&property.origin) {
+                self.properties.insert(key, property);
+            }
+        }
+    }
+
     /// A key's value with its `${...}` references expanded. It is not trimmed.
     pub(crate) fn get(&self, key: &str) -> Result<Option<String>, Finding> {
         let expanded = self.raw(key).map(|raw| expand::expand(raw, |name| self.raw(name), expand::process));

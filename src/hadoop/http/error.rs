@@ -39,6 +39,12 @@ pub(crate) enum HttpError {
     Setup(std::io::Error),
 }
 
+impl crate::retry::MayPass for HttpError {
+    fn may_pass(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::Rpc { cause: RpcError::Io(_), .. } | Self::Neither(..))
+    }
+}
+
 impl HttpError {
     /// Whether the same call may well succeed in a while, with nobody's help.
     pub(crate) fn is_passing(&self) -> bool {

@@ -32,6 +32,11 @@ impl Keyring {
         Self { held, ..Self::default() }
     }
 
+    /// For a master, which reads no token file. Any tokens that it has from before an upgrade are the newer ones.
+    pub(crate) fn begin_with(&mut self, tokens: Vec<Delegation>) {
+        *self = Self::holding(if self.held.is_empty() { tokens } else { std::mem::take(&mut self.held) });
+    }
+
     /// Only one that was got from these very daemons: a job may name any host as a file system.
     pub(in crate::hadoop) fn token_for(&self, addresses: &[Url]) -> Option<Token> {
         let is_theirs = |audience: &str| addresses.iter().any(|address| origin(address) == audience);

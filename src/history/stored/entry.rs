@@ -3,11 +3,12 @@
 use bytes::Bytes;
 
 use super::record::{Admitted, Failure, JobRecord};
+use super::usage::{Usage, WorkerTime};
 use super::words::{AttemptState, Counter, Ending, FolderState, Grant, Lease, Locality, Outcome, Part, Split};
 use super::words::{StagePhase, Started, State, Status, Stream, Tally, Upload, Worker};
 use super::{Stored, stored_enum, stored_struct};
 use crate::history;
-use crate::model::{self, AttemptId, Digest, JobId, Secret, TaskId, Time, WorkerId};
+use crate::model::{self, AttemptId, Digest, Host, JobId, Secret, TaskId, Time, WorkerId};
 
 stored_enum!(Entry for history::Entry {
     Reserved(job: JobId),
@@ -40,6 +41,12 @@ stored_enum!(Entry for history::Entry {
     TaskKey(key: Secret),
     Published(job: JobId, status: Status),
     RoomsAdded(job: JobId, name: String, admitted: Admitted),
+    Drained(id: WorkerId, is_drained: bool),
+    HostDrained(host: Host, is_drained: bool),
+    Outdated(id: WorkerId),
+    Stopping(is_stopping: bool),
+    Metered(at: Time, time: WorkerTime),
+    UsageCarried(usage: Usage),
 });
 
 stored_struct!(Ended for model::Ended {

@@ -10,7 +10,7 @@
 //! | Format | What it added |
 //! |---|---|
 //! | 1 | |
-//! | 2 | Output folders' states and tallies; uploads by name, not by location; packed tasks; counters' totals; further resources; folders as files; leaders and their rooms; statuses; the key of tasks' tokens; warm processes' files for one task; leases that end in failure; containers' addresses; groups and the ends of tokens |
+//! | 2 | Output folders' states and tallies; uploads by name, not by location; packed tasks; counters' totals; further resources; folders as files; leaders and their rooms; statuses; the key of tasks' tokens; warm processes' files for one task; leases that end in failure; containers' addresses; groups and the ends of tokens; drains; stops; usage |
 //!
 //! `itests/stored/` has what each released format's binary wrote, and tests open it.
 
@@ -18,6 +18,7 @@ mod entry;
 mod job;
 mod record;
 mod snapshot;
+mod usage;
 mod words;
 
 use std::collections::BTreeMap;
@@ -25,6 +26,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+pub(crate) use self::usage::UsageFile;
 use super::{Entry, History};
 use crate::model::{AttemptId, Digest, Host, JobId, Rack, Secret, TaskId, Time, WorkerId};
 
@@ -87,7 +89,7 @@ macro_rules! stored_as_they_are {
     )+};
 }
 
-stored_as_they_are!(bool, u32, u64, usize, i32, i64, f64, String, Bytes, Range<u64>, BTreeMap<String, String>);
+stored_as_they_are!(bool, u32, u64, usize, i32, i64, f64, String, Bytes, Range<u64>);
 stored_as_they_are!(AttemptId, Digest, Host, JobId, Rack, Secret, TaskId, Time, WorkerId);
 
 impl<T, S: Stored<T>> Stored<Option<T>> for Option<S> {
@@ -107,6 +109,16 @@ impl<T, S: Stored<T>> Stored<Vec<T>> for Vec<S> {
 
     fn load(self) -> Vec<T> {
         self.into_iter().map(S::load).collect()
+    }
+}
+
+impl<K: Ord + Clone, T, S: Stored<T>> Stored<BTreeMap<K, T>> for BTreeMap<K, S> {
+    fn store(map: &BTreeMap<K, T>) -> Self {
+        map.iter().map(|(key, value)| (key.clone(), S::store(value))).collect()
+    }
+
+    fn load(self) -> BTreeMap<K, T> {
+        self.into_iter().map(|(key, value)| (key, value.load())).collect()
     }
 }
 

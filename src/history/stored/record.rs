@@ -14,9 +14,32 @@ use crate::history::attempts::{self, Attempts};
 use crate::history::{self, output, products};
 use crate::model::{self, AttemptId, Host, Secret, TaskId, Time, WorkerId};
 
-stored_struct!(Admitted for model::Admitted {
-    queue: String, priority: i32, profile: String, size: Resources, worker_size: Resources,
-});
+#[derive(Serialize, Deserialize)]
+pub(super) struct Admitted {
+    queue: String,
+    priority: i32,
+    profile: String,
+    size: Resources,
+    /// Format 1 has the size of the profile's workers here. Nothing reads it, since each worker has its own.
+    _worker_size: Option<Resources>,
+}
+
+impl Stored<model::Admitted> for Admitted {
+    fn store(model::Admitted { queue, priority, profile, size }: &model::Admitted) -> Self {
+        Self {
+            queue: queue.clone(),
+            priority: *priority,
+            profile: profile.clone(),
+            size: Stored::store(size),
+            _worker_size: None,
+        }
+    }
+
+    fn load(self) -> model::Admitted {
+        model::Admitted { queue: self.queue, priority: self.priority, profile: self.profile, size: self.size.load() }
+    }
+}
+
 stored_struct!(Progress for model::Progress {
     total: u32, pending: u32, running: u32, succeeded: u32, failed: u32, killed: u32,
 });

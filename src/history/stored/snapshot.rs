@@ -6,10 +6,11 @@ use serde::ser::{Error, SerializeMap};
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::record::JobRecord;
+use super::usage::Usage;
 use super::words::{Grant, Started, Upload, Worker};
 use super::{Stored, stored_struct};
 use crate::history::{self, History};
-use crate::model::{AttemptId, Digest, JobId, Secret, WorkerId};
+use crate::model::{AttemptId, Digest, Host, JobId, Secret, WorkerId};
 
 stored_struct!(Running for history::Running { started: Started, worker: WorkerId, output_bytes: Option<u64> });
 
@@ -27,6 +28,12 @@ struct Snapshot<Jobs> {
     tokens: BTreeMap<Digest, Grant>,
     #[serde(default)]
     task_key: Option<Secret>,
+    #[serde(default)]
+    drained_hosts: BTreeSet<Host>,
+    #[serde(default)]
+    is_stopping: bool,
+    #[serde(default)]
+    usage: Option<Usage>,
 }
 
 /// Only one job at a time is copied into its stored form.
@@ -47,12 +54,15 @@ pub(super) fn of<'a>(history: &'a History, workers: &BTreeMap<WorkerId, history:
         jobs: EachJob(history),
         ended: history.ended.clone(),
         last_job: history.last_job,
-        running: store_each(&history.running),
-        workers: store_each(workers),
-        uploads: store_each(&history.uploads),
+        running: Stored::store(&history.running),
+        workers: Stored::store(workers),
+        uploads: Stored::store(&history.uploads),
         reserved: history.reserved.clone(),
-        tokens: store_each(&history.tokens),
+        tokens: Stored::store(&history.tokens),
         task_key: history.task_key.clone(),
+        drained_hosts: history.drained_hosts.clone(),
+        is_stopping: history.is_stopping,
+        usage: Some(Usage::store(&history.usage)),
     }
 }
 
@@ -61,24 +71,19 @@ pub(super) fn read(bytes: &[u8]) -> Result<History, rmp_serde::decode::Error> {
     let mut history = History {
         ended: snapshot.ended,
         last_job: snapshot.last_job,
-        running: load_each(snapshot.running),
-        workers: load_each(snapshot.workers),
-        uploads: load_each(snapshot.uploads),
+        running: snapshot.running.load(),
+        workers: snapshot.workers.load(),
+        uploads: snapshot.uploads.load(),
         reserved: snapshot.reserved,
-        tokens: load_each(snapshot.tokens),
+        tokens: snapshot.tokens.load(),
         task_key: snapshot.task_key,
+        drained_hosts: snapshot.drained_hosts,
+        is_stopping: snapshot.is_stopping,
+        usage: snapshot.usage.map(Usage::load).unwrap_or_default(),
         ..History::default()
     };
     for (id, record) in snapshot.jobs {
         history.insert(id, record.load_with_tasks()?.into());
     }
     Ok(history)
-}
-
-fn store_each<K: Ord + Clone, T, S: Stored<T>>(map: &BTreeMap<K, T>) -> BTreeMap<K, S> {
-    map.iter().map(|(key, value)| (key.clone(), S::store(value))).collect()
-}
-
-fn load_each<K: Ord, T, S: Stored<T>>(map: BTreeMap<K, S>) -> BTreeMap<K, T> {
-    map.into_iter().map(|(key, value)| (key, value.load())).collect()
 }

@@ -49,7 +49,15 @@ stored_struct!(Lease for history::Lease {
     #[serde(default)]
     has_failed: bool,
 });
-stored_struct!(Worker for history::Worker { container: Container, profile: String, size: Resources });
+stored_struct!(Worker for history::Worker {
+    container: Container,
+    profile: String,
+    size: Resources,
+    #[serde(default)]
+    is_drained: bool,
+    #[serde(default)]
+    is_outdated: bool,
+});
 stored_struct!(Upload for history::Upload { file: String, bytes: u64, awaited_until: Option<Time> });
 stored_struct!(Status for model::Status {
     url: Option<String>,

@@ -36,6 +36,8 @@ pub(crate) enum Effect {
     Doubt(WorkerId),
     /// Avoid a host for a while.
     Penalize(Host),
+    /// Get no more containers on these hosts, in the place of those that were named before.
+    Shun(Vec<Host>),
     /// Raise the pool's own priority to this, or with `None` put it back.
     FollowPriority(Option<i32>),
 

@@ -102,7 +102,6 @@ pub(super) fn submit_application(
         priority: job.priority.unwrap_or(0),
         profile: DEFAULT_PROFILE.into(),
         size: Resources::ZERO,
-        worker_size: Resources::ZERO,
     };
     let plan = StagePlan { name: MAIN_STAGE.into(), tasks: Some(1), ..StagePlan::default() };
     let mut record = JobRecord::new(job, user.name, vec![(plan, admitted)], cx.now.time);

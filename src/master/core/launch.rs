@@ -45,6 +45,7 @@ pub(super) fn order_for(cx: &Context, attempt: AttemptId, work: Option<&StageSpe
     let is_held = stage.plan.role == Role::Room && work.is_none();
     let spec = work.unwrap_or(if is_held { &nothing } else { record.job.stage(started.task.stage()) });
     let container = record.containers.get(&worker).ok_or_else(unknown)?;
+    let worker_size = cx.history().workers.get(&worker).ok_or_else(unknown)?.size;
     let own = [
         ("MITTEN_JOB_ID", started.job.to_string()),
         ("MITTEN_STAGE", stage.plan.name.clone()),
@@ -88,9 +89,9 @@ pub(super) fn order_for(cx: &Context, attempt: AttemptId, work: Option<&StageSpe
         env,
         timeout: spec.timeout(),
         booked_mb: stage.admitted.size.memory_mb,
-        worker_mb: stage.admitted.worker_size.memory_mb,
+        worker_mb: worker_size.memory_mb,
         booked_gpus: stage.admitted.size.gpus(),
-        worker_gpus: stage.admitted.worker_size.gpus(),
+        worker_gpus: worker_size.gpus(),
         files: files(false),
         brief: if is_plain && stage.plan.files.is_empty() { Bytes::new() } else { brief(cx, record, started)? },
         shuffle_key: record.shuffle_key.clone().filter(|_| stage.plan.role == Role::Map),

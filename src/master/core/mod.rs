@@ -13,12 +13,14 @@ mod archive;
 mod arrivals;
 mod commits;
 mod context;
+mod drains;
 mod effects;
 mod intake;
 mod journal;
 mod launch;
 mod launch_script;
 mod leases;
+mod meter;
 mod notices;
 mod recovery;
 mod reports;
@@ -46,6 +48,7 @@ use self::intake::Intake;
 pub(crate) use self::intake::Submission;
 pub(crate) use self::journal::Mark;
 use self::leases::Leases;
+use self::meter::Meter;
 pub(crate) use self::notices::Notice;
 use self::recovery::Takeover;
 pub(crate) use self::recovery::Unfit;
@@ -73,11 +76,22 @@ const TICK: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mode {
     /// It runs jobs until it is stopped or, with `until_idle`, until it has had none for the idle time-out.
-    Serving { until_idle: bool },
+    Serving { until_idle: bool, accession: Accession },
     /// The pool's workers have ended. It kills every job, puts their output folders in order, and stops.
     Killing,
     /// It only answers questions about a pool that is not running.
     ReadOnly,
+}
+
+/// How a master has come to have its pool.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Accession {
+    /// A user has started it.
+    Start,
+    /// It goes on where a master has left off that did not mean to end.
+    Succession,
+    /// The same, but the master before was of another build, as all its workers are.
+    Upgrade,
 }
 
 pub(crate) struct Core {
@@ -92,13 +106,14 @@ pub(crate) struct Core {
     archive: Archive,
     uploads: Uploads,
     stopping: Stopping,
+    meter: Meter,
     tick_at: Instant,
 }
 
 impl Core {
     /// It does nothing until [`Self::begin`].
-    pub(crate) fn new(constants: Constants, settings: Settings, mut history: History, now: Now) -> Result<Self, Unfit> {
-        let scheduler = recovery::scheduler_for(&mut history, &constants, settings.policy.clone(), now)?;
+    pub(crate) fn new(constants: Constants, settings: Settings, history: History, now: Now) -> Result<Self, Unfit> {
+        let scheduler = recovery::scheduler_for(&history, &constants, settings.policy.clone(), now)?;
         Ok(Self {
             intake: Intake::new(&history, now),
             commits: Commits::default(),
@@ -110,6 +125,7 @@ impl Core {
             archive: Archive::default(),
             uploads: Uploads::new(now),
             stopping: Stopping::new(constants.mode, now),
+            meter: Meter::new(now),
             tick_at: now.instant + TICK,
             cx: Context::new(constants, settings, history, scheduler, now),
         })
@@ -122,9 +138,11 @@ impl Core {
         match self.cx.constants.mode {
             Mode::ReadOnly => return,
             Mode::Killing => recovery::kill_all(&mut self.cx),
-            Mode::Serving { .. } => {
-                task_tokens::ensure_key(&mut self.cx);
+            Mode::Serving { accession, .. } => {
+                recovery::begin_journal(&mut self.cx);
+                self.stopping.inherit(&mut self.cx, accession);
                 self.takeover.begin(&mut self.cx, &mut self.workers);
+                drains::resume(&mut self.cx, accession == Accession::Upgrade);
                 self.shuffle.resume(&mut self.cx);
                 self.leases.resume(&self.cx);
                 rooms::resume(&mut self.cx);
@@ -164,6 +182,11 @@ impl Core {
             ProviderEvent::Revoked(cause) => self.stopping.revoke(cause),
         }
         self.carry_out();
+    }
+
+    /// For a master that is about to end. It commits what it would otherwise commit only later.
+    pub(crate) fn wind_up(&mut self) {
+        self.meter.record(&mut self.cx);
     }
 
     /// For a pool that has stopped. From here on, the end of a worker is no loss.
@@ -246,6 +269,7 @@ impl Core {
         }
         self.workers.arrivals.end_batch();
         self.cx.pass_on_figures();
+        self.meter.read(&mut self.cx);
         self.archive.keep_within_bounds(&mut self.cx, &mut self.commits, is_following);
         self.stopping.update(&mut self.cx, || self.commits.is_busy());
     }
@@ -283,7 +307,7 @@ impl Core {
     }
 
     pub(crate) fn views(&self) -> Views<'_> {
-        Views { cx: &self.cx, commits: &self.commits, phase: self.phase() }
+        Views { cx: &self.cx, commits: &self.commits, meter: &self.meter, phase: self.phase() }
     }
 
     fn on_report(&mut self, worker: WorkerId, report: wire::Report) {

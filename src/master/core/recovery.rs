@@ -50,7 +50,7 @@ pub(super) struct Takeover {
 
 /// A scheduler that has the history's workers and unfinished jobs, if the master is to run them.
 pub(super) fn scheduler_for(
-    history: &mut History,
+    history: &History,
     constants: &Constants,
     policy: Policy,
     now: Now,
@@ -65,28 +65,30 @@ pub(super) fn scheduler_for(
     }
     for state in [State::Running, State::Pending] {
         let mut running = Vec::new();
-        for (job, record) in history.jobs.iter_mut().filter(|(_, record)| record.state == state) {
-            let mut admitted = Vec::from_iter(record.stages.iter().map(|stage| stage.admitted.clone()));
-            let age = now.time.since(record.submitted_at);
-            let readmitted = scheduler.readmit(
-                *job,
-                Member { name: &record.user, groups: &record.groups },
-                &mut admitted,
-                age,
-                state == State::Running,
-            );
+        for (job, record) in history.jobs.iter().filter(|(_, record)| record.state == state) {
+            let admitted = Vec::from_iter(record.stages.iter().map(|stage| stage.admitted.clone()));
+            let (user, age) =
+                (Member { name: &record.user, groups: &record.groups }, now.time.since(record.submitted_at));
+            let readmitted = scheduler.readmit(*job, user, &admitted, age, state == State::Running);
             readmitted.map_err(|error| Unfit { job: *job, error })?;
-            for (index, (stage, admitted)) in record.stages.iter_mut().zip(admitted).enumerate() {
-                // Each master finds the workers' size from its own settings, so that needs no entry.
-                stage.admitted = admitted;
-                running.extend((stage.phase == StagePhase::Running).then_some((*job, index)));
-            }
+            let stages = record.stages.iter().enumerate().filter(|(_, stage)| stage.phase == StagePhase::Running);
+            running.extend(stages.map(|(index, _)| (*job, index)));
         }
         for (job, stage) in running {
             stages::schedule(history, &mut scheduler, job, stage);
         }
     }
     Ok(scheduler)
+}
+
+/// The first master of a journal gives it the key of tasks' tokens, and the usage that the pool had before.
+pub(super) fn begin_journal(cx: &mut Context) {
+    if cx.history().task_key.is_none() {
+        if !cx.history().usage.is_empty() {
+            cx.commit(Entry::UsageCarried(cx.history().usage.clone()));
+        }
+        cx.commit(Entry::TaskKey(cx.constants.spare_key.clone()));
+    }
 }
 
 /// Goes on with every job that has a step left, and has staging cleared of what no job knows.
@@ -138,7 +140,7 @@ impl Takeover {
         Self { awaited: BTreeSet::new(), strays: BTreeMap::new(), until: now.instant, returned: Vec::new() }
     }
 
-    /// Has the provider keep the inherited workers, and waits for them. Those that fit no profile any more are released
+    /// Has the provider keep the inherited workers, and waits for them. Those whose profile is unknown are released
     /// at once, and waited for until they have gone with their tasks.
     pub(super) fn begin(&mut self, cx: &mut Context, workers: &mut Workers) {
         let (history, now) = (cx.history(), cx.now.instant);

@@ -1,8 +1,8 @@
 //! The changes that clients can ask for, each handed to the part that it concerns. `views` has their questions.
 
-use super::{Core, Phase, Retry, Submission, intake, retry, rooms, stages, uploads, users};
+use super::{Core, Phase, Retry, Submission, drains, intake, retry, rooms, stages, uploads, users};
 use crate::history::{Entry, Upload};
-use crate::model::{Booking, RoomName, RoomStarted, StageSpec, Status, TaskCaller, TaskId};
+use crate::model::{Booking, Drain, RoomName, RoomStarted, StageSpec, Status, TaskCaller, TaskId};
 use crate::model::{Digest, FieldError, JobChange, JobId, LeaseRenewal, NewToken, Refusal, Secret, TokenView, User};
 use crate::settings::Settings;
 
@@ -150,13 +150,29 @@ impl Core {
 
     /// Applies new settings, or changes nothing. Returns a note if some of them must wait for a restart.
     pub(crate) fn reload(&mut self, settings: Settings) -> Result<Option<String>, Rejection> {
-        self.cx.scheduler.reconfigure(settings.policy.clone())?;
+        let (history, scheduler) = self.cx.history_and_scheduler();
+        let outdated = scheduler.reconfigure(settings.policy.clone(), &Vec::from_iter(history.unfinished_stages()))?;
+        drains::outdate(&mut self.cx, outdated);
         let note = "changes to mitten.yarn.*, mitten.master.*, mitten.security.*, mitten.staging.dir, \
             mitten.local.hosts, or mitten.kubernetes.* but for the workers' image and template, apply when the pool next starts";
         let note = (settings.startup != self.cx.settings.startup).then(|| note.to_owned());
         self.cx.settings = Settings { startup: self.cx.settings.startup.clone(), ..settings };
         self.carry_out();
         Ok(note)
+    }
+
+    /// Returns the names of the workers that it concerns.
+    pub(crate) fn drain(&mut self, drain: &Drain) -> Result<Vec<String>, Rejection> {
+        drains::drain(&mut self.cx, drain)
+    }
+
+    pub(crate) fn stops_when_idle(&self) -> bool {
+        self.stopping.stops_when_idle()
+    }
+
+    /// Takes back a stop that is waiting for jobs.
+    pub(crate) fn resume(&mut self) -> Result<(), Rejection> {
+        Ok(self.stopping.resume(&mut self.cx)?)
     }
 
     /// Keeps a pool that would have stopped by itself once idle.

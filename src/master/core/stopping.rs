@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use super::context::Context;
-use super::{Effect, Mode, stages};
-use crate::model::Now;
+use super::{Accession, Effect, Mode, stages};
+use crate::history::Entry;
+use crate::model::{Now, Refusal};
 
 /// A pool that stops once idle waits this much longer for the job that it was started for.
 const FIRST_JOB_GRACE: Duration = Duration::from_secs(30);
@@ -14,7 +15,7 @@ const LEAST_IDLE_TIME: Duration = Duration::from_secs(1);
 const FOLDER_PATIENCE: Duration = Duration::from_secs(60);
 const FOLDER_PATIENCE_NOW: Duration = Duration::from_secs(4);
 
-/// A master's life, in order.
+/// A master's life, in order. Only a stop that is waiting can be taken back.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Phase {
     Running,
@@ -39,12 +40,25 @@ pub(super) struct Stopping {
 impl Stopping {
     pub(super) fn new(mode: Mode, now: Now) -> Self {
         let (phase, until_idle) = match mode {
-            Mode::Serving { until_idle } => (Phase::Running, until_idle),
+            Mode::Serving { until_idle, .. } => (Phase::Running, until_idle),
             Mode::Killing => (Phase::Stopping, false),
             Mode::ReadOnly => (Phase::Drained, false),
         };
         let last_busy = now.instant + if until_idle { FIRST_JOB_GRACE } else { Duration::ZERO };
         Self { phase, is_now: mode == Mode::Killing, until_idle, last_busy }
+    }
+
+    /// A stop outlives the master that was told of it, but a user who starts the pool again means it to run.
+    pub(super) fn inherit(&mut self, cx: &mut Context, accession: Accession) {
+        match (cx.history().is_stopping, accession) {
+            (false, _) => {}
+            (true, Accession::Start) => cx.commit(Entry::Stopping(false)),
+            (true, _) => self.phase = Phase::Stopping,
+        }
+    }
+
+    pub(super) fn stops_when_idle(&self) -> bool {
+        self.until_idle
     }
 
     pub(super) fn phase(&self) -> &Phase {
@@ -71,6 +85,8 @@ impl Stopping {
     pub(super) fn stop(&mut self, cx: &mut Context, now: bool) {
         if self.phase == Phase::Running {
             (self.phase, self.last_busy) = (Phase::Stopping, cx.now.instant);
+            cx.commit(Entry::Stopping(true));
+            cx.hasten();
         }
         if now {
             self.is_now = true;
@@ -79,6 +95,22 @@ impl Stopping {
             }
             cx.hasten();
         }
+    }
+
+    pub(super) fn resume(&mut self, cx: &mut Context) -> Result<(), Refusal> {
+        match self.phase {
+            Phase::Running => {}
+            Phase::Stopping if !self.is_now => {
+                self.phase = Phase::Running;
+                cx.commit(Entry::Stopping(false));
+            }
+            _ => {
+                return Err(Refusal::Conflict(
+                    "it is too late to resume: the pool's jobs have ended or been killed".into(),
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// `is_tidying` tells whether storage is at work on a job's folder.

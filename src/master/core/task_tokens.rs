@@ -8,17 +8,10 @@ use sha2::Sha256;
 
 use super::Rejection;
 use super::context::Context;
-use crate::history::Entry;
 use crate::model::{Holder, JobId, Secret, TaskCaller, TaskId, User};
 
 const PREFIX: &str = "task-";
 const NAME_BYTES: usize = 16;
-
-pub(super) fn ensure_key(cx: &mut Context) {
-    if cx.history().task_key.is_none() {
-        cx.commit(Entry::TaskKey(cx.constants.spare_key.clone()));
-    }
-}
 
 /// All tokens are of one length.
 pub(super) fn token_of(cx: &Context, TaskCaller { job, task, number }: TaskCaller) -> Option<Secret> {

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::commits::Commits;
 use super::context::Context;
+use super::meter::Meter;
 use super::stages::{SUCCEEDED, stage_id};
 use super::{Phase, Rejection, rooms, task_tokens, users};
 use crate::history::{JobRecord, LogSelector, LogWindow, Piece};
@@ -11,6 +12,7 @@ use crate::model::{
     Holder, KnownRooms, RoomNews, TaskCaller, TaskList, TokenView, User, WaitReason, Waiting, WorkerView,
 };
 use crate::model::{JobId, JobList, JobView, PoolState, ProfileView, QueueView, SpanFilter, SpanList, State, TaskId};
+use crate::model::{UsageFilter, UsageReport};
 use crate::settings::Settings;
 
 /// A page ends early once it has about this much, so that jobs with long commands cannot make it huge.
@@ -22,6 +24,7 @@ const PAGE_ATTEMPTS: usize = 4000;
 pub(crate) struct Views<'a> {
     pub(super) cx: &'a Context,
     pub(super) commits: &'a Commits,
+    pub(super) meter: &'a Meter,
     pub(super) phase: &'a Phase,
 }
 
@@ -32,6 +35,8 @@ pub(crate) struct JobFilter {
     pub(crate) queue: Option<String>,
     pub(crate) user: Option<String>,
     pub(crate) tag: Option<String>,
+    /// A part of the name or of the id, in either case.
+    pub(crate) search: Option<String>,
 }
 
 /// Takes items until there are `limit` of them or they weigh `most`, and also returns the next one.
@@ -66,17 +71,36 @@ impl<'a> Views<'a> {
                 && filter.tag.as_ref().is_none_or(|tag| record.job.tags.contains(tag))
                 && queue.as_ref().is_none_or(|queue| format!(".{}.", record.stages[0].admitted.queue).contains(queue))
         };
+        let search = filter.search.as_ref().map(|text| (text.trim().to_lowercase(), text.trim().parse().ok()));
+        let is_found = |id: JobId, record: &JobRecord| {
+            search.as_ref().is_none_or(|(text, whole_id)| {
+                let is_in_name = record.job.name.as_ref().is_some_and(|name| name.to_lowercase().contains(text));
+                is_in_name || *whole_id == Some(id) || id.to_string().contains(text)
+            })
+        };
         let jobs = self.cx.history().jobs.range(..=cursor.unwrap_or(JobId(u64::MAX))).rev();
-        let (jobs, next) =
-            page(jobs.filter(|(_, record)| matches(record)), limit, PAGE_WEIGHT, |(_, it)| it.view_weight());
+        let (jobs, next) = page(
+            jobs.filter(|(id, record)| matches(record) && is_found(**id, record)),
+            limit,
+            PAGE_WEIGHT,
+            |(_, it)| it.view_weight(),
+        );
         let jobs = jobs.into_iter().map(|(id, record)| self.view(user, *id, record)).collect();
         JobList { jobs, next: next.map(|(id, _)| id.to_string()) }
     }
 
-    pub(crate) fn tasks(self, id: JobId, cursor: u32, limit: usize) -> Result<TaskList, Rejection> {
+    pub(crate) fn tasks(
+        self,
+        id: JobId,
+        state: Option<State>,
+        cursor: u32,
+        limit: usize,
+    ) -> Result<TaskList, Rejection> {
         let record = self.cx.record(id)?;
         let attempts = |task: &TaskId| record.attempts.count(*task) as usize;
-        let (tasks, next) = page(record.task_ids_from(TaskId(cursor)), limit, PAGE_ATTEMPTS, attempts);
+        let tasks =
+            record.task_ids_from(TaskId(cursor)).filter(|task| state.is_none_or(|it| it == record.task_state(*task)));
+        let (tasks, next) = page(tasks, limit, PAGE_ATTEMPTS, attempts);
         let tasks = tasks.into_iter().map(|task| record.task_view(task)).collect();
         Ok(TaskList { tasks, next: next.map(|next| next.0.to_string()) })
     }
@@ -88,6 +112,15 @@ impl<'a> Views<'a> {
 
     pub(crate) fn output(self, id: JobId, range: Range<u64>) -> Result<Piece, Rejection> {
         Ok(self.cx.record(id)?.output.read(id, range))
+    }
+
+    /// A place before `position` in the job's output at which a frame begins.
+    pub(crate) fn boundary_before(self, id: JobId, position: u64) -> Result<u64, Rejection> {
+        Ok(self.cx.record(id)?.output.boundary_before(position))
+    }
+
+    pub(crate) fn usage(self, filter: &UsageFilter) -> UsageReport {
+        self.cx.history().usage_report(filter, self.cx.now.time, self.meter.unrecorded_until(self.cx.now))
     }
 
     pub(crate) fn timeline(self, filter: &SpanFilter, limit: usize) -> SpanList {

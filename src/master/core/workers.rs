@@ -64,7 +64,12 @@ impl Workers {
         let Some(profile) = cx.scheduler.profile_of(worker) else { return };
         let (profile, size) = (profile.name.clone(), profile.size);
         cx.scheduler.worker_granted(worker, &container.host);
-        cx.commit(Entry::Granted(worker, Worker { container: container.into(), profile, size }));
+        if cx.history().drained_hosts.contains(&container.host) {
+            cx.scheduler
+                .worker_lost(worker, &format!("its container was granted on {}, which is drained", container.host));
+        }
+        let container = container.into();
+        cx.commit(Entry::Granted(worker, Worker { container, profile, size, is_drained: false, is_outdated: false }));
         cx.hasten();
         self.contacts.insert(worker, Contact::Expected);
     }

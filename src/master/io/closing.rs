@@ -7,8 +7,8 @@ use tokio::time::timeout;
 use crate::history::{History, stored};
 use crate::model::Time;
 use crate::retry::patiently;
-use crate::staging::Staging;
 use crate::staging::journal::{Journal, Unsaved};
+use crate::staging::{Lasting, Staging};
 
 /// For a pool that is closed with unfinished work, or with users' tokens.
 const FOR_EVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
@@ -24,10 +24,14 @@ pub(crate) fn close_journal(
     let is_needed = history.has_work_left() || !history.tokens.is_empty();
     let until = if is_needed { Some(Time(SystemTime::now() + FOR_EVER)) } else { history.kept_until(retention) };
     let (until, snapshot) = (until.unwrap_or_else(Time::now), stored::snapshot_without_workers(history));
+    let usage = (!history.usage.is_empty()).then(|| stored::UsageFile::from(&history.usage));
     let (receipt, closing) = journal.seal();
     async move {
         receipt.granted().await?;
         let tidying = async {
+            if let Some(usage) = &usage {
+                patiently(patience, || staging.save(&pool, Lasting::Usage, usage)).await?;
+            }
             // The date comes before the claim goes, or a sweep could remove the history by the date of an earlier stop.
             patiently(patience, || staging.keep_until(&pool, until)).await?;
             closing.finish(snapshot?).await;

@@ -15,45 +15,58 @@ pub(crate) struct Changes {
     /// It grows whenever a room is granted or a task ends.
     pub(crate) moves: u64,
     pub(crate) has_status: bool,
+    /// The master is making way for another build, so nobody is to wait any longer.
+    pub(crate) is_cut_short: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Followers(FxHashMap<JobId, watch::Sender<Changes>>);
+pub(super) struct Followers {
+    jobs: FxHashMap<JobId, watch::Sender<Changes>>,
+    is_cut_short: bool,
+}
 
 impl Followers {
     /// The job is not forgotten while the receiver lives.
     pub(super) fn add(&mut self, history: &History, job: JobId) -> Result<watch::Receiver<Changes>, Rejection> {
         let record = history.jobs.get(&job).ok_or_else(|| Rejection::no_such_job(&job.to_string()))?;
         // Only when the map would otherwise grow, so that each follower pays a constant share.
-        if self.0.len() == self.0.capacity() {
+        if self.jobs.len() == self.jobs.capacity() {
             self.prune();
         }
-        Ok(self.0.entry(job).or_insert_with(|| watch::Sender::new(changes(record))).subscribe())
+        Ok(self.jobs.entry(job).or_insert_with(|| watch::Sender::new(changes(record, self.is_cut_short))).subscribe())
     }
 
     pub(super) fn has(&self, job: JobId) -> bool {
-        self.0.get(&job).is_some_and(|sender| !sender.is_closed())
+        self.jobs.get(&job).is_some_and(|sender| !sender.is_closed())
     }
 
     pub(super) fn wake(&self, history: &History, job: JobId) {
-        if let Some((sender, record)) = self.0.get(&job).and_then(|sender| Some((sender, history.jobs.get(&job)?))) {
-            sender.send_replace(changes(record));
+        if let Some((sender, record)) = self.jobs.get(&job).and_then(|sender| Some((sender, history.jobs.get(&job)?))) {
+            sender.send_replace(changes(record, self.is_cut_short));
+        }
+    }
+
+    pub(super) fn cut_short(&mut self) {
+        self.is_cut_short = true;
+        for sender in self.jobs.values() {
+            sender.send_modify(|changes| changes.is_cut_short = true);
         }
     }
 
     /// Forgets the jobs that nobody follows any more.
     fn prune(&mut self) {
-        self.0.retain(|_, sender| !sender.is_closed());
-        self.0.reserve(self.0.len() + 1);
+        self.jobs.retain(|_, sender| !sender.is_closed());
+        self.jobs.reserve(self.jobs.len() + 1);
     }
 }
 
-fn changes(record: &JobRecord) -> Changes {
+fn changes(record: &JobRecord, is_cut_short: bool) -> Changes {
     let Progress { total, succeeded, failed, killed, .. } = record.progress();
     Changes {
         output_bytes: record.output.len(),
         ended: record.state.has_ended(),
         moves: [total, succeeded, failed, killed].into_iter().map(u64::from).sum(),
         has_status: record.status.is_some(),
+        is_cut_short,
     }
 }

@@ -8,11 +8,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 
-use super::{Changes, Identity, Message, Running, aside, close_journal, delegation, link};
+use super::upgrade::Upgrades;
+use super::{Changes, Identity, Message, Running, close_journal, delegation, link};
 use crate::history::Piece;
 use crate::master::core::{Core, Phase, Rejection, Views};
-use crate::model::{Digest, FieldError, JobId, PoolView};
-use crate::settings::{Deployed, Settings, Sources};
+use crate::model::{Digest, JobId, PoolView, Refusal};
 use crate::staging::Staging;
 use crate::staging::journal::{Journal, Unsaved};
 use crate::tls;
@@ -35,6 +35,7 @@ struct Shared {
     stopped: watch::Sender<Option<Result<(), Unsaved>>>,
     staging: Staging,
     identity: Arc<Identity>,
+    upgrades: Upgrades,
 }
 
 impl Handle {
@@ -44,11 +45,26 @@ impl Handle {
         staging: Staging,
         identity: Arc<Identity>,
     ) -> Self {
-        Self(Arc::new(Shared { inbox, phase, stopped: watch::Sender::new(None), staging, identity }))
+        Self(Arc::new(Shared {
+            inbox,
+            phase,
+            stopped: watch::Sender::new(None),
+            staging,
+            identity,
+            upgrades: Upgrades::default(),
+        }))
     }
 
     pub(crate) fn identity(&self) -> &Arc<Identity> {
         &self.0.identity
+    }
+
+    pub(super) fn staging(&self) -> &Staging {
+        &self.0.staging
+    }
+
+    pub(super) fn upgrades(&self) -> &Upgrades {
+        &self.0.upgrades
     }
 
     /// Runs a function on the master's own task, between two events.
@@ -103,8 +119,18 @@ impl Handle {
     }
 
     pub(crate) async fn pool(&self) -> Result<PoolView, Rejection> {
-        let (state, unfinished_jobs, profiles) =
-            self.call(|core| (core.views().pool_state(), core.history().unfinished(), core.views().profiles())).await?;
+        let read = |Running { core, deployed, .. }: &mut Running| {
+            let drained = Vec::from_iter(core.history().drained_hosts.iter().cloned());
+            let overrides = deployed.sources.overrides.iter().map(|(key, value)| (key.trim().into(), value.clone()));
+            (
+                core.views().pool_state(),
+                core.history().unfinished(),
+                core.views().profiles(),
+                drained,
+                overrides.collect(),
+            )
+        };
+        let (state, unfinished_jobs, profiles, drained_hosts, overrides) = self.run(read).await?;
         let identity = self.identity();
         Ok(PoolView {
             name: identity.pool.clone(),
@@ -119,6 +145,8 @@ impl Handle {
             started_at: identity.started_at,
             unfinished_jobs,
             profiles,
+            drained_hosts,
+            overrides: Some(overrides),
             delegation: delegation::status(),
         })
     }
@@ -158,27 +186,6 @@ impl Handle {
         link::serve(stream, &self.identity().worker_key, &self.0.inbox, on_proof).await;
     }
 
-    pub(crate) async fn sources(&self) -> Result<Sources, Rejection> {
-        self.run(|master| master.sources.clone()).await
-    }
-
-    /// Applies new settings, and saves them for the application's next attempt. Returns notes for the user.
-    pub(crate) async fn reload(&self, deployed: Deployed) -> Result<Vec<String>, Rejection> {
-        let (Deployed { conf, sources }, Identity { provider, pool, application_id, .. }) =
-            (deployed.clone(), &**self.identity());
-        let provider = *provider;
-        let settings = aside(async move { Settings::read(&conf, provider) }).await?;
-        let settings = settings.map_err(|invalid| FieldError::new("settings", invalid.to_string()))?;
-        let apply = |master: &mut Running| master.core.reload(settings).inspect(|_| master.sources = sources);
-        let mut notes = Vec::from_iter(self.run(apply).await??);
-        if let Some(id) = application_id
-            && let Err(error) = self.0.staging.save_settings(pool, id, deployed).await
-        {
-            notes.push(format!("the new settings apply, but a restarted master would not have them: {error}"));
-        }
-        Ok(notes)
-    }
-
     /// Waits until the master is in this phase or a later one, and returns which.
     pub(crate) async fn reached(&self, phase: Phase) -> Phase {
         match self.0.phase.clone().wait_for(|current| *current >= phase).await {
@@ -189,8 +196,17 @@ impl Handle {
 
     /// Returns once the pool has stopped, and its journal has how every job ended.
     pub(crate) async fn stop(&self, now: bool) -> Result<(), Rejection> {
-        self.call(move |core| core.stop(now)).await?;
-        if self.reached(Phase::Saving).await == Phase::Saving
+        let stop = move |master: &mut Running| {
+            master.core.stop(now);
+            master.settle();
+        };
+        self.run(stop).await?;
+        let phase =
+            self.0.phase.clone().wait_for(|phase| *phase != Phase::Stopping).await.map(|phase| phase.clone()).ok();
+        if phase == Some(Phase::Running) {
+            return Err(Refusal::Conflict("the stop was taken back by `mitten pool resume`".into()).into());
+        }
+        if phase == Some(Phase::Saving)
             && let (Phase::Saving, Err(cause)) = self.try_to_save(|master| Ok(master.core.phase().clone())).await?
         {
             return Err(Rejection::Unavailable(format!(
@@ -212,6 +228,7 @@ impl Handle {
     ) -> Result<(Duration, impl Future<Output = Result<(), Unsaved>> + use<>), Rejection> {
         let place = (self.0.staging.clone(), self.identity().pool.clone());
         let close = |master: &mut Running| {
+            master.core.wind_up();
             master.hand_over_entries();
             let patience = if master.core.is_stopping_now() { TIDY_PATIENCE_NOW } else { TIDY_PATIENCE };
             let times = (master.core.views().settings().history_retention, patience);

@@ -13,8 +13,10 @@ mod link;
 mod links;
 mod notices;
 pub(super) mod plan;
+mod reload;
 mod staged;
 mod submit;
+mod upgrade;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -31,11 +33,13 @@ pub(crate) use self::handle::Handle;
 use self::link::WorkerEvent;
 use self::links::Links;
 use self::staged::Staged;
+use self::upgrade::Legacy;
+pub(crate) use self::upgrade::Offer;
 use super::core::{Constants, Core, Effect, Mark, Mode, Phase, Unfit};
 use crate::cluster::provider::{Provider, Request};
 use crate::history::{History, stored};
 use crate::model::{MasterAddress, Now, ProviderEvent, ProviderKind, Secret, Time, WorkerId};
-use crate::settings::{Settings, Sources};
+use crate::settings::{Deployed, Settings};
 use crate::staging::Staging;
 use crate::staging::journal::{Journal, Receipt, Unsaved};
 use crate::storage::FileSystems;
@@ -50,6 +54,7 @@ const STALL: Duration = Duration::from_millis(500);
 pub(crate) struct Identity {
     pub(crate) pool: String,
     pub(crate) provider: ProviderKind,
+    pub(crate) is_unmanaged: bool,
     pub(crate) url: String,
     pub(crate) certificates: Option<String>,
     pub(crate) application_id: Option<String>,
@@ -58,6 +63,8 @@ pub(crate) struct Identity {
     pub(crate) worker_key: Secret,
     pub(crate) systems: FileSystems,
     pub(crate) started_at: Time,
+    /// Why the build that was to replace this one did not start.
+    pub(crate) upgrade_failure: Option<String>,
 }
 
 pub(crate) struct Setup {
@@ -65,11 +72,11 @@ pub(crate) struct Setup {
     pub(crate) identity: Identity,
     pub(crate) settings: Settings,
     /// Where the settings came from.
-    pub(crate) sources: Sources,
+    pub(crate) deployed: Deployed,
     pub(crate) staging: Staging,
     pub(crate) history: History,
-    /// A master that is [`Mode::ReadOnly`] has none.
-    pub(crate) journal: Option<Journal>,
+    /// That of its claim on the journal.
+    pub(crate) epoch: u32,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -87,19 +94,18 @@ enum Message {
     Worker(WorkerId, WorkerEvent),
 }
 
-/// A master that has its history, and has yet to be given a provider.
+/// A master that has its history, and has yet to be given a provider and its journal. It has written nothing.
 pub(crate) struct Master {
     core: Core,
     identity: Arc<Identity>,
-    sources: Sources,
+    deployed: Deployed,
     staging: Staging,
-    journal: Option<Journal>,
 }
 
 struct Running {
     core: Core,
     identity: Arc<Identity>,
-    sources: Sources,
+    deployed: Deployed,
     journal: Option<Journal>,
     /// What the core has asked to be told of, in order.
     saves: VecDeque<(Receipt, Mark)>,
@@ -110,18 +116,20 @@ struct Running {
     links: Links,
     followers: Followers,
     phase: watch::Sender<Phase>,
+    /// Set once it is to halt for an upgrade.
+    heir: Option<oneshot::Sender<Legacy>>,
     /// For the tasks that it starts.
     inbox: mpsc::Sender<Message>,
 }
 
 impl Master {
     pub(crate) fn new(
-        Setup { mode, identity, settings, sources, staging, history, journal }: Setup,
+        Setup { mode, identity, settings, deployed, staging, history, epoch }: Setup,
     ) -> Result<Self, SetupError> {
         let constants = Constants {
             mode,
             pool: identity.pool.clone(),
-            epoch: journal.as_ref().map_or(0, Journal::epoch),
+            epoch,
             systems: wire::encode(&identity.systems)?,
             uploads: staging.location_of_uploads(&identity.pool),
             owner: identity.owner.clone(),
@@ -134,12 +142,17 @@ impl Master {
             spare_key: Secret::generate()?,
         };
         let core = Core::new(constants, settings, history, Now::from_clocks())?;
-        Ok(Self { core, identity: identity.into(), sources, staging, journal })
+        Ok(Self { core, identity: identity.into(), deployed, staging })
     }
 
-    /// Starts its task, which runs until the process ends.
-    pub(crate) fn spawn(self, provider: Box<dyn Provider>, events: mpsc::Receiver<ProviderEvent>) -> Handle {
-        let Self { mut core, identity, sources, staging, journal } = self;
+    /// Starts its task, which runs until the process ends. A master that is [`Mode::ReadOnly`] has no journal.
+    pub(crate) fn spawn(
+        self,
+        journal: Option<Journal>,
+        provider: Box<dyn Provider>,
+        events: mpsc::Receiver<ProviderEvent>,
+    ) -> Handle {
+        let Self { mut core, identity, deployed, staging } = self;
         let ((inbox, messages), phase) = (mpsc::channel(INBOX_SIZE), watch::Sender::new(core.phase().clone()));
         let handle = Handle::new(inbox.clone(), phase.subscribe(), staging.clone(), identity.clone());
         core.begin(Now::from_clocks());
@@ -148,7 +161,7 @@ impl Master {
         let running = Running {
             core,
             identity,
-            sources,
+            deployed,
             journal,
             saves,
             awaiting_receipts,
@@ -157,6 +170,7 @@ impl Master {
             links,
             followers,
             phase,
+            heir: None,
             inbox,
         };
         tokio::spawn(running.run(messages, events));
@@ -170,6 +184,7 @@ impl Running {
         let mut messages = Vec::with_capacity(INBOX_SIZE);
         loop {
             self.settle();
+            self.halt_if_asked().await;
             let deadline = self.core.next_deadline();
             if deadline != timer.deadline().into_std() || timer.is_elapsed() {
                 timer.as_mut().reset(deadline.into());
@@ -234,7 +249,7 @@ impl Running {
                 }
             }
         }
-        if *self.phase.borrow() < *self.core.phase() {
+        if *self.phase.borrow() != *self.core.phase() {
             self.phase.send_replace(self.core.phase().clone());
         }
     }
@@ -277,6 +292,7 @@ impl Running {
                 }
                 Effect::Doubt(worker) => self.provider.doubt(worker),
                 Effect::Penalize(host) => self.provider.penalize(&host),
+                Effect::Shun(hosts) => self.provider.shun(hosts),
                 Effect::FollowPriority(priority) => self.provider.follow_priority(priority),
                 Effect::Errand(errand) => {
                     let (job, stage, identity) = (errand.job, errand.stage, self.identity.clone());

@@ -21,7 +21,7 @@ use fastrand::Rng;
 use self::audit::Audit;
 use self::journal::Journal;
 use self::workers::{Move, Worker};
-use super::core::{Constants, Core, Effect, ErrandError, Finding, Mode, Phase, Rejection, Submission, Work};
+use super::core::{Accession, Constants, Core, Effect, ErrandError, Finding, Mode, Phase, Rejection, Submission, Work};
 use super::io::{errands, plan};
 use crate::history::History;
 use crate::model::{FolderStep, Job, JobId, Now, ProviderEvent, ProviderKind, Time, User, WorkerId};
@@ -30,7 +30,7 @@ use crate::settings::Settings;
 use crate::storage::memory::Memory;
 
 const SETTINGS: &str = "mitten.pool.max-workers=2 mitten.worker.vcores=2 mitten.pool.idle-timeout=1s";
-const SERVING: Mode = Mode::Serving { until_idle: false };
+const SERVING: Mode = Mode::Serving { until_idle: false, accession: Accession::Start };
 
 struct World {
     core: Core,

@@ -12,7 +12,7 @@ use super::{SERVING, World};
 use crate::fuzz::seeded;
 use crate::history::stored;
 use crate::master::core::{Mode, Phase, Rejection};
-use crate::model::{Job, JobId, JobSpec, State};
+use crate::model::{Drain, Job, JobId, JobSpec, State};
 use crate::storage::commit::MARK;
 
 pub(super) const FOLDERS: [&str; 3] = ["/a", "/b", "/c"];
@@ -36,6 +36,7 @@ enum Action {
     },
     Retry(Index),
     Stop,
+    Resume,
     StopNow,
     /// The master dies, and `pool stop --now` finds the pool so.
     StopDeadPool,
@@ -49,6 +50,10 @@ enum Action {
     Storage(Health),
     LoseWorker(Index),
     BreakConnection(Index),
+    Drain {
+        worker: Index,
+        undo: bool,
+    },
     Meddle {
         folder: usize,
         how: Meddling,
@@ -106,12 +111,13 @@ fn actions() -> impl Strategy<Value = Action> {
             .prop_map(|(shape, folder, tasks, retries, keep_going)| Action::Submit { shape, folder, tasks, retries, keep_going }),
         3 => (index(), any::<bool>()).prop_map(|(job, is_awaited)| Action::Kill { job, is_awaited }),
         4 => index().prop_map(Action::Retry),
-        2 => prop_oneof![Just(Action::Stop), Just(Action::StopNow), Just(Action::StopDeadPool)],
+        2 => prop_oneof![Just(Action::Stop), Just(Action::Resume), Just(Action::StopNow), Just(Action::StopDeadPool)],
         3 => prop_oneof![Just(Action::Crash), Just(Action::CrashWithLateWorkers)],
         3 => (1..2500u64).prop_map(|millis| Action::Wait { millis }),
         3 => any::<bool>().prop_map(Action::StickJournal),
         4 => health.prop_map(Action::Storage),
         2 => prop_oneof![index().prop_map(Action::LoseWorker), index().prop_map(Action::BreakConnection)],
+        2 => (index(), prop::bool::weighted(0.2)).prop_map(|(worker, undo)| Action::Drain { worker, undo }),
         3 => (folder, meddling).prop_map(|(folder, how)| Action::Meddle { folder, how }),
     ]
 }
@@ -213,6 +219,13 @@ impl World {
                 }
             }
             Action::Stop => self.core.stop(false),
+            Action::Resume => drop(self.core.resume()),
+            Action::Drain { worker, undo } => {
+                let names = self.core.history().workers.values().map(|worker| &worker.container.id);
+                if let Some(name) = pick(worker, names).cloned() {
+                    self.core.drain(&Drain { name, undo }).unwrap();
+                }
+            }
             Action::StopNow => {
                 self.core.stop(true);
                 self.finish_stop_now();

@@ -41,6 +41,7 @@ pub(super) struct Worker {
     pub(super) host: Option<Host>,
     pub(super) is_ready: bool,
     pub(super) is_released: bool,
+    pub(super) is_retiring: bool,
 }
 
 impl Job {
@@ -142,9 +143,11 @@ impl Audit {
             }
             Effect::Request { worker, ref profile, .. } => {
                 let size = profile.size;
-                self.workers
-                    .insert(worker, Worker { size, free: size, host: None, is_ready: false, is_released: false });
-                let held = self.workers.values().filter(|worker| worker.size == size).count();
+                self.workers.insert(
+                    worker,
+                    Worker { size, free: size, host: None, is_ready: false, is_released: false, is_retiring: false },
+                );
+                let held = self.workers.values().filter(|worker| worker.size == size && !worker.is_retiring).count();
                 assert!(held <= profile.max_workers, "{held} workers of {profile:?}");
             }
             Effect::Release { worker } => {
@@ -166,7 +169,10 @@ impl Audit {
         let (job, worker) = (self.jobs.get_mut(&id).unwrap(), self.workers.get_mut(&worker_id).unwrap());
         let host = worker.host.as_ref().unwrap();
         assert!(
-            worker.is_ready && !worker.is_released && worker.size == profile_of(job, policy).size,
+            worker.is_ready
+                && !worker.is_released
+                && !worker.is_retiring
+                && worker.size == profile_of(job, policy).size,
             "{worker_id:?} cannot take {id}"
         );
         assert!(job.admitted.size.fits_in(worker.free), "{worker_id:?} is overbooked");
@@ -239,6 +245,7 @@ impl Audit {
                 let is_free = worker.is_ready
                     && !worker.is_released
                     && job.admitted.size.fits_in(worker.free)
+                    && !worker.is_retiring
                     && !is_held(worker_id)
                     && !is_draining(worker_id);
                 is_free

@@ -20,6 +20,10 @@ impl World {
             worker.is_ready = false;
             !worker.is_released && scheduler.restore_worker(*id, &profile.name, profile.size, host)
         });
+        scheduler.set_drained_hosts(old.drained_hosts.clone());
+        for (id, worker) in &audit.workers {
+            scheduler.retire(*id, worker.is_retiring);
+        }
         let unsaved =
             audit.attempts.iter().filter(|(_, (job, ..))| !audit.jobs[job].is_stopping && self.rng.f64() < 0.3);
         let unsaved = BTreeSet::from_iter(unsaved.map(|(attempt, _)| *attempt));
@@ -35,13 +39,7 @@ impl World {
             };
             let (past, age) = (job.tried.iter().map(past).collect(), self.now - job.submitted_at);
             scheduler
-                .readmit(
-                    *id,
-                    job.user.as_str().into(),
-                    std::slice::from_mut(&mut job.admitted),
-                    age,
-                    !job.tried.is_empty(),
-                )
+                .readmit(*id, job.user.as_str().into(), std::slice::from_ref(&job.admitted), age, !job.tried.is_empty())
                 .unwrap();
             let (spec, admitted, is_killed) = (&job.spec, &job.admitted, job.is_stopping);
             scheduler.start_stage(

@@ -1,4 +1,4 @@
-//! Random trees, jobs, moves, reloads, broken connections, repeated messages, worker losses and
+//! Random trees, jobs, moves, reloads, drains, broken connections, repeated messages, worker losses and
 //! master crashes, audited after every step.
 //!
 //! `PROPTEST_CASES` makes it run longer than it does by default.
@@ -49,6 +49,7 @@ fn every_promise_holds_in_random_pools() {
         "move",
         "preemption",
         "reload",
+        "retirement",
     ];
     let seen = seen.into_inner();
     assert!(seen.keys().eq(&expected), "the runs only came to {seen:?}");
@@ -114,7 +115,7 @@ impl Run {
         let tree = &scheduler.context.policy.queues;
         let queue = rng.choice(Vec::from_iter(tree.leaves())).map(|leaf| tree[leaf].path.clone());
         let (job, worker) = (rng.choice(audit.jobs.keys().copied()), rng.choice(audit.workers.keys().copied()));
-        match (rng.u32(..23), job, worker) {
+        match (rng.u32(..25), job, worker) {
             (0, Some(id), _) => {
                 scheduler.kill(id);
                 audit.jobs.get_mut(&id).unwrap().is_stopping = true;
@@ -138,9 +139,15 @@ impl Run {
                     self.world.plan(absence, Event::Ready(worker));
                 }
             }
+            (9 | 10, _, Some(id)) => {
+                let worker = audit.workers.get_mut(&id).unwrap();
+                worker.is_retiring = !worker.is_retiring;
+                scheduler.retire(id, worker.is_retiring);
+                audit.note("retirement");
+            }
             (5, ..) => {
                 let new_shape = if rng.bool() { *shape } else { rng.u64(..) };
-                if scheduler.reconfigure(policy(&settings(new_shape, rng))).is_ok() {
+                if scheduler.reconfigure(policy(&settings(new_shape, rng)), &[]).is_ok() {
                     *shape = new_shape;
                     audit.note("reload");
                 }

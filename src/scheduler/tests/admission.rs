@@ -133,7 +133,6 @@ fn a_reload_that_would_strand_jobs_or_workers_changes_nothing() {
     let mut rig = Rig::fixed(&["n0"], 4, TWO_QUEUES);
     let job = rig.flood("ann", "b");
     assert!(matches!(rig.reload("~root.queues=a ~root.a.capacity=100"), Err(Refusal::Conflict(_))));
-    assert!(matches!(rig.reload(&format!("{TWO_QUEUES} mitten.worker.vcores=8")), Err(Refusal::Conflict(_))));
     assert!(rig.try_submit("ann", json!({"queue": "b"})).is_ok());
     rig.reload("~root.queues=c,b,a ~root.c.capacity=50 ~root.b.capacity=50 ~root.b.maximum-capacity=50").unwrap();
     assert_eq!(rig.counts([job]), [4]);

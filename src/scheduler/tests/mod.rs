@@ -7,6 +7,7 @@ mod jobs;
 mod leases;
 mod locality;
 mod queues;
+mod retirement;
 mod rooms;
 mod sizing;
 mod speculation;
@@ -151,7 +152,7 @@ impl Rig {
     }
 
     fn reload(&mut self, settings: &str) -> Result<(), Refusal> {
-        self.scheduler.reconfigure(policy(&format!("{} {settings}", self.base_settings)))?;
+        self.scheduler.reconfigure(policy(&format!("{} {settings}", self.base_settings)), &[])?;
         self.settle();
         Ok(())
     }
