@@ -81,7 +81,7 @@ enum Rank {
 }
 
 /// Each with the least rank that it takes. `stop` comes last, since it does.
-const ROUTES: [(Rank, &str, &str); 52] = [
+const ROUTES: [(Rank, &str, &str); 58] = [
     (Rank::Nobody, "GET /healthz", ""),
     (Rank::Nobody, "GET /openapi.json", ""),
     (Rank::Nobody, "GET /", ""),
@@ -91,6 +91,7 @@ const ROUTES: [(Rank, &str, &str); 52] = [
     (Rank::Other, "GET /v1/queues", ""),
     (Rank::Other, "GET /v1/workers", ""),
     (Rank::Other, "GET /v1/timeline", ""),
+    (Rank::Other, "GET /v1/usage", ""),
     (Rank::Other, "PUT /v1/files/{sha256}", ""),
     (Rank::Other, "HEAD /v1/files/{sha256}", ""),
     (Rank::Other, "POST /v1/jobs", r#"{"command": "true"}"#),
@@ -129,6 +130,7 @@ const ROUTES: [(Rank, &str, &str); 52] = [
     (Rank::Owner, "PUT /v1/jobs/{id}/lease", r#"{"tasks": 1}"#),
     (Rank::Owner, "DELETE /v1/jobs/{id}/lease", ""),
     (Rank::Owner, "GET /internal/jobs/{id}/output", ""),
+    (Rank::Owner, "GET /internal/jobs/{id}/log-page?stream=stdout", ""),
     (Rank::Owner, "POST /internal/jobs/{id}/retry", ""),
     (Rank::Admin, "GET /internal/settings", ""),
     (Rank::Admin, "GET /internal/tokens", ""),
@@ -136,6 +138,10 @@ const ROUTES: [(Rank, &str, &str); 52] = [
     (Rank::Admin, "POST /internal/tokens/revoke", r#"{"id": "{spare}"}"#),
     (Rank::Admin, "POST /internal/delegation", r#"{"tokens": []}"#),
     (Rank::Admin, "POST /internal/keep", ""),
+    (Rank::Admin, "POST /internal/resume", ""),
+    (Rank::Admin, "POST /internal/drain", r#"{"name": "n1", "undo": false}"#),
+    (Rank::Admin, "GET /internal/upgrade", ""),
+    (Rank::Admin, "PUT /internal/upgrade", "no program"),
     (Rank::Admin, "PUT /internal/settings", r#"{"conf": {"properties": {}}, "sources": {"overrides": []}}"#),
     (Rank::Admin, "POST /internal/stop?now=true", ""),
 ];

@@ -3,8 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::shared;
+use crate::support::gateway::Gateway;
 use crate::support::kubernetes::{BUCKET, Namespace, PoolOnKubernetes, stock_image};
 use crate::support::pool::User;
+use crate::support::upgrade::{BUILD_OF_WORKER, NEXT, next_build, upgrade};
 use crate::support::{assert_has, eventually, items, text, until};
 
 const GATE: &str = PoolOnKubernetes::GATE;
@@ -101,6 +103,27 @@ fn a_task_outlives_its_master_and_an_eviction_costs_it_no_retry() {
     // With only its address, nobody but the master can remove the pool.
     assert_eq!(pool.send("POST", "/internal/stop?now=true", "").status, 200);
     until("nothing is left", || namespace.objects().is_empty());
+}
+
+#[test]
+fn an_upgrade_restarts_no_task_and_a_later_master_is_the_new_build_too() {
+    let _turn = shared();
+    let pool = PoolOnKubernetes::start("");
+    let (namespace, build) = (&pool.namespace, next_build(&pool));
+    let gateway = Gateway::start(&pool, "");
+    let ann = gateway.user(&pool.mitten("token create ann").ok());
+    let id = pool.submit(json!({"command": format!("echo $MITTEN_WORKER_ID; {GATE}")}));
+    let old = pool.first_line(&id);
+    upgrade(&pool, &build).ok();
+    assert_eq!(ann.mitten(BUILD_OF_WORKER).ok(), NEXT);
+
+    let master = namespace.master();
+    namespace.kubectl(&format!("delete pod {master}"));
+    assert_eq!(ann.mitten(BUILD_OF_WORKER).ok(), NEXT);
+    assert_has(&upgrade(&pool, &build).ok(), "already runs this binary");
+    pool.open_in(&old);
+    assert_eq!(pool.attempts(&id).len(), 1);
+    until("the old worker's Pod has gone", || !namespace.objects().contains(&format!("pod/{old}")));
 }
 
 #[test]

@@ -1,28 +1,15 @@
 """Uses the page in real Chromium, by keyboard alone. The pool has two hosts with a worker of two slots each.
 
-page.py URL    starts at URL, and only signs in if that is a ResourceManager's tracking link
+page.py URL STEP...    starts at URL, and takes the steps that are named
 """
 
-import json
-import os
 import re
-import shutil
 import sys
-import urllib.request
 
-from playwright.sync_api import expect, sync_playwright
+from browser import TOKEN, URL, call, chromium
+from playwright.sync_api import expect
 
-URL, TOKEN = os.environ["MITTEN_URL"], os.environ["MITTEN_TOKEN"]
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
-NO_DNS = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*"
-expect.set_options(timeout=60_000)
-
-
-def call(method, path, body=None):
-    data = body and json.dumps(body).encode()
-    request = urllib.request.Request(f"{URL}/v1/{path}", data, {"Authorization": f"Bearer {TOKEN}"}, method=method)
-    return json.load(urllib.request.urlopen(request))
 
 
 def tab_to(target):
@@ -57,7 +44,7 @@ def read_jobs():
     expect(page.locator("#jobs tr")).to_have_count(25)
     press(page.get_by_role("button", name="Older"), "Enter")
     expect(page.locator("#jobs tr")).to_have_count(5)
-    press(page.get_by_label("State"), "f")
+    press(page.get_by_role("combobox", name="State"), "f")
     expect(page.locator("#jobs tr")).to_have_count(1)
     expect(page.locator("#jobs td").nth(1)).to_have_text(MARKUP)
     press(page.get_by_role("link", name=hostile), "Enter")
@@ -67,7 +54,7 @@ def read_jobs():
     page.keyboard.press("Escape")
     expect(page.locator("#job")).to_be_hidden()
     expect(page.get_by_role("link", name=hostile)).to_be_focused()
-    press(page.get_by_label("State"), "Home")
+    press(page.get_by_role("combobox", name="State"), "Home")
 
     press(page.locator("#lanes"), "ArrowLeft")
     expect(page.locator("#span")).to_contain_text(f"{last} · n28")
@@ -97,7 +84,7 @@ def change_jobs():
 
     press(page.get_by_role("link", name=hog), "Enter")
     expect(page.locator("#log")).to_have_text("task 0")
-    press(page.get_by_role("button", name="Log of task 2"), "Enter")
+    press(page.get_by_role("link", name="Log of task 2"), "Enter")
     expect(page.locator("#log")).to_have_text("task 2")
     # As Spark's page links to an executor's log.
     page.goto(f"{page.url}&task=1&attempt=1&stream=stdout")
@@ -116,13 +103,14 @@ def see_backoff():
     expect(page.locator("#queues tr", has_text="default")).to_contain_text(skipped)
 
 
-with sync_playwright() as playwright:
-    browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[*QUIET, NO_DNS])
-    page, errors = browser.new_page(viewport={"width": 1400, "height": 900}), []
-    page.on("pageerror", lambda error: errors.append(error))
-    # The wrong token and the refused move are logged too.
-    page.on("console", lambda line: "status of 40" in line.text or errors.append(line.text))
+def see_warning():
+    page.get_by_label("Token").fill(TOKEN)
+    page.keyboard.press("Enter")
+    expect(page.locator("#warning")).to_contain_text("run `kinit` and `mitten pool renew`", timeout=180_000)
+
+
+with chromium() as context:
+    page = context.new_page()
     page.goto(sys.argv[1])
-    for step in [sign_in] if "/proxy/" in sys.argv[1] else [sign_in, read_jobs, change_jobs, see_backoff]:
-        step()
-    assert not errors, errors
+    for step in sys.argv[2:]:
+        globals()[step]()

@@ -1,7 +1,8 @@
 """Runs MinIO on loopback, with a bucket, until its standard input closes.
 
-It prints one line of JSON: the variables that lead to MinIO, and the addresses of two proxies in front of it. FLAKY fails
-one request in five, in each of the ways that Amazon's S3 does, and refuses to copy. UNFENCED ignores `If-None-Match`.
+It prints one line of JSON: the variables that lead to MinIO, and the addresses of two proxies in front of it. FLAKY
+fails one request in five, in each of the ways that Amazon's S3 does, and refuses to copy. UNFENCED ignores
+`If-None-Match`.
 """
 
 import hashlib

@@ -14,17 +14,22 @@ use super::pool::{Pool, User};
 use super::traffic::{Outcome, Traffic};
 use super::{assert_has, eventually, has_argument, is_alive, items, processes_in, signal, started_at, text, until};
 
-/// Two workers that YARN has seen running: it keeps no others when their master dies.
+/// Two workers that outlive their master.
 pub(crate) fn steady_pool(cluster: &Cluster, settings: &str) -> Pool {
     let size = "mitten.pool.min-workers=2 mitten.pool.max-workers=2 mitten.yarn.max-attempts=100";
     let pool = Pool::start(Some(cluster), &format!("{size} {settings}"));
-    let ids = Vec::from_iter(pool.await_workers(2).iter().map(|worker| text(&worker["id"])));
-    until("YARN has seen both workers run", || {
+    await_running(cluster, &pool, 2);
+    pool
+}
+
+/// Waits for so many workers that YARN has seen running: it keeps no others when their master dies.
+pub(crate) fn await_running(cluster: &Cluster, pool: &Pool, count: usize) {
+    let ids = Vec::from_iter(pool.await_workers(count).iter().map(|worker| text(&worker["id"])));
+    until("YARN has seen the workers run", || {
         let log = std::fs::read_to_string(cluster.folder.join("logs/rm.log")).unwrap()
             + &std::fs::read_to_string(cluster.folder.join("logs/rm2.log")).unwrap_or_default();
         ids.iter().all(|id| log.contains(&format!("{id} Container Transitioned from ACQUIRED to RUNNING")))
     });
-    pool
 }
 
 /// Also checks that YARN has every container back, and that staging has only the history.

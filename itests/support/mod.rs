@@ -2,6 +2,7 @@
 
 pub(crate) mod cluster;
 pub(crate) mod faults;
+pub(crate) mod gateway;
 pub(crate) mod jvm;
 pub(crate) mod kubernetes;
 pub(crate) mod measure;
@@ -9,6 +10,7 @@ pub(crate) mod pool;
 pub(crate) mod s3;
 pub(crate) mod spark;
 pub(crate) mod traffic;
+pub(crate) mod upgrade;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -49,6 +51,12 @@ pub(crate) fn text(value: &Value) -> String {
 /// The entries of a JSON array. Hadoop leaves an empty one out.
 pub(crate) fn items(value: &Value) -> Vec<Value> {
     value.as_array().cloned().unwrap_or_default()
+}
+
+/// Of two times in a reply.
+pub(crate) fn seconds_between(start: &Value, end: &Value) -> f64 {
+    let [start, end] = [start, end].map(|time| humantime::parse_rfc3339(&text(time)).unwrap());
+    end.duration_since(start).unwrap().as_secs_f64()
 }
 
 /// A Hadoop configuration file, from `key=value` words. `~` stands for the scheduler's prefix, and `␣` for a space.

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::ops::Deref;
 use std::path::PathBuf;
-use std::process::{Command, Output};
+use std::process::{Child, Command, Output, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use nix::sys::signal::Signal;
@@ -48,6 +48,10 @@ impl From<Output> for Ran {
 }
 
 impl Ran {
+    pub(crate) fn of(process: Child) -> Self {
+        process.wait_with_output().unwrap().into()
+    }
+
     /// Its output, if it succeeded.
     #[track_caller]
     pub(crate) fn ok(self) -> String {
@@ -94,6 +98,13 @@ impl User {
         let mut other = Self::new(None);
         (other.pool_name, other.variables) = (self.pool_name.clone(), self.variables.clone());
         other
+    }
+
+    /// One who has nothing but an address and a token.
+    pub(crate) fn of_token(url: &str, token: &str) -> Self {
+        let mut user = Self::new(None);
+        user.variables = vec![("MITTEN_URL".into(), url.into()), ("MITTEN_TOKEN".into(), token.into())];
+        user
     }
 
     pub(crate) fn set_variable(&mut self, name: &str, value: impl Into<OsString>) {
@@ -154,6 +165,11 @@ impl User {
         outer.output().unwrap().into()
     }
 
+    /// [`Ran::of`] waits for it.
+    pub(crate) fn spawn(&self, arguments: &str) -> Child {
+        self.command(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    }
+
     pub(crate) fn mitten(&self, arguments: &str) -> Ran {
         self.command(arguments).output().unwrap().into()
     }
@@ -200,7 +216,9 @@ impl User {
 
 impl Drop for User {
     fn drop(&mut self) {
-        self.mitten("pool stop --now");
+        if self.variables.iter().all(|(name, _)| name != "MITTEN_TOKEN") {
+            self.mitten("pool stop --now");
+        }
     }
 }
 

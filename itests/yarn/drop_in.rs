@@ -21,7 +21,7 @@ fn yarns_own_clients_get_the_same_answers_from_a_pool() {
     // The link itself names this machine, which the cluster does not listen as.
     let id = pool.application_id();
     assert!(text(&cluster.application(&id)["trackingUrl"]).ends_with(&format!("/proxy/{id}/")));
-    pool.peer("page.py", &[&format!("{manager}/proxy/{id}/")]);
+    pool.peer("page.py", &[&format!("{manager}/proxy/{id}/"), "sign_in"]);
     pool.peer("yarn_api.py", &[&manager, &format!("hdfs://{host}:8020/drop-in/env.tgz"), &time]);
 }
 

@@ -13,6 +13,7 @@ mod scheduling;
 mod secure;
 mod site;
 mod spark;
+mod team;
 
 use std::cell::Cell;
 use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};

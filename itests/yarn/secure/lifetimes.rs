@@ -51,7 +51,8 @@ fn with_keytab(cluster: &Cluster) {
 fn by_hand(cluster: &Cluster) {
     let pool = steady_pool(cluster, OTHER_PROFILE);
     let is_warned = || pool.send("GET", "/metrics", "").body.contains("\nmitten_delegation_expiring 1\n");
-    until("there is a warning", is_warned);
+    pool.peer("page.py", &[&pool.url, "see_warning"]);
+    assert!(is_warned());
     assert_has(&pool.mitten("pool status").stderr, "run `kinit` and `mitten pool renew`");
     let renew = || assert!(pool.json("pool renew")["delegation"]["warning"].is_null());
     renew();

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::{ROOMY, SUMS, installed, is_long, pid};
 use crate::support::cluster::Cluster;
+use crate::support::gateway::Gateway;
 use crate::support::pool::{Pool, Ran};
 use crate::support::spark::Spark;
 use crate::support::{assert_has, is_alive, items, signal, text, until};
@@ -60,7 +61,10 @@ fn a_fair_leaf_moves_an_executor_to_a_newcomer_in_the_middle_of_a_shuffle(spark:
     first.send(&format!("sums('{}')", pool.path("gate").display()));
     until("the shuffle is half done", || pool.path("gate.reached").exists());
 
-    let mut second = spark.session(&pool, &flags);
+    // The newcomer has only the gateway's address and a token.
+    let gateway = Gateway::start(&pool, "");
+    let stranger = gateway.user(&pool.token);
+    let mut second = spark.session(&stranger, &flags);
     assert_eq!(second.ask("sums()"), json!(SUMS));
     let newcomer = second.job();
     assert_eq!([&job, &newcomer].map(|id| pool.job(id)["progress"]["running"].take()), [1, 1]);

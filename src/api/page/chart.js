@@ -49,13 +49,15 @@ function drawLane(pen, style, lane, top, standsOut) {
     pen.fillStyle = colourOf(mark.span.job);
     pen.fillRect(left, top + y, width, height);
     if (standsOut(mark)) pen.strokeRect(left, top + y, width, height);
-    pen.fillStyle = style.caretColor;
-    if (!mark.span.started_warm) pen.fillRect(left - 1, top + y, 3, height);
     pen.fillStyle = "#10151c";
     if (mark.span.name && height >= 10 && width > 30 && pen.measureText(mark.span.name).width < width - 10) {
       pen.fillText(mark.span.name, left + 5, top + y + height / 2 + 0.5);
     }
   }
+  // Last, and as tall as the lane, so that no crowd of warm spans hides it.
+  pen.fillStyle = style.outlineColor;
+  for (const { span, start } of lane.marks)
+    if (!span.started_warm) pen.fillRect(place(start) - 2, top + 1, 4, LANE - 1);
 }
 
 /** Within its lane. Even a span of a millisecond is wide enough to see. @param {Lane} lane @param {Mark} mark */
@@ -70,7 +72,7 @@ function colourOf(job) {
   return `oklch(0.76 0.13 ${(number * 137.508) % 360})`;
 }
 
-/** The nearest one, if it is near enough. @param {Lane[]} lanes @param {MouseEvent} event */
+/** The nearest one, if it is near enough. On the bar of a cold start it is that one. @param {Lane[]} lanes @param {PointerEvent} event */
 export function markAt(lanes, event) {
   const corner = canvas.getBoundingClientRect();
   const [x, y] = [event.clientX - corner.left, event.clientY - corner.top - AXIS + box.scrollTop];
@@ -79,7 +81,10 @@ export function markAt(lanes, event) {
     const [left, top, width, height] = outline(lane, mark);
     return Math.max(left - x, x - left - width, top - (y % LANE), (y % LANE) - top - height, 0);
   };
-  return lane?.marks.filter((mark) => distance(mark) < 4).sort((one, other) => distance(one) - distance(other))[0];
+  const reach = event.pointerType === "touch" ? 12 : 4;
+  const cold = lane?.marks.find(({ span, start }) => !span.started_warm && Math.abs(place(start) - x) <= reach / 2);
+  const near = lane?.marks.filter((mark) => distance(mark) < reach);
+  return cold ?? near?.sort((one, other) => distance(one) - distance(other))[0];
 }
 
 /** Scrolls a lane into view. @param {number} index */

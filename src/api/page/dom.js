@@ -1,5 +1,7 @@
 // Making and updating elements. Text only ever becomes a text node or an attribute's value, never markup.
 
+import { linkToJob } from "./place.js";
+
 /** @typedef {Node | string | number | null | undefined | false} Child */
 
 /**
@@ -71,12 +73,13 @@ export const cell = (value, kind) =>
   h("td", { class: kind, title: typeof value === "string" ? value : undefined }, value);
 
 /** @param {string} id */
-export const jobLink = (id) => h("a", { key: id, class: "id", href: `#job=${id}` }, id);
+export const jobLink = (id) => h("a", { key: id, class: "id", href: linkToJob(id) }, id);
 
 /** The cursors that lead to the page of a list that is shown, and the two buttons that turn it. */
 export class Pages {
   /** @type {string[]} */ #trail = [];
   /** @type {string | null} */ #next = null;
+  #list = "";
 
   /** @param {string} name @param {() => void} turned */
   constructor(name, turned) {
@@ -93,8 +96,10 @@ export class Pages {
     return this.#trail.at(-1);
   }
 
-  rewind() {
-    this.#trail = [];
+  /** Another list begins at its first page. @param {string} list */
+  cursorOf(list) {
+    if (list !== this.#list) [this.#list, this.#trail] = [list, []];
+    return this.cursor;
   }
 
   /** Returns whether there is any other page. @param {string | null} next */

@@ -2,6 +2,7 @@
 
 import { get } from "./api.js";
 import { cell, fill, find, h, jobLink, Pages } from "./dom.js";
+import { place } from "./place.js";
 import { commandOf, duration, time } from "./words.js";
 
 const filters = find("filters", HTMLFormElement);
@@ -10,22 +11,20 @@ export class JobList {
   /** @param {() => void} refresh */
   constructor(refresh) {
     this.pages = new Pages("jobs", refresh);
-    filters.addEventListener("submit", (event) => event.preventDefault());
-    filters.addEventListener("input", () => {
-      this.pages.rewind();
-      refresh();
-    });
   }
 
-  /** @param {string | null} chosen */
-  async update(chosen) {
+  async update() {
     const query = Object.fromEntries([...new FormData(filters)].map(([name, value]) => [name, String(value).trim()]));
     /** @type {{jobs: Job[], next: string | null}} */
-    const { jobs, next } = await get("jobs", { ...query, limit: "25", cursor: this.pages.cursor });
+    const { jobs, next } = await get("jobs", {
+      ...query,
+      limit: "25",
+      cursor: this.pages.cursorOf(JSON.stringify(query)),
+    });
     const none = Object.values(query).some(Boolean) ? "No job matches." : "No jobs yet. Try: mitten run -- hostname";
     fill(
       "jobs",
-      jobs.map((job) => row(job, job.id === chosen)),
+      jobs.map((job) => row(job, job.id === place().job)),
       none,
     );
     this.pages.show(next);

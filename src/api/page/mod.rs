@@ -9,7 +9,7 @@ use axum::routing::get;
 use crate::master::Handle;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 12] = [
+const FILES: [(&str, &str, &str); 17] = [
     ("/", "text/html; charset=utf-8", include_str!("index.html")),
     ("/page/style.css", "text/css; charset=utf-8", include_str!("style.css")),
     ("/page/main.js", SCRIPT, include_str!("main.js")),
@@ -19,6 +19,11 @@ const FILES: [(&str, &str, &str); 12] = [
     ("/page/queues.js", SCRIPT, include_str!("queues.js")),
     ("/page/jobs.js", SCRIPT, include_str!("jobs.js")),
     ("/page/job.js", SCRIPT, include_str!("job.js")),
+    ("/page/facts.js", SCRIPT, include_str!("facts.js")),
+    ("/page/actions.js", SCRIPT, include_str!("actions.js")),
+    ("/page/log.js", SCRIPT, include_str!("log.js")),
+    ("/page/place.js", SCRIPT, include_str!("place.js")),
+    ("/page/usage.js", SCRIPT, include_str!("usage.js")),
     ("/page/workers.js", SCRIPT, include_str!("workers.js")),
     ("/page/timeline.js", SCRIPT, include_str!("timeline.js")),
     ("/page/chart.js", SCRIPT, include_str!("chart.js")),

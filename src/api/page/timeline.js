@@ -3,42 +3,45 @@
 import { get, now } from "./api.js";
 import { draw, markAt, reveal } from "./chart.js";
 import { find, part, say } from "./dom.js";
-import { duration, several, time } from "./words.js";
+import { linkToJob, place } from "./place.js";
+import { duration, percent, several, time } from "./words.js";
 
 const MAX_SPANS = 20_000;
 /** Each update asks for what has changed since this long before the last one, as our clock may be off. */
 const OVERLAP = 4000;
 const HINT =
-  "Point at a span, or use the arrow keys, to see its job. A click or Enter opens it. A notch marks a cold start.";
+  "Point at a span, tap it or use the arrow keys to see its job. A click, a second tap or Enter opens it. A red bar marks a cold start.";
 const range = find("window", HTMLSelectElement);
 
 export class Timeline {
   /** @type {Map<string, Mark>} */ #marks = new Map();
   /** @type {Lane[]} */ #lanes = [];
   /** @type {Mark | undefined} */ #pointed;
-  /** @type {string | null} */ #job = null;
   #read = { range: "", at: 0 };
 
-  /** @param {() => void} refresh */
-  constructor(refresh) {
+  constructor() {
     const box = part("lanes");
-    const open = () => this.#pointed && location.assign(`#job=${this.#pointed.span.job}`);
-    range.addEventListener("change", refresh);
+    const open = () => this.#pointed && location.assign(linkToJob(this.#pointed.span.job));
+    const hovers = (/** @type {PointerEvent} */ event) => event.pointerType !== "touch";
     box.addEventListener("scroll", () => this.#draw());
-    box.addEventListener("pointermove", (event) => this.#point(markAt(this.#lanes, event)));
-    box.addEventListener("pointerleave", () => this.#point(undefined));
-    box.addEventListener("click", open);
+    box.addEventListener("pointermove", (event) => hovers(event) && this.#point(markAt(this.#lanes, event)));
+    box.addEventListener("pointerleave", (event) => hovers(event) && this.#point(undefined));
+    box.addEventListener("pointerup", (event) => {
+      const mark = hovers(event) ? this.#pointed : markAt(this.#lanes, event);
+      if (mark !== this.#pointed) this.#point(mark);
+      else if (event.button === 0) open();
+    });
     box.addEventListener("keydown", (event) => (event.key === "Enter" ? open() : this.#step(event)));
     addEventListener("resize", () => this.#draw());
     say("span", HINT);
   }
 
-  /** @param {PoolWorker[]} workers @param {string | null} job */
-  async update(workers, job) {
+  /** @param {PoolWorker[]} workers */
+  async update(workers) {
     const [read, earliest] = [{ range: range.value, at: now() }, now() - 1000 * Number(range.value)];
     const since = read.range === this.#read.range ? Math.max(earliest, this.#read.at - OVERLAP) : earliest;
     await this.#fetch(new Date(since).toISOString());
-    [this.#read, this.#job] = [read, job];
+    this.#read = read;
     const inOrder = [...this.#marks].sort(([, one], [, other]) => one.start - other.start);
     this.#marks = new Map(inOrder.filter(([, mark]) => mark.end >= earliest).slice(-MAX_SPANS));
     const marks = [...this.#marks.values()];
@@ -46,9 +49,9 @@ export class Timeline {
     this.#draw();
 
     const jobs = [...new Map(marks.map(({ span }) => [span.job, span.started_warm])).values()];
-    const share = Math.floor((1000 * jobs.filter(Boolean).length) / jobs.length) / 10;
+    const share = percent(jobs.filter(Boolean).length / jobs.length);
     const cut = marks.length === MAX_SPANS ? ` (the last ${several(MAX_SPANS, "span")})` : "";
-    const summary = `${share}% of ${several(jobs.length, "job")} started warm, in ${several(this.#lanes.length, "container")}${cut}`;
+    const summary = `${share} of ${several(jobs.length, "job")} started warm, in ${several(this.#lanes.length, "container")}${cut}`;
     say("warmth", jobs.length ? summary : "No job has run in this time.");
   }
 
@@ -75,7 +78,8 @@ export class Timeline {
   #draw() {
     const first = this.#marks.values().next().value?.start ?? 0;
     const start = Math.min(Math.max(first, now() - 1000 * Number(range.value)), now() - 5000);
-    draw(this.#lanes, [start, now()], (mark) => mark === this.#pointed || mark.span.job === this.#job);
+    const { job } = place();
+    draw(this.#lanes, [start, now()], (mark) => mark === this.#pointed || mark.span.job === job);
   }
 
   /** @param {Mark | undefined} mark */

@@ -6,6 +6,8 @@ interface Pool {
   provider: string;
   application_id?: string;
   user: string;
+  caller: string;
+  drained_hosts: string[];
   version: string;
   started_at: string;
   delegation?: { warning: string | null };
@@ -37,7 +39,14 @@ interface Amounts {
   resources?: Record<string, number>;
 }
 
-interface Job extends Amounts {
+/** Tasks by state, and the size of each. */
+interface Work extends Amounts {
+  memory_mb: number;
+  vcores: number;
+  progress: Record<string, number>;
+}
+
+interface Job extends Work {
   id: string;
   name: string | null;
   user: string;
@@ -47,11 +56,9 @@ interface Job extends Amounts {
   priority: number;
   tags: string[];
   command: string | string[];
-  memory_mb: number;
-  vcores: number;
-  progress: Record<string, number>;
-  stages?: { name: string; state: string }[];
-  failure?: { reason: string; stderr_tail: string };
+  stages?: (Work & { name: string; state: string })[];
+  failure?: { reason: string; stage: string | null; task: number | null; host: string | null; stderr_tail: string };
+  output_truncated: boolean;
   waiting?: { reason: string; detail: string };
   status?: { url: string | null; progress: number | null; message: string };
   started_warm: boolean | null;
@@ -76,6 +83,43 @@ interface Task {
   index: number;
   state: string;
   attempts: Attempt[];
+}
+
+interface LogName {
+  stage?: string;
+  task: string;
+  attempt?: string;
+  stream: string;
+}
+
+/** Of a log. `start` and `end` are places in the whole output of its job. */
+interface Piece {
+  attempt: number | null;
+  start: number;
+  end: number;
+  follows_on: boolean;
+  has_earlier: boolean;
+  is_complete: boolean;
+  bytes: ArrayBuffer;
+}
+
+interface UsageRow {
+  name: string;
+  jobs: number;
+  memory_mb_seconds: number;
+  vcore_seconds: number;
+  gpu_seconds: number;
+  mean_wait_seconds: number | null;
+  longest_wait_seconds: number;
+  warm_share: number | null;
+}
+
+interface Usage {
+  since: string | null;
+  rows: UsageRow[];
+  total: UsageRow;
+  worker_seconds: number;
+  idle_worker_seconds: number;
 }
 
 interface Span {

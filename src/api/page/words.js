@@ -13,12 +13,18 @@ export function time(moment) {
 
 /** Until now, if there is no end. @param {string | null} start @param {string | null} end */
 export function duration(start, end) {
-  if (!start) return "";
-  const millis = Math.max(0, (end ? Date.parse(end) : now()) - Date.parse(start));
+  return start ? length((end ? Date.parse(end) : now()) - Date.parse(start)) : "";
+}
+
+/** @param {number} millis */
+export function length(millis) {
   if (millis < 1000) return millis < 1 ? "<1 ms" : `${Math.round(millis)} ms`;
   if (millis < 120_000) return `${(millis / 1000).toFixed(millis < 10_000 ? 1 : 0)} s`;
   return millis < 7200_000 ? `${Math.round(millis / 60_000)} min` : `${(millis / 3600_000).toFixed(1)} h`;
 }
+
+/** Rounded down, so that 100% means all. @param {number} share */
+export const percent = (share) => `${Math.floor(1000 * share) / 10}%`;
 
 /** @param {number} count @param {string} noun */
 export const several = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;

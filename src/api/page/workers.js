@@ -18,7 +18,7 @@ export function showWorkers(workers, pool) {
       "tr",
       { key },
       cell(own[0].rack),
-      cell(own[0].host),
+      cell(own[0].host + (pool.drained_hosts.includes(own[0].host) ? " (drained)" : "")),
       h("td", { class: "chips" }, ...chips),
       cell(counts(own) + further(...own.map(({ used }) => used))),
     );
@@ -27,7 +27,8 @@ export function showWorkers(workers, pool) {
   const sum = (/** @type {"max_workers" | "coming_workers"} */ field) =>
     pool.profiles.reduce((all, it) => all + it[field], 0);
   const coming = sum("coming_workers") ? `, ${sum("coming_workers")} on the way` : "";
-  say("worker-counts", `${workers.length} of at most ${sum("max_workers")}${coming}`);
+  const drained = pool.drained_hosts.length ? `; drained: ${pool.drained_hosts.join(", ")}` : "";
+  say("worker-counts", `${workers.length} of at most ${sum("max_workers")}${coming}${drained}`);
 }
 
 /** @param {PoolWorker[]} workers */
