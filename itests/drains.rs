@@ -62,7 +62,7 @@ fn a_reload_may_change_or_remove_a_profile_whose_workers_then_drain() {
         [json!({"memory_mb": 400}), json!({"profile": "big"})].map(|job| occupy(&pool, job));
     pool.configure("mitten.worker.memory-mb=300");
     assert_has(&pool.mitten("pool reload").error(), &format!("the unfinished job {small} would not fit"));
-    pool.configure("mitten.worker.memory-mb=700");
+    pool.configure("mitten.worker.memory-mb=700 mitten.pool.max-workers=2");
     pool.mitten("pool reload").ok();
     assert_has(&pool.mitten("run --profile big -- true").error(), "big");
     assert_ne!(pool.mitten("run --memory 700 -- sh -c 'echo $MITTEN_WORKER_ID'").ok(), small_worker);

@@ -99,7 +99,7 @@ fn every_reply_is_as_the_openapi_document_says() {
         "-H",
         &format!("Authorization: Bearer {}", pool.token),
     ]));
-    assert_has(&report, "Tested: 21");
+    assert_has(&report, "Tested: 22");
     assert_eq!(pool.job(&hog)["state"], "running");
 }
 

@@ -171,7 +171,7 @@ fn every_route_is_tried_as_nobody_as_another_user_as_the_owner_and_as_an_admin()
                 Rank::Nobody if rank < least => 401..402,
                 _ if rank < least => 403..404,
                 // It gets as far as being judged.
-                _ if route == "PUT /internal/settings" => 409..410,
+                _ if route.starts_with("PUT /internal/") => 409..410,
                 _ => 200..203,
             };
             assert!(expected.contains(&reply.status), "{route} as {rank:?}: {} {}", reply.status, reply.body);

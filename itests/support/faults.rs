@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 use super::cluster::Cluster;
 use super::pool::{Pool, User};
 use super::traffic::{Outcome, Traffic};
-use super::{assert_has, eventually, has_argument, is_alive, items, processes_in, signal, started_at, text, until};
+use super::{
+    assert_has, eventually, has_argument, is_alive, is_master, items, processes_in, signal, started_at, text, until,
+};
 
 /// Two workers that outlive their master.
 pub(crate) fn steady_pool(cluster: &Cluster, settings: &str) -> Pool {
@@ -48,7 +50,7 @@ pub(crate) fn finish(cluster: &Cluster, pool: &Pool, traffic: Traffic<'_>) -> Ou
 }
 
 pub(crate) fn master_of(application: &str) -> u32 {
-    processes_in(application).into_iter().find(|pid| has_argument(*pid, "yarn-master")).unwrap()
+    processes_in(application).into_iter().find(|pid| is_master(*pid, "yarn-master")).unwrap()
 }
 
 /// Returns how long each new process took to see a job to its end.

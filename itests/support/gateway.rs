@@ -15,8 +15,9 @@ pub(crate) struct Gateway {
 
 impl Gateway {
     pub(crate) fn start(owner: &User, flags: &str) -> Self {
+        let log = std::fs::File::options().append(true).create(true).open(owner.path("gateways.log")).unwrap();
         let mut command = owner.command(&format!("--json gateway --listen 127.0.0.1:0 {flags}"));
-        let (mut process, mut line) = (command.stdout(Stdio::piped()).spawn().unwrap(), String::new());
+        let (mut process, mut line) = (command.stdout(Stdio::piped()).stderr(log).spawn().unwrap(), String::new());
         BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         Self { url: text(&serde_json::from_str::<Value>(&line).unwrap()["url"]), process }
     }

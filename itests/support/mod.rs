@@ -93,6 +93,11 @@ pub(crate) fn has_argument(pid: u32, argument: &str) -> bool {
         .is_ok_and(|line| line.split('\0').any(|word| word == argument))
 }
 
+/// An upgrade gives it another role than the one that it began in.
+pub(crate) fn is_master(pid: u32, first_role: &str) -> bool {
+    has_argument(pid, first_role) || has_argument(pid, "master-takeover")
+}
+
 /// To a hundredth of a second.
 pub(crate) fn started_at(pid: u32) -> Instant {
     let field = |file: &str, index| -> f64 {

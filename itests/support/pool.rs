@@ -12,13 +12,14 @@ use tempfile::TempDir;
 
 use super::cluster::Cluster;
 use super::{
-    Http, Reply, eventually, has_argument, is_alive, items, processes, processes_in, project_file, signal, text, until,
+    Http, Reply, eventually, is_alive, is_master, items, processes, processes_in, project_file, signal, text, until,
     xml,
 };
 
 /// Whatever pool they have is stopped when they go.
 pub(crate) struct User {
     pub(crate) folder: TempDir,
+    /// Empty for one who owns no pool.
     pub(crate) pool_name: String,
     pub(crate) binary: PathBuf,
     /// Those that lead to their cluster.
@@ -103,6 +104,7 @@ impl User {
     /// One who has nothing but an address and a token.
     pub(crate) fn of_token(url: &str, token: &str) -> Self {
         let mut user = Self::new(None);
+        user.pool_name.clear();
         user.variables = vec![("MITTEN_URL".into(), url.into()), ("MITTEN_TOKEN".into(), token.into())];
         user
     }
@@ -150,7 +152,8 @@ impl User {
         let mut command = Command::new(&self.binary);
         command.args(shlex::split(arguments).unwrap()).current_dir(self.folder.path()).env_clear();
         command.envs(std::env::var_os("JAVA_HOME").map(|home| ("JAVA_HOME", home)));
-        command.env("PATH", "/usr/bin:/bin").env("MITTEN_POOL", &self.pool_name);
+        command.env("PATH", "/usr/bin:/bin");
+        command.envs(Some(&self.pool_name).filter(|name| !name.is_empty()).map(|name| ("MITTEN_POOL", name)));
         command.env("MITTEN_HOME", self.path("home")).env("MITTEN_CONF_DIR", self.path("conf"));
         // No test may ask a cloud's metadata address for credentials.
         command.env("AWS_METADATA_ENDPOINT", "http://127.0.0.1:9").envs(self.variables.clone());
@@ -190,7 +193,7 @@ impl User {
         let home = format!("MITTEN_HOME={}\0", self.path("home").display());
         let is_own =
             |pid: &u32| std::fs::read_to_string(format!("/proc/{pid}/environ")).is_ok_and(|env| env.contains(&home));
-        processes().filter(|pid| has_argument(*pid, "master")).find(is_own).unwrap()
+        processes().filter(|pid| is_master(*pid, "master")).find(is_own).unwrap()
     }
 
     pub(crate) fn kill_master(&self) {
@@ -216,7 +219,7 @@ impl User {
 
 impl Drop for User {
     fn drop(&mut self) {
-        if self.variables.iter().all(|(name, _)| name != "MITTEN_TOKEN") {
+        if !self.pool_name.is_empty() {
             self.mitten("pool stop --now");
         }
     }

@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use nix::sys::memfd::{MFdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::{THIS_PROGRAM, open_files_variable};
 
@@ -17,7 +17,8 @@ pub(crate) struct Nameless(File);
 
 impl Nameless {
     pub(crate) fn with(contents: &[u8]) -> io::Result<Self> {
-        let mut file = File::from(memfd_create("mitten", MFdFlags::MFD_CLOEXEC)?);
+        // `nix` would call a function that glibc 2.17 lacks.
+        let mut file = File::from(memfd_create("mitten", MemfdFlags::CLOEXEC)?);
         file.write_all(contents).map(|()| Self(file))
     }
 
