@@ -239,7 +239,11 @@ impl Client {
             status => {
                 let is_passing = status == 503 && response.headers().contains_key(RETRY_AFTER);
                 let refusal = if is_passing { ClientError::NotNow } else { ClientError::Refused };
-                Err(response.json().await.map_or_else(|_| self.stranger(status.to_string()), refusal))
+                let mut problem: Problem = response.json().await.map_err(|_| self.stranger(status.to_string()))?;
+                if problem.detail.starts_with("there is no route") {
+                    problem.detail += ": the pool runs an older build, and `mitten pool upgrade` moves it to this one";
+                }
+                Err(refusal(problem))
             }
         }
     }

@@ -26,7 +26,9 @@ pub(crate) fn steady_pool(cluster: &Cluster, settings: &str) -> Pool {
 
 /// Waits for so many workers that YARN has seen running: it keeps no others when their master dies.
 pub(crate) fn await_running(cluster: &Cluster, pool: &Pool, count: usize) {
-    let ids = Vec::from_iter(pool.await_workers(count).iter().map(|worker| text(&worker["id"])));
+    let are_up = |workers: &Vec<Value>| workers.len() == count && workers.iter().all(|it| it["state"] != "starting");
+    let workers = eventually(&format!("there are {count} workers"), || Some(pool.workers()).filter(are_up));
+    let ids = Vec::from_iter(workers.iter().map(|worker| text(&worker["id"])));
     until("YARN has seen the workers run", || {
         let log = std::fs::read_to_string(cluster.folder.join("logs/rm.log")).unwrap()
             + &std::fs::read_to_string(cluster.folder.join("logs/rm2.log")).unwrap_or_default();

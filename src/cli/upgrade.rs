@@ -54,9 +54,9 @@ async fn restart(context: &mut Context, Found { client, view, site }: Found) -> 
     // Settings that this build refuses must not cost the pool.
     context.blueprint(Some(view.provider), false).await?;
     print::note(&format!(
-        "the pool {} runs a build that cannot hand over its workers, so it is drained: it refuses new jobs until its \
-         {} unfinished ones have ended, and then starts again with its settings",
-        view.name, view.unfinished_jobs
+        "the pool {} runs a build that cannot hand over its workers, so it is drained: it refuses new jobs until the \
+         others have ended, and then starts again with its settings",
+        view.name
     ));
     stop::end(context, false).await?;
     let how = Start {
