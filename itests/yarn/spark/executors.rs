@@ -61,9 +61,10 @@ fn a_fair_leaf_moves_an_executor_to_a_newcomer_in_the_middle_of_a_shuffle(spark:
     first.send(&format!("sums('{}')", pool.path("gate").display()));
     until("the shuffle is half done", || pool.path("gate.reached").exists());
 
-    // The newcomer has only the gateway's address and a token.
+    // The newcomer comes through a gateway. It needs the same site files to get the same JVM.
     let gateway = Gateway::start(&pool, "");
-    let stranger = gateway.user(&pool.token);
+    let mut stranger = gateway.user(&pool.token);
+    cluster.variables().into_iter().for_each(|(name, path)| stranger.set_variable(name, path));
     let mut second = spark.session(&stranger, &flags);
     assert_eq!(second.ask("sums()"), json!(SUMS));
     let newcomer = second.job();
