@@ -108,7 +108,7 @@ fn a_task_outlives_its_master_and_an_eviction_costs_it_no_retry() {
 #[test]
 fn an_upgrade_restarts_no_task_and_a_later_master_is_the_new_build_too() {
     let _turn = shared();
-    let pool = PoolOnKubernetes::start("");
+    let pool = PoolOnKubernetes::start("mitten.pool.max-workers=2");
     let (namespace, build) = (&pool.namespace, next_build(&pool));
     let gateway = Gateway::start(&pool, "");
     let ann = gateway.user(&pool.mitten("token create ann").ok());
