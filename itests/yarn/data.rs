@@ -4,6 +4,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::shared;
+use crate::support::faults::await_running;
 use crate::support::pool::{Pool, User};
 use crate::support::s3::Bucket;
 use crate::support::{assert_has, items, signal, text};
@@ -74,6 +75,7 @@ fn a_pool_on_yarn_keeps_its_journal_and_its_data_on_s3() {
     let script = format!("echo started; {}; (cat; echo $MITTEN_ATTEMPT) > $MITTEN_OUTPUT/x", pool.gate("gate"));
     let id = pool.submit(json!({"command": script, "input": format!("{url}/in"), "output": format!("{url}/out")}));
     pool.first_line(&id);
+    await_running(cluster, &pool, 1);
     signal(pool.first_master(), Signal::SIGKILL);
     pool.open("gate");
     pool.mitten(&format!("wait {id}")).ok();
