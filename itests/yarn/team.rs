@@ -90,7 +90,7 @@ fn a_token_users_relative_paths_start_at_the_owners_home() {
 }
 
 #[test]
-pub(super) fn a_master_that_yarn_starts_after_an_upgrade_is_the_new_build() {
+fn a_master_that_yarn_starts_after_an_upgrade_is_the_new_build() {
     let (cluster, _turn) = shared();
     let pool = steady_pool(cluster, "");
     let (application, traffic) = (pool.application_id(), upgrade::under_traffic(&pool));

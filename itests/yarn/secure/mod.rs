@@ -66,7 +66,6 @@ again! {
     data::words_are_counted_across_blocks_on_their_hosts,
     faults::killed_masters_lose_no_job_and_restart_no_task,
     faults::killing_the_application_leaves_no_task_and_the_next_start_resumes_its_jobs,
-    team::a_master_that_yarn_starts_after_an_upgrade_is_the_new_build,
     rest::a_killed_application_is_replaced_and_a_dead_master_leaves_none,
     drop_in::a_pool_that_was_started_with_curl_is_like_any_other,
 }
