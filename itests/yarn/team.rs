@@ -92,7 +92,8 @@ fn a_token_users_relative_paths_start_at_the_owners_home() {
 #[test]
 fn a_master_that_yarn_starts_after_an_upgrade_is_the_new_build() {
     let (cluster, _turn) = shared();
-    let pool = steady_pool(cluster, "");
+    // The next master has a binary to fetch, which is large in a debug build.
+    let pool = steady_pool(cluster, "mitten.worker.master-timeout=10m");
     let (application, traffic) = (pool.application_id(), upgrade::under_traffic(&pool));
     assert!(is_next_build(pool.first_master()));
     faults::await_running(cluster, &pool, 3);
