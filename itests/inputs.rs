@@ -137,11 +137,11 @@ fn a_hadoop_key_is_obeyed_refused_or_exported() {
         pool.mitten(&format!("mapreduce {keys} --input in --output out --mapper env {flags}"))
     };
     for key in [
-        "stream.num.map.output.key.fields=2",
-        "stream.map.output.field.separator=.",
+        "stream.num.map.output.key.fields=0",
+        "stream.map.input.field.separator=.",
         "mapred.text.key.comparator.options=-k2nr",
         "mapreduce.partition.keypartitioner.options=-k1",
-        "mapred.output.compress=true",
+        "mapred.output.compress=perhaps",
         "textinputformat.record.delimiter=x",
         "fs.permissions.umask-mode=077",
         "mapreduce.job.reduces=many",

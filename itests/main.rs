@@ -1,5 +1,5 @@
-//! Tests of the real binary. Those in `yarn`, `archives` and `hadoop_conf` need Java and Maven, and those in `s3` need
-//! MinIO. They fail without them.
+//! Tests of the real binary. Those in `yarn`, `archives`, `streaming` and `hadoop_conf` need Java and Maven, and those
+//! in `s3` need MinIO. They fail without them.
 
 #![allow(clippy::unwrap_used)]
 
@@ -9,6 +9,7 @@ mod cli;
 mod config;
 mod drains;
 mod files;
+mod fs;
 mod gateway;
 mod hadoop_conf;
 mod http;
@@ -21,9 +22,12 @@ mod mapreduce;
 mod operations;
 mod output;
 mod page;
+mod pipelines;
 mod pools;
 mod programs;
+mod python;
 mod recovery;
+mod reruns;
 mod resources;
 mod restarts;
 mod s3;
@@ -31,6 +35,7 @@ mod scheduling;
 mod stages;
 mod stopping;
 mod stored;
+mod streaming;
 // The benchmarks use more of it.
 #[allow(dead_code)]
 mod support;

@@ -23,8 +23,8 @@ fn the_page_is_served_under_tls_and_a_link_in_the_clear_leads_to_it() {
 
 fn operate(steps: &str) {
     let pool = Pool::start(None, "mitten.local.hosts=n1");
-    let (gateway, owner, mut python) = (Gateway::start(&pool, ""), pool.command(""), pool.tool("python"));
-    python.envs(owner.get_envs().filter_map(|(name, value)| Some((name, value?)))).env("MITTEN", &pool.binary);
+    let (gateway, mut python) = (Gateway::start(&pool, ""), pool.tool("python"));
+    python.envs(pool.variables()).env("MITTEN", &pool.binary);
     python.env("GATEWAY", &gateway.url).env("MASTER", pool.master().to_string());
     succeed(python.arg(project_file("itests/peers/page_operator.py")).args(steps.split(' ')));
 }

@@ -163,3 +163,12 @@ fn a_store_that_cannot_fence_or_cannot_be_used_is_refused_with_its_cause() {
         assert_has(&user.mitten(&start).error(), cause);
     }
 }
+
+#[test]
+fn objects_are_copied_and_an_output_is_replaced() {
+    let (user, bucket, folder) = user_at("AWS_ENDPOINT_URL");
+    user.configure(&format!("{SMALL} fs.trash.interval=60"));
+    let (pool, url) = (user.start(""), bucket.url(&folder));
+    crate::fs::copy_list_and_print(&pool, &format!("{url}/copies"));
+    crate::reruns::replace_and_skip(&pool, &url, &bucket.url(&format!("user/*/.Trash/Current/{folder}/out")));
+}

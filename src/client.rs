@@ -33,6 +33,8 @@ pub(crate) enum ClientError {
     /// The master is there, but staging is not.
     #[error("{}", .0.detail)]
     NotNow(Problem),
+    #[error("{}: the pool runs an older build, and `mitten pool upgrade` moves it to this one", .0.detail)]
+    TooOld(Problem),
     #[error("{url} does not answer as a Mitten pool does: {cause}")]
     Stranger { url: String, cause: String },
 }
@@ -122,8 +124,17 @@ impl Client {
         self.json(request, PLANNING_TIMEOUT).await
     }
 
-    pub(crate) async fn retry(&self, id: JobId, idempotency_key: &str) -> Result<JobView, ClientError> {
-        let request = self.request(Method::POST, &format!("/internal/jobs/{id}/retry"));
+    /// The fields that are set in `changes` take the place of the job's.
+    pub(crate) async fn retry(
+        &self,
+        id: JobId,
+        changes: &JobSpec,
+        idempotency_key: &str,
+    ) -> Result<JobView, ClientError> {
+        let request = match *changes == JobSpec::default() {
+            true => self.request(Method::POST, &format!("/internal/jobs/{id}/retry")),
+            false => self.request(Method::POST, &format!("/internal/jobs/{id}/amended-retry")).json(changes),
+        };
         self.json(request.header("Idempotency-Key", idempotency_key), PLANNING_TIMEOUT).await
     }
 
@@ -173,6 +184,14 @@ impl Client {
         self.download(self.request(Method::GET, &format!("/v1/jobs/{id}/logs")).query(query)).await
     }
 
+    /// The last quarter of a megabyte of what a task has written to stderr.
+    pub(crate) async fn stderr_tail(&self, id: JobId, stage: &str, task: u32) -> Result<Bytes, ClientError> {
+        let query = [("stage", stage), ("task", &task.to_string()), ("stream", "stderr")];
+        let request = self.request(Method::GET, &format!("/internal/jobs/{id}/log-page")).query(&query);
+        let response = self.send(request.timeout(REPLY_TIMEOUT)).await?;
+        response.bytes().await.map_err(|error| self.unreachable(root_cause(&error)))
+    }
+
     /// Read it by [`Download::frames`].
     pub(crate) async fn output(&self, id: JobId) -> Result<Download<'_>, ClientError> {
         self.download(self.request(Method::GET, &format!("/internal/jobs/{id}/output"))).await
@@ -194,7 +213,7 @@ impl Client {
     /// `None` from a master that cannot be upgraded while it runs.
     pub(crate) async fn build(&self) -> Result<Option<Build>, ClientError> {
         match self.get("/internal/upgrade", &[]).await {
-            Err(ClientError::Refused(Problem { status: 404, .. })) => Ok(None),
+            Err(ClientError::TooOld(_)) => Ok(None),
             build => build.map(Some),
         }
     }
@@ -239,11 +258,11 @@ impl Client {
             status => {
                 let is_passing = status == 503 && response.headers().contains_key(RETRY_AFTER);
                 let refusal = if is_passing { ClientError::NotNow } else { ClientError::Refused };
-                let mut problem: Problem = response.json().await.map_err(|_| self.stranger(status.to_string()))?;
-                if problem.detail.starts_with("there is no route") {
-                    problem.detail += ": the pool runs an older build, and `mitten pool upgrade` moves it to this one";
-                }
-                Err(refusal(problem))
+                // Under any other path, the URL is wrong.
+                let is_own = ["/internal/", "/v1/"].iter().any(|start| response.url().path().starts_with(start));
+                let problem: Problem = response.json().await.map_err(|_| self.stranger(status.to_string()))?;
+                let is_too_old = is_own && problem.detail.starts_with("there is no route");
+                Err(if is_too_old { ClientError::TooOld(problem) } else { refusal(problem) })
             }
         }
     }

@@ -49,9 +49,8 @@ impl<'a> Hadoop<'a> {
 
     /// A shell script, in the user's folder, with `mitten` and the cluster's commands on its `PATH`.
     pub(crate) fn script(&self, script: &str) -> Command {
-        let (like, mut command) = (self.pool.command(""), Command::new("bash"));
-        command.args(["-ec", script]).current_dir(self.pool.folder.path()).env_clear();
-        command.envs(like.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        let mut command = self.pool.in_environment("bash");
+        command.args(["-ec", script]);
         let folders = [self.cluster.folder.join("bin"), self.pool.binary.with_file_name(""), project_file("scripts")];
         let path =
             folders.into_iter().chain(std::env::split_paths(&std::env::var_os("PATH").unwrap()).collect::<Vec<_>>());

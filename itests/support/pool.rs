@@ -1,6 +1,6 @@
 //! A user with a home of their own, and the pool that they start.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
@@ -149,23 +149,43 @@ impl User {
 
     /// `mitten` with arguments that are split as a shell would.
     pub(crate) fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(&self.binary);
-        command.args(shlex::split(arguments).unwrap()).current_dir(self.folder.path()).env_clear();
-        command.envs(std::env::var_os("JAVA_HOME").map(|home| ("JAVA_HOME", home)));
-        command.env("PATH", "/usr/bin:/bin");
-        command.envs(Some(&self.pool_name).filter(|name| !name.is_empty()).map(|name| ("MITTEN_POOL", name)));
-        command.env("MITTEN_HOME", self.path("home")).env("MITTEN_CONF_DIR", self.path("conf"));
-        // No test may ask a cloud's metadata address for credentials.
-        command.env("AWS_METADATA_ENDPOINT", "http://127.0.0.1:9").envs(self.variables.clone());
+        let mut command = self.in_environment(&self.binary);
+        command.args(shlex::split(arguments).unwrap());
         command
+    }
+
+    /// Another program, in the user's folder and with the user's variables. It finds `mitten` on its `PATH`.
+    pub(crate) fn program(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.in_environment(program);
+        command.env("PATH", format!("{}:/usr/bin:/bin", self.binary.parent().unwrap().display()));
+        command
+    }
+
+    pub(crate) fn in_environment(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.folder.path()).env_clear().envs(self.variables());
+        command
+    }
+
+    /// All that their commands have.
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (String, OsString)> {
+        let usual = [
+            ("JAVA_HOME", std::env::var_os("JAVA_HOME")),
+            ("PATH", Some("/usr/bin:/bin".into())),
+            ("MITTEN_POOL", (!self.pool_name.is_empty()).then(|| self.pool_name.clone().into())),
+            ("MITTEN_HOME", Some(self.path("home").into())),
+            ("MITTEN_CONF_DIR", Some(self.path("conf").into())),
+            // No test may ask a cloud's metadata address for credentials.
+            ("AWS_METADATA_ENDPOINT", Some("http://127.0.0.1:9".into())),
+        ];
+        usual.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).chain(self.variables.clone())
     }
 
     /// The same under a program such as `flock FILE`, which runs the command that follows it.
     pub(crate) fn mitten_under(&self, wrapper: &[&str], arguments: &str) -> Ran {
-        let (inner, mut outer) = (self.command(arguments), Command::new(wrapper[0]));
-        outer.args(&wrapper[1..]).arg(inner.get_program()).args(inner.get_args()).current_dir(self.folder.path());
-        outer.env_clear().envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        outer.output().unwrap().into()
+        let mut command = self.in_environment(wrapper[0]);
+        command.args(&wrapper[1..]).arg(&self.binary).args(shlex::split(arguments).unwrap());
+        command.output().unwrap().into()
     }
 
     /// [`Ran::of`] waits for it.

@@ -69,9 +69,8 @@ impl Spark {
 
     /// Spark's own `spark-submit`.
     pub(crate) fn bare_command(self, user: &User, arguments: &str) -> Command {
-        let (like, mut command) = (user.command(""), Command::new(self.home().join("bin/spark-submit")));
-        command.env_clear().envs(like.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        command.args(shlex::split(arguments).unwrap()).current_dir(user.folder.path());
+        let mut command = user.in_environment(self.home().join("bin/spark-submit"));
+        command.args(shlex::split(arguments).unwrap());
         self.prepare(user, command)
     }
 

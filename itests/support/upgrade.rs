@@ -1,7 +1,6 @@
 //! Upgrades, which go alike with every provider.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use serde_json::json;
 
@@ -22,9 +21,7 @@ pub(crate) fn next_build(user: &User) -> PathBuf {
 }
 
 pub(crate) fn upgrade(user: &User, build: &Path) -> Ran {
-    let (like, mut command) = (user.command(""), Command::new(build));
-    command.env_clear().envs(like.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    command.args(["pool", "upgrade"]).current_dir(user.folder.path()).output().unwrap().into()
+    user.in_environment(build).args(["pool", "upgrade"]).output().unwrap().into()
 }
 
 /// Upgrades the pool under a stream of jobs, of which one runs throughout. It needs room for two workers.

@@ -82,3 +82,12 @@ fn a_pool_on_yarn_keeps_its_journal_and_its_data_on_s3() {
     assert_eq!(bucket.read(&format!("{folder}/out/x")), "line\n1\n");
     assert!(bucket.list(&format!("{folder}/mitten")).iter().all(|key| !key.starts_with("bin/")));
 }
+
+#[test]
+fn files_on_hdfs_are_copied_and_replaced_and_python_calls_run_in_containers() {
+    let (cluster, _turn) = shared();
+    let pool = Pool::start(Some(cluster), "fs.trash.interval=60");
+    crate::fs::copy_list_and_print(&pool, "/copies");
+    crate::reruns::replace_and_skip(&pool, "/reruns", ".Trash/Current/reruns/out");
+    crate::support::pool::succeed(&mut crate::python::checks(&pool, "waiting"));
+}

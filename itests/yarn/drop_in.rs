@@ -54,15 +54,10 @@ pub(super) fn a_pool_that_was_started_with_curl_is_like_any_other() {
 #[test]
 fn the_images_entry_point_keeps_a_pool_until_it_is_signalled() {
     let (cluster, _turn) = shared();
-    let folder = std::path::Path::new(env!("CARGO_BIN_EXE_mitten")).parent().unwrap();
     for (user, provider) in [(User::new(Some(cluster)), "yarn"), (User::new(None), "local")] {
         let entry_point = |arguments: &[&str]| {
-            let (mitten, mut command) = (user.command(""), Command::new(project_file("docker/entrypoint")));
-            command.args(arguments).env_clear().envs(mitten.get_envs().filter_map(|(name, it)| Some((name, it?))));
-            command
-                .env("PATH", format!("{}:/usr/bin:/bin", folder.display()))
-                .env("BIND", "127.0.0.1")
-                .env("PORT", "0");
+            let mut command = user.program(project_file("docker/entrypoint"));
+            command.args(arguments).env("BIND", "127.0.0.1").env("PORT", "0");
             command
         };
         let mut container = entry_point(&[]).spawn().unwrap();

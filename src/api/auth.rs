@@ -48,8 +48,9 @@ pub(super) async fn authenticate(
     // Before it is done, since a client that hangs up never gets to the end. A lease is renewed all the time,
     // so the master logs only those renewals that change it.
     let is_renewal = request.method() == Method::PUT && request.uri().path().ends_with("/lease");
-    // Nor is it news what a task does about its own job.
-    if !request.method().is_safe() && !is_renewal && !request.uri().path().starts_with("/v1/task/") {
+    // Nor is it news what a task does about its own job, or that a message is passed on.
+    let is_routine = request.uri().path().starts_with("/v1/task/") || request.uri().path().ends_with("/messages");
+    if !request.method().is_safe() && !is_renewal && !is_routine {
         let (method, path) = (request.method().as_str(), request.uri().path());
         tracing::info!(
             user = user.name,

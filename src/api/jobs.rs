@@ -30,7 +30,7 @@ const KILL_WAIT: Duration = Duration::from_secs(5);
 pub(super) struct WaitParams {
     /// Seconds to wait at most.
     #[param(minimum = 0)]
-    wait: Option<f64>,
+    pub(super) wait: Option<f64>,
 }
 
 impl WaitParams {
@@ -101,8 +101,19 @@ pub(super) async fn retry(
     Controlled(Job(id)): Controlled<Job>,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
-    let accepted = master.retry(user.clone(), id, idempotency_key(&master, &user, &headers)?).await?;
+    let accepted = master.retry(user.clone(), id, None, idempotency_key(&master, &user, &headers)?).await?;
     created(&master, user, accepted, Duration::ZERO).await
+}
+
+pub(super) async fn retry_amended(
+    State(master): State<Handle>,
+    user: User,
+    Controlled(Job(id)): Controlled<Job>,
+    headers: HeaderMap,
+    Body(changes): Body<JobSpec>,
+) -> Result<Response, ApiError> {
+    let (amendment, key) = (Some(changes.try_into()?), idempotency_key(&master, &user, &headers)?);
+    created(&master, user.clone(), master.retry(user, id, amendment, key).await?, Duration::ZERO).await
 }
 
 /// Each user's keys are their own, since no header has a line break. The owner's hold under any name.
@@ -233,11 +244,12 @@ pub(super) async fn list(
     responses((status = OK, body = TaskList)))]
 pub(super) async fn tasks(
     State(master): State<Handle>,
+    user: User,
     Job(id): Job,
     Params(params): Params<TaskParams>,
 ) -> Result<Response, ApiError> {
     let limit = params.limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE);
-    view::json(&master, move |views| views.tasks(id, params.state, params.cursor.unwrap_or(0), limit)).await
+    view::json(&master, move |views| views.tasks((&user, id), params.state, params.cursor.unwrap_or(0), limit)).await
 }
 
 async fn view_once_ended(

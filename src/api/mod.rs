@@ -6,6 +6,7 @@ mod files;
 mod jobs;
 mod log_page;
 mod logs;
+mod messages;
 mod metered;
 mod metrics;
 mod openapi;
@@ -46,6 +47,7 @@ fn described_routes() -> OpenApiRouter<Handle> {
         .routes(routes!(jobs::show, jobs::change, jobs::kill))
         .routes(routes!(jobs::tasks))
         .routes(routes!(jobs::renew_lease, jobs::release_lease))
+        .routes(routes!(messages::exchange))
         .routes(routes!(jobs::await_status))
         .routes(routes!(task::publish))
         .routes(routes!(task::book))
@@ -79,6 +81,8 @@ fn router(master: Handle) -> Router {
         .route("/internal/jobs/{id}/output", get(logs::of_job))
         .route("/internal/jobs/{id}/log-page", get(log_page::read))
         .route("/internal/jobs/{id}/retry", post(jobs::retry))
+        // An earlier release would pass over a body in the route above.
+        .route("/internal/jobs/{id}/amended-retry", post(jobs::retry_amended))
         .merge(for_admins)
         .fallback(async |uri: Uri| ApiError::new(StatusCode::NOT_FOUND, format!("there is no route {}", uri.path())))
         .method_not_allowed_fallback(wrong_method)

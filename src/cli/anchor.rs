@@ -5,11 +5,11 @@ use anyhow::{Context as _, Result};
 use super::connect::Context;
 use crate::cluster::{Lookup, Site};
 use crate::hadoop::namespace::Namespace;
-use crate::model::{JobSpec, Spelling};
+use crate::model::{Input, JobSpec, Spelling};
 use crate::storage::{self, FileSystems, pattern};
 
 /// What is put before plain paths.
-struct Anchor {
+pub(super) struct Anchor {
     /// Before an absolute one.
     root: String,
     /// Before a relative one.
@@ -27,9 +27,9 @@ pub(super) async fn anchor_locations(spec: &mut JobSpec, context: &Context) -> R
     let stages = spec.stages.iter_mut().map(|stage| (&mut stage.input, &mut stage.output));
     let mut anchor = None;
     for (input, output) in stages.chain([(&mut spec.input, &mut spec.output)]) {
-        for (location, is_pattern) in [(input, true), (output, false)] {
-            let Some(location) = location.as_mut().filter(|location| !location.is_empty()) else { continue };
-            if !names_default && location.starts_with('/') && !location.contains(',') {
+        let globs = input.iter_mut().flat_map(Input::globs_mut).map(|glob| (glob, true));
+        for (location, is_pattern) in globs.chain(output.iter_mut().map(|folder| (folder, false))) {
+            if location.is_empty() || (!names_default && location.starts_with('/') && !location.contains(',')) {
                 continue;
             }
             let anchor = match &anchor {
@@ -64,12 +64,16 @@ impl Anchor {
                 return Ok(None);
             }
         }
-        let folder = std::env::current_dir()?.into_os_string().into_string().ok();
-        let folder = folder.context("the current folder's name is not UTF-8")?;
-        Ok(Some(Self { root: if names_default { "file://".into() } else { String::new() }, folder }))
+        Ok(Some(Self { root: if names_default { "file://".into() } else { String::new() }, ..Self::here()? }))
     }
 
-    fn before(&self, location: &str, quote: fn(&str) -> String) -> String {
+    /// For paths on this machine.
+    pub(super) fn here() -> Result<Self> {
+        let folder = std::env::current_dir()?.into_os_string().into_string().ok();
+        Ok(Self { root: String::new(), folder: folder.context("the current folder's name is not UTF-8")? })
+    }
+
+    pub(super) fn before(&self, location: &str, quote: fn(&str) -> String) -> String {
         match Spelling::of(location) {
             spelling if !spelling.scheme.is_empty() => location.into(),
             spelling if spelling.is_relative() => format!("{}{}/{location}", self.root, quote(&self.folder)),
@@ -78,7 +82,7 @@ impl Anchor {
     }
 
     /// `a,b` is a list unless it matches as a whole.
-    async fn input(&self, text: &str) -> String {
+    pub(super) async fn input(&self, text: &str) -> String {
         let (whole, parts) = (self.glob(text), pattern::split_list(text));
         let is_here = self.root.is_empty() || self.root == "file://";
         if parts.len() < 2 || (is_here && storage::matches_any(&FileSystems::default(), &whole).await) {

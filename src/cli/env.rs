@@ -13,9 +13,10 @@ use crate::cluster::{Found, Lookup};
 pub(super) const DIVIDER: &str = "# Other authorities\n";
 
 /// By name first, so that it can replace variables that have gone stale.
-pub(super) async fn print_exports(context: &Context) -> Result<()> {
+pub(super) async fn print_exports(context: &Context, may_start: bool) -> Result<()> {
     let found = match context.pools.find(&context.pool).await {
         Ok(Lookup::Found(found)) => found,
+        _ if may_start => context.connect_or_start().await?,
         _ => context.connect().await?,
     };
     print_as_exports(context.json, variables(context, &found)?)

@@ -51,6 +51,11 @@ pub(super) fn attach(argument: &str, unpack: bool, home: &Home) -> Result<(FileS
     let Some(path) = local_path(source) else {
         return Ok((FileSpec { source: source.into(), name: name.into(), unpack }, None));
     };
+    attach_local(path, name, unpack, home).map(|(file, upload)| (file, Some(upload)))
+}
+
+/// With an empty `name`, it keeps its own.
+pub(super) fn attach_local(path: PathBuf, name: &str, unpack: bool, home: &Home) -> Result<(FileSpec, Upload)> {
     let read = || {
         let archive =
             path.is_dir().then(|| NamedTempFile::new_in(home.folder("packing")?).map_err(anyhow::Error::from));
@@ -69,7 +74,7 @@ pub(super) fn attach(argument: &str, unpack: bool, home: &Home) -> Result<(FileS
         name: name.into(),
         unpack: unpack || archive.is_some(),
     };
-    Ok((spec, Some(Upload { path, archive, digest })))
+    Ok((spec, Upload { path, archive, digest }))
 }
 
 fn split_name(argument: &str) -> (&str, &str) {

@@ -1,5 +1,6 @@
 //! What `-D` with one of Hadoop's keys means for a job: it is obeyed, refused, or exported as Streaming exports it.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -7,11 +8,11 @@ use regex_lite::Regex;
 
 use crate::hadoop::conf::{Configuration, value};
 use crate::hadoop::{namespace, s3a};
-use crate::model::{GPU, JobSpec};
+use crate::model::{Dialect, GPU, IfExists, Input, JobSpec};
 use crate::settings::is_pool_key;
 
 /// Hadoop 1's names, which are still common, and the present ones. A name that ends in a dot stands for all below it.
-const RENAMED: [(&str, &str); 26] = [
+const RENAMED: [(&str, &str); 29] = [
     ("mapred.reduce.tasks", "mapreduce.job.reduces"),
     ("mapred.job.name", "mapreduce.job.name"),
     ("mapred.job.queue.name", "mapreduce.job.queuename"),
@@ -23,8 +24,11 @@ const RENAMED: [(&str, &str); 26] = [
     ("mapred.output.compress", "mapreduce.output.fileoutputformat.compress"),
     ("mapred.textoutputformat.separator", "mapreduce.output.textoutputformat.separator"),
     ("mapred.textoutputformat.ignoreseparator", "mapreduce.output.textoutputformat.ignoreseparator"),
+    ("mapred.output.compression.codec", "mapreduce.output.fileoutputformat.compress.codec"),
+    ("mapred.task.timeout", "mapreduce.task.timeout"),
+    ("mapred.text.key.partitioner.options", "mapreduce.partition.keypartitioner.options"),
+    ("mapred.text.key.comparator.options", "mapreduce.partition.keycomparator.options"),
     ("mapred.text.key.", "mapreduce.partition."),
-    ("num.key.fields.for.partition", "mapreduce.partition.keypartitioner.options"),
     ("map.output.key.field.separator", "mapreduce.map.output.key.field.separator"),
     ("mapred.output.key.comparator.class", "mapreduce.job.output.key.comparator.class"),
     ("mapred.output.value.groupfn.class", "mapreduce.job.output.group.comparator.class"),
@@ -41,31 +45,20 @@ const RENAMED: [(&str, &str); 26] = [
 ];
 
 /// How the keys begin that would change the result, the one value at which they do not, and what to do instead.
-const REFUSED: [(&[&str], Option<&str>, &str); 13] = [
-    (&["stream.num."], Some("1"), KEYS),
-    (
-        &[
-            "stream.map.input.field.",
-            "stream.map.output.field.",
-            "stream.reduce.input.field.",
-            "stream.reduce.output.field.",
-        ],
-        Some("\t"),
-        KEYS,
-    ),
+const REFUSED: [(&[&str], Option<&str>, &str); 12] = [
+    (&["stream.map.input.field."], Some("\t"), "a mapper reads each line as it is"),
     (&["stream.non.zero.exit.is.failure"], Some("true"), "end the command with `|| true`"),
     (
         &[
+            "stream.num.",
             "stream.map.",
             "stream.reduce.",
             "stream.recordreader.",
             "textinputformat.record.delimiter",
-            "mapreduce.input.pathFilter.",
             "mapreduce.input.lineinputformat.",
             "mapreduce.input.linerecordreader.",
             "mapreduce.input.keyvaluelinerecordreader.",
-            "mapreduce.job.inputformat.class",
-            "mapreduce.job.outputformat.class",
+            "mapreduce.output.textoutputformat.",
         ],
         None,
         "programs read and write whole lines of text",
@@ -74,14 +67,15 @@ const REFUSED: [(&[&str], Option<&str>, &str); 13] = [
         &[
             "mapreduce.partition.",
             "mapreduce.map.output.key.",
-            "mapreduce.job.output.key.comparator.",
+            "mapreduce.input.pathFilter.",
+            "mapreduce.job.inputformat.class",
+            "mapreduce.job.outputformat.class",
             "mapreduce.job.output.group.comparator.",
-            "mapreduce.job.partitioner.",
         ],
         None,
-        KEYS,
+        "it is for a Java class that Mitten lacks, and `mitten with` runs Streaming's own jar",
     ),
-    (&["mapreduce.output.textoutputformat."], Some("\t"), "the last program's lines are written as they are"),
+    (&["mapreduce.output.lazyoutputformat."], None, "every reducer writes a file"),
     (&["mapreduce.output.basename"], Some("part"), "the files are called part-00000 and so on"),
     (&["mapreduce.fileoutputcommitter.marksuccessfuljobs"], Some("true"), "a complete output always gets _SUCCESS"),
     (
@@ -94,7 +88,6 @@ const REFUSED: [(&[&str], Option<&str>, &str); 13] = [
     (&["mapreduce.input.fileinputformat.inputdir", "mapred.input.dir"], None, "use --input"),
     (&["mapreduce.output.fileoutputformat.outputdir", "mapred.output.dir"], None, "use --output"),
 ];
-const KEYS: &str = "a key is a line up to its first tab, and keys are sorted and divided by their bytes";
 
 /// How the keys begin by which Mitten finds its cluster and logs in.
 const OF_THE_CLUSTER: [&str; 19] = [
@@ -127,12 +120,22 @@ const SENSITIVE: &str = r"secret$,password$,username$,ssl.keystore.pass$,fs.s3.*
 
 /// Fills the fields that neither a flag nor the job's file has set. `keys` are those of `-D`.
 pub(super) fn apply<'a>(keys: impl Iterator<Item = &'a str>, conf: &Configuration, spec: &mut JobSpec) -> Result<()> {
-    let (given, mut sensitive) = (spec.clone(), None);
+    let (given, mut sensitive, mut spellings) = (spec.clone(), None, BTreeMap::new());
     let is_on_s3 = uses_s3(spec, &namespace::default_prefix(conf)?);
     for key in keys.map(str::trim).filter(|key| !is_pool_key(key)) {
         let (text, name) = (conf.get(key)?.unwrap_or_default(), present_name(key));
         let of_key = || format!("-D {key}");
-        refuse_if_it_matters(&name, &text, spec, is_on_s3).with_context(of_key)?;
+        if Dialect::KEYS.contains(&&*name) {
+            let (own, usual) = (BTreeMap::from([(name.clone(), text.clone())]), Dialect::read(&BTreeMap::new()));
+            match &mut spec.mapreduce {
+                Some(steps) => steps.conf.extend(own),
+                None if Dialect::read(&own) == usual || name == "mapreduce.task.timeout" => {}
+                None => bail!("-D {key}: it is for a new job of `mitten mapreduce`"),
+            }
+            spellings.insert(name.clone(), key);
+        } else {
+            refuse_if_it_matters(&name, &text, spec, is_on_s3).with_context(of_key)?;
+        }
         obey(&name, text.trim(), &given, spec).with_context(of_key)?;
         if spec.mapreduce.is_some() && !OF_THE_CLUSTER.iter().any(|start| key.starts_with(start)) {
             let patterns = match &sensitive {
@@ -144,7 +147,12 @@ pub(super) fn apply<'a>(keys: impl Iterator<Item = &'a str>, conf: &Configuratio
             }
         }
     }
-    Ok(())
+    match spec.mapreduce.as_ref().map(|steps| Dialect::read(&steps.conf)) {
+        Some(Err(error)) if spellings.contains_key(&error.field) => {
+            bail!("-D {}: {}", spellings[&error.field], error.problem)
+        }
+        _ => Ok(()),
+    }
 }
 
 fn present_name(key: &str) -> String {
@@ -155,7 +163,8 @@ fn present_name(key: &str) -> String {
 }
 
 fn uses_s3(spec: &JobSpec, default_prefix: &str) -> bool {
-    let locations = spec.input.iter().chain(&spec.output).flat_map(|list| list.split([',', '{']));
+    let locations =
+        spec.input.iter().flat_map(Input::globs).chain(&spec.output).flat_map(|list| list.split([',', '{']));
     let mut locations = locations.map(|location| if location.contains("://") { location } else { default_prefix });
     locations.any(|location| s3a::bucket_of(location).is_some())
         || spec.files.iter().any(|file| s3a::bucket_of(&file.source).is_some())
@@ -165,10 +174,9 @@ fn uses_s3(spec: &JobSpec, default_prefix: &str) -> bool {
 fn refuse_if_it_matters(key: &str, text: &str, spec: &JobSpec, is_on_s3: bool) -> Result<()> {
     const OF_THE_POOL: &str = "it is the pool's, so give it to `mitten pool start`";
     let has_output = spec.output.is_some() || spec.stages.iter().any(|stage| stage.output.is_some());
+    let replaces = spec.stages.iter().chain([spec]).any(|stage| stage.if_exists == Some(IfExists::Replace));
     let advice = match key {
-        "mapreduce.output.fileoutputformat.compress" if value::boolean(text) == Some(true) => {
-            "output is not compressed"
-        }
+        "fs.trash.interval" if replaces => OF_THE_POOL,
         "fs.permissions.umask-mode" | "dfs.umaskmode" if has_output => OF_THE_POOL,
         _ if is_on_s3 && s3a::is_read(key) => OF_THE_POOL,
         "dfs.replication" | "dfs.blocksize" | "dfs.block.size" if has_output => "output gets the DataNodes' default",

@@ -8,15 +8,23 @@ use serde_json::json;
 use super::args::JobFilter;
 use super::connect::Context;
 use super::follow::Line;
-use super::{print, progress};
-use crate::client::Client;
-use crate::model::{Command, EXIT_MITTEN, JobChange, JobId, JobList, JobView, MAIN_STAGE, Progress, State, Time};
+use super::print;
+use crate::model::{
+    Command, EXIT_KILLED, EXIT_MITTEN, JobChange, JobId, JobList, JobView, MAIN_STAGE, Progress, State, Time,
+};
 
 pub(super) const TRUNCATED: &str =
     "some of the job's output was dropped: an attempt keeps 256 MiB, a job 1 GiB, a pool 4 GiB";
 
 pub(super) async fn list(context: &Context, filter: JobFilter) -> Result<()> {
     let line = context.line().await?;
+    let all = matching(&line, filter).await?;
+    line.note_if_stale(&all.jobs);
+    print::either(context.json, &all, table)
+}
+
+/// Newest first.
+pub(super) async fn matching(line: &Line<'_>, filter: JobFilter) -> Result<JobList> {
     let JobFilter { state, queue, user, tag, limit } = filter;
     let mut all = JobList { jobs: Vec::new(), next: None };
     while let wanted @ 1.. = limit.unwrap_or(usize::MAX).saturating_sub(all.jobs.len()) {
@@ -34,7 +42,10 @@ pub(super) async fn list(context: &Context, filter: JobFilter) -> Result<()> {
             break;
         }
     }
-    line.note_if_stale(&all.jobs);
+    Ok(all)
+}
+
+fn table(all: &JobList) -> String {
     let row = |job: &JobView| {
         let stages = || Vec::from_iter(job.stages.iter().map(|stage| &*stage.name)).join(", ");
         let text = || Some(command_line(job)).filter(|line| !line.is_empty()).unwrap_or_else(stages);
@@ -51,7 +62,7 @@ pub(super) async fn list(context: &Context, filter: JobFilter) -> Result<()> {
         ]
     };
     let header = ["ID", "STATE", "QUEUE", "PRIORITY", "TASKS", "SUBMITTED", "NAME"];
-    print::either(context.json, &all, |all| print::table(&header, all.jobs.iter().map(row)))
+    print::table(&header, all.jobs.iter().map(row))
 }
 
 pub(super) async fn status(context: &Context, id: JobId) -> Result<()> {
@@ -63,30 +74,6 @@ async fn look_up(context: &Context, id: JobId) -> Result<JobView> {
     let job = line.ask(async |client| Ok(client.job(id).await?)).await?;
     line.note_if_stale([&job]);
     Ok(job)
-}
-
-pub(super) async fn wait(context: &Context, id: JobId) -> Result<i32> {
-    let line = context.line().await?;
-    let waiting = async |client: &Client| {
-        line.ensure_it_can_end(id).await?;
-        Ok(client.wait(id).await?)
-    };
-    let job = line.ask(async |client| Ok(client.job(id).await?)).await?;
-    let bar = progress::of_job(&job);
-    let job = tokio::select! {
-        job = line.ask(waiting) => job?,
-        never = progress::follow(&bar, &line, &job) => never,
-    };
-    bar.finish_and_clear();
-    if context.json {
-        print::either(true, &job, details)?;
-    }
-    Ok(report_end(&job, context.json))
-}
-
-pub(super) async fn kill(context: &Context, id: JobId) -> Result<()> {
-    let line = Line::to(context.connect().await?, context);
-    print::either(context.json, &line.ask(async |client| Ok(client.kill(id).await?)).await?, sentence)
 }
 
 pub(super) async fn why(context: &Context, id: JobId) -> Result<()> {
@@ -114,14 +101,18 @@ pub(super) fn report_end(job: &JobView, quietly: bool) -> i32 {
     for counter in counters(job).filter(|_| !quietly) {
         print::note(&print::plain(&counter));
     }
+    for warning in job.warnings.iter().filter(|_| !quietly) {
+        print::note(&format!("warning: {}", print::plain(warning)));
+    }
     if job.state != State::Succeeded && !quietly {
         print::note(&sentence(job));
     }
-    job.exit_code.unwrap_or(EXIT_MITTEN)
+    // One that has not ended is being killed.
+    job.exit_code.unwrap_or(if job.state.has_ended() { EXIT_MITTEN } else { EXIT_KILLED })
 }
 
 /// Where a job stands, in one sentence.
-fn sentence(job: &JobView) -> String {
+pub(super) fn sentence(job: &JobView) -> String {
     let (id, progress) = (job.id, job.progress);
     print::plain(&match (job.state, &job.waiting, &job.failure) {
         (State::Pending, Some(waiting), _) => format!("job {id} has not started: {}", waiting.detail),
@@ -149,9 +140,12 @@ fn sentence(job: &JobView) -> String {
                 (None, Some(stage)) => format!("the stage {stage} "),
                 (None, None) => "it ".into(),
             };
-            let others =
-                if progress.failed > 1 { format!(" ({} tasks failed)", progress.failed) } else { String::new() };
-            format!("job {id} failed: {place}{}{others}", failure.reason)
+            let input = failure.input.map(|input| format!("; its input was {input}")).unwrap_or_default();
+            let others = match progress.failed {
+                ..=1 => String::new(),
+                count => format!(" ({count} tasks failed); `mitten tasks {id} --failed` lists them"),
+            };
+            format!("job {id} failed: {place}{}{input}{others}", failure.reason)
         }
     })
 }
@@ -194,8 +188,14 @@ fn details(job: &JobView) -> String {
         .stages
         .iter()
         .map(|stage| ("stage", Some(format!("{}: {} ({})", stage.name, stage.state, counts(stage.progress)))));
+    let warnings = job.warnings.iter().map(|warning| ("warning", Some(warning.clone())));
     print::fields(
-        fields.into_iter().chain(stages).chain(counters(job).map(|counter| ("counter", Some(counter)))).chain(tail),
+        fields
+            .into_iter()
+            .chain(warnings)
+            .chain(stages)
+            .chain(counters(job).map(|counter| ("counter", Some(counter))))
+            .chain(tail),
     )
 }
 

@@ -7,9 +7,9 @@ use anyhow::Result;
 use super::args::LogFlags;
 use super::connect::Context;
 use super::follow::Line;
-use super::{jobs, print};
+use super::{jobs, print, tasks};
 use crate::client::Client;
-use crate::model::{JobId, MAIN_STAGE, State, Stream, TaskList};
+use crate::model::{JobId, MAIN_STAGE, State, Stream};
 
 struct Wanted {
     stage: Option<String>,
@@ -37,38 +37,30 @@ pub(super) async fn logs(context: &Context, flags: LogFlags) -> Result<()> {
 
 /// Each task's heading goes to stderr, and so does its own stderr unless that alone is asked for.
 async fn of_many(line: &Line<'_>, flags: &LogFlags) -> Result<()> {
-    let (id, mut cursor) = (flags.job, None);
-    loop {
-        let query = [("cursor", cursor)];
-        let page: TaskList =
-            line.ask(async |client| Ok(client.get(&format!("/v1/jobs/{id}/tasks"), &query).await?)).await?;
-        let tasks = page.tasks.iter().filter(|task| flags.stage.as_ref().is_none_or(|stage| *stage == task.stage));
-        for task in
-            tasks.filter(|task| if flags.failed { task.state == State::Failed } else { !task.attempts.is_empty() })
-        {
-            let stage = if task.stage == MAIN_STAGE { String::new() } else { format!(" of {}", task.stage) };
-            let reason =
-                task.attempts.last().and_then(|last| last.reason.clone()).filter(|_| task.state != State::Succeeded);
-            let heading =
-                format!("==> task {}{stage}: {} <==", task.index, reason.unwrap_or_else(|| task.state.to_string()));
-            print::to_stderr(print::plain(&heading));
-            let wanted = |stream| Wanted {
-                stage: Some(task.stage.clone()),
-                task: Some(task.index),
-                attempt: None,
-                stream,
-                follow: false,
-            };
-            copy_lines(line, id, wanted(flags.stream), &mut io::stdout()).await?;
-            if flags.stream.is_none() {
-                copy_lines(line, id, wanted(Some(Stream::Stderr)), &mut io::stderr()).await?;
-            }
-        }
-        cursor = page.next;
-        if cursor.is_none() {
-            return Ok(());
+    let (id, mut tasks) = (flags.job, tasks::all(line, flags.job).await?);
+    tasks.retain(|task| flags.stage.as_ref().is_none_or(|stage| *stage == task.stage));
+    for task in
+        tasks.iter().filter(|task| if flags.failed { task.state == State::Failed } else { !task.attempts.is_empty() })
+    {
+        let stage = if task.stage == MAIN_STAGE { String::new() } else { format!(" of {}", task.stage) };
+        let reason =
+            task.attempts.last().and_then(|last| last.reason.clone()).filter(|_| task.state != State::Succeeded);
+        let heading =
+            format!("==> task {}{stage}: {} <==", task.index, reason.unwrap_or_else(|| task.state.to_string()));
+        print::to_stderr(print::plain(&heading));
+        let wanted = |stream| Wanted {
+            stage: Some(task.stage.clone()),
+            task: Some(task.index),
+            attempt: None,
+            stream,
+            follow: false,
+        };
+        copy_lines(line, id, wanted(flags.stream), &mut io::stdout()).await?;
+        if flags.stream.is_none() {
+            copy_lines(line, id, wanted(Some(Stream::Stderr)), &mut io::stderr()).await?;
         }
     }
+    Ok(())
 }
 
 async fn copy_lines(line: &Line<'_>, id: JobId, wanted: Wanted, output: &mut impl Write) -> Result<()> {

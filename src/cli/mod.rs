@@ -2,16 +2,19 @@
 
 mod anchor;
 mod args;
+mod choice;
 mod config;
 mod connect;
 mod drain;
 mod env;
 mod files;
 mod follow;
+mod fs;
 mod gateway;
 mod hadoop_keys;
 mod internal;
 mod java;
+mod job_file;
 mod jobs;
 mod logs;
 mod pack;
@@ -25,6 +28,7 @@ mod spark;
 mod start;
 mod stop;
 mod submit;
+mod tasks;
 mod timeline;
 mod tokens;
 mod upgrade;
@@ -39,7 +43,7 @@ use clap::CommandFactory;
 
 use self::args::{Cli, Command, ConfigCommand, PoolCommand};
 use self::connect::Context;
-use crate::model::{self, EXIT_MITTEN, JobChange, JobSpec};
+use crate::model::{EXIT_MITTEN, JobChange};
 use crate::process::INTERNAL;
 
 /// What a shell reports for a program that wrote to a closed pipe.
@@ -78,26 +82,26 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 async fn dispatch(cli: Cli) -> Result<i32> {
     let context = Context::new(cli.global, !matches!(cli.command, Command::Pool(_) | Command::Serve { .. }))?;
     let done = match cli.command {
-        Command::Run { flags, command } => {
-            return run::run(
-                &context,
-                &flags,
-                JobSpec { command: model::Command::Words(command), ..JobSpec::default() },
-            )
-            .await;
+        Command::Run { flags, parameters, job_file, command } => {
+            let draft = context.draft_of(&flags, job_file, parameters, command).await?;
+            return run::follow(&context, &draft).await;
         }
         Command::Mapreduce { steps, flags } => return run::run(&context, &flags, steps.into()).await,
         Command::SparkSubmit { words } => return spark::submit(context, words).await,
         Command::With { flags, command } => return with::run(context, flags, command).await,
-        Command::Retry { job } => submit::retry(&context, job).await,
-        Command::Wait { job } => return jobs::wait(&context, job).await,
+        Command::Retry { job, wait, flags } => return Box::pin(submit::retry(&context, job, &flags, wait)).await,
+        Command::Tasks { job, failed } => tasks::list(&context, job, failed).await,
+        Command::Fs(command) => Box::pin(fs::run(&context, command)).await,
+        Command::Wait(choice) => return choice::wait(&context, choice).await,
         Command::Config(ConfigCommand::Check) => return config::check(&context),
         Command::Config(ConfigCommand::Get { key }) => config::get(&context, &key),
-        Command::Submit { flags, file, command } => submit::submit(&context, &flags, file, command).await,
+        Command::Submit { flags, parameters, file, command } => {
+            submit::leave(&context, &context.draft_of(&flags, file, parameters, command).await?).await
+        }
         Command::Jobs(filter) => jobs::list(&context, filter).await,
         Command::Status { job } => jobs::status(&context, job).await,
         Command::Logs(flags) => logs::logs(&context, flags).await,
-        Command::Kill { job } => jobs::kill(&context, job).await,
+        Command::Kill(choice) => return choice::kill(&context, choice).await,
         Command::Why { job } => jobs::why(&context, job).await,
         Command::Priority { job, priority } => {
             jobs::change(&context, job, JobChange { priority: Some(priority), queue: None }).await
@@ -122,7 +126,7 @@ async fn dispatch(cli: Cli) -> Result<i32> {
         Command::Pool(PoolCommand::Start(flags)) => pool::start(context, flags).await,
         Command::Pool(PoolCommand::Status) => pool::status(&context).await,
         Command::Pool(PoolCommand::List) => pool::list(&context).await,
-        Command::Pool(PoolCommand::Env) => env::print_exports(&context).await,
+        Command::Pool(PoolCommand::Env { start }) => env::print_exports(&context, start).await,
         Command::Pool(PoolCommand::Renew) => tokens::renew(&context).await,
         Command::Token(command) => tokens::manage(&context, command).await,
         Command::Pool(PoolCommand::Reload { unset }) => config::reload(&context, &unset).await,

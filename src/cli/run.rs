@@ -11,6 +11,7 @@ use super::args::JobFlags;
 use super::connect::Context;
 use super::follow::Line;
 use super::relay::Relay;
+use super::submit::Draft;
 use super::{jobs, print, progress};
 use crate::model::{JobId, JobSpec, JobView, State};
 use crate::process;
@@ -21,10 +22,13 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const SUBMISSION_GRACE: Duration = Duration::from_secs(3);
 
 pub(super) async fn run(context: &Context, flags: &JobFlags, job: JobSpec) -> Result<i32> {
-    let draft = context.draft(flags, job).await?;
+    follow(context, &context.draft(flags, job).await?).await
+}
+
+pub(super) async fn follow(context: &Context, draft: &Draft) -> Result<i32> {
     // Caught from before the submission, so that no signal can leave the job behind.
     let mut signalled = std::pin::pin!(process::asked_to_end()?.fuse());
-    let mut submitting = std::pin::pin!(context.submit(&draft));
+    let mut submitting = std::pin::pin!(context.submit(draft));
     let (line, job) = tokio::select! {
         submitted = &mut submitting => submitted?,
         () = &mut signalled => {
@@ -39,7 +43,7 @@ pub(super) async fn run(context: &Context, flags: &JobFlags, job: JobSpec) -> Re
     };
     let kill = async || line.ask(async |client| Ok(client.kill(id).await?)).await;
 
-    let mut relay = Relay::new(job.has_many_tasks(), draft.spec.speculative, bar.clone());
+    let mut relay = Relay::new(job.has_many_tasks(), job.is_speculative || draft.spec.speculative, bar.clone());
     let mut relaying = std::pin::pin!(line.ask(async |client| {
         line.ensure_it_can_end(id).await?;
         relay.copy(client, id).await

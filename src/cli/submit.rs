@@ -5,51 +5,35 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, ensure};
 
 use super::anchor::anchor_locations;
-use super::args::JobFlags;
+use super::args::{JobFlags, Parameters};
 use super::connect::Context;
 use super::files::{self, Upload};
 use super::follow::Line;
 use super::start::Start;
-use super::{hadoop_keys, print};
+use super::{hadoop_keys, job_file, print, run};
 use crate::client::{Client, ClientError};
 use crate::cluster::{Found, Lookup, Site};
-use crate::model::{Command, JobId, JobSpec, JobView, Secret, Tasks, from_json};
+use crate::model::{Command, JobId, JobSpec, JobView, Secret, Tasks};
 use crate::settings::is_pool_key;
 
 /// A job that is ready to be sent.
 pub(super) struct Draft {
     pub(super) spec: JobSpec,
+    /// With this, it is a retry of that job, and `spec` has only what is to change.
+    retried: Option<JobId>,
     uploads: Vec<Upload>,
     key: String,
 }
 
-pub(super) async fn submit(
-    context: &Context,
-    flags: &JobFlags,
-    file: Option<PathBuf>,
-    command: Vec<String>,
-) -> Result<()> {
-    let read = |path: &PathBuf| {
-        let bytes = files::read(path).context("cannot read this job file (a command goes after --)")?;
-        anyhow::Ok(from_json(&bytes)?)
-    };
-    let job = match &file {
-        Some(path) => read(path).with_context(|| path.display().to_string())?,
-        None => JobSpec { command: Command::Words(command), ..JobSpec::default() },
-    };
-    submit_and_leave(context, flags, job).await
-}
-
-pub(super) async fn submit_and_leave(context: &Context, flags: &JobFlags, job: JobSpec) -> Result<()> {
-    let (_, job) = context.submit(&context.draft(flags, job).await?).await?;
+pub(super) async fn leave(context: &Context, draft: &Draft) -> Result<()> {
+    let (_, job) = context.submit(draft).await?;
     print::either(context.json, &job, |job| job.id.to_string())
 }
 
-pub(super) async fn retry(context: &Context, id: JobId) -> Result<()> {
-    let line = context.connect_or_start().await?;
-    let key = new_key()?;
-    let job = Line::to(line, context).ask(async |client| Ok(client.retry(id, &key).await?)).await?;
-    print::either(context.json, &job, |job| job.id.to_string())
+/// Returns the exit code.
+pub(super) async fn retry(context: &Context, id: JobId, flags: &JobFlags, waits: bool) -> Result<i32> {
+    let draft = Draft { retried: Some(id), ..context.gather(flags, JobSpec::default()).await? };
+    if waits { run::follow(context, &draft).await } else { leave(context, &draft).await.map(|()| 0) }
 }
 
 /// With a key of its own, a submission whose answer was lost can be made again.
@@ -62,7 +46,10 @@ impl Draft {
         for upload in &self.uploads {
             upload.send(client).await?;
         }
-        Ok(client.submit(&self.spec, &self.key).await?)
+        Ok(match self.retried {
+            Some(id) => client.retry(id, &self.spec, &self.key).await?,
+            None => client.submit(&self.spec, &self.key).await?,
+        })
     }
 }
 
@@ -75,7 +62,32 @@ impl Context {
         }
     }
 
+    /// Of a job file, or else of a command.
+    pub(super) async fn draft_of(
+        &self,
+        flags: &JobFlags,
+        file: Option<PathBuf>,
+        Parameters { values }: Parameters,
+        command: Vec<String>,
+    ) -> Result<Draft> {
+        let Some(path) = file else {
+            ensure!(values.is_empty(), "--set is for a job file: give a command its variables with --env");
+            return self.draft(flags, JobSpec { command: Command::Words(command), ..JobSpec::default() }).await;
+        };
+        let (job, uploads) =
+            job_file::read(&path, values, &self.pools.home).with_context(|| path.display().to_string())?;
+        let mut draft = self.draft(flags, job).await?;
+        draft.uploads.extend(uploads);
+        Ok(draft)
+    }
+
     pub(super) async fn draft(&self, flags: &JobFlags, job: JobSpec) -> Result<Draft> {
+        let draft = self.gather(flags, job).await?;
+        Ok(Draft { spec: draft.spec.validated()?, ..draft })
+    }
+
+    /// The job with all that the flags and `-D` add to it, unchecked.
+    async fn gather(&self, flags: &JobFlags, job: JobSpec) -> Result<Draft> {
         let (mut spec, mut uploads) = (flags.apply(job), Vec::new());
         if let Some(path) = &flags.each_line {
             spec.tasks = Tasks::Each(files::tasks_by_line(path).with_context(|| path.display().to_string())?);
@@ -92,7 +104,7 @@ impl Context {
             hadoop_keys::apply(sources.overrides.iter().map(|(key, _)| &**key), &sources.load()?.0, &mut spec)?;
         }
         anchor_locations(&mut spec, self).await?;
-        Ok(Draft { spec: spec.validated()?, uploads, key: flags.idempotency_key.clone().map_or_else(new_key, Ok)? })
+        Ok(Draft { spec, retried: None, uploads, key: flags.idempotency_key.clone().map_or_else(new_key, Ok)? })
     }
 
     /// With no pool and no cluster, first starts a local pool that ends by itself.

@@ -29,6 +29,9 @@ pub(crate) struct Namespace {
     pub(crate) barred: Vec<(Url, String)>,
     /// `None` if the files set none.
     pub(crate) umask: Option<u32>,
+    /// Whether `fs.trash.interval` asks for removed files to be kept.
+    #[serde(default)]
+    pub(crate) has_trash: bool,
 }
 
 /// An HDFS, and where it serves WebHDFS.
@@ -105,6 +108,8 @@ impl Namespace {
         let (default, tables) = (default_prefix(conf)?, MountTable::read_all(conf)?);
         let default_table = conf.get_trimmed(&format!("{TABLES}default.name.key"))?.unwrap_or_else(|| "default".into());
         let mut namespace = Self { default, tables, default_table, umask: umask(conf)?, ..Self::default() };
+        let interval = conf.get_trimmed("fs.trash.interval")?;
+        namespace.has_trash = interval.is_some_and(|minutes| value::float(&minutes) != Some(0.0));
         let homes_key = match namespace.table_of(&namespace.default) {
             Some(table) => format!("{TABLES}{}.homedir", table.name),
             None => "dfs.user.home.dir.prefix".into(),

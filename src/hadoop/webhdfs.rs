@@ -138,6 +138,18 @@ impl WebHdfs {
         }
     }
 
+    /// Whether the NameNode has an `fs.trash.interval`. Some gateways do not tell.
+    pub(crate) async fn has_trash(&self) -> Result<bool, HttpError> {
+        match self.call(Method::GET, "/", &[("op", "GETSERVERDEFAULTS")]).await {
+            Err(HttpError::Refused { status: StatusCode::BAD_REQUEST, .. }) => Ok(false),
+            reply => reply?.read(|json| Some(json["FsServerDefaults"]["trashInterval"].as_u64()? > 0)),
+        }
+    }
+
+    pub(crate) async fn trash_root(&self, path: &str) -> Result<String, HttpError> {
+        self.call(Method::GET, path, &[("op", "GETTRASHROOT")]).await?.read(|json| Some(json["Path"].as_str()?.into()))
+    }
+
     /// It is a write that changes nothing, since an observer NameNode would answer a read from what may be long past.
     pub(crate) async fn exists_at_active(&self, path: &str) -> Result<bool, HttpError> {
         match self.0.has_twins() {

@@ -29,7 +29,7 @@ pub(crate) use self::record::JobRecord;
 pub(crate) use self::stage::{Folder, FolderState, StagePhase, StageRecord};
 pub(crate) use self::usage::Usage;
 pub(crate) use self::views::{LogSelector, LogWindow};
-use crate::model::{Admitted, MAX_LED_STAGES, Secret, State, Stream, Time, User, WorkerId};
+use crate::model::{Admitted, Ending, Inventory, MAX_LED_STAGES, Secret, State, Stream, Time, User, WorkerId};
 use crate::model::{AttemptId, AttemptState, Digest, EXIT_KILLED, Failure, Frame, Host, JobId, Resources, Started};
 
 /// For each GiB of the master's memory.
@@ -58,6 +58,8 @@ pub(crate) struct History {
     by_key: FxHashMap<String, JobId>,
     /// The unfinished jobs' output folders, each by its identity and a slash.
     folders: BTreeMap<String, JobId>,
+    /// Each job that is waited for, with each job that waits for it.
+    dependents: BTreeSet<(JobId, JobId)>,
     pub(crate) output: Totals,
     ended_weight: usize,
     pub(crate) unfinished_weight: usize,
@@ -141,6 +143,17 @@ impl History {
         inside.map(|(_, job)| job).or_else(around).copied()
     }
 
+    /// Whether a job that it has wrote the folder with this identity, which holds what is `found`.
+    pub(crate) fn has_written(&self, identity: &str, found: &Inventory) -> bool {
+        let is_its_folder = |stage: &&StageRecord| stage.plan.output.as_ref().is_some_and(|it| it.identity == identity);
+        self.jobs.values().flat_map(|record| &record.stages).filter(is_its_folder).any(|it| it.has_written(found))
+    }
+
+    /// The jobs that wait for this one.
+    pub(crate) fn dependents_of(&self, id: JobId) -> Vec<JobId> {
+        self.dependents.range((id, JobId(0))..=(id, JobId(u64::MAX))).map(|(_, dependent)| *dependent).collect()
+    }
+
     pub(crate) fn attempts_on(&self, worker: WorkerId) -> Vec<AttemptId> {
         self.running.iter().filter(|(_, running)| running.worker == worker).map(|(attempt, _)| *attempt).collect()
     }
@@ -170,7 +183,7 @@ impl History {
                     (stage.admitted.queue, stage.admitted.priority) = (queue.clone(), priority);
                 }
             }
-            Entry::Killed(id) => self.jobs.get_mut(&id)?.is_killed = true,
+            Entry::Killed(id) => self.jobs.get_mut(&id)?.kill(),
             Entry::Reshaped(id, lease) => self.jobs.get_mut(&id)?.reshape(lease)?,
             Entry::Released(id) => self.reweigh(id, JobRecord::release)?,
             Entry::Forfeited(id, code, failure) => self.reweigh(id, |record| record.forfeit(code, failure))?,
@@ -224,6 +237,15 @@ impl History {
                 self.ended.push_back(id);
                 for folder in folders_of(record) {
                     self.folders.remove(&folder);
+                }
+                for other in &record.awaited {
+                    self.dependents.remove(&(*other, id));
+                }
+                for dependent in self.dependents_of(id) {
+                    self.dependents.remove(&(id, dependent));
+                    if ending == Ending::Succeeded {
+                        self.jobs.entry(dependent).and_modify(|record| record.awaited.retain(|other| *other != id));
+                    }
                 }
             }
             Entry::Archived(id, part) => {
@@ -282,6 +304,7 @@ impl History {
         } else {
             self.unfinished_weight += record.weight();
             self.folders.extend(folders_of(&record).map(|folder| (folder, id)));
+            self.dependents.extend(record.awaited.iter().map(|other| (*other, id)));
         }
         self.output.add(id, &record.output);
         self.jobs.insert(id, record);

@@ -29,6 +29,10 @@ pub(crate) struct JobRecord {
     pub(crate) state: State,
     /// Whether a kill has been asked for.
     pub(crate) is_killed: bool,
+    /// Whether its final stage is to be killed too. The first kill spares that stage, unless it had started.
+    pub(crate) is_cut_short: bool,
+    /// The jobs that it comes after, and that have not succeeded.
+    pub(crate) awaited: Vec<JobId>,
     /// The exit code and the cause. The first thing to fail for good decides both.
     pub(crate) failure: Option<(i32, Failure)>,
     /// There is at least one.
@@ -74,6 +78,8 @@ impl JobRecord {
             shuffle_key: None,
             state: State::Pending,
             is_killed: false,
+            is_cut_short: false,
+            awaited: Vec::new(),
             failure: None,
             stages: stages.into_iter().map(|(plan, admitted)| StageRecord::new(plan, admitted)).collect(),
             locality: LocalityCounts::default(),
@@ -170,6 +176,31 @@ impl JobRecord {
         self.is_killed || is_leaderless || self.stages.iter().filter_map(|stage| stage.phase.ending()).any(stops_all)
     }
 
+    /// Whether a kill has been asked for that concerns this stage.
+    pub(crate) fn kills(&self, stage: usize) -> bool {
+        if self.job.stage(stage).is_final { self.is_cut_short } else { self.is_killed }
+    }
+
+    /// Whether this stage is to end without running the rest of its tasks.
+    pub(crate) fn stops(&self, stage: usize) -> bool {
+        if self.job.stage(stage).is_final { self.is_cut_short } else { self.is_stopping() }
+    }
+
+    /// The worst ending of its stages but the final one. `None` while any of them has not ended.
+    pub(crate) fn result(&self) -> Option<Ending> {
+        let worst_first = [Ending::Expired, Ending::Failed, Ending::Killed, Ending::Succeeded];
+        let others = || self.stages.iter().enumerate().filter(|(index, _)| !self.job.stage(*index).is_final);
+        let has = |ending: &Ending| others().any(|(_, stage)| stage.phase == StagePhase::Ended(*ending));
+        let have_ended = others().all(|(_, stage)| matches!(stage.phase, StagePhase::Ended(_)));
+        have_ended.then(|| worst_first.into_iter().find(has)).flatten()
+    }
+
+    pub(super) fn kill(&mut self) {
+        let has_started = |stage: usize| self.stages.get(stage).is_some_and(|it| it.phase != StagePhase::Waiting);
+        self.is_cut_short = self.is_killed || self.job.final_stage().is_some_and(has_started);
+        self.is_killed = true;
+    }
+
     pub(crate) fn progress(&self) -> Progress {
         let all = self.stages.iter().map(|stage| stage.progress).fold(Progress::default(), Progress::plus);
         self.lease.as_ref().map_or(all, |lease| lease.trim(all))
@@ -236,9 +267,10 @@ impl JobRecord {
                 reason = format!("was lost too many times; the last time, {reason}");
             }
             let host = self.containers.get(&attempt.worker).map(|container| container.host.clone());
+            let input = self.input_of(task);
             let (stage, task) = (Some(self.stages[stage].plan.name.clone()), Some(task.index()));
             let exit_code = self.exit_code(attempt).filter(|code| *code != 0).unwrap_or(EXIT_MITTEN);
-            self.failure = Some((exit_code, Failure { reason, stage, task, host, stderr_tail }));
+            self.failure = Some((exit_code, Failure { reason, stage, task, input, host, stderr_tail }));
         }
         Some(())
     }
@@ -257,7 +289,7 @@ impl JobRecord {
 
     pub(super) fn set_splits(&mut self, stage: usize, splits: Vec<Split>) -> Option<()> {
         let stage = self.stages.get_mut(stage).filter(|stage| stage.plan.tasks.is_none())?;
-        let (before, count) = (stage.weight(), splits.len() as u32);
+        let (before, count) = (stage.weight(), Split::count_tasks(&splits));
         (stage.plan.tasks, stage.plan.splits, stage.progress) = (Some(count), splits, Progress::of_pending(count));
         self.derived.fixed_weight += stage.weight() - before;
         self.derived.promised_weight += stage.promised_weight();

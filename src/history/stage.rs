@@ -40,6 +40,10 @@ pub(crate) enum FolderState {
     Untouched,
     /// The stage may have claimed the folder, and its attempts may have uploads there.
     Open,
+    /// The winners' uploads are fit to replace what the folder holds. From here on the swap is finished, come what may.
+    Vetted,
+    /// What the folder held is gone.
+    Cleared,
     /// The winners' files are in place, and have been checked.
     Filled(Inventory),
     /// The stage has nothing more to do there. With what it left, unless that was never found to be right.
@@ -62,7 +66,17 @@ impl StageRecord {
 
     /// Whether its output folder has yet to be put in order.
     pub(crate) fn has_open_folder(&self) -> bool {
-        self.folder.as_ref().is_some_and(|folder| matches!(folder.state, FolderState::Open | FolderState::Filled(_)))
+        self.folder.as_ref().is_some_and(|it| !matches!(it.state, FolderState::Untouched | FolderState::Closed(_)))
+    }
+
+    /// Whether its output folder, which now holds what is `found`, has only files that it put there.
+    pub(super) fn has_written(&self, found: &Inventory) -> bool {
+        match self.folder.as_ref().map(|folder| folder.state) {
+            Some(FolderState::Closed(Some(left))) => left.has_same_files(found),
+            // Its commit has failed, with some of its files in place.
+            Some(FolderState::Closed(None)) => self.progress.succeeded > 0 && !self.plan.replaces(),
+            _ => false,
+        }
     }
 
     pub(super) fn set_phase(&mut self, phase: StagePhase) {
@@ -85,7 +99,7 @@ impl StageRecord {
     pub(super) fn set_folder(&mut self, state: FolderState) {
         if let Some(folder) = &mut self.folder {
             folder.state = state;
-            if state != FolderState::Open {
+            if matches!(state, FolderState::Filled(_) | FolderState::Closed(_)) {
                 folder.winners = Winners::default();
             }
         }

@@ -6,14 +6,16 @@ use std::ops::Range;
 use nix::sys::signal::Signal;
 
 use super::attempts::Attempt;
-use super::{JobRecord, StagePhase, StageRecord};
+use super::{FolderState, JobRecord, StagePhase, StageRecord};
 use crate::model::{AttemptState, AttemptView, EXIT_KILLED, EXIT_MITTEN, EXIT_TIMED_OUT, JobId, JobView, MAIN_STAGE};
 use crate::model::{
-    Frame, JobKind, Outcome, Resources, StageView, State, Stream, TaskId, TaskView, Waiting, source_parts,
+    Ending, Frame, JobKind, Outcome, Resources, StageView, State, Stream, TaskId, TaskView, Waiting, source_parts,
 };
 
 /// Roughly the bytes of a job in a reply, and of each of its stages, beside the texts that its user chose.
 const VIEW_WEIGHT: usize = 512;
+/// Of a task's input, as it is shown.
+const INPUT_LETTERS: usize = 500;
 
 /// Whose output is wanted. By default the first stage's first task, and the attempt that won or else the last.
 #[derive(Clone)]
@@ -70,6 +72,8 @@ impl JobRecord {
             counters: self.counters(),
             leader: if let JobKind::Led(leader) = &job.kind { Some(leader.clone()) } else { None },
             status: self.status.as_deref().cloned(),
+            is_speculative: job.work.speculative,
+            warnings: self.stages.iter().filter_map(warning_of).collect(),
             output_truncated: self.output_truncated,
             started_warm: self.started_at.map(|_| !self.started_cold),
             submitted_at: self.submitted_at,
@@ -126,27 +130,41 @@ impl JobRecord {
         })
     }
 
+    pub(crate) fn attempt_view(&self, stage: usize, attempt: &Attempt) -> Option<AttemptView> {
+        let container = self.containers.get(&attempt.worker)?;
+        Some(AttemptView {
+            number: attempt.number,
+            worker: container.id.clone(),
+            host: container.host.clone(),
+            locality: attempt.locality,
+            state: attempt.state,
+            exit_code: self.exit_code(attempt),
+            reason: self.reason(stage, attempt),
+            peak_memory_mb: attempt.peak_memory_mb(),
+            started_at: attempt.started_at(),
+            ended_at: attempt.ended_at(),
+        })
+    }
+
     /// `id` must be one of its tasks.
     pub(crate) fn task_view(&self, id: TaskId) -> TaskView {
-        let view = |attempt: &Attempt| {
-            let container = self.containers.get(&attempt.worker)?;
-            Some(AttemptView {
-                number: attempt.number,
-                worker: container.id.clone(),
-                host: container.host.clone(),
-                locality: attempt.locality,
-                state: attempt.state,
-                exit_code: self.exit_code(attempt),
-                reason: self.reason(id.stage(), attempt),
-                peak_memory_mb: attempt.peak_memory_mb(),
-                started_at: attempt.started_at(),
-                ended_at: attempt.ended_at(),
-            })
-        };
+        let view = |attempt| self.attempt_view(id.stage(), attempt);
         let (state, mut attempts) = (self.task_state(id), Vec::from_iter(self.attempts.of(id).filter_map(view)));
         attempts.reverse();
         let exit_code = self.deciding_attempt(id).filter(|_| state.has_ended()).and_then(|it| self.exit_code(it));
-        TaskView { stage: self.stages[id.stage()].plan.name.clone(), index: id.index(), state, exit_code, attempts }
+        let stage = self.stages[id.stage()].plan.name.clone();
+        TaskView { stage, index: id.index(), state, exit_code, input: None, status: None, attempts }
+    }
+
+    /// What sets a task apart from the others of its stage, in words. `id` must be one of its tasks.
+    pub(crate) fn input_of(&self, id: TaskId) -> Option<String> {
+        let text = match self.stages[id.stage()].plan.splits_of(id.index()) {
+            [] => self.job.stage(id.stage()).tasks.listed().get(id.index() as usize)?.args.join(" "),
+            [file] if file.range == (0..file.file_bytes) => file.location.clone(),
+            [part] => format!("{}, bytes {} to {}", part.location, part.range.start, part.range.end),
+            files @ [first, .., last] => format!("{} files, from {} to {}", files.len(), first.location, last.location),
+        };
+        (!text.is_empty()).then(|| format!("{text:.INPUT_LETTERS$}"))
     }
 
     /// The one that won or else the last. A leased task may succeed many times.
@@ -245,4 +263,12 @@ impl JobRecord {
             Outcome::Lost(cause) | Outcome::WorkerUnfit(cause) => cause.clone(),
         })
     }
+}
+
+fn warning_of(stage: &StageRecord) -> Option<String> {
+    let FolderState::Closed(Some(left)) = stage.folder.as_ref()?.state else { return None };
+    let location = &stage.plan.output.as_ref()?.location;
+    (stage.phase == StagePhase::Ended(Ending::Succeeded) && left.tally.files == 0).then(|| {
+        format!("{location} is empty: it gets the files that tasks write under $MITTEN_OUTPUT, and not what they print")
+    })
 }

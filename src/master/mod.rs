@@ -8,5 +8,5 @@ mod io;
 mod simulator;
 
 pub(crate) use self::core::{Accession, Census, JobFilter, Mode, Phase, Rejection, Report, Submission, Views};
-pub(crate) use self::io::{Changes, Handle, Identity, Master, Offer, Renewal, Setup, aside, close_journal};
+pub(crate) use self::io::{Changes, Exchange, Handle, Identity, Master, Offer, Renewal, Setup, aside, close_journal};
 pub(crate) use crate::history::LogSelector;

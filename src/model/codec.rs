@@ -1,6 +1,6 @@
 //! Which files are compressed, and how.
 
-/// The ways of compression that Mitten can undo.
+/// The ways of compression that Mitten has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Codec {
     Gzip,
@@ -55,6 +55,11 @@ impl Codec {
             return Err(extension);
         }
         Ok(EXTENSIONS.into_iter().find(|(known, _)| extension.eq_ignore_ascii_case(known)).map(|(_, codec)| codec))
+    }
+
+    /// The one that Hadoop gives its files.
+    pub(crate) fn extension(self) -> &'static str {
+        EXTENSIONS.into_iter().find(|(_, codec)| *codec == self).map_or("", |(extension, _)| extension)
     }
 
     pub(crate) fn of_contents(head: &[u8]) -> Option<Self> {

@@ -32,6 +32,13 @@ pub(crate) struct Inventory {
 pub(crate) enum FolderStep {
     /// Takes the folder for the stage, if it holds what is `kept` and nothing else.
     Claim { kept: Option<Inventory> },
+    /// Changes nothing that a reader sees. It checks that the folder still holds what is `kept`, and that the winners'
+    /// uploads, which are so many `files`, can take its place.
+    Vet { kept: Inventory, winners: Winners, files: u64 },
+    /// Removes all that the folder held before, its mark first.
+    Clear,
+    /// Gives the folder up as it was found.
+    Leave,
     /// Completes the winners' uploads, and checks that the folder then holds what is `expected`.
     Gather { kept: Option<Inventory>, winners: Winners, expected: Option<Tally> },
     /// Gives the folder up. One that `is_complete` gets `_SUCCESS`, if it still holds what was `gathered`.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::{Batch, Division, IfExists, Input, JobId, TaskId, TaskSpec, Tasks};
 use super::{Command, Digest, FieldError, FileSpec, Host, JobSpec, KeepWarm, Leader, MapReduce, Rack};
-use super::{TaskId, TaskSpec, Tasks};
 
 /// What a string takes in memory beside its text.
 const TEXT_WEIGHT: usize = 48;
@@ -44,9 +44,11 @@ pub(crate) enum JobKind {
 /// Tasks that are alike. The fields mean what those of a [`JobSpec`] do.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct StageSpec {
-    /// Only a stage of [`JobKind::Stages`] has these two.
+    /// Only a stage of [`JobKind::Stages`] has one.
     pub(crate) name: Option<String>,
     pub(crate) after: Vec<String>,
+    /// Whether it is the stage that the job's `finally` names.
+    pub(crate) is_final: bool,
     pub(crate) command: Command,
     pub(crate) tasks: Tasks,
     pub(crate) profile: Option<String>,
@@ -63,8 +65,10 @@ pub(crate) struct StageSpec {
     pub(crate) max_parallel: Option<u32>,
     pub(crate) speculative: bool,
     pub(crate) files: Vec<FileSpec>,
-    pub(crate) input: Option<String>,
+    pub(crate) input: Option<Input>,
+    pub(crate) batch: Option<Batch>,
     pub(crate) output: Option<String>,
+    pub(crate) if_exists: Option<IfExists>,
     pub(crate) keep_warm: Option<Box<KeepWarm>>,
 }
 
@@ -79,8 +83,10 @@ impl TryFrom<JobSpec> for Job {
 impl Job {
     /// For a request that has passed [`JobSpec::validated`], which lets it have the fields of one kind at most.
     pub(crate) fn of_valid(mut spec: JobSpec) -> Self {
+        let finally = spec.finally.take();
+        let stage = |stage: JobSpec| StageSpec { is_final: stage.name == finally, ..StageSpec::of(stage) };
         let kind = match (std::mem::take(&mut spec.stages), spec.mapreduce.take(), spec.lease_s) {
-            (stages, ..) if !stages.is_empty() => JobKind::Stages(stages.into_iter().map(StageSpec::of).collect()),
+            (stages, ..) if !stages.is_empty() => JobKind::Stages(stages.into_iter().map(stage).collect()),
             (_, Some(steps), _) => JobKind::MapReduce(steps),
             (_, None, Some(seconds)) => JobKind::Leased { seconds },
             (_, None, None) => spec.leader.take().map_or(JobKind::Command, JobKind::Led),
@@ -104,6 +110,24 @@ impl Job {
 
     pub(crate) fn mapreduce(&self) -> Option<&MapReduce> {
         if let JobKind::MapReduce(steps) = &self.kind { Some(steps) } else { None }
+    }
+
+    /// The jobs that must succeed before it starts.
+    pub(crate) fn predecessors(&self) -> impl Iterator<Item = JobId> {
+        self.work.after.iter().filter_map(|id| id.parse().ok())
+    }
+
+    pub(crate) fn final_stage(&self) -> Option<usize> {
+        self.stages().iter().position(|stage| stage.is_final)
+    }
+
+    pub(crate) fn division_of(&self, stage: usize) -> Division {
+        self.mapreduce().map_or(Division::Files(self.stage(stage).batch), |steps| Division::Splits(steps.split_mb))
+    }
+
+    /// Whether a stage's input may be made by what runs before it, and so is looked up only when the stage starts.
+    pub(crate) fn looks_up_late(&self, stage: usize) -> bool {
+        !self.work.after.is_empty() || !self.stage(stage).after.is_empty()
     }
 
     pub(crate) fn has_leader(&self) -> bool {
@@ -141,9 +165,9 @@ impl Job {
     pub(crate) fn weight(&self) -> usize {
         let of_kind = match &self.kind {
             JobKind::Stages(stages) => stages.iter().map(|stage| size_of::<StageSpec>() + stage.weight()).sum(),
-            JobKind::MapReduce(steps) => {
-                weigh([&steps.mapper].into_iter().chain(&steps.combiner).chain(&steps.reducer))
-            }
+            JobKind::MapReduce(steps) => weigh(
+                [&steps.mapper].into_iter().chain(&steps.combiner).chain(&steps.reducer).chain(steps.conf.values()),
+            ),
             JobKind::Command | JobKind::Leased { .. } | JobKind::Application { .. } | JobKind::Led(_) => 0,
         };
         weigh(self.name.iter().chain(&self.queue).chain(&self.tags)) + self.work.weight() + of_kind
@@ -155,6 +179,7 @@ impl StageSpec {
         Self {
             name: spec.name,
             after: spec.after,
+            is_final: false,
             command: spec.command,
             tasks: spec.tasks,
             profile: spec.profile,
@@ -172,9 +197,16 @@ impl StageSpec {
             speculative: spec.speculative,
             files: spec.files,
             input: spec.input,
+            batch: spec.batch,
             output: spec.output,
+            if_exists: spec.if_exists,
             keep_warm: spec.keep_warm,
         }
+    }
+
+    pub(super) fn names_a_place(&self) -> bool {
+        let has_hosts = !self.hosts.is_empty() || self.tasks.listed().iter().any(|task| !task.hosts.is_empty());
+        has_hosts || !self.racks.is_empty() || self.input.is_some()
     }
 
     pub(crate) fn timeout(&self) -> Option<Duration> {
@@ -207,7 +239,8 @@ impl StageSpec {
             LISTED_TASK_WEIGHT + weigh(args.iter().chain(env.keys()).chain(env.values())) + weigh(hosts)
         };
         let of_files = self.files.iter().flat_map(|file| [&file.source, &file.name]);
-        let others = self.input.iter().chain(&self.output).chain(self.keep_warm.iter().map(|warm| &warm.message));
+        let globs = self.input.iter().flat_map(Input::globs);
+        let others = globs.chain(&self.output).chain(self.keep_warm.iter().map(|warm| &warm.message));
         self.shown_weight()
             + weigh(self.env.values().chain(&self.after).chain(of_files).chain(others))
             + weigh(self.resources.keys())

@@ -23,7 +23,7 @@ const EXAMPLES: [(&str, &str); 11] = [
     ("strict keep_going speculative unpack", "true"),
     ("command args", r#"["echo", "hello"]"#),
     ("tags hosts racks after", r#"["a", "b"]"#),
-    ("name queue profile input output source mapper combiner reducer", r#""text""#),
+    ("name queue profile finally input output source mapper combiner reducer", r#""text""#),
     ("env", r#"{"DAY": "2026-12-01"}"#),
     ("resources", r#"{"yarn.io/gpu": 1}"#),
     ("files", r#"[{"source": "hdfs:///apps/env.tar.gz", "name": "env", "unpack": true}]"#),
@@ -100,7 +100,7 @@ fn to_whole<T: TryFrom<i64>, E: de::Error>(number: &serde_json::Number) -> Resul
 }
 
 /// A variable's value or an argument. A number or a boolean stands for the very text that it has in the JSON.
-struct Word(String);
+pub(super) struct Word(pub(super) String);
 
 impl<'de> Deserialize<'de> for Word {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

@@ -1,14 +1,18 @@
 //! The words that every other module shares: ids, resources, job specs, states and API replies.
 
 mod admission;
+mod amendment;
 mod attempt;
 mod codec;
+mod data;
+mod dialect;
 mod folder;
 mod ids;
 mod job;
 mod json;
 mod lease;
 mod location;
+mod message;
 mod output;
 mod plan;
 mod pool;
@@ -25,14 +29,18 @@ mod usage;
 mod views;
 
 pub(crate) use admission::{Admitted, Ending, Refusal};
+pub(crate) use amendment::Amendment;
 pub(crate) use attempt::{Counter, Ended, Outcome, Started, source_parts};
 pub(crate) use codec::Codec;
+pub(crate) use data::{Batch, Division, IfExists, Input};
+pub(crate) use dialect::{Dialect, KeyEnd, KeyField};
 pub(crate) use folder::{FolderStep, Inventory, Tally, Winners};
 pub(crate) use ids::{AttemptId, Host, JobId, Rack, Secret, WorkerId};
 pub(crate) use job::{Job, JobKind, LISTED_TASK_WEIGHT, StageSpec, weigh};
 pub(crate) use json::{JsonError, MAX_LISTED_TASKS, from_json};
 pub(crate) use lease::{AttemptName, HolderFailure, KeepWarm, LeaseRenewal};
 pub(crate) use location::{Spelling, path_below, tidy_path};
+pub(crate) use message::{CURSOR_HEADER, Cursor, Message, Party};
 pub(crate) use output::{ATTEMPT_HEADER, Frame};
 pub(crate) use plan::{Digest, FileSource, OutputPlan, PlannedFile, Role, Split, StagePlan, TaskId};
 pub(crate) use pool::{ASK_AGAIN_HEADER, Address, Build, Drain, GATEWAY_HEADER, Inherited, ProviderEvent};
@@ -41,7 +49,7 @@ pub(crate) use rooms::*;
 pub(crate) use spec::{Command, FieldError, JobChange, JobSpec, MAX_RETRIES, TaskSpec, Tasks, check_word};
 pub(crate) use stages::{FileSpec, MapReduce, dependencies};
 pub(crate) use states::*;
-pub(crate) use status::{JobResult, MASTER_FILE_VARIABLE, MasterAddress, Status, TOKEN_FILE_VARIABLE};
+pub(crate) use status::{JobResult, MASTER_FILE_VARIABLE, MasterAddress, SYSTEMS_FILE, Status, TOKEN_FILE_VARIABLE};
 pub(crate) use time::{Now, Time};
 pub(crate) use timeline::{SpanCursor, SpanFilter, SpanView};
 pub(crate) use tokens::{Holder, Member, NewToken, Revocation, TaskCaller, TokenList, TokenView, User};

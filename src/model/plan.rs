@@ -36,7 +36,7 @@ pub(crate) struct StagePlan {
     pub(crate) files: Vec<PlannedFile>,
     /// `None` until its input can be looked up, which is when the stages before it have made that.
     pub(crate) tasks: Option<u32>,
-    /// One for each task that has an input, or all for the one task of [`Role::Uber`].
+    /// One for each task that has an input, unless they are in batches, or are all for the one task of [`Role::Uber`].
     pub(crate) splits: Vec<Split>,
     pub(crate) output: Option<OutputPlan>,
     /// In a retry, the tasks that are to run, in order. They keep their indexes.
@@ -49,9 +49,11 @@ pub(crate) struct OutputPlan {
     pub(crate) location: String,
     /// The same text for every way of writing it.
     pub(crate) identity: String,
-    /// What it must hold when the stage starts: nothing or, in a retry, what the job before has left. `None` for a job
-    /// from a journal of format 1, which did not record that.
+    /// What it must hold when the stage starts: nothing, or what an earlier job has left. `None` for a job from a
+    /// journal of format 1, which did not record that.
     pub(crate) kept: Option<Inventory>,
+    /// Whether what is `kept` is to make way for the stage's files, once all of them are uploaded.
+    pub(crate) replaces: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,6 +96,14 @@ pub(crate) struct Split {
     pub(crate) range: Range<u64>,
     pub(crate) file_bytes: u64,
     pub(crate) hosts: Vec<Host>,
+    /// The index of its task, if tasks take several. They are in that order.
+    pub(crate) batch: Option<u32>,
+}
+
+impl Split {
+    pub(crate) fn count_tasks(splits: &[Self]) -> u32 {
+        splits.last().and_then(|last| last.batch).map_or(splits.len() as u32, |last| last + 1)
+    }
 }
 
 impl StagePlan {
@@ -116,9 +126,17 @@ impl StagePlan {
         self.output.as_ref()?.kept.or(self.only.is_none().then(Inventory::default))
     }
 
+    pub(crate) fn replaces(&self) -> bool {
+        self.output.as_ref().is_some_and(|output| output.replaces)
+    }
+
     pub(crate) fn splits_of(&self, index: u32) -> &[Split] {
         match self.role {
             Role::Uber => &self.splits,
+            _ if self.splits.first().is_some_and(|first| first.batch.is_some()) => {
+                let start_of = |task| self.splits.partition_point(|split| split.batch < Some(task));
+                &self.splits[start_of(index)..start_of(index + 1)]
+            }
             _ => self.splits.get(index as usize..=index as usize).unwrap_or_default(),
         }
     }

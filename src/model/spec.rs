@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::json::{self, Scalar};
-use super::{FileSpec, Host, JobId, KeepWarm, Leader, MapReduce, Rack};
+use super::{Batch, FileSpec, Host, IfExists, Input, JobId, KeepWarm, Leader, MapReduce, Rack};
 
 pub(super) const MAX_TASKS: u32 = 1_000_000;
 pub(crate) const MAX_RETRIES: u32 = 100;
@@ -75,15 +75,25 @@ pub(crate) struct JobSpec {
     pub(crate) speculative: bool,
     #[serde(default)]
     pub(crate) files: Vec<FileSpec>,
-    pub(crate) input: Option<String>,
+    pub(crate) input: Option<Input>,
+    /// How many of the input's files one task takes: `all`, a count, or a size such as `256m`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Scalar>)]
+    pub(crate) batch: Option<Batch>,
     pub(crate) output: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) if_exists: Option<IfExists>,
     pub(crate) mapreduce: Option<Box<MapReduce>>,
     /// A stage is described as a job is.
     #[serde(default)]
     #[schema(no_recursion)]
     pub(crate) stages: Vec<JobSpec>,
+    /// What must succeed first: for a stage the names of other stages, and for a job the ids of other jobs.
     #[serde(default)]
     pub(crate) after: Vec<String>,
+    /// The name of the stage that runs when all others have ended, whatever their result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) finally: Option<String>,
     /// Its tasks run until they are stopped, and it is killed unless its lease is renewed this often.
     #[serde(default)]
     pub(crate) lease_s: Option<f64>,
@@ -141,7 +151,11 @@ pub(crate) struct TaskSpec {
 impl JobSpec {
     /// Tidies it, completes its stages, and refuses what no pool could run.
     pub(crate) fn validated(self) -> Result<Self, FieldError> {
-        require(self.after.is_empty(), "after", "is for a stage, not for a job")?;
+        require(self.after.len() <= MAX_PLACES, "after", format_args!("names more than {MAX_PLACES} jobs"))?;
+        for id in &self.after {
+            require(id.parse::<JobId>().is_ok(), "after", format_args!("{id:.100?} is not the id of a job"))?;
+        }
+        require(self.after.is_empty() || self.lease_s.is_none(), "after", "does not go with `lease_s`")?;
         require(self.id.is_none() || self.leader.is_some(), "id", "is for a job with a `leader`")?;
         for (index, stage) in self.stages.iter().enumerate() {
             let is_bare = stage.leader.is_none() && stage.id.is_none() && stage.user.is_none();
@@ -159,11 +173,8 @@ impl JobSpec {
             Some(steps) => self.check_mapreduce(steps)?,
             None => self.command.check()?,
         }
-        for (field, location) in [("input", &self.input), ("output", &self.output)] {
-            location
-                .iter()
-                .try_for_each(|text| require(!text.is_empty(), field, "is empty").and(check_word(field, text)))?;
-        }
+        self.check_data()?;
+        self.check_finally()?;
         require(
             self.input.is_none() || self.tasks == Tasks::default(),
             "tasks",
@@ -199,6 +210,18 @@ impl JobSpec {
         self.name.iter().try_for_each(|name| check_label("name", name))?;
         self.tags = tidy_tags(&self.tags)?;
         Ok(self)
+    }
+
+    fn check_data(&self) -> Result<(), FieldError> {
+        let globs = self.input.as_ref().map_or(&[][..], Input::globs);
+        require(globs.len() <= MAX_PLACES, "input", format_args!("has more than {MAX_PLACES} globs"))?;
+        for (field, text) in globs.iter().map(|glob| ("input", glob)).chain(Some("output").zip(self.output.as_ref())) {
+            require(!text.is_empty(), field, "is empty").and(check_word(field, text))?;
+        }
+        require(self.batch.is_none() || self.input.is_some(), "batch", "needs `input`")?;
+        require(self.batch.is_none() || self.mapreduce.is_none(), "batch", "does not go with `mapreduce`")?;
+        let has_output = self.stages.iter().chain([self]).any(|stage| stage.output.is_some());
+        require(self.if_exists.is_none() || has_output, "if_exists", "needs `output`")
     }
 }
 

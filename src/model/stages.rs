@@ -1,12 +1,12 @@
 //! The parts of a job's description that make it more than one command: stages, files and MapReduce.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::spec::{MAX_TASKS, check_label, check_word, require};
-use super::{Command, Digest, FieldError, JobSpec, Spelling, Tasks, json};
+use super::{Command, Dialect, Digest, FieldError, JobSpec, Spelling, Tasks, json};
 
 const MAX_STAGES: usize = 256;
 /// Each stage gets a copy of what it inherits.
@@ -38,6 +38,10 @@ pub(crate) struct MapReduce {
     /// By default, each file's block size.
     #[serde(default, deserialize_with = "json::whole")]
     pub(crate) split_mb: Option<u32>,
+    /// Hadoop's keys for key fields, separators, the partitioner, the order and compression, by their present names.
+    #[serde(default, deserialize_with = "json::variables", skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = BTreeMap<String, json::Scalar>)]
+    pub(crate) conf: BTreeMap<String, String>,
 }
 
 impl FileSpec {
@@ -92,9 +96,23 @@ impl JobSpec {
             require(!command.trim().is_empty(), name, "is empty")?;
             require(name == "mapper" || steps.reducer_count() > 0, name, "would never run, with 0 reducers")?;
             check_word(name, command)?;
+            let is_shipped = self.files.iter().any(|file| file.name == command.trim());
+            let advice = "is a Java class, which `mitten mapreduce` cannot run: `mitten with` runs Streaming's own jar";
+            require(is_shipped || !is_java_class(command.trim()), name, format_args!("{command:.200} {advice}"))?;
         }
+        Dialect::read(&steps.conf)?;
         require(steps.split_mb != Some(0), "split_mb", "must be at least 1")?;
         require(steps.reducer_count() <= MAX_REDUCERS, "reducers", format_args!("must be at most {MAX_REDUCERS}"))
+    }
+
+    pub(super) fn check_finally(&self) -> Result<(), FieldError> {
+        let Some(name) = &self.finally else { return Ok(()) };
+        let stage = self.stages.iter().find(|stage| stage.name == self.finally);
+        let stage = stage.ok_or_else(|| FieldError::new("finally", format!("there is no stage {name:.256?}")))?;
+        require(self.stages.len() > 1, "finally", "needs another stage to come after")?;
+        let is_apart = stage.after.is_empty() && self.stages.iter().all(|other| !other.after.contains(name));
+        require(is_apart, "finally", "that stage runs last by itself, so it has no `after` and is named in none")?;
+        require(stage.input.is_none() && stage.output.is_none(), "finally", "that stage has no `input` or `output`")
     }
 
     /// Gives each stage the job's fields that it does not set itself. Doing it twice changes nothing.
@@ -104,6 +122,7 @@ impl JobSpec {
             ("command", self.command != Command::default()),
             ("tasks", self.tasks != Tasks::default()),
             ("input", self.input.is_some()),
+            ("batch", self.batch.is_some()),
             ("output", self.output.is_some()),
             ("mapreduce", self.mapreduce.is_some()),
         ];
@@ -131,6 +150,7 @@ impl JobSpec {
             ("stages", !stage.stages.is_empty()),
             ("mapreduce", stage.mapreduce.is_some()),
             ("lease_s", stage.lease_s.is_some()),
+            ("finally", stage.finally.is_some()),
         ];
         of_the_job
             .into_iter()
@@ -160,6 +180,7 @@ impl JobSpec {
             keep_going: stage.keep_going || self.keep_going,
             max_parallel: stage.max_parallel.or(self.max_parallel),
             speculative: stage.speculative || self.speculative,
+            if_exists: stage.if_exists.or(self.if_exists.filter(|_| stage.output.is_some())),
             files,
             hosts,
             racks,
@@ -168,6 +189,19 @@ impl JobSpec {
         };
         stage.checked()
     }
+}
+
+/// Streaming takes these in the place of a command.
+fn is_java_class(command: &str) -> bool {
+    let is_name =
+        |part: &str| !part.is_empty() && part.chars().all(|it| it.is_ascii_alphanumeric() || "_$".contains(it));
+    let is_class = |(package, class): (&str, &str)| {
+        package.contains('.')
+            && package.split('.').all(is_name)
+            && is_name(class)
+            && class.starts_with(char::is_uppercase)
+    };
+    command == "aggregate" || command.rsplit_once('.').is_some_and(is_class)
 }
 
 /// For each stage, the places of those that it comes after. A stage is given as its name and its `after`.

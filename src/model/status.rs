@@ -12,6 +12,8 @@ use super::{FieldError, weigh};
 pub(crate) const TOKEN_FILE_VARIABLE: &str = "MITTEN_TOKEN_FILE";
 /// It names the file that holds a [`MasterAddress`].
 pub(crate) const MASTER_FILE_VARIABLE: &str = "MITTEN_MASTER_FILE";
+/// Beside that file, the one that has the pool's file systems, encoded.
+pub(crate) const SYSTEMS_FILE: &str = "file-systems";
 const MAX_STATUS_BYTES: usize = 32 << 10;
 
 /// The body of `PUT /v1/task/status`, which replaces the one before.

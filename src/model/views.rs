@@ -45,6 +45,11 @@ pub(crate) struct JobView {
     /// What a task has last published. Its `message` and `details` are only for those who may read the logs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) status: Option<Status>,
+    #[serde(rename = "speculative", default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_speculative: bool,
+    /// What is likely to be a mistake, though the job did not fail for it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) warnings: Vec<String>,
     pub(crate) output_truncated: bool,
     /// False if it had to wait for a new worker. Null until it starts.
     pub(crate) started_warm: Option<bool>,
@@ -135,6 +140,9 @@ pub(crate) struct Failure {
     pub(crate) reason: String,
     pub(crate) stage: Option<String>,
     pub(crate) task: Option<u32>,
+    /// That task's, as the list of tasks shows it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) input: Option<String>,
     pub(crate) host: Option<Host>,
     pub(crate) stderr_tail: String,
 }
@@ -152,6 +160,12 @@ pub(crate) struct TaskView {
     pub(crate) index: u32,
     pub(crate) state: State,
     pub(crate) exit_code: Option<i32>,
+    /// Its file, or its own arguments. Only those who may read the job's logs are shown this and `status`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) input: Option<String>,
+    /// While it runs, its last `reporter:status:` line.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) status: Option<String>,
     pub(crate) attempts: Vec<AttemptView>,
 }
 

@@ -91,6 +91,7 @@ impl Scheduler {
             leaf,
             priority: stages.first().map_or(0, |stage| stage.priority),
             held: !has_started && self.admission.obstacle(user.name, leaf, tree).is_some(),
+            is_deferred: false,
             expires: tree[leaf].lifetime.map(|lifetime| self.context.now + lifetime.saturating_sub(age)),
             has_expired: false,
             size: largest(stages.iter().map(|stage| stage.size)),
@@ -98,6 +99,17 @@ impl Scheduler {
             is_open: true,
         };
         self.admission.enter(id, ticket, tree);
+    }
+
+    /// Takes a job that has no stage yet out of the line for `max-parallel-apps`, or puts it back.
+    pub(crate) fn defer(&mut self, id: JobId, is_deferred: bool) {
+        let tree = &self.context.policy.queues;
+        if self.admission.tickets.get(&id).is_some_and(|ticket| ticket.is_deferred != is_deferred)
+            && let Some(ticket) = self.admission.leave(id, tree)
+        {
+            self.admission.enter(id, Ticket { held: true, is_deferred, ..ticket }, tree);
+            self.admit_held_jobs();
+        }
     }
 
     /// It ends with an [`Effect::JobEnded`](super::Effect::JobEnded) for the stage's own id.

@@ -26,6 +26,8 @@ pub(super) struct Ticket {
     pub(super) leaf: QueueId,
     pub(super) priority: i32,
     pub(super) held: bool,
+    /// Whether it waits for other jobs. It is then held, but not in line, or it could take the place that they need.
+    pub(super) is_deferred: bool,
     pub(super) expires: Option<Instant>,
     pub(super) has_expired: bool,
     /// The most that a task of any of its stages books.
@@ -118,7 +120,7 @@ impl Admission {
 
     pub(super) fn enter(&mut self, id: JobId, ticket: Ticket, tree: &QueueTree) {
         self.count(&ticket, 1, tree);
-        if ticket.held {
+        if ticket.held && !ticket.is_deferred {
             self.queues[ticket.leaf].held.insert(ticket.place_in_line(id, tree));
         }
         self.expiries.extend(ticket.expires.map(|at| (at, id)));

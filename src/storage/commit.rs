@@ -3,6 +3,7 @@
 //! ```text
 //! _temporary/claim            who is writing the folder
 //! _temporary/JOB/ATTEMPT/...  the receipts of one attempt's uploads, under the names that its files are to have
+//! _temporary/trash            where the files that are being replaced go, if they are kept
 //! _SUCCESS                    the folder holds the files of every winning attempt, and nothing else
 //! ```
 //!
@@ -20,7 +21,7 @@ pub(crate) const TEMPORARY: &str = "_temporary";
 pub(crate) const MARK: &str = "_SUCCESS";
 const CLAIM: &str = "claim";
 const MAX_CLAIM_BYTES: u64 = 1024;
-const UPLOADS_AT_ONCE: usize = 8;
+pub(super) const UPLOADS_AT_ONCE: usize = 8;
 /// A folder that is found to hold this many files more than it should is not looked through to its end.
 const MAX_STRAYS: u64 = 10_000;
 
@@ -36,6 +37,7 @@ pub(crate) struct Writer {
     pub(crate) job: JobId,
     /// In words, such as `the stage a of job j1 in the pool p`. No other stage anywhere has the same.
     pub(crate) name: String,
+    pub(crate) home_with_trash: Option<String>,
 }
 
 impl Folder<'_> {
@@ -49,6 +51,9 @@ impl Folder<'_> {
     pub(crate) async fn take(&self, step: &FolderStep, writer: &Writer) -> Result<Inventory> {
         let outcome = match step {
             FolderStep::Claim { kept } => self.claim(writer, *kept).await.map(|()| kept.unwrap_or_default()),
+            FolderStep::Vet { kept, winners, files } => self.vet(writer, kept, winners, *files).await.map(|()| *kept),
+            FolderStep::Clear => self.clear(writer).await.map(|()| Inventory::default()),
+            FolderStep::Leave => self.release(writer).await.map(|_| Inventory::default()),
             FolderStep::Gather { kept, winners, expected } => self.gather(writer, *kept, winners, *expected).await,
             FolderStep::Close { gathered, is_complete } => self.close(writer, gathered, *is_complete).await,
         };
@@ -166,11 +171,7 @@ impl Folder<'_> {
                 if entry.is_folder {
                     folders.push(name);
                 } else if name[1..] != *MARK && !self.storage.complete_upload(&receipt, &target).await? {
-                    let advice = "give each task's files names of their own, say with MITTEN_TASK_INDEX";
-                    return Err(StorageError::Refused(format!(
-                        "two tasks wrote {}, or it was there already: {advice}",
-                        &name[1..]
-                    )));
+                    return Err(written_twice(&name[1..]));
                 }
             }
         }
@@ -212,14 +213,14 @@ impl Folder<'_> {
         self.storage.remove_if_empty(&self.within(TEMPORARY)).await.map(|()| holder)
     }
 
-    async fn holder(&self) -> Result<Option<String>> {
+    pub(super) async fn holder(&self) -> Result<Option<String>> {
         let claim = self.temporary(CLAIM);
         self.storage.refresh(&claim).await?;
         let name = self.storage.get(&claim, Some(0..MAX_CLAIM_BYTES)).await?;
         Ok(name.map(|name| String::from_utf8_lossy(&name).into_owned()))
     }
 
-    async fn inventory(&self, files: u64) -> Result<Inventory> {
+    pub(super) async fn inventory(&self, files: u64) -> Result<Inventory> {
         Ok(self.survey(files).await?.0)
     }
 
@@ -253,15 +254,20 @@ impl Folder<'_> {
         Ok((found, has_temporary))
     }
 
-    fn within(&self, name: &str) -> String {
+    pub(super) fn within(&self, name: &str) -> String {
         format!("{}/{name}", self.path)
     }
 
-    fn temporary(&self, name: &str) -> String {
+    pub(super) fn temporary(&self, name: &str) -> String {
         format!("{}/{TEMPORARY}/{name}", self.path)
     }
 
-    fn refusal(&self, problem: &str) -> StorageError {
+    pub(super) fn refusal(&self, problem: &str) -> StorageError {
         StorageError::Refused(format!("{} {problem}", self.storage.location(self.path)))
     }
+}
+
+pub(super) fn written_twice(name: &str) -> StorageError {
+    let advice = "give each task's files names of their own, say with MITTEN_TASK_INDEX";
+    StorageError::Refused(format!("two tasks wrote {name}, or it was there already: {advice}"))
 }

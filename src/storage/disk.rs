@@ -192,6 +192,11 @@ impl Storage for Disk {
         .await
     }
 
+    /// It is beside the folder, since a file cannot be moved to another mount.
+    async fn trash_of(&self, folder: &str, home: Option<&str>) -> Result<Option<String>> {
+        Ok(home.and(folder.rsplit_once('/')).map(|(parent, name)| format!("{parent}/.Trash/Current/{name}")))
+    }
+
     async fn link_to(&self, path: &str) -> Result<Option<url::Url>> {
         Ok(url::Url::from_file_path(path).ok())
     }

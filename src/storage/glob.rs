@@ -22,36 +22,32 @@ pub(crate) struct Match {
     pub(crate) entry: Entry,
 }
 
-/// The files that match, and those at any depth in the folders that do, by location. As in Hadoop, a name that starts
+/// The files that any of the globs match, and those at any depth in the folders that do, by location. As in Hadoop, a name that starts
 /// with `_` or `.` is passed over, unless the glob spells it out. If nothing matches `a,b` as a whole, it is a list, of
 /// which each part must match something.
 ///
 /// `check` is told how many files and folders are held so far, and its error ends the search.
 pub(crate) async fn glob(
     systems: &dyn Locator,
-    text: &str,
+    texts: &[String],
     check: &mut (dyn FnMut(usize) -> Result<()> + Send),
 ) -> Result<BTreeMap<String, Match>> {
-    let (mut search, list) =
-        (Search { systems, files: BTreeMap::new(), matches: 0, seen: 0, check }, pattern::split_list(text));
-    match search.add_glob(text).await {
-        Err(StorageError::Refused(_)) if search.matches == 0 && (2..=MAX_LIST_ENTRIES).contains(&list.len()) => {
-            for part in list {
-                search.add_glob(part).await?;
-            }
-        }
-        outcome => outcome?,
-    }
-    Ok(search.files)
+    Search::new(systems, true, check).run(texts).await
+}
+
+/// The files and the folders that match, as `ls -d` has them.
+pub(crate) async fn glob_names(systems: &dyn Locator, texts: &[String]) -> Result<BTreeMap<String, Match>> {
+    Search::new(systems, false, &mut |_| Ok(())).run(texts).await
 }
 
 pub(crate) async fn matches_any(systems: &dyn Locator, text: &str) -> bool {
-    let check = &mut |_| Ok(());
-    Search { systems, files: BTreeMap::new(), matches: 0, seen: 0, check }.add_glob(text).await.is_ok()
+    Search::new(systems, true, &mut |_| Ok(())).add_glob(text).await.is_ok()
 }
 
 struct Search<'a> {
     systems: &'a dyn Locator,
+    /// Whether a folder that matches stands for the files in it.
+    descends: bool,
     files: BTreeMap<String, Match>,
     /// It also counts a file that had matched before.
     matches: usize,
@@ -59,7 +55,28 @@ struct Search<'a> {
     check: &'a mut (dyn FnMut(usize) -> Result<()> + Send),
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    fn new(systems: &'a dyn Locator, descends: bool, check: &'a mut (dyn FnMut(usize) -> Result<()> + Send)) -> Self {
+        Self { systems, descends, files: BTreeMap::new(), matches: 0, seen: 0, check }
+    }
+
+    async fn run(mut self, texts: &[String]) -> Result<BTreeMap<String, Match>> {
+        for text in texts {
+            let (before, list) = (self.matches, pattern::split_list(text));
+            match self.add_glob(text).await {
+                Err(StorageError::Refused(_))
+                    if self.matches == before && (2..=MAX_LIST_ENTRIES).contains(&list.len()) =>
+                {
+                    for part in list {
+                        self.add_glob(part).await?;
+                    }
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(self.files)
+    }
+
     async fn add_glob(&mut self, text: &str) -> Result<()> {
         let (before, mut shown) = (self.matches, text.to_owned());
         let alternatives = pattern::expand_braces(text).map_err(|problem| refusal(text, problem))?;
@@ -117,7 +134,7 @@ impl Search<'_> {
                     unvisited.extend(storage.status(own).await?.map(|entry| (path, depth, Some(entry))));
                     continue;
                 }
-                (None, Some(entry @ Entry { is_folder: false, .. })) => {
+                (None, Some(entry)) if !entry.is_folder || !self.descends => {
                     self.matches += 1;
                     self.files.insert(storage.location(&path), Match { storage: storage.clone(), path, entry });
                     continue;
@@ -175,7 +192,7 @@ mod tests {
 
     /// `@` stands for the root.
     async fn found(systems: &FileSystems, root: &str, pattern: &str) -> String {
-        let files = glob(systems, &pattern.replace('@', root), &mut |_| Ok(())).await;
+        let files = glob(systems, &[pattern.replace('@', root)], &mut |_| Ok(())).await;
         let text = files.map_or_else(|error| error.to_string(), |files| Vec::from_iter(files.into_keys()).join(" "));
         text.replace(&format!("{root}/"), "").replace("file://", "")
     }
@@ -203,7 +220,7 @@ mod tests {
             assert_eq!(found(&systems, &root, pattern).await, expected, "{pattern}");
         }
         let mut at_most_two = |held| if held > 2 { Err(StorageError::Refused(String::new())) } else { Ok(()) };
-        assert!(glob(&systems, &root, &mut at_most_two).await.is_err());
+        assert!(glob(&systems, &[root], &mut at_most_two).await.is_err());
     }
 
     #[tokio::test]

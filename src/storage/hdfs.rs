@@ -162,6 +162,18 @@ impl Storage for Hdfs {
         }
     }
 
+    /// As for Hadoop's own client, the NameNode's interval counts too, and an encryption zone has a trash of its own.
+    async fn trash_of(&self, folder: &str, home: Option<&str>) -> Result<Option<String>> {
+        if home.is_none() && !self.check(folder, self.web.has_trash().await)? {
+            return Ok(None);
+        }
+        let trash = format!("{}/Current{folder}", self.check(folder, self.web.trash_root(folder).await)?);
+        let (parent, private) =
+            (trash.rsplit_once('/').map_or("", |it| it.0), Mode { umask: 0o077, yields_to_acls: false });
+        self.check(parent, self.web.make_folder(parent, private).await)?;
+        Ok(Some(trash))
+    }
+
     /// A gateway may refuse to tell.
     async fn blocks(&self, path: &str) -> Result<Vec<Block>> {
         match self.check(path, self.web.blocks(path).await) {

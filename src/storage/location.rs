@@ -44,6 +44,11 @@ pub(crate) trait Locator: Send + Sync {
     fn mount_points(&self, _prefix: &str) -> Vec<String> {
         Vec::new()
     }
+
+    /// The user's home, if removed files are to be kept in a trash.
+    fn home_with_trash(&self) -> Option<String> {
+        None
+    }
 }
 
 impl Locator for FileSystems {
@@ -65,6 +70,10 @@ impl Locator for FileSystems {
 
     fn mount_points(&self, prefix: &str) -> Vec<String> {
         self.namespace.mount_points(prefix)
+    }
+
+    fn home_with_trash(&self) -> Option<String> {
+        self.namespace.has_trash.then(|| self.namespace.home_of(&self.caller.user))
     }
 }
 

@@ -17,6 +17,7 @@ pub(crate) mod memory;
 pub(crate) mod minio;
 pub(crate) mod pattern;
 mod s3;
+mod swap;
 mod tree;
 
 use std::ops::Range;
@@ -32,7 +33,7 @@ use tokio::io::AsyncRead;
 use url::Url;
 
 pub(crate) use self::contents::Contents;
-pub(crate) use self::glob::{Match, glob, matches_any};
+pub(crate) use self::glob::{Match, glob, glob_names, matches_any};
 pub(crate) use self::location::{FileSystems, Locator, open};
 pub(crate) use self::s3::Buckets;
 pub(crate) use self::tree::remove_tree;
@@ -179,6 +180,25 @@ pub(crate) trait Storage: Send + Sync {
     /// For a storage in which a folder can exist with nothing in it. A folder that holds anything stays.
     async fn remove_if_empty(&self, _folder: &str) -> Result<()> {
         Ok(())
+    }
+
+    /// Where the files of a folder are to be kept once they are removed, if anywhere. `home` is the user's, and is given
+    /// if `fs.trash.interval` asks for a trash.
+    async fn trash_of(&self, folder: &str, home: Option<&str>) -> Result<Option<String>> {
+        Ok(home.map(|home| format!("{home}/.Trash/Current{folder}")))
+    }
+
+    /// Moves a file to a path that is free. The default is for a storage whose receipts are the files themselves.
+    async fn move_file(&self, from: &str, to: &str) -> Result<()> {
+        match self.complete_upload(from, to).await? {
+            true => Ok(()),
+            false => Err(StorageError::Refused(format!("{} exists already", self.location(to)))),
+        }
+    }
+
+    /// The largest file that can be moved.
+    fn movable_bytes(&self) -> u64 {
+        u64::MAX
     }
 
     /// Which hosts have which parts of a file, in order. Empty where that cannot be told.

@@ -16,7 +16,7 @@ mod fetch;
 mod mapreduce;
 mod program;
 pub(crate) mod runner;
-mod transfer;
+pub(crate) mod transfer;
 mod unpack;
 
 use std::path::{Path, PathBuf};

@@ -5,7 +5,7 @@
 //! standard input is a file that holds a [`Brief`], which it replaces with an [`Account`].
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -13,12 +13,13 @@ use std::path::{Path, PathBuf};
 use super::program::{Program, Setback};
 use super::transfer::Transfers;
 use super::{fetch, mapreduce};
-use crate::model::Split;
+use crate::model::{Codec, Split};
 use crate::process::tree;
 use crate::wire::{self, Account, Brief, Outcome, Work};
 
 /// In the task's folder.
 const OUTPUT_FOLDER: &str = ".mitten-output";
+const INPUTS_FILE: &str = ".mitten-inputs";
 
 /// `errand` is `fetch` or `run`.
 pub(crate) fn main(errand: &str, worker_folder: &Path) -> io::Result<()> {
@@ -48,15 +49,24 @@ fn run(transfers: &Transfers, brief: &Brief, worker_folder: &Path, account: &mut
     let output_variable = brief.output.as_ref().map(|_| ("MITTEN_OUTPUT", &output));
     match &brief.work {
         Work::Command(argv) => {
-            let input = brief.splits.first().map(|split| ("MITTEN_INPUT", &split.location));
+            let input = input_variable(&brief.splits)?;
             let argv = Vec::from_iter(argv.iter().map(String::as_str));
-            Program::start(&argv, |command| command.envs(output_variable).envs(input))?.finish(|stdin, ended| {
-                for Split { location, .. } in &brief.splits {
-                    // The file may have been mended since it was planned, as before a retry.
-                    transfers.copy(location, transfers.status(location, ended)?.bytes, stdin, ended)?;
-                }
-                Ok(())
-            })?;
+            Program::start(&argv, |command| command.envs(output_variable).envs(input.clone()))?.finish(
+                |stdin, ended| {
+                    let mut is_line_open = false;
+                    for Split { location, .. } in &brief.splits {
+                        if is_line_open {
+                            stdin.write_all(b"\n")?;
+                        }
+                        let mut file =
+                            Watched { target: &mut *stdin, is_text: Codec::of_name(location) == Ok(None), last: b'\n' };
+                        // The file may have been mended since it was planned, as before a retry.
+                        transfers.copy(location, transfers.status(location, ended)?.bytes, &mut file, ended)?;
+                        is_line_open = file.is_text && file.last != b'\n';
+                    }
+                    Ok(())
+                },
+            )?;
         }
         Work::MapReduce(task) => {
             mapreduce::run(task, transfers, &brief.splits, (worker_folder, &output), &mut account.counters)?
@@ -70,4 +80,34 @@ fn run(transfers: &Transfers, brief: &Brief, worker_folder: &Path, account: &mut
         account.uploaded = transfers.upload(&output, folder, (brief.job, brief.attempt))?;
     }
     Ok(())
+}
+
+/// It has the location of a task's one file or, for a batch, the path of a list of theirs.
+fn input_variable(splits: &[Split]) -> io::Result<Option<(&'static str, String)>> {
+    let Some(Split { batch: Some(_), .. }) = splits.first() else {
+        return Ok(splits.first().map(|split| ("MITTEN_INPUT", split.location.clone())));
+    };
+    let list = std::env::current_dir()?.join(INPUTS_FILE);
+    std::fs::write(&list, String::from_iter(splits.iter().flat_map(|split| [&split.location, "\n"])))?;
+    Ok(Some(("MITTEN_INPUTS", list.display().to_string())))
+}
+
+/// Tells whether a file is text whose last line has no end, which the next file's first line would join.
+struct Watched<'a> {
+    target: &'a mut dyn Write,
+    is_text: bool,
+    last: u8,
+}
+
+impl Write for Watched<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = &bytes[..self.target.write(bytes)?];
+        self.is_text = self.is_text && memchr::memchr(0, written).is_none();
+        self.last = written.last().copied().unwrap_or(self.last);
+        Ok(written.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.target.flush()
+    }
 }

@@ -23,9 +23,9 @@ const MAX_BREAKS: u32 = 8;
 const OVERRUN_BYTES: u64 = 64 << 10;
 const UPLOADS_AT_ONCE: usize = 4;
 
-pub(super) struct Transfers {
-    pub(super) runtime: Runtime,
-    systems: FileSystems,
+pub(crate) struct Transfers {
+    pub(crate) runtime: Runtime,
+    pub(crate) systems: FileSystems,
 }
 
 /// From the start of a split to the end of its file, at the length that the split gives it.
@@ -40,7 +40,7 @@ pub(super) struct Reader<'a> {
 }
 
 impl Transfers {
-    pub(super) fn new(systems: FileSystems) -> io::Result<Self> {
+    pub(crate) fn new(systems: FileSystems) -> io::Result<Self> {
         Ok(Self { runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?, systems })
     }
 
@@ -65,14 +65,14 @@ impl Transfers {
         self.wait_for(patiently(PATIENCE, || Contents::of(&*storage, &path)), needless)
     }
 
-    pub(super) fn copy(
+    pub(crate) fn copy(
         &self,
         location: &str,
         bytes: u64,
         target: &mut dyn Write,
         needless: &CancellationToken,
     ) -> io::Result<()> {
-        let whole = Split { location: location.into(), range: 0..bytes, file_bytes: bytes, hosts: Vec::new() };
+        let whole = Split { location: location.into(), range: 0..bytes, file_bytes: bytes, ..Split::default() };
         io::copy(&mut BufReader::with_capacity(256 << 10, self.reader(&whole, bytes, needless)), target).map(drop)
     }
 

@@ -1,10 +1,12 @@
 //! What a task's runner is told, and what it answers.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Counter, Outcome};
-use crate::model::{AttemptId, JobId, MapReduce, PlannedFile, Role, Secret, Split, Tally};
+use crate::model::{AttemptId, JobId, PlannedFile, Role, Secret, Split, Tally};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Brief {
@@ -30,7 +32,12 @@ pub(crate) enum Work {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct MapReduceTask {
-    pub(crate) steps: MapReduce,
+    pub(crate) mapper: String,
+    pub(crate) combiner: Option<String>,
+    pub(crate) reducer: Option<String>,
+    pub(crate) reducers: u32,
+    /// The job's keys for its `Dialect`.
+    pub(crate) conf: BTreeMap<String, String>,
     pub(crate) role: Role,
     pub(crate) job: JobId,
     pub(crate) attempt: AttemptId,

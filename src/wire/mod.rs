@@ -24,6 +24,7 @@ pub(crate) const PROTOCOL: u32 = 3;
 /// The most output in one message.
 pub(crate) const CHUNK_BYTES: usize = 64 << 10;
 pub(crate) const MAX_REPORT_BYTES: usize = 2 * CHUNK_BYTES;
+pub(crate) const MAX_STATUS_BYTES: usize = 256;
 /// Above the largest job that the API takes.
 pub(crate) const MAX_ORDER_BYTES: usize = 32 << 20;
 /// What a worker keeps of reports that the master has not saved yet.
@@ -46,8 +47,8 @@ pub(crate) enum Order {
     Dismiss,
     /// The token file for its tasks, and for itself.
     Tokens(Bytes),
-    /// Where its tasks find this master.
-    Address(MasterAddress),
+    /// Where its tasks find this master, and the pool's file systems as a [`Brief`] has them.
+    Address(MasterAddress, Bytes),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -67,6 +68,8 @@ pub(crate) struct Launch {
     pub(crate) brief: Bytes,
     /// For a map whose output the worker is to serve: the key that the job's reducers have.
     pub(crate) shuffle_key: Option<Secret>,
+    /// Whether `reporter:status:` lines are left out of its stderr.
+    pub(crate) hides_status: bool,
     pub(crate) warm: Option<Assignment>,
     pub(crate) token: Option<Secret>,
     /// For a job that has a folder on the worker: the worker's own address, at which that is served.
@@ -110,6 +113,8 @@ pub(crate) enum Report {
     Warm(Vec<WarmProcess>),
     /// It has the command for a room. With the port at which it serves jobs' folders.
     Filled(AttemptId, u16),
+    /// The text of a running attempt's last `reporter:status:` line.
+    Status(AttemptId, String),
 }
 
 /// Short enough for a worker to notice soon that its master is frozen.
@@ -174,6 +179,7 @@ mod tests {
             files: vec![("name".into(), "key".into())],
             brief: "brief".into(),
             shuffle_key: None,
+            hides_status: false,
             warm: None,
             token: None,
             job_folder: None,

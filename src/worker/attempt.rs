@@ -16,6 +16,7 @@ use nix::sys::signal::Signal;
 use super::process::{Pipes, Process, readable, readable_or_writable};
 use super::reaper;
 use super::slot::Slot;
+use super::status_lines::StatusLines;
 use super::warm::{self, Channel, Heard, Waiting};
 use crate::model::{Stream, Tally};
 use crate::process::this_program;
@@ -33,9 +34,9 @@ pub(super) fn grace(launch: &Launch) -> Duration {
 /// Runs one attempt, in the slot's warm process if it has one. An error means that the link has failed. Even then
 /// nothing of the attempt is left.
 pub(super) fn run(launch: &Launch, slot: &mut Slot) -> io::Result<Ended> {
-    let (path, stderr_tail, counters) = (slot.folder.path(), Vec::new(), Vec::new());
+    let (path, (stderr_tail, status_lines, counters, uploaded)) = (slot.folder.path(), Default::default());
     let mut running =
-        Running { launch, slot, path, stderr_tail, counters, uploaded: Tally::default(), peak_memory_kb: None };
+        Running { launch, slot, path, stderr_tail, status_lines, counters, uploaded, peak_memory_kb: None };
     let outcome = match running.all_steps() {
         Ok(outcome) => Ok(outcome),
         Err(Failure::SetUp(error)) => {
@@ -82,6 +83,7 @@ struct Running<'a> {
     slot: &'a mut Slot,
     path: PathBuf,
     stderr_tail: Vec<u8>,
+    status_lines: StatusLines,
     counters: Vec<Counter>,
     uploaded: Tally,
     /// Of its largest process.
@@ -314,6 +316,10 @@ impl Running<'_> {
                 ready => self.forward(&process.pipes, ready)?,
             }
         }
+        if self.launch.hides_status {
+            let rest = self.status_lines.rest();
+            self.send_output(Stream::Stderr, rest)?;
+        }
         // The worker measures one that lives on.
         self.peak_memory_kb = process.peak_memory_kb.take().or(Some(0));
         Ok((stopping.unwrap_or(outcome), has_answered))
@@ -326,12 +332,24 @@ impl Running<'_> {
             let mut bytes = vec![0; CHUNK_BYTES];
             let length = pipe.read(&mut bytes)?;
             bytes.truncate(length);
+            if stream == Stream::Stderr {
+                let (others, status) = self.status_lines.sift(&bytes);
+                if let Some(text) = status {
+                    self.slot.link.send(&Report::Status(self.launch.started.attempt, text))?;
+                }
+                if self.launch.hides_status {
+                    bytes = others;
+                }
+            }
             self.send_output(stream, bytes)?;
         }
         Ok(())
     }
 
     fn send_output(&mut self, stream: Stream, bytes: Vec<u8>) -> io::Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
         if stream == Stream::Stderr {
             self.stderr_tail.extend_from_slice(&bytes);
             self.stderr_tail.drain(..self.stderr_tail.len().saturating_sub(TAIL_BYTES));

@@ -16,6 +16,7 @@ mod reaper;
 mod shuffle_server;
 pub(crate) mod slot;
 mod slots;
+mod status_lines;
 mod token_file;
 mod uplink;
 mod warm;

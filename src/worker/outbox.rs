@@ -16,6 +16,8 @@ pub(super) struct Outbox {
     bytes: usize,
     /// Each attempt that has not ended, with the bytes of its output so far.
     running: BTreeMap<AttemptId, u64>,
+    /// The last status of each of them that has given one.
+    statuses: BTreeMap<AttemptId, String>,
     /// As last reported.
     warm: Vec<WarmProcess>,
 }
@@ -63,7 +65,17 @@ impl Outbox {
                     return;
                 }
             }
-            Report::Ended(ended) => drop(self.running.remove(&ended.attempt)),
+            Report::Ended(ended) => {
+                self.running.remove(&ended.attempt);
+                self.statuses.remove(&ended.attempt);
+            }
+            Report::Status(attempt, text) => {
+                self.statuses.insert(*attempt, text.clone());
+                if !self.is_full() {
+                    self.keep(&report, Audience::Present);
+                }
+                return;
+            }
             Report::Started(_) | Report::Resumed(..) | Report::Alive | Report::Warm(_) | Report::Filled(..) => {
                 return self.keep(&report, Audience::Present);
             }
@@ -91,6 +103,9 @@ impl Outbox {
         self.add(Report::Resumed(self.running.keys().copied().collect(), kept_for));
         let warm = std::mem::take(&mut self.warm);
         self.note_warm(warm);
+        for (attempt, text) in std::mem::take(&mut self.statuses) {
+            self.add(Report::Status(attempt, text));
+        }
     }
 
     /// The frames that this connection has yet to carry.
@@ -141,7 +156,7 @@ mod tests {
             Report::Output { attempt, offset, .. } => format!("out{}@{offset}", attempt.0),
             Report::Ended(ended) => format!("end{}", ended.attempt.0),
             Report::Resumed(running, _) => format!("runs{:?}", Vec::from_iter(running.iter().map(|attempt| attempt.0))),
-            Report::Alive | Report::Warm(_) | Report::Filled(..) => "alive".into(),
+            Report::Alive | Report::Warm(_) | Report::Filled(..) | Report::Status(..) => "alive".into(),
         };
         Vec::from_iter(outbox.take_unsent().iter().map(word)).join(" ")
     }

@@ -325,7 +325,7 @@ impl Slots {
         .await;
         match &mut report {
             // To the back of the line, so that a flood of output holds nobody up.
-            Ok(Report::Output { .. }) => self.slots[index..].rotate_left(1),
+            Ok(Report::Output { .. } | Report::Status(..)) => self.slots[index..].rotate_left(1),
             Ok(Report::Ended(ended)) => {
                 self.slots[index].attempt.take()?.complete(ended);
                 self.free_devices_of(index);

@@ -18,6 +18,7 @@ use super::job_folders::JobFolders;
 use super::outbox::Outbox;
 use super::shuffle_server::ShuffleServer;
 use crate::hadoop::login::keyring::KEYRING;
+use crate::model::SYSTEMS_FILE;
 use crate::model::WorkerId;
 use crate::staging::{self, Briefing, Contact, Published, Staging};
 use crate::wire::{self, Ended, Launch, Order, Outcome, Report, Started, handshake};
@@ -159,9 +160,10 @@ impl<'a> Uplink<'a> {
                 self.job_folders.forget(job);
                 self.shuffle.discard(job);
             }
-            Order::Address(address) => {
+            Order::Address(address, systems) => {
+                let write = |name, bytes: &[u8]| staging::write_private(&Path::new(".").join(name), bytes);
                 let json = serde_json::to_vec(&address).map_err(io::Error::from);
-                if let Err(error) = json.and_then(|it| staging::write_private(&Path::new(".").join(MASTER_FILE), &it)) {
+                if let Err(error) = json.and_then(|json| write(MASTER_FILE, &json)).and(write(SYSTEMS_FILE, &systems)) {
                     eprintln!("tasks cannot be told where the master is: {error}");
                 }
             }

@@ -17,6 +17,8 @@ export function facts(job) {
     "Its own page": job.status?.url && h("a", { href: job.status.url, rel: "noreferrer" }, job.status.url),
     "Why it waits": job.waiting?.detail,
     "Failed task": culprit(job),
+    "Its input": job.failure?.input,
+    Warning: job.warnings?.join("\n"),
     Failure: job.failure && `${job.failure.reason}\n${job.failure.stderr_tail}`.trim(),
     Queue: `${job.queue}, priority ${job.priority}`,
     User: job.user,
@@ -69,12 +71,12 @@ export function rows(job, task, shown) {
     return h(
       "tr",
       { key: `${name} ${it.number}`, "aria-current": isShown ? "true" : undefined },
-      cell(name),
+      h("td", { title: task.input }, name),
       cell(h("a", link, `${it.number}: log`)),
       cell(it.state, it.state),
       h("td", { title: it.worker }, it.host, it.locality && ` (${it.locality})`),
       cell(duration(it.started_at, it.ended_at), "number"),
-      cell(it.reason),
+      cell(it.state === "running" ? task.status : it.reason),
     );
   });
 }

@@ -57,7 +57,15 @@ interface Job extends Work {
   tags: string[];
   command: string | string[];
   stages?: (Work & { name: string; state: string })[];
-  failure?: { reason: string; stage: string | null; task: number | null; host: string | null; stderr_tail: string };
+  failure?: {
+    reason: string;
+    stage: string | null;
+    task: number | null;
+    input?: string;
+    host: string | null;
+    stderr_tail: string;
+  };
+  warnings?: string[];
   output_truncated: boolean;
   waiting?: { reason: string; detail: string };
   status?: { url: string | null; progress: number | null; message: string };
@@ -82,6 +90,8 @@ interface Task {
   stage: string;
   index: number;
   state: string;
+  input?: string;
+  status?: string;
   attempts: Attempt[];
 }
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::values::{amount, duration, megabytes, pair};
-use crate::model::{GPU, Host, JobSpec, MapReduce, Tasks};
+use super::values::{amount, duration, megabytes, named, pair};
+use crate::model::{Batch, GPU, Host, IfExists, Input, JobId, JobSpec, MapReduce, Tasks};
 
 #[derive(Args, Default)]
 pub(in crate::cli) struct JobFlags {
@@ -55,15 +55,24 @@ pub(in crate::cli) struct JobFlags {
     /// The same for a tar, tar.gz or zip, which is unpacked
     #[arg(long = "archive", value_name = "PATH[#NAME]")]
     pub(in crate::cli) archives: Vec<String>,
-    /// One task for each file on the cluster that matches, with its bytes on stdin
+    /// One task for each file on the cluster that matches, with its bytes on stdin; it may be repeated
     #[arg(long, value_name = "GLOB", conflicts_with = "tasks")]
-    input: Option<String>,
+    input: Vec<String>,
+    /// Give each task several of those files: all, so many, or up to a size such as 256m
+    #[arg(long, value_name = "all|N|SIZE")]
+    batch: Option<Batch>,
     /// One task for each line of a file on this machine, with the line as its last argument
     #[arg(long, value_name = "FILE", conflicts_with_all = ["tasks", "input"])]
     pub(in crate::cli) each_line: Option<PathBuf>,
     /// A new folder on the cluster, for what the tasks write under MITTEN_OUTPUT
     #[arg(long, value_name = "DIR")]
     output: Option<String>,
+    /// What to do if that folder is there already [default: fail]
+    #[arg(long, value_name = "fail|replace|skip", value_parser = named::<IfExists>)]
+    if_exists: Option<IfExists>,
+    /// Start only once these jobs have succeeded, and fail if one of them does not
+    #[arg(long, value_name = "JOB", value_delimiter = ',')]
+    after: Vec<JobId>,
     /// Start a second attempt beside a task that is far slower than the others
     #[arg(long)]
     speculative: bool,
@@ -104,7 +113,10 @@ impl JobFlags {
             env: job.env.into_iter().chain(self.env.clone()).collect(),
             retries: self.retries.or(job.retries),
             speculative: self.speculative || job.speculative,
-            input: self.input.clone().or(job.input),
+            input: Input::of(self.input.clone()).or(job.input),
+            batch: self.batch.or(job.batch),
+            if_exists: self.if_exists.or(job.if_exists),
+            after: job.after.into_iter().chain(self.after.iter().map(JobId::to_string)).collect(),
             output: self.output.clone().or(job.output),
             timeout_s: self.timeout.map(|timeout| timeout.as_secs_f64()).or(job.timeout_s),
             keep_going: self.keep_going || job.keep_going,
@@ -112,6 +124,13 @@ impl JobFlags {
             ..job
         }
     }
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Parameters {
+    /// Fill one of the job file's parameters
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = pair)]
+    pub(in crate::cli) values: Vec<(String, String)>,
 }
 
 #[derive(Args)]
@@ -135,7 +154,7 @@ pub(in crate::cli) struct MapReduceFlags {
 
 impl From<MapReduceFlags> for JobSpec {
     fn from(MapReduceFlags { mapper, combiner, reducer, reducers, split_size }: MapReduceFlags) -> Self {
-        let steps = MapReduce { mapper, combiner, reducer, reducers, split_mb: split_size };
+        let steps = MapReduce { mapper, combiner, reducer, reducers, split_mb: split_size, ..MapReduce::default() };
         Self { mapreduce: Some(steps.into()), ..Self::default() }
     }
 }

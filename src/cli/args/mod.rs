@@ -1,5 +1,6 @@
 //! The command line.
 
+mod fs;
 mod job;
 mod pool;
 mod values;
@@ -9,7 +10,8 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
-pub(super) use self::job::{JobFlags, MapReduceFlags, WithFlags};
+pub(super) use self::fs::FsCommand;
+pub(super) use self::job::{JobFlags, MapReduceFlags, Parameters, WithFlags};
 pub(super) use self::pool::{ConfigCommand, DrainFlags, PoolCommand, StartFlags, TokenCommand, UsageFlags};
 pub(super) use self::values::megabytes;
 use self::values::{duration, named, pair};
@@ -55,12 +57,18 @@ pub(super) enum Command {
     #[command(after_help = "Examples:
   mitten run -- hostname
   mitten run --tasks 100 --retries 2 -- sh -c 'echo $MITTEN_TASK_INDEX'
-  mitten run --file clean.py --input '/logs/*.gz' --output /clean -- python3 clean.py")]
+  mitten run --file clean.py --input '/logs/*.gz' --output /clean -- python3 clean.py
+  mitten run report.yaml --set DAY=2026-12-01")]
     Run {
         #[command(flatten)]
         flags: JobFlags,
-        /// The program and its arguments, run as they are
-        #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+        #[command(flatten)]
+        parameters: Parameters,
+        #[arg(long, hide = true, conflicts_with = "command")]
+        job_file: Option<PathBuf>,
+        /// The program and its arguments, run as they are; or a job file that ends in .json or .yaml, or - for
+        /// standard input
+        #[arg(required_unless_present = "job_file", trailing_var_arg = true, value_name = "CMD")]
         command: Vec<String>,
     },
     /// Submit a job and print its id
@@ -70,8 +78,10 @@ pub(super) enum Command {
     Submit {
         #[command(flatten)]
         flags: JobFlags,
-        /// The job as JSON, or - for standard input; flags override its fields
-        #[arg(value_name = "FILE.json", required_unless_present = "command", conflicts_with = "command")]
+        #[command(flatten)]
+        parameters: Parameters,
+        /// The job as JSON or YAML, or - for standard input; flags override its fields
+        #[arg(value_name = "FILE", required_unless_present = "command", conflicts_with = "command")]
         file: Option<PathBuf>,
         /// The program and its arguments, run as they are
         #[arg(last = true, value_name = "CMD")]
@@ -110,9 +120,34 @@ pub(super) enum Command {
         command: Vec<String>,
     },
     /// Submit a new job of the tasks that did not succeed, and print its id
+    #[command(after_help = "Examples:
+  mitten retry j65c7d1a2b3c4d
+  mitten retry j65c7d1a2b3c4d --wait --memory 4g --file clean.py")]
+    Retry {
+        job: JobId,
+        /// Stream its output and exit with its code, as `run` does
+        #[arg(long)]
+        wait: bool,
+        #[command(flatten)]
+        flags: JobFlags,
+    },
+    /// List a job's tasks, with their inputs and what they last said
     #[command(after_help = "Example:
-  mitten retry j65c7d1a2b3c4d")]
-    Retry { job: JobId },
+  mitten tasks j65c7d1a2b3c4d --failed")]
+    Tasks {
+        job: JobId,
+        /// Only those that have failed
+        #[arg(long)]
+        failed: bool,
+    },
+    /// List, print and copy files on HDFS, S3 or a disk
+    #[command(subcommand)]
+    #[command(after_help = "Examples:
+  mitten fs ls '/logs/2026-12-*'
+  mitten fs cat /counts
+  mitten fs get '/clean/part-*' .
+  mitten fs put words.txt s3://bucket/books/")]
+    Fs(FsCommand),
     /// List jobs, newest first
     #[command(after_help = "Examples:
   mitten jobs --state failed --limit 10
@@ -128,14 +163,16 @@ pub(super) enum Command {
   mitten logs --failed j65c7d1a2b3c4d
   mitten logs --stream stderr application_1798224449348_0003")]
     Logs(LogFlags),
-    /// Wait for a job, and exit with its code
-    #[command(after_help = "Example:
-  mitten wait j65c7d1a2b3c4d")]
-    Wait { job: JobId },
-    /// Kill a job, keeping its record
-    #[command(after_help = "Example:
-  mitten kill j65c7d1a2b3c4d")]
-    Kill { job: JobId },
+    /// Wait for jobs, and exit with the code of the first that did not succeed
+    #[command(after_help = "Examples:
+  mitten wait j65c7d1a2b3c4d
+  mitten wait --tag backfill")]
+    Wait(JobChoice),
+    /// Kill jobs, keeping their records
+    #[command(after_help = "Examples:
+  mitten kill j65c7d1a2b3c4d j65c7d1a2b3c4e
+  mitten kill --tag backfill")]
+    Kill(JobChoice),
     /// Say why a job is waiting
     #[command(after_help = "Example:
   mitten why j65c7d1a2b3c4d")]
@@ -216,6 +253,18 @@ pub(super) enum Command {
 }
 
 #[derive(Args)]
+pub(super) struct JobChoice {
+    #[arg(value_name = "JOB", required_unless_present = "tag")]
+    pub(super) jobs: Vec<JobId>,
+    /// All of your jobs that have this tag
+    #[arg(long, conflicts_with = "jobs")]
+    pub(super) tag: Option<String>,
+    /// With --tag, this user's jobs rather than yours
+    #[arg(long, requires = "tag", conflicts_with = "jobs")]
+    pub(super) user: Option<String>,
+}
+
+#[derive(Args, Default)]
 pub(super) struct JobFilter {
     /// Only jobs that are pending, running, succeeded, failed or killed
     #[arg(long, value_parser = named::<State>)]
@@ -286,7 +335,17 @@ impl Cli {
         {
             words.insert(end, "--".into());
         }
-        Self::try_parse_from(words)
+        let cli = Self::try_parse_from(&words)?;
+        // A command takes all the words after it, but flags may follow a job file.
+        if let Command::Run { command, .. } = &cli.command
+            && command.first().is_some_and(|first| first == "-" || super::job_file::has_extension(first))
+            && let place = words.len() - command.len()
+            && words[place - 1] != "--"
+        {
+            words.insert(place, "--job-file".into());
+            return Self::try_parse_from(words);
+        }
+        Ok(cli)
     }
 }
 

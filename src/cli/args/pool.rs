@@ -21,7 +21,11 @@ pub(in crate::cli) enum PoolCommand {
     /// List your running pools
     List,
     /// Print MITTEN_URL, MITTEN_TOKEN and, with TLS, what to trust, as export lines
-    Env,
+    Env {
+        /// With no pool and no cluster, first start a local pool that ends by itself, as `run` does
+        #[arg(long)]
+        start: bool,
+    },
     /// Apply changed configuration files without disturbing jobs
     Reload {
         /// Drop the value that -D or a variable has given this key

@@ -76,7 +76,7 @@ pub(super) async fn run(
     if !submission.is("spark.yarn.submit.waitAppCompletion", "false") {
         return run::run(context, &flags, job).await;
     }
-    submit::submit_and_leave(context, &flags, job).await.map(|()| 0)
+    submit::leave(context, &context.draft(&flags, job).await?).await.map(|()| 0)
 }
 
 /// R's back end is not known to end with its application.

@@ -10,6 +10,9 @@ use crate::model::{self, FileSource, Host, JobKind, OutputPlan, Rack, StageSpec}
 
 stored_enum!(#[serde(untagged)] Command for model::Command { Shell(script: String), Words(words: Vec<String>) });
 stored_enum!(#[serde(untagged)] Tasks for model::Tasks { Count(count: u32), Each(tasks: Vec<TaskSpec>) });
+stored_enum!(#[serde(untagged)] Input for model::Input { Glob(glob: String), Globs(globs: Vec<String>) });
+stored_enum!(Batch for model::Batch { All, Files(count: u32), Bytes(bytes: u64) });
+stored_enum!(IfExists for model::IfExists { Fail, Replace, Skip });
 stored_enum!(Role for model::Role { Command, Map, Reduce, Uber, Room });
 stored_struct!(TaskSpec for model::TaskSpec { args: Vec<String>, env: BTreeMap<String, String>, hosts: Vec<Host> });
 stored_struct!(FileSpec for model::FileSpec { source: String, name: String, unpack: bool });
@@ -25,6 +28,8 @@ stored_struct!(MapReduce for model::MapReduce {
     reducer: Option<String>,
     reducers: Option<u32>,
     split_mb: Option<u32>,
+    #[serde(default)]
+    conf: BTreeMap<String, String>,
 });
 
 /// A job, or one of its stages. The job's kind shows in which of `mapreduce`, `stages`, `lease_s` and `leader` it has.
@@ -49,7 +54,7 @@ pub(super) struct Spec {
     max_parallel: Option<u32>,
     speculative: bool,
     files: Vec<FileSpec>,
-    input: Option<String>,
+    input: Option<Input>,
     output: Option<String>,
     mapreduce: Option<Box<MapReduce>>,
     stages: Vec<Spec>,
@@ -63,6 +68,12 @@ pub(super) struct Spec {
     /// The type of a job with a leader.
     #[serde(default)]
     leader: Option<String>,
+    #[serde(default)]
+    batch: Option<Batch>,
+    #[serde(default)]
+    if_exists: Option<IfExists>,
+    #[serde(default)]
+    is_final: bool,
 }
 
 impl Stored<StageSpec> for Spec {
@@ -87,7 +98,7 @@ impl Stored<StageSpec> for Spec {
             max_parallel: stage.max_parallel,
             speculative: stage.speculative,
             files: Stored::store(&stage.files),
-            input: stage.input.clone(),
+            input: Stored::store(&stage.input),
             output: stage.output.clone(),
             mapreduce: None,
             stages: Vec::new(),
@@ -96,6 +107,9 @@ impl Stored<StageSpec> for Spec {
             keep_warm: Stored::store(&stage.keep_warm),
             resources: stage.resources.clone(),
             leader: None,
+            batch: Stored::store(&stage.batch),
+            if_exists: Stored::store(&stage.if_exists),
+            is_final: stage.is_final,
         }
     }
 
@@ -119,7 +133,10 @@ impl Stored<StageSpec> for Spec {
             max_parallel: self.max_parallel,
             speculative: self.speculative,
             files: self.files.load(),
-            input: self.input,
+            input: self.input.load(),
+            batch: self.batch.load(),
+            if_exists: self.if_exists.load(),
+            is_final: self.is_final,
             output: self.output,
             keep_warm: self.keep_warm.load(),
         }
@@ -171,6 +188,8 @@ pub(super) struct StagePlan {
     output_identity: Option<String>,
     #[serde(default)]
     kept: Option<Inventory>,
+    #[serde(default)]
+    replaces: bool,
 }
 
 impl Stored<model::StagePlan> for StagePlan {
@@ -186,15 +205,17 @@ impl Stored<model::StagePlan> for StagePlan {
             only: only.clone(),
             output_identity: output.as_ref().map(|output| output.identity.clone()),
             kept: Stored::store(&output.as_ref().and_then(|output| output.kept)),
+            replaces: output.as_ref().is_some_and(|output| output.replaces),
         }
     }
 
     fn load(self) -> model::StagePlan {
-        let Self { name, after, role, files, tasks, splits, output, only, output_identity, kept } = self;
+        let Self { name, after, role, files, tasks, splits, output, only, output_identity, kept, replaces } = self;
         let output = output.map(|location| OutputPlan {
             identity: output_identity.unwrap_or_else(|| location.clone()),
             location,
             kept: kept.load(),
+            replaces,
         });
         model::StagePlan {
             name,

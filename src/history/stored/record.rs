@@ -12,7 +12,7 @@ use super::words::{StagePhase, State, Status, Tally};
 use super::{Stored, stored_struct};
 use crate::history::attempts::{self, Attempts};
 use crate::history::{self, output, products};
-use crate::model::{self, AttemptId, Host, Secret, TaskId, Time, WorkerId};
+use crate::model::{self, AttemptId, Host, JobId, Secret, TaskId, Time, WorkerId};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Admitted {
@@ -44,7 +44,13 @@ stored_struct!(Progress for model::Progress {
     total: u32, pending: u32, running: u32, succeeded: u32, failed: u32, killed: u32,
 });
 stored_struct!(Failure for model::Failure {
-    reason: String, stage: Option<String>, task: Option<u32>, host: Option<Host>, stderr_tail: String,
+    reason: String,
+    stage: Option<String>,
+    task: Option<u32>,
+    host: Option<Host>,
+    stderr_tail: String,
+    #[serde(default)]
+    input: Option<String>,
 });
 stored_struct!(LocalityCounts for model::LocalityCounts { host: u32, rack: u32, any: u32 });
 stored_struct!(Product for products::Product { counters: Vec<Counter>, kept: Option<(String, AttemptId)> });
@@ -88,6 +94,10 @@ pub(super) struct JobRecord {
     status: Option<Box<Status>>,
     #[serde(default)]
     groups: Vec<String>,
+    #[serde(default)]
+    awaited: Vec<JobId>,
+    #[serde(default)]
+    is_cut_short: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -135,6 +145,8 @@ impl Stored<history::JobRecord> for JobRecord {
             weight: 0,
             state: Stored::store(&record.state),
             is_killed: record.is_killed,
+            is_cut_short: record.is_cut_short,
+            awaited: record.awaited.clone(),
             failure: Stored::store(&record.failure),
             stages: Stored::store(&record.stages),
             locality: Stored::store(&record.locality),
@@ -163,6 +175,8 @@ impl Stored<history::JobRecord> for JobRecord {
             shuffle_key: self.shuffle_key,
             state: self.state.load(),
             is_killed: self.is_killed,
+            is_cut_short: self.is_cut_short,
+            awaited: self.awaited,
             failure: self.failure.load(),
             stages: self.stages.load(),
             locality: self.locality.load(),

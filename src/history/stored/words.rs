@@ -19,7 +19,7 @@ stored_enum!(#[serde(rename_all = "snake_case")] Stream for model::Stream { Stdo
 stored_enum!(Ending for model::Ending { Succeeded, Failed, Killed, Expired });
 stored_enum!(StagePhase for history::StagePhase { Waiting, Running, Committing(ending: Ending), Ended(ending: Ending) });
 stored_enum!(FolderState for history::FolderState {
-    Untouched, Open, Filled(found: Inventory), Closed(left: Option<Inventory>),
+    Untouched, Open, Filled(found: Inventory), Closed(left: Option<Inventory>), Vetted, Cleared,
 });
 stored_enum!(Outcome for model::Outcome {
     Exited(code: i32),
@@ -40,7 +40,14 @@ stored_struct!(Started for model::Started { attempt: AttemptId, job: JobId, task
 stored_struct!(Counter for model::Counter { group: String, name: String, amount: i64 });
 stored_struct!(Tally for model::Tally { files: u64, bytes: u64, names: u64 });
 stored_struct!(Inventory for model::Inventory { tally: Tally, times: u64, is_marked: bool });
-stored_struct!(Split for model::Split { location: String, range: Range<u64>, file_bytes: u64, hosts: Vec<Host> });
+stored_struct!(Split for model::Split {
+    location: String,
+    range: Range<u64>,
+    file_bytes: u64,
+    hosts: Vec<Host>,
+    #[serde(default)]
+    batch: Option<u32>,
+});
 stored_struct!(Part for history::Part { epoch: u32, range: Range<u64> });
 stored_struct!(Lease for history::Lease {
     tasks: u32,

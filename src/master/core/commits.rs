@@ -11,7 +11,7 @@ use super::context::Context;
 use super::journal::Sequel;
 use super::{Effect, Mark, Notice, stages};
 use crate::history::{Entry, FolderState, JobRecord, StagePhase};
-use crate::model::{Ending, FolderStep, Inventory, JobId, Split, Winners};
+use crate::model::{Division, Ending, FolderStep, Input, Inventory, JobId, Split, Winners};
 
 /// How long a killed stage waits for its folder to be put in order, unless the storage is known to be away.
 const KILL_PATIENCE: Duration = Duration::from_secs(2);
@@ -25,8 +25,8 @@ pub(crate) struct Errand {
 }
 
 pub(crate) enum Work {
-    /// Make one split of each file that a glob matches.
-    LookUp(String),
+    /// Share an input out among tasks. None of its files may be in the folders that have the `replaced` identities.
+    LookUp { input: Input, division: Division, replaced: Vec<String> },
     /// Take a step in the folder at `location`, for the stage that `writer` names.
     Folder { location: String, writer: String, step: FolderStep },
 }
@@ -68,6 +68,9 @@ struct Setback {
 enum Step {
     LookUp,
     Claim,
+    Vet,
+    Clear,
+    Leave,
     Gather,
     Close { is_complete: bool },
 }
@@ -131,6 +134,9 @@ impl Commits {
                 cx.commit(Entry::Planned(job, stage, splits))
             }
             (Step::Claim, Ok(_)) if phase == StagePhase::Waiting => stages::start(cx, job, stage),
+            (Step::Vet, Ok(_)) if is_to_be_marked(phase) => cx.commit(Entry::Folder(job, stage, FolderState::Vetted)),
+            (Step::Clear, Ok(_)) => cx.commit(Entry::Folder(job, stage, FolderState::Cleared)),
+            (Step::Leave, Ok(_)) => cx.commit(Entry::Folder(job, stage, FolderState::Closed(None))),
             (Step::Gather, Ok(Finding::Folder(found))) => {
                 cx.commit(Entry::Folder(job, stage, FolderState::Filled(found)))
             }
@@ -157,7 +163,8 @@ impl Commits {
             let what = match progress.step {
                 Step::LookUp => "its input to be looked up",
                 Step::Claim => "its output folder to be made",
-                Step::Gather | Step::Close { .. } => "its output folder to be put in order",
+                Step::Vet | Step::Clear => "its output folder to be replaced",
+                Step::Leave | Step::Gather | Step::Close { .. } => "its output folder to be put in order",
             };
             (*stage, what, progress.setback.as_ref().map(|setback| &*setback.cause))
         })
@@ -197,7 +204,11 @@ fn next_step(record: &JobRecord, stage: usize) -> Option<Step> {
         (StagePhase::Waiting, _) if stage.plan.tasks.is_none() => Some(Step::LookUp),
         (StagePhase::Waiting, Some(FolderState::Untouched | FolderState::Open)) => Some(Step::Claim),
         (StagePhase::Waiting | StagePhase::Running, _) => None,
-        (_, Some(FolderState::Open)) => Some(Step::Gather),
+        (phase, Some(FolderState::Open)) if stage.plan.replaces() => {
+            Some(if is_to_be_marked(phase) { Step::Vet } else { Step::Leave })
+        }
+        (_, Some(FolderState::Vetted)) => Some(Step::Clear),
+        (_, Some(FolderState::Open | FolderState::Cleared)) => Some(Step::Gather),
         (phase, Some(FolderState::Filled(_))) => Some(Step::Close { is_complete: is_to_be_marked(phase) }),
         (_, None | Some(FolderState::Untouched | FolderState::Closed(_))) => None,
     }
@@ -206,10 +217,22 @@ fn next_step(record: &JobRecord, stage: usize) -> Option<Step> {
 fn work_of(cx: &Context, job: JobId, index: usize, step: Step) -> Option<Work> {
     let record = cx.record(job).ok()?;
     let stage = record.stages.get(index)?;
-    let kept = stage.plan.kept();
+    let is_cleared = stage.folder.as_ref().is_some_and(|folder| folder.state == FolderState::Cleared);
+    let kept = if is_cleared { Some(Inventory::default()) } else { stage.plan.kept() };
     let step = match (step, stage.folder.as_deref()) {
-        (Step::LookUp, _) => return record.job.stage(index).input.clone().map(Work::LookUp),
+        (Step::LookUp, _) => {
+            let to_come =
+                record.stages.iter().filter(|stage| stage.plan.replaces() && stage.phase != stages::SUCCEEDED);
+            let replaced = to_come.filter_map(|stage| Some(stage.plan.output.as_ref()?.identity.clone())).collect();
+            let (input, division) = (record.job.stage(index).input.clone()?, record.job.division_of(index));
+            return Some(Work::LookUp { input, division, replaced });
+        }
         (Step::Claim, _) => FolderStep::Claim { kept },
+        (Step::Vet, folder) => {
+            FolderStep::Vet { kept: kept?, winners: folder?.winners.clone(), files: folder?.uploaded.files }
+        }
+        (Step::Clear, _) => FolderStep::Clear,
+        (Step::Leave, _) => FolderStep::Leave,
         // A retry can add to the files of plain tasks, but it does a MapReduce job all over.
         (Step::Gather, _) if record.job.mapreduce().is_some() && stage.progress.succeeded < stage.progress.total => {
             FolderStep::Gather { kept, winners: Winners::default(), expected: kept.map(|kept| kept.tally) }

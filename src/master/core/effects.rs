@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::{Errand, Mark, Notice};
 use crate::history::Part;
-use crate::model::{Host, Inherited, JobId, Place, WorkerId};
+use crate::model::{Host, Inherited, JobId, Party, Place, WorkerId};
 use crate::settings::Profile;
 use crate::wire::Order;
 
@@ -52,6 +52,8 @@ pub(crate) enum Effect {
 
     /// Wake those who follow the job.
     Changed(JobId),
+    /// Wake the party, if it waits for messages.
+    Mail(JobId, Party),
     Notice(Notice),
 }
 

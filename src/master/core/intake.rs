@@ -1,7 +1,7 @@
 //! Taking jobs in, and the bound on the memory that unfinished jobs take.
 
 use super::context::Context;
-use super::{Rejection, launch_script, stages};
+use super::{Rejection, launch_script, sequence, stages};
 use crate::history::{Entry, History, JobRecord};
 use crate::model::{
     Admitted, EXIT_MITTEN, Ending, Failure, FieldError, Job, JobId, MAIN_STAGE, Now, Refusal, Resources,
@@ -124,10 +124,20 @@ fn admit(cx: &mut Context, id: JobId, submission: Submission) -> Result<(), Refu
             let problem = format!("{} is, holds or is inside that of the unfinished job {other}", output.location);
             return Err(FieldError::new("output", problem).into());
         }
+        if let Some(old) = output.kept.filter(|old| output.replaces && !old.is_marked && old.tally.files > 0)
+            && !cx.history().has_written(&output.identity, &old)
+        {
+            let problem =
+                "has no _SUCCESS and is not as a job in the history left it, so it is not replaced: remove it";
+            return Err(FieldError::new("output", format!("{} {problem}", output.location)).into());
+        }
     }
+    let awaited = sequence::awaited_by(cx, &job)?;
     let admitted = cx.scheduler.admit(id, user.as_member(), &job, stages.len())?;
     let mut record = JobRecord::new(job, user.name, stages.into_iter().zip(admitted).collect(), cx.now.time);
     (record.groups, record.idempotency_key, record.shuffle_key) = (user.groups, idempotency_key, shuffle_key);
+    cx.scheduler.defer(id, !awaited.is_empty());
+    record.awaited = awaited;
     if cx.history().unfinished_weight + record.weight() > max_admitted_weight(cx) {
         cx.scheduler.close(id);
         return Err(Refusal::Full(format!(

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use super::context::Context;
 use super::{launch_script, shuffle, task_tokens};
 use crate::history::{JobRecord, Running, StageRecord};
-use crate::model::{AttemptId, JobKind, KeepWarm, Outcome, Role, StageSpec, Started, TaskCaller};
+use crate::model::{AttemptId, JobKind, KeepWarm, Outcome, Role, StageSpec, Started, State, TaskCaller};
 use crate::wire::{self, Assignment, Brief, Launch, MapReduceTask, Work};
 
 const OF_THE_WORKER: [&str; 2] = ["MITTEN_HOST", "MITTEN_WORKER_ID"];
@@ -83,6 +83,9 @@ pub(super) fn order_for(cx: &Context, attempt: AttemptId, work: Option<&StageSpe
         ),
     };
     env.extend(own.map(|(name, value)| (name.into(), value)));
+    if spec.is_final {
+        env.extend(record.result().map(|result| ("MITTEN_RESULT".into(), State::from(result).to_string())));
+    }
     Ok(Launch {
         started,
         argv,
@@ -95,6 +98,7 @@ pub(super) fn order_for(cx: &Context, attempt: AttemptId, work: Option<&StageSpe
         files: files(false),
         brief: if is_plain && stage.plan.files.is_empty() { Bytes::new() } else { brief(cx, record, started)? },
         shuffle_key: record.shuffle_key.clone().filter(|_| stage.plan.role == Role::Map),
+        hides_status: record.job.mapreduce().is_some(),
         warm: spec.keep_warm.as_deref().and_then(assignment),
         token: task_tokens::token_of(cx, TaskCaller { job: started.job, task: started.task, number: started.number }),
         job_folder: record.job.has_leader().then(|| cx.address_of(container)),
@@ -108,7 +112,11 @@ fn brief(cx: &Context, record: &JobRecord, Started { attempt, job, task, .. }: S
     let work = match record.job.mapreduce() {
         None => Work::Command(record.job.stage(task.stage()).argv(index)),
         Some(steps) => Work::MapReduce(MapReduceTask {
-            steps: steps.clone(),
+            mapper: steps.mapper.clone(),
+            combiner: steps.combiner.clone(),
+            reducer: steps.reducer.clone(),
+            reducers: steps.reducer_count(),
+            conf: steps.conf.clone(),
             role: stage.plan.role,
             job,
             attempt,

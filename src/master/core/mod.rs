@@ -20,13 +20,16 @@ mod journal;
 mod launch;
 mod launch_script;
 mod leases;
+mod mail;
 mod meter;
 mod notices;
 mod recovery;
+mod remarks;
 mod reports;
 mod requests;
 mod retry;
 mod rooms;
+mod sequence;
 mod shuffle;
 mod stages;
 mod stopping;
@@ -48,14 +51,17 @@ use self::intake::Intake;
 pub(crate) use self::intake::Submission;
 pub(crate) use self::journal::Mark;
 use self::leases::Leases;
+use self::mail::Mail;
 use self::meter::Meter;
 pub(crate) use self::notices::Notice;
 use self::recovery::Takeover;
 pub(crate) use self::recovery::Unfit;
+use self::remarks::Remarks;
 pub(crate) use self::reports::{Census, Report};
 pub(crate) use self::requests::Rejection;
 pub(crate) use self::retry::Retry;
 use self::rooms::Rooms;
+use self::sequence::Graces;
 use self::shuffle::Shuffle;
 pub(crate) use self::stopping::Phase;
 use self::stopping::Stopping;
@@ -100,6 +106,9 @@ pub(crate) struct Core {
     commits: Commits,
     shuffle: Shuffle,
     leases: Leases,
+    mail: Mail,
+    remarks: Remarks,
+    graces: Graces,
     rooms: Rooms,
     workers: Workers,
     takeover: Takeover,
@@ -119,6 +128,9 @@ impl Core {
             commits: Commits::default(),
             shuffle: Shuffle::default(),
             leases: Leases::default(),
+            mail: Mail::default(),
+            remarks: Remarks::default(),
+            graces: Graces::default(),
             rooms: Rooms::default(),
             workers: Workers::default(),
             takeover: Takeover::new(now),
@@ -198,7 +210,7 @@ impl Core {
     pub(crate) fn on_joined(&mut self, worker: WorkerId) -> Reception {
         let reception = self.workers.receive(&mut self.cx, worker);
         if matches!(reception, Reception::Accept(_)) {
-            self.cx.order(worker, Order::Address(self.cx.constants.address.clone()));
+            self.cx.order(worker, Order::Address(self.cx.constants.address.clone(), self.cx.constants.systems.clone()));
         }
         self.takeover.note_absence(worker);
         self.carry_out();
@@ -256,6 +268,7 @@ impl Core {
         if is_tick {
             workers.give_up_on_absent(cx);
             self.leases.end_lapsed(cx);
+            self.graces.end_overdue(cx);
             self.uploads.discard_unused(cx);
         }
         self.commits.wake_due(cx);
@@ -307,7 +320,7 @@ impl Core {
     }
 
     pub(crate) fn views(&self) -> Views<'_> {
-        Views { cx: &self.cx, commits: &self.commits, meter: &self.meter, phase: self.phase() }
+        Views { cx: &self.cx, commits: &self.commits, meter: &self.meter, remarks: &self.remarks, phase: self.phase() }
     }
 
     fn on_report(&mut self, worker: WorkerId, report: wire::Report) {
@@ -333,6 +346,7 @@ impl Core {
                 }
             }
             wire::Report::Filled(attempt, shuffle_port) => self.rooms.note_start(cx, attempt, shuffle_port),
+            wire::Report::Status(attempt, text) => self.remarks.note(cx, (worker, attempt), &text),
             wire::Report::Alive => {}
         }
     }
@@ -344,7 +358,10 @@ impl Core {
                 self.shuffle.redo_lost_maps(&mut self.cx, &self.workers, job, None);
                 if stages::advance(&mut self.cx, &mut self.commits, job) {
                     self.shuffle.discard(&mut self.cx, job);
+                    self.mail.close(&mut self.cx, job);
                     self.stopping.note_busy(self.cx.now);
+                } else {
+                    self.graces.note(&self.cx, job);
                 }
             } else if let Some(effect) = self.cx.scheduler.poll_effect() {
                 self.on_decision(effect);
@@ -379,7 +396,12 @@ impl Core {
                     Outcome::SourceLost { address, .. } => Some(address.clone()),
                     _ => None,
                 };
+                let last_words = self.mail.serves(job).then(|| result.stderr_tail.clone());
                 cx.commit(Entry::Ended(result, state, task_state, cx.now.time));
+                self.remarks.note_end(started);
+                if let Some(last_words) = last_words {
+                    self.mail.note_end(cx, started, &last_words);
+                }
                 if task_state == State::Pending {
                     // A successor adopts the task's next attempt only if it knows that this one has ended.
                     cx.hasten();

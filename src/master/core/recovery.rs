@@ -72,6 +72,7 @@ pub(super) fn scheduler_for(
             let readmitted = scheduler.readmit(*job, user, &admitted, age, state == State::Running);
             readmitted.map_err(|error| Unfit { job: *job, error })?;
             let stages = record.stages.iter().enumerate().filter(|(_, stage)| stage.phase == StagePhase::Running);
+            scheduler.defer(*job, !record.awaited.is_empty() && stages.clone().next().is_none());
             running.extend(stages.map(|(index, _)| (*job, index)));
         }
         for (job, stage) in running {
@@ -105,8 +106,9 @@ pub(super) fn resume_jobs(cx: &mut Context) {
 pub(super) fn kill_all(cx: &mut Context) {
     let jobs = Vec::from_iter(cx.history().unfinished_jobs().map(|(job, _)| job));
     for job in &jobs {
-        cx.commit(Entry::Killed(*job));
+        stages::cut_short(cx, *job);
     }
+    cx.stirred.clear();
     for started in Vec::from_iter(cx.history().running.values().map(|running| running.started)) {
         // Another attempt at the task may have won.
         let state = cx.record(started.job).ok().map(|record| record.task_state(started.task));

@@ -1,8 +1,10 @@
 //! The changes that clients can ask for, each handed to the part that it concerns. `views` has their questions.
 
-use super::{Core, Phase, Retry, Submission, drains, intake, retry, rooms, stages, uploads, users};
+use super::{Core, Phase, Retry, Submission, drains, intake, mail, retry, rooms, stages, uploads, users};
 use crate::history::{Entry, Upload};
-use crate::model::{Booking, Drain, RoomName, RoomStarted, StageSpec, Status, TaskCaller, TaskId};
+use crate::model::{
+    Booking, Cursor, Drain, Message, Party, RoomName, RoomStarted, StageSpec, Status, TaskCaller, TaskId,
+};
 use crate::model::{Digest, FieldError, JobChange, JobId, LeaseRenewal, NewToken, Refusal, Secret, TokenView, User};
 use crate::settings::Settings;
 
@@ -93,6 +95,19 @@ impl Core {
 
     pub(crate) fn release_lease(&mut self, id: JobId) -> Result<(), Rejection> {
         self.leases.release(&mut self.cx, id, None).map(|()| self.carry_out())
+    }
+
+    /// Who a caller is among those who exchange a job's messages.
+    pub(crate) fn party_of(&self, job: JobId, user: &User, task: Option<TaskCaller>) -> Result<Party, Rejection> {
+        mail::party_of(&self.cx, job, user, task)
+    }
+
+    pub(crate) fn send_mail(&mut self, sender: (JobId, Party), messages: Vec<Message>) -> Result<(), Rejection> {
+        self.mail.send(&mut self.cx, sender, messages)
+    }
+
+    pub(crate) fn read_mail(&mut self, reader: (JobId, Party), seen: Option<Cursor>) -> (Vec<Message>, Cursor) {
+        self.mail.read(&self.cx, reader, seen)
     }
 
     pub(crate) fn publish(&mut self, caller: TaskCaller, status: Status) -> Result<(), Rejection> {

@@ -41,9 +41,19 @@ pub(super) fn of(cx: &Context, commits: &Commits, id: JobId, user: User) -> Resu
         });
     }
     let admitted = &record.stages[0].admitted;
-    let job = Job { queue: Some(admitted.queue.clone()), priority: Some(admitted.priority), ..record.job.clone() };
+    let mut job = Job { queue: Some(admitted.queue.clone()), priority: Some(admitted.priority), ..record.job.clone() };
+    // The jobs that have succeeded before it may be forgotten by now.
+    job.work.after = record.awaited.iter().map(JobId::to_string).collect();
+    let all = || Vec::from_iter((0..record.stages.len()).map(|stage| past(record, stage)));
+    let has_left_files = |stage: &PastStage| {
+        stage.left.as_ref().is_some_and(Vec::is_empty) && stage.output.is_some_and(|output| output.tally.files > 0)
+    };
     let stages = match job.kind {
-        JobKind::Command | JobKind::Stages(_) => (0..record.stages.len()).map(|stage| past(record, stage)).collect(),
+        JobKind::Command | JobKind::Stages(_) => all(),
+        // It was killed when only its mark was lacking.
+        JobKind::MapReduce(_) if all().last().is_some_and(has_left_files) => {
+            all().into_iter().map(|stage| PastStage { left: Some(Vec::new()), ..stage }).collect()
+        }
         JobKind::Leased { .. } | JobKind::Application { .. } | JobKind::Led(_) | JobKind::MapReduce(_) => Vec::new(),
     };
     Ok(Retry { submission: Submission::new(user, job, None), stages })
@@ -56,7 +66,8 @@ fn past(record: &JobRecord, index: usize) -> PastStage {
         Some(FolderState::Closed(left)) => left,
         _ => None,
     };
-    let left = stage.plan.tasks.map(|_| stage.plan.indexes_from(0).filter(is_left).collect());
+    let is_counted = stage.plan.tasks.is_some() && !record.job.stage(index).is_final;
+    let left = is_counted.then(|| stage.plan.indexes_from(0).filter(is_left).collect());
     PastStage { plan: stage.plan.clone(), left, has_succeeded: stage.phase == SUCCEEDED, output }
 }
 
@@ -83,6 +94,11 @@ impl Retry {
             is_remade.push(had_output && plan.only.is_none());
             plans.push(plan);
         }
+        // The maps' output is gone, so no reducer can run without all of them.
+        if self.submission.job.mapreduce().is_some() {
+            let is_done = plans.iter().all(|plan| plan.only.as_ref().is_some_and(Vec::is_empty));
+            return Ok(Submission { stages: if is_done { plans } else { Vec::new() }, ..self.submission });
+        }
         for index in 0..plans.len() {
             let reads_earlier_output =
                 self.submission.job.stage(index).input.is_some() && !plans[index].after.is_empty();
@@ -103,6 +119,8 @@ fn resume(
     let before = plan.kept();
     let Some((folder, found)) = plan.output.as_mut().zip(found) else { return Ok(StagePlan { only: left, ..plan }) };
     let is_done = left.as_ref().is_some_and(Vec::is_empty);
+    // Once the swap has been made, the folder holds the job's own files.
+    folder.replaces &= output.is_none();
     plan.only = match output {
         Some(output) if found.has_same_files(&output) && (is_done || !found.is_marked) => left,
         // The stage has added nothing, so all that it was to do is still to be done.
@@ -128,7 +146,9 @@ fn look_up_again(plan: &mut StagePlan, is_input_remade: bool) -> Result<(), Fiel
     if is_done || (plan.only.is_some() && !is_input_remade) {
         return Ok(());
     }
-    if let Some(folder) = plan.output.as_ref().filter(|folder| folder.kept != Some(Inventory::default())) {
+    if let Some(folder) =
+        plan.output.as_ref().filter(|folder| !folder.replaces && folder.kept != Some(Inventory::default()))
+    {
         let problem = format!("{} was made from an input that has been removed since: {ADVICE}", folder.location);
         return Err(FieldError::new("output", problem));
     }

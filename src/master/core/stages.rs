@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use super::commits::Commits;
 use super::context::Context;
 use super::launch::warm_kind;
+use super::sequence;
 use crate::history::{Entry, FolderState, History, JobRecord, Lease, StagePhase, StageRecord};
 use crate::model::{Ending, JobId, Role, Split, StageSpec, Status, TaskSpec, Tasks};
 use crate::scheduler::{Kind, PastTask, Scheduler, Setbacks, Stage};
@@ -27,6 +28,9 @@ pub(super) fn named(history: &History, id: JobId) -> Option<(JobId, usize, &JobR
 pub(super) fn advance(cx: &mut Context, commits: &mut Commits, job: JobId) -> bool {
     let Ok(record) = cx.record(job) else { return false };
     let stages = 0..record.stages.len();
+    if !record.awaited.is_empty() {
+        sequence::fail_if_in_vain(cx, job);
+    }
     loop {
         let is_stopping = cx.record(job).is_ok_and(JobRecord::is_stopping);
         if stages.clone().filter(|stage| step(cx, commits, (job, *stage), is_stopping)).count() == 0 {
@@ -36,6 +40,7 @@ pub(super) fn advance(cx: &mut Context, commits: &mut Commits, job: JobId) -> bo
     let Some(ending) = cx.record(job).ok().filter(|record| !record.state.has_ended()).and_then(ending) else {
         return false;
     };
+    cx.stirred.extend(cx.history().dependents_of(job));
     cx.commit(Entry::JobEnded(job, ending, cx.now.time));
     cx.scheduler.close(job);
     true
@@ -49,6 +54,14 @@ pub(super) fn kill(cx: &mut Context, job: JobId, reason: Option<String>) {
         }
         cx.commit(Entry::Killed(job));
         cx.stir(job);
+    }
+}
+
+/// Kills a job, and its final stage too.
+pub(super) fn cut_short(cx: &mut Context, job: JobId) {
+    kill(cx, job, None);
+    if cx.record(job).is_ok_and(|record| !record.is_cut_short && record.job.final_stage().is_some()) {
+        kill(cx, job, None);
     }
 }
 
@@ -74,10 +87,16 @@ pub(super) fn end_tasks(cx: &mut Context, job: JobId, stage: usize, ending: Endi
 /// Returns whether the stage has come to another phase by it, other than running.
 fn step(cx: &mut Context, commits: &mut Commits, (job, index): (JobId, usize), is_stopping: bool) -> bool {
     let Ok(record) = cx.record(job) else { return false };
-    let (stage, is_killed) = (&record.stages[index], record.is_killed);
+    let (stage, is_killed, is_final) = (&record.stages[index], record.kills(index), record.job.stage(index).is_final);
     let before = || stage.plan.after.iter().filter_map(|other| record.stages.get(*other)).map(|other| other.phase);
-    let is_ready = before().all(|phase| phase == SUCCEEDED);
-    let is_doomed = is_stopping || before().any(|phase| matches!(phase, StagePhase::Ended(_)) && phase != SUCCEEDED);
+    let has_failed = |phase| matches!(phase, StagePhase::Ended(_)) && phase != SUCCEEDED;
+    let (is_ready, is_doomed) = match is_final {
+        true => (record.result().is_some(), is_killed),
+        false => (
+            record.awaited.is_empty() && before().all(|phase| phase == SUCCEEDED),
+            is_stopping || before().any(has_failed),
+        ),
+    };
     let has_open_folder = stage.has_open_folder();
     let next = match stage.phase {
         StagePhase::Waiting if is_done_already(stage) => SUCCEEDED,
@@ -116,7 +135,7 @@ fn step(cx: &mut Context, commits: &mut Commits, (job, index): (JobId, usize), i
     true
 }
 
-/// Whether it is the stage of a retry that the job before has completed.
+/// Whether its output is skipped, or it is the stage of a retry that the job before has completed.
 fn is_done_already(stage: &StageRecord) -> bool {
     stage.plan.only.as_ref().is_some_and(Vec::is_empty)
         && stage.plan.kept().is_none_or(|kept| kept.is_marked)
@@ -127,6 +146,7 @@ pub(super) fn start(cx: &mut Context, job: JobId, stage: usize) {
     cx.commit(Entry::Stage(job, stage, StagePhase::Running));
     // A successor adopts its attempts only if it knows that it has started.
     cx.hasten();
+    cx.scheduler.defer(job, false);
     let (history, scheduler) = cx.history_and_scheduler();
     schedule(history, scheduler, job, stage);
 }
@@ -155,7 +175,7 @@ pub(super) fn schedule(history: &History, scheduler: &mut Scheduler, job: JobId,
     let largest = plan.files.iter().max_by_key(|file| file.bytes);
     let files = largest.and_then(|file| u64::from_str_radix(file.key.get(..16)?, 16).ok());
     let (id, spec, only) = (stage_id(job, stage), &tasks_to_place(record, stage), plan.only.as_deref());
-    let (warm_kind, kind, is_killed) = (warm_kind(record, stage), Kind::of(&record.job, stage), record.is_stopping());
+    let (warm_kind, kind, is_killed) = (warm_kind(record, stage), Kind::of(&record.job, stage), record.stops(stage));
     scheduler.start_stage(job, Stage { id, spec, admitted, files, warm_kind, only, kind, is_killed, past });
 }
 
@@ -165,7 +185,10 @@ pub(super) fn tasks_to_place(record: &JobRecord, stage: usize) -> Cow<'_, StageS
     if let Some(lease) = &record.lease {
         return Cow::Owned(lease.apply_to(spec, plan.task_count()));
     }
-    let near = |split: &Split| TaskSpec { hosts: split.hosts.clone(), ..TaskSpec::default() };
+    let near = |splits: &[Split]| {
+        let largest = splits.iter().max_by_key(|split| split.file_bytes);
+        TaskSpec { hosts: largest.map(|split| split.hosts.clone()).unwrap_or_default(), ..TaskSpec::default() }
+    };
     let tasks = match plan.role {
         // The leader says which it wants.
         Role::Room => return Cow::Owned(StageSpec { tasks: Tasks::Count(0), ..StageSpec::default() }),
@@ -173,7 +196,7 @@ pub(super) fn tasks_to_place(record: &JobRecord, stage: usize) -> Cow<'_, StageS
         _ if plan.splits.is_empty() || !spec.hosts.is_empty() => Tasks::Count(plan.tasks.unwrap_or(0)),
         // So little input is not worth a wait for its host.
         Role::Uber => Tasks::Count(1),
-        _ => Tasks::Each(plan.splits.iter().map(near).collect()),
+        _ => Tasks::Each((0..Split::count_tasks(&plan.splits)).map(|task| near(plan.splits_of(task))).collect()),
     };
     Cow::Owned(StageSpec { tasks, ..spec.clone() })
 }
@@ -181,13 +204,14 @@ pub(super) fn tasks_to_place(record: &JobRecord, stage: usize) -> Cow<'_, StageS
 /// `None` while a stage has not ended.
 fn ending(record: &JobRecord) -> Option<Ending> {
     let all_ended = record.stages.iter().all(|stage| matches!(stage.phase, StagePhase::Ended(_)));
-    let worst_first = [Ending::Expired, Ending::Failed, Ending::Killed, Ending::Succeeded];
-    let has = |ending: &Ending| record.stages.iter().any(|stage| stage.phase == StagePhase::Ended(*ending));
-    let ending = match record.job.has_leader() {
-        true => record.stages[0].phase.ending(),
-        false => worst_first.into_iter().find(has),
+    if !all_ended {
+        return None;
+    }
+    let ending = match (record.result()?, record.job.final_stage()) {
+        _ if record.job.has_leader() => record.stages[0].phase.ending()?,
+        (Ending::Succeeded, Some(last)) => record.stages[last].phase.ending()?,
+        (result, _) => result,
     };
-    let ending = ending.filter(|_| all_ended)?;
     Some(match record.lease.as_deref() {
         Some(Lease { has_failed: true, .. }) => Ending::Failed,
         Some(Lease { is_released: true, .. }) if ending == Ending::Killed => Ending::Succeeded,

@@ -91,7 +91,7 @@ impl Stopping {
         if now {
             self.is_now = true;
             for job in Vec::from_iter(cx.history().unfinished_jobs().map(|(job, _)| job)) {
-                stages::kill(cx, job, None);
+                stages::cut_short(cx, job);
             }
             cx.hasten();
         }

@@ -5,11 +5,12 @@ use std::ops::Range;
 use super::commits::Commits;
 use super::context::Context;
 use super::meter::Meter;
+use super::remarks::Remarks;
 use super::stages::{SUCCEEDED, stage_id};
 use super::{Phase, Rejection, rooms, task_tokens, users};
 use crate::history::{JobRecord, LogSelector, LogWindow, Piece};
 use crate::model::{
-    Holder, KnownRooms, RoomNews, TaskCaller, TaskList, TokenView, User, WaitReason, Waiting, WorkerView,
+    Holder, KnownRooms, RoomNews, TaskCaller, TaskList, TaskView, TokenView, User, WaitReason, Waiting, WorkerView,
 };
 use crate::model::{JobId, JobList, JobView, PoolState, ProfileView, QueueView, SpanFilter, SpanList, State, TaskId};
 use crate::model::{UsageFilter, UsageReport};
@@ -25,6 +26,7 @@ pub(crate) struct Views<'a> {
     pub(super) cx: &'a Context,
     pub(super) commits: &'a Commits,
     pub(super) meter: &'a Meter,
+    pub(super) remarks: &'a Remarks,
     pub(super) phase: &'a Phase,
 }
 
@@ -91,7 +93,7 @@ impl<'a> Views<'a> {
 
     pub(crate) fn tasks(
         self,
-        id: JobId,
+        (user, id): (&User, JobId),
         state: Option<State>,
         cursor: u32,
         limit: usize,
@@ -101,7 +103,12 @@ impl<'a> Views<'a> {
         let tasks =
             record.task_ids_from(TaskId(cursor)).filter(|task| state.is_none_or(|it| it == record.task_state(*task)));
         let (tasks, next) = page(tasks, limit, PAGE_ATTEMPTS, attempts);
-        let tasks = tasks.into_iter().map(|task| record.task_view(task)).collect();
+        let may_read = users::may_control(self.cx, user, record);
+        let view = |task: TaskId| match record.task_view(task) {
+            view if may_read => TaskView { input: record.input_of(task), status: self.remarks.of(id, task), ..view },
+            view => view,
+        };
+        let tasks = tasks.into_iter().map(view).collect();
         Ok(TaskList { tasks, next: next.map(|next| next.0.to_string()) })
     }
 
@@ -171,7 +178,7 @@ impl<'a> Views<'a> {
         let mut view = record.view(id, if record.state.has_ended() { None } else { self.waiting(id, record) });
         if !users::may_control(self.cx, user, record) {
             if let Some(failure) = &mut view.failure {
-                failure.stderr_tail.clear();
+                (failure.stderr_tail, failure.input) = Default::default();
             }
             if let Some(status) = &mut view.status {
                 (status.message, status.details) = Default::default();
@@ -187,6 +194,7 @@ impl<'a> Views<'a> {
             let (stage, what, cause) = self.commits.pending(job).find(|(.., cause)| cause.is_some())?;
             Some(format!("the stage {} waits for {what}: {}", record.stages[stage].plan.name, cause?))
         };
+        let for_job = || record.awaited.first().map(|other| format!("it waits for job {other} to succeed"));
         let for_stage = || {
             record.stages.iter().filter(|stage| stage.phase.ending().is_none()).find_map(|stage| {
                 let mut before = stage.plan.after.iter().filter_map(|other| record.stages.get(*other));
@@ -195,7 +203,8 @@ impl<'a> Views<'a> {
             })
         };
         let of_scheduler = (0..record.stages.len()).find_map(|stage| self.cx.scheduler.waiting(stage_id(job, stage)));
-        of_scheduler
-            .or_else(|| Some(Waiting { reason: WaitReason::Dependency, detail: for_storage().or_else(for_stage)? }))
+        of_scheduler.or_else(|| {
+            Some(Waiting { reason: WaitReason::Dependency, detail: for_storage().or_else(for_job).or_else(for_stage)? })
+        })
     }
 }

@@ -26,11 +26,16 @@ pub(crate) async fn try_once(systems: &dyn Locator, errand: Errand) -> Result<Fi
 
 async fn call_storage(systems: &dyn Locator, Errand { job, work, .. }: Errand) -> Result<Finding, StorageError> {
     match work {
-        Work::LookUp(glob) => input::whole_files(systems, &glob).await.map(Finding::Splits),
+        Work::LookUp { input, division, replaced } => {
+            input::divide(systems, &input, division, &replaced).await.map(|(splits, _)| Finding::Splits(splits))
+        }
         Work::Folder { location, writer, step } => {
             let (storage, path) = systems.open(&location)?;
             let folder = Folder { storage: &*storage, path: &path };
-            folder.take(&step, &Writer { job, name: writer }).await.map(Finding::Folder)
+            folder
+                .take(&step, &Writer { job, name: writer, home_with_trash: systems.home_with_trash() })
+                .await
+                .map(Finding::Folder)
         }
     }
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Semaphore;
 
-use crate::model::{Codec, Host, MAX_LISTED_TASKS, Split};
+use crate::model::{Codec, Division, Host, Input, MAX_LISTED_TASKS, Split, path_below};
 use crate::storage::{self, Block, Entry, Locator, Match, StorageError};
 
 const LOOKUPS_AT_ONCE: usize = 16;
@@ -23,19 +23,31 @@ struct File {
     blocks: Vec<Block>,
 }
 
-pub(super) async fn whole_files(systems: &dyn Locator, glob: &str) -> Result<Vec<Split>, StorageError> {
-    Ok(files(systems, glob).await?.iter().map(|file| file.split(0..file.status.bytes)).collect())
+/// Also returns the smallest size at which a file was to be split. No file may be in the folders that have the
+/// `replaced` identities.
+pub(super) async fn divide(
+    systems: &dyn Locator,
+    input: &Input,
+    division: Division,
+    replaced: &[String],
+) -> Result<(Vec<Split>, u64), StorageError> {
+    let files = files(systems, input, replaced).await?;
+    match division {
+        Division::Splits(megabytes) => split(&files, input, megabytes.map(|megabytes| u64::from(megabytes) << 20)),
+        Division::Files(batch) => {
+            let mut splits = Vec::from_iter(files.iter().map(|file| file.split(0..file.status.bytes)));
+            let batched = batch.map_or(Ok(()), |batch| batch.assign(&mut splits));
+            batched.map_err(|problem| StorageError::Refused(format!("{input:.1000} {problem}")))?;
+            Ok((splits, u64::MAX))
+        }
+    }
 }
 
-/// One for each block, unless `split_bytes` is given. Also returns the smallest such size.
-pub(super) async fn splits(
-    systems: &dyn Locator,
-    glob: &str,
-    split_bytes: Option<u64>,
-) -> Result<(Vec<Split>, u64), StorageError> {
-    let (files, mut splits) = (files(systems, glob).await?, Vec::new());
+/// One for each block, unless `split_bytes` is given.
+fn split(files: &[File], input: &Input, split_bytes: Option<u64>) -> Result<(Vec<Split>, u64), StorageError> {
+    let mut splits = Vec::new();
     let size_in = |file: &File| split_bytes.unwrap_or(file.status.block_bytes).max(1);
-    for file in &files {
+    for file in files {
         let codec = Codec::of_name(&file.location).map_err(|extension| {
             StorageError::Refused(format!("{} is a compressed .{extension} file, but {}", file.location, Codec::ADVICE))
         })?;
@@ -49,7 +61,7 @@ pub(super) async fn splits(
     }
     if splits.len() > MAX_LISTED_TASKS {
         return Err(StorageError::Refused(format!(
-            "{glob} makes more than {MAX_LISTED_TASKS} splits: make them larger"
+            "{input:.1000} makes more than {MAX_LISTED_TASKS} splits: make them larger"
         )));
     }
     if splits.is_empty() {
@@ -58,11 +70,11 @@ pub(super) async fn splits(
     Ok((splits, files.iter().map(size_in).min().unwrap_or_default()))
 }
 
-async fn files(systems: &dyn Locator, glob: &str) -> Result<Vec<File>, StorageError> {
+async fn files(systems: &dyn Locator, input: &Input, replaced: &[String]) -> Result<Vec<File>, StorageError> {
     let (mut permits, mut granted) = (Vec::new(), 0);
     let mut check = |held: usize| {
         if held > MAX_LISTED_TASKS {
-            return Err(StorageError::Refused(format!("{glob:.1000} matches more than {MAX_LISTED_TASKS} files")));
+            return Err(StorageError::Refused(format!("{input:.1000} matches more than {MAX_LISTED_TASKS} files")));
         }
         if held > FREE_FILES + granted {
             let busy = |_| StorageError::Unreachable("too many files are being looked up at the moment".into());
@@ -71,8 +83,14 @@ async fn files(systems: &dyn Locator, glob: &str) -> Result<Vec<File>, StorageEr
         }
         Ok(())
     };
-    let found = storage::glob(systems, glob, &mut check).await?;
+    let found = storage::glob(systems, input.globs(), &mut check).await?;
     let locate = |(location, Match { storage, path, entry })| async move {
+        if !replaced.is_empty() {
+            let identity = storage.identify(&path).await?;
+            if replaced.iter().any(|folder| path_below(&identity, folder).is_some()) {
+                return Err(StorageError::Refused(format!("{location} is in a folder that the job is to replace")));
+            }
+        }
         Ok(File { blocks: storage.blocks(&path).await?, location, status: entry })
     };
     stream::iter(found).map(locate).buffered(LOOKUPS_AT_ONCE).try_collect().await
@@ -94,6 +112,6 @@ impl File {
         let most = held.first().map_or(0, |(_, bytes)| *bytes);
         let hosts = held.iter().take(HOSTS_OF_A_SPLIT).filter(|(_, bytes)| 2 * bytes >= most);
         let hosts = hosts.map(|(host, _)| Host::new(host)).collect();
-        Split { location: self.location.clone(), range, file_bytes: self.status.bytes, hosts }
+        Split { location: self.location.clone(), range, file_bytes: self.status.bytes, hosts, batch: None }
     }
 }

@@ -11,6 +11,7 @@ mod handle;
 mod input;
 mod link;
 mod links;
+mod mail;
 mod notices;
 pub(super) mod plan;
 mod reload;
@@ -32,6 +33,8 @@ use self::followers::Followers;
 pub(crate) use self::handle::Handle;
 use self::link::WorkerEvent;
 use self::links::Links;
+pub(crate) use self::mail::Exchange;
+use self::mail::Readers;
 use self::staged::Staged;
 use self::upgrade::Legacy;
 pub(crate) use self::upgrade::Offer;
@@ -115,6 +118,7 @@ struct Running {
     provider: Box<dyn Provider>,
     links: Links,
     followers: Followers,
+    readers: Readers,
     phase: watch::Sender<Phase>,
     /// Set once it is to halt for an upgrade.
     heir: Option<oneshot::Sender<Legacy>>,
@@ -157,7 +161,7 @@ impl Master {
         let handle = Handle::new(inbox.clone(), phase.subscribe(), staging.clone(), identity.clone());
         core.begin(Now::from_clocks());
         let staged = Staged { staging, pool: identity.pool.clone(), epoch: journal.as_ref().map_or(0, Journal::epoch) };
-        let (saves, awaiting_receipts, links, followers) = Default::default();
+        let (saves, awaiting_receipts, links, followers, readers) = Default::default();
         let running = Running {
             core,
             identity,
@@ -169,6 +173,7 @@ impl Master {
             provider,
             links,
             followers,
+            readers,
             phase,
             heir: None,
             inbox,
@@ -307,6 +312,7 @@ impl Running {
                 Effect::Remove(holding, files) => drop(tokio::spawn(self.staged.clone().remove(holding, files))),
                 Effect::RemoveAllBut(known) => drop(tokio::spawn(self.staged.clone().remove_all_but(known))),
                 Effect::Changed(job) => self.followers.wake(self.core.history(), job),
+                Effect::Mail(job, party) => self.readers.wake(job, party),
                 Effect::Notice(notice) => notices::tell(notice),
             }
         }

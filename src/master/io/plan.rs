@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use super::input;
 use crate::history::Upload;
 use crate::master::core::{Rejection, Retry, Submission};
-use crate::model::{Digest, FieldError, FileSource, FileSpec, Inventory, Job, JobKind, MAIN_STAGE, MAX_LISTED_TASKS};
+use crate::model::{Digest, FieldError, FileSource, FileSpec, IfExists, Job, JobKind, MAIN_STAGE, MAX_LISTED_TASKS};
 use crate::model::{
-    LEADER_STAGE, MapReduce, OutputPlan, PlannedFile, Refusal, Role, StagePlan, StageSpec, dependencies,
+    LEADER_STAGE, MapReduce, OutputPlan, PlannedFile, Refusal, Role, Split, StagePlan, StageSpec, dependencies,
+    path_below,
 };
 use crate::retry::MayPass;
 use crate::storage::commit::Folder;
@@ -24,39 +25,75 @@ pub(crate) type Uploads = BTreeMap<Digest, Upload>;
 
 /// It waits for nothing unless the job names something on a file system.
 pub(crate) async fn plan(job: &Job, systems: &dyn Locator, uploads: &Uploads) -> Result<Vec<StagePlan>, Rejection> {
-    let whole = async || {
-        Ok::<_, Rejection>(StagePlan { name: MAIN_STAGE.into(), ..outline(&job.work, systems, uploads).await? })
+    let mut stages = match &job.kind {
+        JobKind::Stages(stages) => outline_stages(stages, systems, uploads).await?,
+        kind => {
+            let name = if matches!(kind, JobKind::Led(_)) { LEADER_STAGE } else { MAIN_STAGE };
+            vec![StagePlan { name: name.into(), ..outline(&job.work, systems, uploads).await? }]
+        }
     };
-    match &job.kind {
-        JobKind::Stages(stages) => plan_stages(stages, systems, uploads).await,
-        JobKind::MapReduce(steps) => {
-            plan_mapreduce(&job.work, steps, whole().await?, systems).await.map_err(of("input"))
+    let (replaced, mut splits, mut block_bytes) = (replaced_by(&stages).map(|it| it.identity.clone()), 0, 0);
+    let replaced = Vec::from_iter(replaced);
+    for (index, stage) in stages.iter_mut().enumerate() {
+        let is_due = |_: &_| !job.looks_up_late(index) && stage.only.is_none();
+        let Some(input) = job.stage(index).input.as_ref().filter(is_due) else { continue };
+        let field =
+            if matches!(job.kind, JobKind::Stages(_)) { format!("stages[{index}].input") } else { "input".into() };
+        (stage.splits, block_bytes) =
+            input::divide(systems, input, job.division_of(index), &replaced).await.map_err(of(&field))?;
+        (stage.tasks, splits) = (Some(Split::count_tasks(&stage.splits)), splits + stage.splits.len());
+        if splits > MAX_SPLITS {
+            Err(FieldError::new(field, format!("the stages' inputs match more than {MAX_SPLITS} files in all")))?;
         }
-        JobKind::Led(_) => Ok(vec![StagePlan { name: LEADER_STAGE.into(), ..whole().await? }]),
-        JobKind::Command | JobKind::Leased { .. } | JobKind::Application { .. } => {
-            Ok(vec![with_input(whole().await?, &job.work, systems).await?])
-        }
+    }
+    match job.mapreduce().zip(stages.pop_if(|_| job.mapreduce().is_some())) {
+        Some((steps, whole)) => Ok(divide_mapreduce(steps, whole, block_bytes)),
+        None => Ok(stages),
     }
 }
 
+/// Refuses a plan that would replace a folder with the pool's staging in it, or with one of the job's own files.
+pub(super) async fn check_replaced(
+    stages: &[StagePlan],
+    systems: &dyn Locator,
+    staging: &str,
+) -> Result<(), Rejection> {
+    if replaced_by(stages).next().is_none() {
+        return Ok(());
+    }
+    let files = stages.iter().flat_map(|stage| &stage.files).filter_map(|file| match &file.source {
+        FileSource::Cluster { location, .. } | FileSource::Folder(location) => Some((&**location, &**location)),
+        FileSource::Upload(_) => None,
+    });
+    for (location, name) in BTreeMap::from_iter(files.chain([(staging, "the pool's staging folder")])) {
+        let (storage, path) = systems.open(location).map_err(of("output"))?;
+        let identity = storage.identify(&path).await.map_err(of("output"))?;
+        if let Some(folder) = replaced_by(stages).find(|folder| path_below(&identity, &folder.identity).is_some()) {
+            Err(FieldError::new("output", format!("{} holds {name}, so it is not replaced", folder.location)))?;
+        }
+    }
+    Ok(())
+}
+
+fn replaced_by(stages: &[StagePlan]) -> impl Iterator<Item = &OutputPlan> {
+    stages.iter().filter_map(|stage| stage.output.as_ref()).filter(|output| output.replaces)
+}
+
 /// A retry has the cluster's files as they are by now.
-pub(crate) async fn retry(retry: Retry, systems: &dyn Locator) -> Result<Submission, Rejection> {
+pub(crate) async fn retry(retry: Retry, systems: &dyn Locator, uploads: &Uploads) -> Result<Submission, Rejection> {
     let mut found = Vec::new();
     for (location, files) in Vec::from_iter(retry.folders()) {
         let (storage, path) = systems.open(location).map_err(of("output"))?;
         found.push(Folder { storage: &*storage, path: &path }.inspect(files).await.map_err(of("output"))?);
     }
     let mut submission = retry.plan(found)?;
-    for file in submission.stages.iter_mut().flat_map(|stage| &mut stage.files) {
-        if let FileSource::Cluster { location, .. } | FileSource::Folder(location) = &file.source {
-            let spec = FileSpec { source: location.clone(), name: file.name.clone(), unpack: file.unpack };
-            *file = plan_file(&spec, systems, &Uploads::new()).await.map_err(of("files"))?;
-        }
+    for (index, stage) in submission.stages.iter_mut().enumerate() {
+        stage.files = plan_files(submission.job.stage(index), systems, uploads).await?;
     }
     Ok(submission)
 }
 
-async fn plan_stages(
+async fn outline_stages(
     specs: &[StageSpec],
     systems: &dyn Locator,
     uploads: &Uploads,
@@ -66,8 +103,7 @@ async fn plan_stages(
     for (spec, after) in specs.iter().zip(order) {
         let within =
             |field: &str, problem| FieldError::new(format!("stages[{}].{field}", stages.len()), problem).into();
-        let planning = async { with_input(outline(spec, systems, uploads).await?, spec, systems).await };
-        let stage = planning.await.map_err(|error| match error {
+        let stage = outline(spec, systems, uploads).await.map_err(|error| match error {
             Rejection::Refused(Refusal::Invalid(error)) => within(&error.field, error.problem),
             other => other,
         })?;
@@ -76,9 +112,6 @@ async fn plan_stages(
                 "output",
                 format!("the stage {:?} has the same one, or one inside or around it", other.name),
             ));
-        }
-        if stages.iter().chain([&stage]).map(|stage| stage.splits.len()).sum::<usize>() > MAX_SPLITS {
-            return Err(within("input", format!("the stages' inputs match more than {MAX_SPLITS} files in all")));
         }
         stages.push(StagePlan { name: spec.name.clone().unwrap_or_default(), after, ..stage });
     }
@@ -94,30 +127,40 @@ fn share_a_folder(one: &StagePlan, other: &StagePlan) -> bool {
 async fn outline(spec: &StageSpec, systems: &dyn Locator, uploads: &Uploads) -> Result<StagePlan, Rejection> {
     let mut stage = StagePlan { tasks: spec.input.is_none().then(|| spec.tasks.count()), ..StagePlan::default() };
     if let Some(folder) = &spec.output {
-        stage.output = Some(plan_output(folder, systems).await.map_err(of("output"))?);
+        let output = plan_output(folder, spec.if_exists.unwrap_or_default(), systems).await.map_err(of("output"))?;
+        let is_skipped = !output.replaces && output.kept.is_some_and(|kept| kept.is_marked);
+        (stage.only, stage.output) = (is_skipped.then(Vec::new), Some(output));
     }
-    for file in &spec.files {
-        stage.files.push(plan_file(file, systems, uploads).await.map_err(of("files"))?);
-    }
-    Ok(stage)
+    Ok(StagePlan { files: plan_files(spec, systems, uploads).await?, ..stage })
 }
 
-/// A stage that comes after others has its input looked up only when they have succeeded.
-async fn with_input(mut stage: StagePlan, spec: &StageSpec, systems: &dyn Locator) -> Result<StagePlan, Rejection> {
-    if let Some(glob) = spec.input.as_ref().filter(|_| spec.after.is_empty()) {
-        stage.splits = input::whole_files(systems, glob).await.map_err(of("input"))?;
-        stage.tasks = Some(stage.splits.len() as u32);
-    }
-    Ok(stage)
-}
-
-async fn plan_output(folder: &str, systems: &dyn Locator) -> Result<OutputPlan, StorageError> {
+async fn plan_output(folder: &str, if_exists: IfExists, systems: &dyn Locator) -> Result<OutputPlan, StorageError> {
     let (storage, path) = systems.open(folder)?;
     let location = storage.location(&path);
-    if storage.status(&path).await?.is_some() {
-        return Err(StorageError::Refused(format!("{location} exists already: remove it, or name another")));
+    let refusal = |problem: &str| Err(StorageError::Refused(format!("{location} {problem}")));
+    let found = match (storage.status(&path).await?, if_exists) {
+        (None, _) => None,
+        (Some(_), IfExists::Fail) => {
+            return refusal("exists already: remove it, or name another, or give --if-exists replace or skip");
+        }
+        (Some(entry), _) if !entry.is_folder => return refusal("is a file: remove it, or name another"),
+        (Some(_), _) => {
+            Some(Folder { storage: &*storage, path: &path }.inspect_whole(if_exists == IfExists::Replace).await?)
+        }
+    };
+    if if_exists == IfExists::Skip && found.is_some_and(|found| !found.is_marked) {
+        return refusal("has no _SUCCESS, so it is not complete and cannot be skipped: remove it, or replace it");
     }
-    Ok(OutputPlan { location, identity: storage.identify(&path).await?, kept: Some(Inventory::default()) })
+    let (identity, replaces) = (storage.identify(&path).await?, found.is_some() && if_exists == IfExists::Replace);
+    Ok(OutputPlan { location, identity, kept: Some(found.unwrap_or_default()), replaces })
+}
+
+async fn plan_files(spec: &StageSpec, systems: &dyn Locator, uploads: &Uploads) -> Result<Vec<PlannedFile>, Rejection> {
+    let mut files = Vec::new();
+    for file in &spec.files {
+        files.push(plan_file(file, systems, uploads).await.map_err(of("files"))?);
+    }
+    Ok(files)
 }
 
 async fn plan_file(file: &FileSpec, systems: &dyn Locator, uploads: &Uploads) -> Result<PlannedFile, StorageError> {
@@ -146,27 +189,22 @@ async fn plan_file(file: &FileSpec, systems: &dyn Locator, uploads: &Uploads) ->
     Ok(PlannedFile { name, unpack, source, bytes, key })
 }
 
-/// `whole` has the job's files and its output.
-async fn plan_mapreduce(
-    spec: &StageSpec,
-    steps: &MapReduce,
-    whole: StagePlan,
-    systems: &dyn Locator,
-) -> Result<Vec<StagePlan>, StorageError> {
-    let split_bytes = steps.split_mb.map(|megabytes| u64::from(megabytes) << 20);
-    let (splits, block_bytes) = input::splits(systems, spec.input.as_deref().unwrap_or_default(), split_bytes).await?;
-    let bytes: u64 = splits.iter().map(|split| split.range.end - split.range.start).sum();
-    let (maps, reducers) = (Some(splits.len() as u32), steps.reducer_count());
-    if bytes <= UBER_BYTES.min(block_bytes) && splits.len() <= UBER_MAPS && reducers <= UBER_REDUCERS {
-        return Ok(vec![StagePlan { role: Role::Uber, tasks: Some(1), splits, ..whole }]);
+/// `whole` has the job's files, its output and, unless they are looked up later, its splits.
+fn divide_mapreduce(steps: &MapReduce, mut whole: StagePlan, block_bytes: u64) -> Vec<StagePlan> {
+    let bytes: u64 = whole.splits.iter().map(|split| split.range.end - split.range.start).sum();
+    let (maps, reducers) = (whole.splits.len(), steps.reducer_count());
+    let is_small = bytes <= UBER_BYTES.min(block_bytes) && (1..=UBER_MAPS).contains(&maps) && reducers <= UBER_REDUCERS;
+    if is_small || whole.only.is_some() {
+        return vec![StagePlan { role: Role::Uber, tasks: Some(1), ..whole }];
     }
-    let map = StagePlan { name: "map".into(), role: Role::Map, tasks: maps, splits, ..whole.clone() };
+    let splits = std::mem::take(&mut whole.splits);
+    let map = StagePlan { name: "map".into(), role: Role::Map, splits, ..whole.clone() };
     if reducers == 0 {
-        return Ok(vec![map]);
+        return vec![map];
     }
     let reduce =
         StagePlan { name: "reduce".into(), after: vec![0], role: Role::Reduce, tasks: Some(reducers), ..whole };
-    Ok(vec![StagePlan { output: None, ..map }, reduce])
+    vec![StagePlan { output: None, ..map }, reduce]
 }
 
 /// Blames a field of the job, unless the failure may pass.

@@ -4,7 +4,7 @@ use tokio::sync::watch;
 
 use super::{Changes, Handle, Running, aside, plan};
 use crate::master::core::{Core, Rejection, Submission};
-use crate::model::{FieldError, FileSource, JobId, Refusal, Role, Secret, User};
+use crate::model::{Amendment, FieldError, FileSource, JobId, Refusal, Role, Secret, User};
 
 impl Handle {
     /// Returns the job's id and a way to follow it, so that its end cannot be missed.
@@ -30,18 +30,20 @@ impl Handle {
         &self,
         user: User,
         id: JobId,
+        amendment: Option<Amendment>,
         key: Option<String>,
     ) -> Result<(JobId, watch::Receiver<Changes>), Rejection> {
         let mut retry = self.call(move |core| core.retry_of(&user, id)).await??;
         retry.submission.idempotency_key = key;
-        let (retry, earlier) =
-            self.call(|core| core.submitted(&retry.submission).map(|earlier| (retry, earlier))).await??;
+        amendment.map_or(Ok(()), |amendment| amendment.apply(&mut retry.submission.job))?;
+        let (retry, (earlier, uploads)) =
+            self.call(|core| claim(core, &retry.submission).map(|claimed| (retry, claimed))).await??;
         // The retry that has this key has changed its folders by now.
         if earlier.is_some() {
             return self.submit(retry.submission).await;
         }
         let identity = self.identity().clone();
-        self.submit(aside(async move { plan::retry(retry, &identity.systems).await }).await??).await
+        self.submit(aside(async move { plan::retry(retry, &identity.systems, &uploads).await }).await??).await
     }
 
     /// For an application that is to be submitted.
@@ -86,21 +88,16 @@ impl Handle {
             submission.stages = plan::plan(&submission.job, &self.identity().systems, &plan::Uploads::new()).await?;
             return Ok(submission);
         }
-        let claim = |core: &mut Core| {
-            let earlier = core.submitted(&submission)?;
-            let uploads =
-                submission.job.digests().filter_map(|digest| Some((digest.clone(), core.claim_upload(&digest)?)));
-            let uploads: plan::Uploads = uploads.collect();
-            Ok::<_, Rejection>((submission, earlier, uploads))
-        };
-        let (mut submission, earlier, uploads) = self.call(claim).await??;
+        let (mut submission, (earlier, uploads)) =
+            self.call(|core| claim(core, &submission).map(|claimed| (submission, claimed))).await??;
         // The first submission has made its output folder by now, which would be held against this one.
         if earlier.is_some() {
             return Ok(submission);
         }
-        let identity = self.identity().clone();
+        let (identity, staging) = (self.identity().clone(), self.staging().location_of_uploads(&self.identity().pool));
         let planning = async move {
             submission.stages = plan::plan(&submission.job, &identity.systems, &uploads).await?;
+            plan::check_replaced(&submission.stages, &identity.systems, &staging).await?;
             if submission.stages.iter().any(|stage| stage.role == Role::Reduce) {
                 submission.shuffle_key = Some(Secret::generate().map_err(std::io::Error::other)?);
             }
@@ -108,6 +105,13 @@ impl Handle {
         };
         aside(planning).await?
     }
+}
+
+/// The job that was submitted with the same key before, if any, and the uploads that this one names.
+fn claim(core: &mut Core, submission: &Submission) -> Result<(Option<JobId>, plan::Uploads), Rejection> {
+    let earlier = core.submitted(submission)?;
+    let uploads = submission.job.digests().filter_map(|digest| Some((digest.clone(), core.claim_upload(&digest)?)));
+    Ok((earlier, uploads.collect()))
 }
 
 fn changed_file(submission: &Submission, timestamps: Vec<Option<u64>>) -> Option<FieldError> {

@@ -84,7 +84,11 @@ impl Handle {
 
     /// Tells all who follow a job, now or later, to wait no more.
     pub(crate) async fn cut_waits_short(&self) -> Result<(), Rejection> {
-        self.run(|master| master.followers.cut_short()).await
+        self.run(|master| {
+            master.followers.cut_short();
+            master.readers.wake_all();
+        })
+        .await
     }
 
     /// The master does nothing more. Returns once the journal has all that it has done, or is in trouble.

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::World;
 use super::script::FOLDERS;
 use super::workers::files_of;
-use crate::model::{AttemptId, JobId, Started, State};
+use crate::history::History;
+use crate::model::{AttemptId, IfExists, JobId, Started, State};
 use crate::storage::commit::MARK;
 
 #[derive(Default)]
@@ -65,8 +66,17 @@ impl Audit {
         self.successes.insert(started.attempt, started);
     }
 
-    pub(super) fn check_launch(&self, started: Started) {
+    pub(super) fn check_launch(&self, started: Started, history: &History) {
+        let record = &history.jobs[&started.job];
+        if record.job.stage(started.task.stage()).is_final {
+            let is_own = |other: &Started| other.job == started.job && other.task.stage() != started.task.stage();
+            assert!(!history.running.values().any(|other| is_own(&other.started)), "{started:?} is not its job's last");
+            return;
+        }
         assert!(!self.killed.contains(&started.job), "{started:?} is launched after its job's kill was reported");
+        for other in record.job.predecessors() {
+            assert_eq!(history.jobs[&other].state, State::Succeeded, "{started:?} is launched before its time");
+        }
     }
 }
 
@@ -86,7 +96,8 @@ impl World {
             let is_declared = !record.job.has_leader() || audit.declared_successes.contains(job);
             assert!(is_declared, "job {job} has succeeded, and its leader never said so");
             for (index, stage) in record.stages.iter().enumerate() {
-                let is_complete = stage.plan.output.is_none() || audit.completed.contains(&(*job, index));
+                let is_skipped = record.job.stage(index).if_exists == Some(IfExists::Skip) && stage.progress.total == 0;
+                let is_complete = stage.plan.output.is_none() || is_skipped || audit.completed.contains(&(*job, index));
                 assert!(is_complete, "job {job} has succeeded, and the folder of its stage {index} was never complete");
             }
         }
@@ -126,7 +137,10 @@ impl World {
     fn writer_of(&self, folder: &str) -> Result<(JobId, usize), String> {
         let (contents, jobs) = (self.storage.contents(), &self.core.history().jobs);
         // A writer that comes too late has its claim there until it has seen that.
+        let replacers = jobs.iter().filter(|(_, record)| record.stages.iter().any(|stage| stage.plan.replaces()));
+        let receipts = Vec::from_iter(replacers.map(|(job, _)| format!("_temporary/{job}/")));
         let files = contents.below(folder).filter(|(name, _)| ![MARK, "_temporary/claim"].contains(name));
+        let files = files.filter(|(name, _)| !receipts.iter().any(|receipts| name.starts_with(receipts)));
         let (mut names, mut winners) = (BTreeSet::new(), BTreeMap::new());
         for (name, (bytes, _)) in files {
             let attempt = str::from_utf8(bytes).ok().and_then(|text| text.parse().ok()).map(AttemptId);

@@ -215,7 +215,7 @@ impl World {
 
     fn retry(&mut self, job: JobId) -> Result<JobId, Rejection> {
         let retry = self.core.retry_of(&ann(), job)?;
-        let submission = complete(plan::retry(retry, &self.storage))?;
+        let submission = complete(plan::retry(retry, &self.storage, &plan::Uploads::new()))?;
         self.accept(submission, Some(job))
     }
 

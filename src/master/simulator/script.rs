@@ -6,19 +6,20 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::sample::Index;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{SERVING, World};
 use crate::fuzz::seeded;
 use crate::history::stored;
 use crate::master::core::{Mode, Phase, Rejection};
-use crate::model::{Drain, Job, JobId, JobSpec, State};
+use crate::model::{Drain, JobId, JobSpec, State};
 use crate::storage::commit::MARK;
 
 pub(super) const FOLDERS: [&str; 3] = ["/a", "/b", "/c"];
 const INPUT: &str = "/input";
 /// For a kill or a stop, whatever storage does. It covers a takeover's grace, and the waits for a killed job's folder.
 const STOP_PATIENCE: Duration = Duration::from_secs(12);
+const FINAL_GRACE: Duration = Duration::from_secs(60);
 const PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug)]
@@ -29,6 +30,7 @@ enum Action {
         tasks: u32,
         retries: u32,
         keep_going: bool,
+        extras: Extras,
     },
     Kill {
         job: Index,
@@ -72,6 +74,14 @@ enum Shape {
     Led,
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+struct Extras {
+    if_exists: Option<&'static str>,
+    /// The job that it comes after.
+    after: Option<Index>,
+    has_final_stage: bool,
+}
+
 #[derive(Clone, Copy, Debug)]
 enum Health {
     Well,
@@ -106,9 +116,13 @@ fn actions() -> impl Strategy<Value = Action> {
     let health = prop_oneof![3 => Just(Health::Well), 2 => away, 1 => Just(Health::Hung), 1 => Just(Health::Full)];
     let meddling =
         prop_oneof![Just(Meddling::RemoveFolder), index().prop_map(Meddling::RemoveFile), Just(Meddling::AddFile)];
+    let if_exists = prop_oneof![3 => Just(None), 4 => Just(Some("replace")), 1 => Just(Some("skip"))];
+    let extras = (if_exists, prop::option::weighted(0.2, index()), prop::bool::weighted(0.3))
+        .prop_map(|(if_exists, after, has_final_stage)| Extras { if_exists, after, has_final_stage });
     prop_oneof![
-        8 => (shape, folder.clone(), 1..5u32, 0..2u32, any::<bool>())
-            .prop_map(|(shape, folder, tasks, retries, keep_going)| Action::Submit { shape, folder, tasks, retries, keep_going }),
+        8 => (shape, folder.clone(), 1..5u32, 0..2u32, any::<bool>(), extras).prop_map(
+            |(shape, folder, tasks, retries, keep_going, extras)| Action::Submit { shape, folder, tasks, retries, keep_going, extras }
+        ),
         3 => (index(), any::<bool>()).prop_map(|(job, is_awaited)| Action::Kill { job, is_awaited }),
         4 => index().prop_map(Action::Retry),
         2 => prop_oneof![Just(Action::Stop), Just(Action::Resume), Just(Action::StopNow), Just(Action::StopDeadPool)],
@@ -133,8 +147,9 @@ fn scripts(most_actions: usize) -> impl Strategy<Value = Script> {
 
 /// Jobs that race for one folder, and masters that die with launches unsaved. Nothing excuses a failed commit here.
 fn races() -> impl Strategy<Value = Script> {
-    let submit = (prop_oneof![Just(Shape::Plain), Just(Shape::Gated)], 1..4u32)
-        .prop_map(|(shape, tasks)| Action::Submit { shape, folder: 0, tasks, retries: 1, keep_going: false });
+    let submit = (prop_oneof![Just(Shape::Plain), Just(Shape::Gated)], 1..4u32).prop_map(|(shape, tasks)| {
+        Action::Submit { shape, folder: 0, tasks, retries: 1, keep_going: false, extras: Extras::default() }
+    });
     let action = prop_oneof![3 => submit, 2 => any::<bool>().prop_map(Action::StickJournal), 2 => Just(Action::CrashWithLateWorkers)];
     (any::<u64>(), prop::collection::vec((action, 0..30u8), 2..10)).prop_map(|(seed, actions)| Script {
         seed,
@@ -143,7 +158,7 @@ fn races() -> impl Strategy<Value = Script> {
     })
 }
 
-fn job(shape: Shape, folder: usize, tasks: u32, retries: u32, keep_going: bool) -> Job {
+fn job(shape: Shape, folder: usize, tasks: u32, extras: Extras) -> Value {
     let (output, next) = (FOLDERS[folder], FOLDERS[(folder + 1) % FOLDERS.len()]);
     let write = json!({"name": "write", "command": "true", "tasks": tasks, "output": output});
     let mut spec = match shape {
@@ -162,8 +177,14 @@ fn job(shape: Shape, folder: usize, tasks: u32, retries: u32, keep_going: bool) 
             "mapreduce": {"mapper": "cat", "reducer": "cat", "reducers": 10, "split_mb": 1}, "input": INPUT, "output": output,
         }),
     };
-    (spec["retries"], spec["keep_going"]) = (retries.into(), keep_going.into());
-    serde_json::from_value::<JobSpec>(spec).unwrap().try_into().unwrap()
+    if !matches!(shape, Shape::WithoutOutput | Shape::Led) {
+        spec["if_exists"] = extras.if_exists.into();
+    }
+    if let Some(stages) = spec.get_mut("stages").and_then(Value::as_array_mut).filter(|_| extras.has_final_stage) {
+        stages.push(json!({"name": "last", "command": "true"}));
+        spec["finally"] = "last".into();
+    }
+    spec
 }
 
 fn pick<T: Copy>(index: Index, items: impl IntoIterator<Item = T>) -> Option<T> {
@@ -202,8 +223,11 @@ impl World {
 
     fn act(&mut self, action: &Action) {
         match *action {
-            Action::Submit { shape, folder, tasks, retries, keep_going } => {
-                drop(self.submit(job(shape, folder, tasks, retries, keep_going)))
+            Action::Submit { shape, folder, tasks, retries, keep_going, extras } => {
+                let mut spec = job(shape, folder, tasks, extras);
+                (spec["retries"], spec["keep_going"]) = (retries.into(), keep_going.into());
+                spec["after"] = json!(Vec::from_iter(extras.after.and_then(|other| pick(other, self.jobs(|_| true)))));
+                drop(self.submit(serde_json::from_value::<JobSpec>(spec).unwrap().try_into().unwrap()));
             }
             Action::Kill { job, is_awaited } => {
                 let (Some(job), epoch) = (pick(job, self.jobs(|state| !state.has_ended())), self.epoch) else { return };
@@ -211,7 +235,9 @@ impl World {
                 let has_ended = |world: &Self| {
                     !is_awaited || world.epoch != epoch || world.state(job).is_some_and(State::has_ended)
                 };
-                self.run_until("a killed job ends", STOP_PATIENCE, has_ended);
+                let has_final_stage = self.core.history().jobs[&job].job.final_stage().is_some();
+                let grace = if has_final_stage { FINAL_GRACE } else { Duration::ZERO };
+                self.run_until("a killed job ends", STOP_PATIENCE + grace, has_ended);
             }
             Action::Retry(job) => {
                 if let Some(job) = pick(job, self.jobs(|state| matches!(state, State::Failed | State::Killed))) {
@@ -344,7 +370,10 @@ impl World {
     /// A retry completes the output, or is refused at once. Its advice, to remove the folder, must then help.
     fn retry_all(&mut self) {
         let has_excuse = self.core.history().jobs.len() > 1 || self.audit.has_been_disturbed;
-        for job in self.jobs(|state| matches!(state, State::Failed | State::Killed)) {
+        let mut jobs = self.jobs(|state| matches!(state, State::Failed | State::Killed));
+        // One that waits for a job which has failed needs to be told of another.
+        jobs.retain(|job| self.core.history().jobs[job].awaited.is_empty());
+        for job in jobs {
             let retry = self.retry(job).unwrap_or_else(|refusal| {
                 assert!(matches!(refusal, Rejection::Refused(_)) && has_excuse, "{refusal}");
                 for folder in FOLDERS {

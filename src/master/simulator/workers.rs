@@ -119,7 +119,7 @@ impl Worker {
 impl World {
     pub(super) fn order(&mut self, worker: WorkerId, order: Order) {
         if let Order::Launch(launch) = &order {
-            self.audit.check_launch(launch.started);
+            self.audit.check_launch(launch.started, self.core.history());
         }
         if let Some(worker) = self.workers.get_mut(&worker).filter(|worker| worker.life == Life::Connected) {
             worker.orders.push_back(order);

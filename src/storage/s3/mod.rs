@@ -27,6 +27,8 @@ use super::{DRAFT_MARK, Entry, Reader, Result, Source, Storage, StorageError, dr
 const BLOCK_BYTES: u64 = 32 << 20;
 /// The most that S3 deletes in one request.
 const DELETIONS_AT_ONCE: usize = 1000;
+/// The most that S3 copies in one request.
+const COPY_BYTES: u64 = 5 << 30;
 const ABORTS_AT_ONCE: usize = 16;
 /// Of requests that overlap, S3 may refuse all.
 const MAX_CONFLICTS: u32 = 5;
@@ -247,6 +249,17 @@ impl Storage for S3 {
 
     async fn identify(&self, path: &str) -> Result<String> {
         Ok(format!("s3://{}{path}", self.bucket.name))
+    }
+
+    async fn move_file(&self, from: &str, to: &str) -> Result<()> {
+        let (source, target) = (key_of(from)?, key_of(to)?);
+        let copying = self.bucket.store.copy_opts(&source, &target, Default::default());
+        self.bucket.call(from, COPY_BYTES, copying).await?;
+        self.delete_files(&[from.into()]).await
+    }
+
+    fn movable_bytes(&self) -> u64 {
+        COPY_BYTES
     }
 
     async fn link_to(&self, path: &str) -> Result<Option<Url>> {

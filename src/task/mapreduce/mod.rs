@@ -3,11 +3,14 @@
 //! A map sorts its mapper's lines by reducer and key into *runs*, and leaves them on its worker. A
 //! reducer's task fetches its runs from every such worker, and merges them.
 
+mod compress;
+mod keys;
 mod lines;
 mod merge;
 mod reporter;
 mod shuffle;
 mod sort;
+mod watchdog;
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Write};
@@ -16,15 +19,17 @@ use std::process::Stdio;
 
 use tokio_util::sync::CancellationToken;
 
+use self::keys::{Divider, Keying, Unkeyed};
 use self::lines::Lines;
 use self::merge::Runs;
 use self::reporter::Counts;
 use self::sort::Buffer;
+use self::watchdog::{Watchdog, Watched};
 use super::decompress::Decompressor;
 use super::program::{Program, Setback};
 use super::transfer::Transfers;
 use super::{kept_files, kept_folder};
-use crate::model::{Codec, Role, Split};
+use crate::model::{Codec, Dialect, Role, Split};
 use crate::wire::{self, Counter, MapReduceTask};
 
 /// Of a task's booking, for sorting. The rest is for the user's programs.
@@ -36,7 +41,9 @@ struct Context<'a> {
     task: &'a MapReduceTask,
     transfers: &'a Transfers,
     output: &'a Path,
+    dialect: Dialect,
     counts: Counts,
+    watchdog: Watchdog,
 }
 
 /// The job's output files go in `output`.
@@ -47,8 +54,9 @@ pub(super) fn run(
     (worker_folder, output): (&Path, &Path),
     counters: &mut Vec<Counter>,
 ) -> Result<(), Setback> {
-    let context = Context { task, transfers, output, counts: Counts::default() };
-    let reducers = task.steps.reducer_count();
+    let (dialect, reducers) = (Dialect::read(&task.conf).map_err(io::Error::other)?, task.reducers);
+    let context =
+        Context { task, transfers, output, dialect, counts: Counts::default(), watchdog: Watchdog::default() };
     match task.role {
         _ if reducers == 0 => {
             (task.index..).zip(splits).try_for_each(|(index, split)| context.map_only(split, index))?
@@ -91,22 +99,32 @@ fn lines_of<'a>(split: &Split, bytes: impl Read + 'a) -> io::Result<Lines<impl R
 
 impl Context<'_> {
     fn map_only(&self, split: &Split, index: u32) -> Result<(), Setback> {
-        let mut part = self.part_file(index)?;
-        self.run_mapper(split, index, |lines| Ok(part.write_all(lines)?))?;
-        Ok(part.flush()?)
+        let (divider, separator) = (Divider::new(&self.dialect.map_key), &self.dialect.output_separator);
+        self.write_part(index, |part| {
+            self.run_mapper(split, index, |lines| Ok(divider.rewrite(lines, separator, part)?))
+        })
     }
 
     fn map(&self, splits: &[Split], file: File) -> Result<Runs, Setback> {
-        let MapReduceTask { steps, memory_mb, index, .. } = self.task;
-        let (reducers, buffers) = (steps.reducer_count(), 1 + u64::from(steps.combiner.is_some()));
-        let bytes = (((memory_mb << 20) / SORT_SHARE).min(MAX_SORT_BYTES) / buffers) as usize;
-        let (mut mapped, mut combined) = (Buffer::new(bytes, reducers), Buffer::new(bytes, reducers));
-        let mut runs = Runs::new(file, reducers as usize);
-        let mut spill = |mapped: &mut Buffer| match &steps.combiner {
+        let MapReduceTask { combiner, reducers, memory_mb, index, .. } = self.task;
+        let Dialect { map_key, reduce_key, reduce_input_separator, .. } = &self.dialect;
+        let bytes =
+            (((memory_mb << 20) / SORT_SHARE).min(MAX_SORT_BYTES) / (1 + u64::from(combiner.is_some()))) as usize;
+        let buffer = |end, separator| {
+            Buffer::new(bytes, *reducers, self.has_records().then(|| Keying::new(&self.dialect, end, separator)))
+        };
+        // A combiner's keys are a reducer's, as in Hadoop. Unless that is set, they keep all of the mapper's fields.
+        let keeps_keys = reduce_key.is_first_tab() && map_key.separator == *reduce_input_separator;
+        let mut combined = buffer(if keeps_keys { map_key } else { reduce_key }, self.last_separator());
+        let mut mapped =
+            buffer(map_key, if combiner.is_some() { reduce_input_separator } else { self.last_separator() });
+        let mut runs = Runs::new(file, *reducers as usize);
+        let mut spill = |mapped: &mut Buffer<'_>| match combiner {
             // Its output is sorted again, so it may come in any order, and with any keys.
             Some(combiner) if !mapped.is_empty() => {
                 let take = |lines: &[u8]| combined.add_lines(lines, |full| Ok(full.spill(&mut runs)?));
-                self.pipe(self.start(combiner, true, *index, None)?, |stdin, _| mapped.drain_to(stdin), take)
+                let feed = |stdin: &mut dyn Write, _: &_| self.as_lines(stdin, |stdin| mapped.drain_to(stdin));
+                self.pipe(self.start(combiner, true, *index, None)?, feed, take)
             }
             _ => Ok(mapped.spill(&mut runs)?),
         };
@@ -133,30 +151,52 @@ impl Context<'_> {
             }
             Ok(())
         };
-        self.pipe(self.start(&self.task.steps.mapper, true, index, Some(&split.location))?, feed, take)
+        self.pipe(self.start(&self.task.mapper, true, index, Some(&split.location))?, feed, take)
     }
 
     /// `share` is the reducer's place in `runs`.
     fn reduce(&self, runs: &mut Runs, share: usize, index: u32) -> Result<(), Setback> {
-        let mut part = self.part_file(index)?;
-        match &self.task.steps.reducer {
+        let mut merge = |output: &mut dyn Write| self.as_lines(output, |output| runs.merge(share, output));
+        self.write_part(index, |part| match &self.task.reducer {
             Some(reducer) => {
-                let program = self.start(reducer, false, index, None)?;
-                self.pipe(program, |stdin, _| runs.merge(share, stdin), |lines| Ok(part.write_all(lines)?))?;
+                let (divider, separator) = (Divider::new(&self.dialect.reduce_key), &self.dialect.output_separator);
+                let take = |lines: &[u8]| Ok(divider.rewrite(lines, separator, part)?);
+                self.pipe(self.start(reducer, false, index, None)?, |stdin, _| merge(stdin), take)
             }
-            None => runs.merge(share, &mut part)?,
-        }
-        Ok(part.flush()?)
+            None => Ok(merge(part)?),
+        })
     }
 
-    fn part_file(&self, index: u32) -> io::Result<BufWriter<File>> {
-        File::create(self.output.join(format!("part-{index:05}"))).map(BufWriter::new)
+    fn write_part(
+        &self,
+        index: u32,
+        write: impl FnOnce(&mut BufWriter<File>) -> Result<(), Setback>,
+    ) -> Result<(), Setback> {
+        let path = self.output.join(format!("part-{index:05}"));
+        let mut part = BufWriter::new(File::create(&path)?);
+        write(&mut part)?;
+        part.flush()?;
+        Ok(self.dialect.codec.map_or(Ok(()), |codec| compress::compress(&path, codec))?)
+    }
+
+    /// What the sorted lines have after their keys.
+    fn last_separator(&self) -> &str {
+        if self.task.reducer.is_some() { &self.dialect.reduce_input_separator } else { &self.dialect.output_separator }
+    }
+
+    fn has_records(&self) -> bool {
+        Keying::is_needed(&self.dialect, self.last_separator())
+    }
+
+    /// Has `output` get as lines what `write` has sorted.
+    fn as_lines(&self, output: &mut dyn Write, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+        if self.has_records() { write(&mut Unkeyed::new(output)) } else { write(output) }
     }
 
     fn start(&self, script: &str, is_map: bool, index: u32, input: Option<&str>) -> Result<Program, Setback> {
         let own = [
             ("mapreduce_job_id", self.task.job.to_string()),
-            ("mapreduce_job_reduces", self.task.steps.reducer_count().to_string()),
+            ("mapreduce_job_reduces", self.task.reducers.to_string()),
             ("mapreduce_task_ismap", is_map.to_string()),
             ("mapreduce_task_partition", index.to_string()),
         ];
@@ -174,17 +214,24 @@ impl Context<'_> {
         mut take: impl FnMut(&[u8]) -> Result<(), Setback> + Send,
     ) -> Result<(), Setback> {
         let (stdout, stderr) = program.take_output()?;
-        let counts = &self.counts;
+        let (counts, watchdog) = (&self.counts, &self.watchdog);
         std::thread::scope(|scope| {
-            scope.spawn(|| counts.sift(stderr));
+            let (_running, end) = std::sync::mpsc::channel();
+            if let Some(patience) = self.dialect.patience {
+                scope.spawn(move || watchdog.watch(patience, end));
+            }
+            scope.spawn(|| counts.sift(stderr, || watchdog.note_progress()));
             let taking = scope.spawn(move || {
-                let mut lines = Lines::of_stream(stdout);
+                let mut lines = Lines::of_stream(Watched(watchdog, stdout));
                 while let Some(lines) = lines.next()? {
                     take(lines)?;
                 }
                 Ok(())
             });
-            let outcome = program.finish(feed);
+            let outcome = match self.dialect.patience {
+                Some(_) => program.finish(|stdin, ended| feed(&mut Watched(watchdog, stdin), ended)),
+                None => program.finish(feed),
+            };
             // If its output could not be taken, that is why the program has failed.
             taking.join().unwrap_or_else(|_| Err(Setback::from(io::Error::other("its output could not be read"))))?;
             outcome

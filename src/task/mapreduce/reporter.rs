@@ -16,11 +16,17 @@ const MAX_LINE_BYTES: u64 = 64 << 10;
 pub(super) struct Counts(Mutex<BTreeMap<(String, String), i64>>);
 
 impl Counts {
-    /// Passes on all other lines to this process's stderr.
-    pub(super) fn sift(&self, stderr: impl Read) {
+    /// Passes on all other lines to this process's stderr, where the slot finds the statuses among them.
+    pub(super) fn sift(&self, stderr: impl Read, on_report: impl Fn()) {
         let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
         while (&mut stderr).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
-            if !line.starts_with(b"reporter:status:") && self.count(&line).is_none() {
+            if line.starts_with(b"reporter:") {
+                on_report();
+            }
+            if line.starts_with(b"reporter:status:") && !line.ends_with(b"\n") {
+                line.push(b'\n');
+            }
+            if self.count(&line).is_none() {
                 drop(io::stderr().write_all(&line));
             }
             line.clear();

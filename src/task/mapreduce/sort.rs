@@ -4,15 +4,18 @@ use std::io::{self, Write};
 
 use memchr::{memchr, memchr_iter};
 
+use super::keys::Keying;
 use super::merge::Runs;
 use crate::task::program::Setback;
 
-pub(super) struct Buffer {
+pub(super) struct Buffer<'a> {
     /// Lines, each with a tab after its key and ending in LF.
     bytes: Vec<u8>,
     lines: Vec<Line>,
     limit: usize,
     reducers: u32,
+    /// With it, the lines are kept as records.
+    keying: Option<Keying<'a>>,
 }
 
 #[derive(Clone, Copy)]
@@ -31,14 +34,17 @@ pub(super) fn key_of(line: &[u8]) -> &[u8] {
 }
 
 /// As Hadoop's `HashPartitioner` does with `Text`, so that a key ends up in the same `part` file.
-fn reducer_of(key: &[u8], reducers: u32) -> u32 {
-    let hash = key.iter().fold(1_i32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.cast_signed().into()));
-    (hash & i32::MAX).cast_unsigned() % reducers
+pub(super) fn reducer_of(key: &[u8], reducers: u32) -> u32 {
+    (hash_from(1, key) & i32::MAX).cast_unsigned() % reducers
 }
 
-impl Buffer {
-    pub(super) fn new(limit: usize, reducers: u32) -> Self {
-        Self { bytes: Vec::new(), lines: Vec::new(), limit, reducers }
+pub(super) fn hash_from(start: i32, bytes: &[u8]) -> i32 {
+    bytes.iter().fold(start, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.cast_signed().into()))
+}
+
+impl<'a> Buffer<'a> {
+    pub(super) fn new(limit: usize, reducers: u32, keying: Option<Keying<'a>>) -> Self {
+        Self { bytes: Vec::new(), lines: Vec::new(), limit, reducers, keying }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -57,13 +63,27 @@ impl Buffer {
             if self.bytes.len() + line.len() + self.lines.len() * size_of::<Line>() > self.limit && !self.is_empty() {
                 make_room(self)?;
             }
-            let (key, start, mut head) = (key_of(line), self.bytes.len(), [0; 8]);
+            let (start, mut head) = (self.bytes.len(), [0; 8]);
+            let (key, reducer) = match &mut self.keying {
+                Some(keying) => {
+                    let reducer = keying.add_record(&line[..line.len() - 1], self.reducers, &mut self.bytes);
+                    (key_of(&self.bytes[start..]), reducer)
+                }
+                None => {
+                    let key = key_of(line);
+                    self.bytes.extend_from_slice(key);
+                    self.bytes.extend_from_slice(if key.len() + 1 == line.len() {
+                        b"\t\n"
+                    } else {
+                        &line[key.len()..]
+                    });
+                    (key, if self.reducers == 1 { 0 } else { reducer_of(key, self.reducers) })
+                }
+            };
             head[..key.len().min(8)].copy_from_slice(&key[..key.len().min(8)]);
-            self.bytes.extend_from_slice(key);
-            self.bytes.extend_from_slice(if key.len() + 1 == line.len() { b"\t\n" } else { &line[key.len()..] });
             let end = u32::try_from(self.bytes.len()).map_err(|_| io::Error::other("a line is over 3 GiB long"))?;
             self.lines.push(Line {
-                reducer: if self.reducers == 1 { 0 } else { reducer_of(key, self.reducers) },
+                reducer,
                 head: u64::from_be_bytes(head),
                 start: start as u32,
                 key_bytes: key.len() as u32,
@@ -143,7 +163,7 @@ mod tests {
         let lines = Vec::from_iter(
             keys.into_iter().zip(0..).map(|(key, number)| [key, format!("\t{number}\tx\n").into()].concat()),
         );
-        let (mut buffer, mut runs) = (Buffer::new(600, 3), Runs::new(tempfile::tempfile().unwrap(), 3));
+        let (mut buffer, mut runs) = (Buffer::new(600, 3, None), Runs::new(tempfile::tempfile().unwrap(), 3));
         buffer.add_lines(&lines.concat(), |full| Ok(full.spill(&mut runs)?)).unwrap();
         buffer.spill(&mut runs).unwrap();
         for reducer in 0..3 {
