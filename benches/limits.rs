@@ -13,12 +13,11 @@ use std::process::Command;
 use std::time::Duration;
 
 use mitten::{Load, Treadmill};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::json;
 use support::cluster::Cluster;
 use support::measure::{TRUE, bare_spawn, capacity_scheduler, cold_container, median, medians, percentile};
-use support::measure::{row, samples, seconds, time, warm_job};
-use support::pool::{Pool, User, succeed};
+use support::measure::{row, samples, time, warm_job};
+use support::pool::{Pool, succeed};
 use support::{processes_in, project_file, status_of, text, until};
 
 /// The queue `other` may fill one of a worker's three slots.
@@ -34,7 +33,6 @@ fn main() {
     latency("its 99th percentile", of(&at_home, 99), (of(&spawn, 50), "the same"), 5.0);
     drop(local);
     let [on_yarn, by_cli] = on_yarn();
-    swarm();
     scheduler();
     let series = json!({"a bare spawn": spawn, "HTTP, local pool": at_home, "HTTP, on YARN": on_yarn, "mitten run, on YARN": by_cli});
     std::fs::write(project_file("target/latency.json"), series.to_string()).unwrap();
@@ -117,25 +115,6 @@ fn array(pool: &Pool) {
     let (ratio, baseline) = (mitten / xargs, format!("{xargs:.0} a second, `xargs -P2 -n1`"));
     let target = ("at least 0.9", ratio >= 0.9);
     row("10,000 `true`, two at a time", format!("{mitten:.0} a second"), &baseline, &format!("{ratio:.2}"), target);
-}
-
-fn swarm() {
-    const WORKERS: usize = 5000;
-    const TASKS: u32 = 300_000;
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
-    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
-    let user = User::new(None);
-    user.configure(&format!("mitten.pool.min-workers={WORKERS} mitten.pool.max-workers={WORKERS}"));
-    succeed(user.command("pool start").env("MITTEN_HOLLOW_WORKERS", "1"));
-    let pool = user.into_pool();
-    pool.await_workers(WORKERS);
-    let job = || {
-        seconds(|| {
-            assert_eq!(pool.ended(&pool.submit(json!({"command": ["true"], "tasks": TASKS})))["state"], "succeeded")
-        })
-    };
-    let [rate] = medians(0, 5, [&job]).map(|took| f64::from(TASKS) / took);
-    row("one master, 5,000 hollow workers", format!("{rate:.0} tasks a second"), "", "", ("50,000", rate >= 50_000.0));
 }
 
 fn scheduler() {

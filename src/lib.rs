@@ -32,4 +32,8 @@ pub use cli::main;
 /// For this project's own benchmarks. It is no public interface.
 #[cfg(feature = "bench")]
 #[doc(hidden)]
+pub use cluster::hollow::serve_hollow_cluster;
+/// For this project's own benchmarks. It is no public interface.
+#[cfg(feature = "bench")]
+#[doc(hidden)]
 pub use scheduler::simulator::bench::{Load, Treadmill, locality};

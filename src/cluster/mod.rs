@@ -29,6 +29,8 @@ pub(crate) use self::find::{Found, Lookup, Pools};
 pub(crate) use self::home::{Bookmark, Home};
 use self::provider::{Provider, Wiring};
 pub(crate) use self::site::Site;
+#[cfg(feature = "bench")]
+pub(crate) use self::yarn::hollow;
 use crate::client::ClientError;
 use crate::hadoop::conf::Origin;
 use crate::hadoop::login::kerberos::Keytab;

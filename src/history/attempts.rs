@@ -104,6 +104,11 @@ impl Attempts {
         self.of(task).find(|attempt| attempt.state == AttemptState::Succeeded)
     }
 
+    /// For each stage, an index from which on no task has had an attempt.
+    pub(super) fn reach(&self) -> Vec<u32> {
+        self.stages.iter().map(|tasks| tasks.len() as u32).collect()
+    }
+
     /// The stage's tasks that have had an attempt, in order.
     pub(crate) fn tried(&self, stage: usize) -> impl Iterator<Item = (TaskId, State)> {
         let tasks = (0..).zip(self.stages.get(stage).into_iter().flatten());

@@ -54,7 +54,9 @@ pub(crate) struct History {
     pub(crate) is_stopping: bool,
     pub(crate) usage: Usage,
 
-    // The rest follows from the jobs.
+    // The rest follows from the jobs and the running attempts.
+    running_on: FxHashMap<WorkerId, Vec<AttemptId>>,
+    running_of: BTreeSet<(JobId, AttemptId)>,
     by_key: FxHashMap<String, JobId>,
     /// The unfinished jobs' output folders, each by its identity and a slash.
     folders: BTreeMap<String, JobId>,
@@ -155,7 +157,31 @@ impl History {
     }
 
     pub(crate) fn attempts_on(&self, worker: WorkerId) -> Vec<AttemptId> {
-        self.running.iter().filter(|(_, running)| running.worker == worker).map(|(attempt, _)| *attempt).collect()
+        self.running_on.get(&worker).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn attempts_of(&self, job: JobId) -> impl Iterator<Item = &Running> {
+        let own = self.running_of.range((job, AttemptId(0))..=(job, AttemptId(u64::MAX)));
+        own.filter_map(|(_, attempt)| self.running.get(attempt))
+    }
+
+    fn add_running(&mut self, running: Running) {
+        let Started { attempt, job, .. } = running.started;
+        let on_worker = self.running_on.entry(running.worker).or_default();
+        on_worker.insert(on_worker.partition_point(|other| *other < attempt), attempt);
+        self.running_of.insert((job, attempt));
+        self.running.insert(attempt, running);
+    }
+
+    fn remove_running(&mut self, attempt: AttemptId) -> Option<Started> {
+        let Running { started, worker, .. } = self.running.remove(&attempt)?;
+        self.running_of.remove(&(started.job, attempt));
+        let on_worker = self.running_on.get_mut(&worker)?;
+        on_worker.retain(|other| *other != attempt);
+        if on_worker.is_empty() {
+            self.running_on.remove(&worker);
+        }
+        Some(started)
     }
 
     /// An entry about a job, attempt or worker that it does not have changes nothing.
@@ -205,7 +231,7 @@ impl History {
                     self.usage.note_start(record, at);
                 }
                 self.reweigh(started.job, |job| job.start_attempt(started.task, (worker, &container), locality, at))?;
-                self.running.insert(started.attempt, Running { started, worker, output_bytes: Some(0) });
+                self.add_running(Running { started, worker, output_bytes: Some(0) });
             }
             Entry::Output(attempt, stream, bytes) => {
                 let running = self.running.get_mut(&attempt)?;
@@ -219,7 +245,7 @@ impl History {
                 self.jobs.get_mut(&running.started.job)?.output_truncated = true;
             }
             Entry::Ended(result, state, task_state, at) => {
-                let started = self.running.remove(&result.attempt)?.started;
+                let started = self.remove_running(result.attempt)?;
                 let (record, stage) = (self.jobs.get(&started.job)?, started.task.stage());
                 let start = record.attempts.get(started.task, started.number)?.started_at();
                 self.usage.note_attempt(record, record.stages.get(stage)?.admitted.size, start, at);

@@ -30,6 +30,10 @@ impl Products {
         self.by_task.get(&task)
     }
 
+    pub(super) fn tasks(&self) -> impl Iterator<Item = TaskId> {
+        self.by_task.keys().copied()
+    }
+
     pub(super) fn add(&mut self, task: TaskId, product: Product) {
         if product.kept.is_some() || !product.counters.is_empty() {
             self.count(&product.counters, 1);

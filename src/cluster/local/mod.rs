@@ -1,7 +1,5 @@
 //! The `local` provider: the master and its workers are processes of this machine.
 
-#[cfg(feature = "bench")]
-mod hollow;
 mod provider;
 
 use anyhow::Result;
@@ -28,8 +26,8 @@ impl Cluster for Local {
 
     async fn provider(&self, blueprint: &Blueprint, settings: &Settings, wiring: Wiring) -> Result<Box<dyn Provider>> {
         #[cfg(feature = "bench")]
-        if std::env::var_os(hollow::VARIABLE).is_some() {
-            return Ok(Box::new(hollow::Hollow::start(wiring)?));
+        if let Some(socket) = std::env::var_os(super::hollow::VARIABLE) {
+            return Ok(Box::new(super::hollow::Containers::start(socket.as_ref(), wiring).await?));
         }
         let folder = Home::from_env()?.run_folder(&blueprint.pool)?;
         Ok(Box::new(Processes::start(wiring, folder, settings.startup.local_hosts.clone()).await?))

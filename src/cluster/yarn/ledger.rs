@@ -3,14 +3,14 @@
 //! Each container is asked for once, under its worker's id. A count that is resent can cross a
 //! grant on the way and be served twice; an id cannot. A grant that nobody wants is given back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Instant;
 
 use super::penalties::Penalties;
 use crate::cluster::provider::Request;
 use crate::hadoop::proto::yarn::{AllocateRequest, AllocateResponse, Container, ContainerId, ContainerStatus};
 use crate::hadoop::proto::yarn::{
-    NodeId, NodeReport, NodeToken, Preempted, Preemption, Priority, RegisterResponse, Resource, ResourceRequest,
+    NodeId, NodeReport, NodeToken, Preemption, Priority, RegisterResponse, Resource, ResourceRequest,
 };
 use crate::hadoop::resource_manager::Node;
 use crate::model::{Host, WorkerId};
@@ -20,6 +20,8 @@ use crate::settings::Profile;
 /// Before 3.5, a node's heartbeat is good for one container unless the ask names that node. On a
 /// cluster up to this size, that wait is worth naming every node.
 const SMALL_CLUSTER: usize = 16;
+/// One call asks for at most so many containers, so that neither it nor its reply holds the master up.
+const ASKS_AT_ONCE: usize = 500;
 
 #[derive(Default)]
 pub(super) struct Ledger {
@@ -29,7 +31,7 @@ pub(super) struct Ledger {
     /// Of any container on the cluster.
     pub(super) largest: Resource,
     surplus: Vec<ContainerId>,
-    nodes: Vec<Node>,
+    nodes: BTreeMap<Host, Vec<Node>>,
     drained: Vec<Host>,
     pub(super) penalties: Penalties,
     /// By `host:port`. Each comes once, and again only when its key has rolled.
@@ -75,10 +77,7 @@ impl Ledger {
 
     /// Every container that the application holds is a survivor in it.
     pub(super) fn as_registration(&self) -> RegisterResponse {
-        let granted = self.entries.values().filter_map(|entry| match &entry.state {
-            State::Granted(id, node) => Some((id.clone(), node.clone())),
-            _ => None,
-        });
+        let granted = self.granted().map(|(_, id, node)| (id.clone(), node.clone()));
         let held = granted.chain(self.surplus.iter().map(|id| (id.clone(), NodeId::default())));
         RegisterResponse {
             largest: self.largest.clone(),
@@ -116,18 +115,20 @@ impl Ledger {
     }
 
     pub(super) fn set_nodes(&mut self, nodes: Vec<Node>) {
-        self.nodes = nodes;
+        self.nodes.clear();
+        for node in nodes {
+            self.nodes.entry(Host::new(&node.node_host_name)).or_default().push(node);
+        }
         self.shun(self.drained.clone());
     }
 
     pub(super) fn shun(&mut self, hosts: Vec<Host>) {
-        let names = self.nodes.iter().map(|node| &node.node_host_name);
-        self.penalties.drained = names.filter(|name| hosts.contains(&Host::new(name))).cloned().collect();
+        self.penalties.drained = self.nodes_on(&hosts).map(|node| node.node_host_name.clone()).collect();
         self.drained = hosts;
     }
 
     pub(super) fn penalize(&mut self, host: &Host, now: Instant) {
-        if let Some(node) = self.nodes.iter().find(|node| Host::new(&node.node_host_name) == *host) {
+        if let Some(node) = self.nodes.get(host).and_then(|nodes| nodes.first()) {
             self.penalties.add(&node.node_host_name, self.nodes.len(), now);
         }
     }
@@ -170,7 +171,9 @@ impl Ledger {
                 State::Granted(container, _) if *released => batch.request.releases.push(container.clone()),
                 State::Asked(request, asks) if is_strict(request) || asks.iter().all(|ask| ask.relax_locality) => {}
                 State::New(request) | State::Asked(request, _)
-                    if !released && *kind.get_or_insert(&request.profile.name) == &request.profile.name =>
+                    if !released
+                        && batch.asking.len() < ASKS_AT_ONCE
+                        && *kind.get_or_insert(&request.profile.name) == &request.profile.name =>
                 {
                     batch.request.asks.extend(self.asks(request, is_strict(request)));
                     batch.asking.push(*worker);
@@ -196,14 +199,15 @@ impl Ledger {
         self.response_id = response.response_id;
         self.keep_tokens(&response.node_tokens);
         self.penalties.confirm(&batch.request.blacklist);
-        self.surplus.retain(|container| !batch.request.releases.contains(container));
-        for worker in &batch.asking {
-            let asks =
-                batch.request.asks.iter().filter(|ask| ask.request_id == worker.0.cast_signed()).cloned().collect();
-            if let Some(Entry { state, .. }) = self.entries.get_mut(worker)
+        let released = HashSet::<_>::from_iter(&batch.request.releases);
+        self.surplus.retain(|container| !released.contains(container));
+        // The asks for one worker come together, and a count of 0 withdraws them.
+        for asks in batch.request.asks.chunk_by(|one, other| one.request_id == other.request_id) {
+            if let Some(Entry { state, .. }) = self.entries.get_mut(&WorkerId(asks[0].request_id.cast_unsigned()))
                 && let State::New(request) | State::Asked(request, _) = state
+                && asks[0].count > 0
             {
-                *state = State::Asked(request.clone(), asks);
+                *state = State::Asked(request.clone(), asks.to_vec());
             }
         }
         for worker in &batch.ending {
@@ -214,11 +218,9 @@ impl Ledger {
             news.events.extend(self.entries.remove(worker).map(|it| Event::Gone { worker: *worker, cause: cause(it) }));
         }
         // A ResourceManager that has restarted names the adopted ones again. The others have been reported gone by now.
-        for container in &response.late_survivors {
-            if self.holders(|id, _| *id == container.id).is_empty() {
-                self.surplus.push(container.id.clone());
-            }
-        }
+        let late = response.late_survivors.iter().map(|container| &container.id);
+        let held = self.holders_of(late.clone());
+        self.surplus.extend(late.filter(|id| !held.contains_key(id)).cloned());
         for container in &response.granted {
             let worker = WorkerId(container.request_id.cast_unsigned());
             match self.entries.get_mut(&worker).filter(|entry| !matches!(entry.state, State::Granted(..))) {
@@ -229,35 +231,43 @@ impl Ledger {
                 None => self.surplus.push(container.id.clone()),
             }
         }
+        let mut holders = self.holders_of(response.completed.iter().map(|status| &status.id));
         for status in &response.completed {
-            for worker in self.holders(|id, _| *id == status.id) {
+            if let Some(worker) = holders.remove(&status.id) {
                 self.entries.remove(&worker);
                 news.events.push(Event::Gone { worker, cause: describe(status) });
             }
         }
         let Preemption { strict, negotiable } = &response.preemption;
-        let is_among = |id: &ContainerId, named: &[Preempted]| named.iter().any(|container| container.id == *id);
-        let is_closing = |node: &NodeId| {
-            response
-                .updated_nodes
-                .iter()
-                .any(|report| report.node == *node && report.state == NodeReport::DECOMMISSIONING)
-        };
-        for (workers, substitute) in [
-            (self.holders(|id, node| is_among(id, &strict.containers) || is_closing(node)), false),
-            (self.holders(|id, _| is_among(id, &negotiable.containers)), true),
-        ] {
-            news.events.extend(workers.into_iter().map(|worker| Event::WantedBack { worker, substitute }));
+        let [strict, negotiable] = [&strict.containers, &negotiable.containers]
+            .map(|named| HashSet::<_>::from_iter(named.iter().map(|container| &container.id)));
+        let closing = response.updated_nodes.iter().filter(|report| report.state == NodeReport::DECOMMISSIONING);
+        let closing = HashSet::<_>::from_iter(closing.map(|report| &report.node));
+        for (worker, id, node) in self.granted() {
+            let is_strict = strict.contains(id) || closing.contains(node);
+            if is_strict || negotiable.contains(id) {
+                news.events.push(Event::WantedBack { worker, substitute: !is_strict });
+            }
         }
         news
     }
 
-    fn holders(&self, chosen: impl Fn(&ContainerId, &NodeId) -> bool) -> Vec<WorkerId> {
-        let holders = self
-            .entries
-            .iter()
-            .filter(|(_, entry)| matches!(&entry.state, State::Granted(id, node) if chosen(id, node)));
-        holders.map(|(worker, _)| *worker).collect()
+    fn granted(&self) -> impl Iterator<Item = (WorkerId, &ContainerId, &NodeId)> {
+        self.entries.iter().filter_map(|(worker, entry)| match &entry.state {
+            State::Granted(id, node) => Some((*worker, id, node)),
+            _ => None,
+        })
+    }
+
+    /// The worker of each of these containers that has one. It takes one pass, however many they are.
+    fn holders_of<'a>(&self, containers: impl Iterator<Item = &'a ContainerId>) -> HashMap<&'a ContainerId, WorkerId> {
+        let wanted = HashSet::<_>::from_iter(containers);
+        let holders = self.granted().filter_map(|(worker, id, _)| Some((*wanted.get(id)?, worker)));
+        if wanted.is_empty() { HashMap::new() } else { holders.collect() }
+    }
+
+    fn nodes_on(&self, hosts: &[Host]) -> impl Iterator<Item = &Node> {
+        hosts.iter().filter_map(|host| self.nodes.get(host)).flatten()
     }
 
     /// A host is granted only if its rack and `*` are asked for too. On those two, not relaxing
@@ -266,7 +276,8 @@ impl Ledger {
         let Request { worker, profile, place, .. } = request;
         let Profile { size, node_label, .. } = &**profile;
         let name_all = place.hosts.is_empty() && node_label.is_none() && self.nodes.len() <= SMALL_CLUSTER;
-        let nodes = self.nodes.iter().filter(|node| name_all || place.hosts.contains(&Host::new(&node.node_host_name)));
+        let nodes =
+            self.nodes_on(&place.hosts).chain(name_all.then(|| self.nodes.values().flatten()).into_iter().flatten());
         let mut places: BTreeMap<&str, bool> =
             nodes.flat_map(|node| [(&*node.node_host_name, true), (&*node.rack, !strict)]).collect();
         places.insert("*", !strict);

@@ -2,6 +2,8 @@
 
 mod handover;
 mod heartbeat;
+#[cfg(feature = "bench")]
+pub(crate) mod hollow;
 mod launcher;
 mod ledger;
 mod penalties;

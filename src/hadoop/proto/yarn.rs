@@ -7,7 +7,7 @@ use prost::Message;
 use super::ipc::Token;
 use crate::model::Resources;
 
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
 pub(crate) struct ApplicationId {
     #[prost(int32, required, tag = "1")]
     pub(crate) id: i32,
@@ -21,7 +21,7 @@ impl fmt::Display for ApplicationId {
     }
 }
 
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
 pub(crate) struct ApplicationAttemptId {
     #[prost(message, required, tag = "1")]
     pub(crate) application: ApplicationId,
@@ -29,7 +29,7 @@ pub(crate) struct ApplicationAttemptId {
     pub(crate) attempt: i32,
 }
 
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
 pub(crate) struct ContainerId {
     #[prost(message, required, tag = "2")]
     pub(crate) attempt: ApplicationAttemptId,
@@ -47,7 +47,7 @@ impl fmt::Display for ContainerId {
     }
 }
 
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
 pub(crate) struct NodeId {
     #[prost(string, required, tag = "1")]
     pub(crate) host: String,

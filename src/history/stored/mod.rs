@@ -14,6 +14,7 @@
 //!
 //! `itests/stored/` has what each released format's binary wrote, and tests open it.
 
+mod draft;
 mod entry;
 mod job;
 mod record;
@@ -26,6 +27,8 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+pub(crate) use self::draft::Draft;
+pub(crate) use self::snapshot::{Head, Job};
 pub(crate) use self::usage::UsageFile;
 use super::{Entry, History};
 use crate::model::{AttemptId, Digest, Host, JobId, Rack, Secret, TaskId, Time, WorkerId};
@@ -45,13 +48,19 @@ pub(crate) fn write_entry(entry: &Entry, batch: &mut Vec<u8>) -> Result<(), Unwr
     Ok(rmp_serde::encode::write(batch, &entry::Entry::store(entry)).inspect_err(|_| batch.truncate(length))?)
 }
 
+#[cfg(test)]
 pub(crate) fn snapshot(history: &History) -> Result<Vec<u8>, Unwritable> {
-    Ok(rmp_serde::to_vec(&snapshot::of(history, &history.workers))?)
+    at_once(Head::of(history, &history.workers), history)
 }
 
 /// For a pool that stops, and gives all of its containers back.
 pub(crate) fn snapshot_without_workers(history: &History) -> Result<Vec<u8>, Unwritable> {
-    Ok(rmp_serde::to_vec(&snapshot::of(history, &BTreeMap::new()))?)
+    at_once(Head::of(history, &BTreeMap::new()), history)
+}
+
+fn at_once(head: Head, history: &History) -> Result<Vec<u8>, Unwritable> {
+    let mut draft = Draft::of_jobs(history);
+    head.encode(std::iter::from_fn(|| (!draft.is_complete()).then(|| draft.step(history, 1000))).flatten())
 }
 
 /// The history that a snapshot and the batches of entries after it add up to, in any released format.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::job::{Spec, StagePlan};
 use super::words::{AttemptState, Container, Counter, FolderState, Lease, Locality, Outcome, Part, Resources};
 use super::words::{StagePhase, State, Status, Tally};
-use super::{Stored, stored_struct};
+use super::{Stored, Unwritable, stored_struct};
 use crate::history::attempts::{self, Attempts};
 use crate::history::{self, output, products};
 use crate::model::{self, AttemptId, Host, JobId, Secret, TaskId, Time, WorkerId};
@@ -199,14 +199,16 @@ impl Stored<history::JobRecord> for JobRecord {
 }
 
 impl JobRecord {
-    pub(super) fn with_tasks(record: &history::JobRecord) -> Result<Self, rmp_serde::encode::Error> {
-        let mut packed = Vec::new();
-        for (id, state) in (0..record.stages.len()).flat_map(|stage| record.attempts.tried(stage)) {
-            let mut attempts = Vec::from_iter(record.attempts.of(id).map(|attempt| Attempt::of(record, id, attempt)));
-            attempts.reverse();
-            rmp_serde::encode::write(&mut packed, &(id, Task { state: Stored::store(&state), attempts }))?;
-        }
-        Ok(Self { packed_tasks: packed.into(), ..Self::store(record) })
+    /// Adds a task to `packed`, unless it has had no attempt.
+    pub(super) fn pack_task(record: &history::JobRecord, id: TaskId, packed: &mut Vec<u8>) -> Result<(), Unwritable> {
+        let mut attempts = Vec::from_iter(record.attempts.of(id).map(|attempt| Attempt::of(record, id, attempt)));
+        attempts.reverse();
+        let task = Task { state: Stored::store(&record.attempts.state(id)), attempts };
+        Ok(if task.attempts.is_empty() { Ok(()) } else { rmp_serde::encode::write(packed, &(id, task)) }?)
+    }
+
+    pub(super) fn with_tasks(self, packed: Vec<u8>) -> Self {
+        Self { packed_tasks: packed.into(), ..self }
     }
 
     pub(super) fn load_with_tasks(mut self) -> Result<history::JobRecord, rmp_serde::decode::Error> {

@@ -30,6 +30,7 @@ impl Archive {
         let (retention, master_bytes) = (cx.settings.history_retention, cx.settings.startup.master_bytes());
         while let Some(job) =
             cx.history().next_to_forget(retention, master_bytes, cx.now.time, |job| is_in_use(commits, job))
+            && !cx.is_in_snapshot(job)
         {
             let files = Vec::from_iter(cx.record(job).into_iter().flat_map(|record| record.output_files(job)));
             cx.commit(Entry::Forgotten(job));

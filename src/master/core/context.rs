@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::journal::{Journal, Sequel};
 use super::{Effect, Mark, Mode, Notice, Rejection, notices};
+use crate::history::stored::{self, Draft, Head, Unwritable};
 use crate::history::{Container, Entry, History, JobRecord};
 use crate::model::{Host, JobId, MasterAddress, Now, Secret, WorkerId};
 use crate::scheduler::Scheduler;
@@ -39,6 +40,8 @@ pub(super) struct Context {
     /// Jobs that may be ready for their next step.
     pub(super) stirred: VecDeque<JobId>,
     history: History,
+    /// The snapshot that is being taken.
+    draft: Option<Draft>,
     /// As the provider was last told it.
     priority: Option<i32>,
 }
@@ -52,7 +55,7 @@ impl Context {
         now: Now,
     ) -> Self {
         let (journal, effects, stirred) = Default::default();
-        Self { now, constants, settings, scheduler, journal, effects, stirred, history, priority: None }
+        Self { now, constants, settings, scheduler, journal, effects, stirred, history, draft: None, priority: None }
     }
 
     pub(super) fn history(&self) -> &History {
@@ -76,7 +79,27 @@ impl Context {
     pub(super) fn commit(&mut self, entry: Entry) {
         self.journal.append(&entry);
         notices::of_entry(&self.history, &entry, &mut self.effects);
+        if let Some(draft) = &mut self.draft {
+            draft.prepare_for(&self.history, &entry);
+        }
         self.history.apply(entry);
+    }
+
+    /// It is of the history as it is now, and takes the place of any that is not complete.
+    pub(super) fn begin_snapshot(&mut self) -> Head {
+        let (head, draft) = Draft::begin(&self.history);
+        self.draft = Some(draft);
+        head
+    }
+
+    /// The next jobs of the snapshot, which may be none. `None` once it is complete.
+    pub(super) fn continue_snapshot(&mut self, tasks: usize) -> Option<Vec<Result<stored::Job, Unwritable>>> {
+        self.draft.take_if(|draft| draft.is_complete());
+        Some(self.draft.as_mut()?.step(&self.history, tasks))
+    }
+
+    pub(super) fn is_in_snapshot(&self, job: JobId) -> bool {
+        self.draft.as_ref().is_some_and(|draft| draft.needs(job))
     }
 
     pub(super) fn emit(&mut self, effect: Effect) {

@@ -55,9 +55,9 @@ impl Leases {
             scheduler.reshape(job, &stages::tasks_to_place(&history.jobs[&job], 0));
         }
         if !stop.is_empty() {
-            let stop = BTreeSet::from_iter(stop.into_iter().map(|name| (job, name.task, name.attempt)));
-            let running = cx.history().running.values().map(|running| running.started);
-            for started in Vec::from_iter(running.filter(|it| stop.contains(&(it.job, it.task.index(), it.number)))) {
+            let stop = BTreeSet::from_iter(stop.into_iter().map(|name| (name.task, name.attempt)));
+            let running = cx.history().attempts_of(job).map(|running| running.started);
+            for started in Vec::from_iter(running.filter(|it| stop.contains(&(it.task.index(), it.number)))) {
                 let attempt = AttemptName { task: started.task.index(), attempt: started.number };
                 cx.notice(Notice::LeasedAttemptStopped { job, user: user.name.clone(), attempt });
                 cx.scheduler.stop_attempt(started.attempt);

@@ -69,7 +69,7 @@ use self::uploads::Uploads;
 pub(crate) use self::views::{JobFilter, Views};
 use self::workers::Workers;
 pub(crate) use self::workers::{Reception, given_up_after};
-use crate::history::{Container, Entry, History, Part};
+use crate::history::{Container, Entry, History, Part, stored};
 use crate::model::{AttemptId, Ended, JobId, Now, Outcome, ProviderEvent, Role, Started, State, TaskId, WorkerId};
 use crate::scheduler;
 use crate::settings::Settings;
@@ -290,6 +290,16 @@ impl Core {
     /// Moves the entries that the journal has yet to be given to the end of `batch`.
     pub(crate) fn take_entries(&mut self, batch: &mut Vec<u8>) {
         self.cx.journal.take_entries(batch);
+    }
+
+    /// Begins a snapshot of the history as it is now. [`Self::continue_snapshot`] gives its jobs.
+    pub(crate) fn begin_snapshot(&mut self) -> stored::Head {
+        self.cx.begin_snapshot()
+    }
+
+    /// Copies about so many tasks, and returns the jobs that this completes. `None` once there are no more.
+    pub(crate) fn continue_snapshot(&mut self, tasks: usize) -> Option<Vec<Result<stored::Job, stored::Unwritable>>> {
+        self.cx.continue_snapshot(tasks)
     }
 
     pub(crate) fn has_entries(&self) -> bool {

@@ -213,8 +213,8 @@ pub(super) fn resume(cx: &mut Context) {
 }
 
 fn stop_rooms(cx: &mut Context, job: JobId, is_chosen: impl Fn(TaskId) -> bool) {
-    let running = cx.history().running.values().map(|running| running.started);
-    for room in Vec::from_iter(running.filter(|it| it.job == job && it.task.stage() > 0 && is_chosen(it.task))) {
+    let running = cx.history().attempts_of(job).map(|running| running.started);
+    for room in Vec::from_iter(running.filter(|it| it.task.stage() > 0 && is_chosen(it.task))) {
         cx.scheduler.stop_attempt(room.attempt);
     }
 }
@@ -239,5 +239,5 @@ fn find(record: &JobRecord, RoomName { stage, task }: &RoomName) -> Option<TaskI
 fn running_in<'a>(cx: &'a Context, caller: TaskCaller, room: &RoomName) -> Result<Option<&'a Running>, Rejection> {
     let missing = || Rejection::NotFound(format!("the job has no room {} in the stage {:?}", room.task, room.stage));
     let task = find(led_by(cx, caller)?, room).ok_or_else(missing)?;
-    Ok(cx.history().running.values().find(|running| (running.started.job, running.started.task) == (caller.job, task)))
+    Ok(cx.history().attempts_of(caller.job).find(|running| running.started.task == task))
 }

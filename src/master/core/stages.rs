@@ -8,7 +8,7 @@ use super::commits::Commits;
 use super::context::Context;
 use super::launch::warm_kind;
 use super::sequence;
-use crate::history::{Entry, FolderState, History, JobRecord, Lease, StagePhase, StageRecord};
+use crate::history::{Entry, FolderState, History, JobRecord, Lease, Running, StagePhase, StageRecord};
 use crate::model::{Ending, JobId, Role, Split, StageSpec, Status, TaskSpec, Tasks};
 use crate::scheduler::{Kind, PastTask, Scheduler, Setbacks, Stage};
 
@@ -161,15 +161,9 @@ pub(super) fn schedule(history: &History, scheduler: &mut Scheduler, job: JobId,
         setbacks: record.attempts.of(task).map(|attempt| attempt.state).fold(Setbacks::default(), Setbacks::after),
         running: Vec::new(),
     }));
-    // A stage that is new, as most are, has none to look for.
-    if !past.is_empty() {
-        for running in history.running.values() {
-            let (started, index) = (running.started, running.started.task.index());
-            if (started.job, started.task.stage()) == (job, stage)
-                && let Ok(place) = past.binary_search_by_key(&index, |task| task.index)
-            {
-                past[place].running.push((started.attempt, running.worker));
-            }
+    for Running { started, worker, .. } in history.attempts_of(job).filter(|it| it.started.task.stage() == stage) {
+        if let Ok(place) = past.binary_search_by_key(&started.task.index(), |task| task.index) {
+            past[place].running.push((started.attempt, *worker));
         }
     }
     let largest = plan.files.iter().max_by_key(|file| file.bytes);

@@ -230,6 +230,7 @@ impl Handle {
         let close = |master: &mut Running| {
             master.core.wind_up();
             master.hand_over_entries();
+            master.snapshots.give_up();
             let patience = if master.core.is_stopping_now() { TIDY_PATIENCE_NOW } else { TIDY_PATIENCE };
             let times = (master.core.views().settings().history_retention, patience);
             Some((patience, close_journal(master.core.history(), master.journal.as_mut()?, place, times)))

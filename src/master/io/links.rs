@@ -89,7 +89,11 @@ impl Links {
                 self.accepted.insert(worker, link.orders);
             }
             Reception::Wait => {
-                self.waiting.retain(|_, link| !link.accepted.is_closed());
+                // Only when the map would grow, or each of many workers would go through all the others.
+                if self.waiting.len() == self.waiting.capacity() {
+                    self.waiting.retain(|_, link| !link.accepted.is_closed());
+                    self.waiting.reserve(self.waiting.len());
+                }
                 self.waiting.insert(worker, link);
             }
             Reception::Dismiss => turn_away(link),

@@ -15,6 +15,7 @@ mod mail;
 mod notices;
 pub(super) mod plan;
 mod reload;
+mod snapshots;
 mod staged;
 mod submit;
 mod upgrade;
@@ -35,12 +36,13 @@ use self::link::WorkerEvent;
 use self::links::Links;
 pub(crate) use self::mail::Exchange;
 use self::mail::Readers;
+use self::snapshots::Snapshots;
 use self::staged::Staged;
 use self::upgrade::Legacy;
 pub(crate) use self::upgrade::Offer;
 use super::core::{Constants, Core, Effect, Mark, Mode, Phase, Unfit};
 use crate::cluster::provider::{Provider, Request};
-use crate::history::{History, stored};
+use crate::history::History;
 use crate::model::{MasterAddress, Now, ProviderEvent, ProviderKind, Secret, Time, WorkerId};
 use crate::settings::{Deployed, Settings};
 use crate::staging::Staging;
@@ -114,6 +116,7 @@ struct Running {
     saves: VecDeque<(Receipt, Mark)>,
     /// For workers, who are made to wait while output is moved to files more slowly than it comes.
     awaiting_receipts: Vec<oneshot::Sender<Receipt>>,
+    snapshots: Snapshots,
     staged: Staged,
     provider: Box<dyn Provider>,
     links: Links,
@@ -161,7 +164,7 @@ impl Master {
         let handle = Handle::new(inbox.clone(), phase.subscribe(), staging.clone(), identity.clone());
         core.begin(Now::from_clocks());
         let staged = Staged { staging, pool: identity.pool.clone(), epoch: journal.as_ref().map_or(0, Journal::epoch) };
-        let (saves, awaiting_receipts, links, followers, readers) = Default::default();
+        let (saves, awaiting_receipts, snapshots, links, followers, readers) = Default::default();
         let running = Running {
             core,
             identity,
@@ -169,6 +172,7 @@ impl Master {
             journal,
             saves,
             awaiting_receipts,
+            snapshots,
             staged,
             provider,
             links,
@@ -190,7 +194,7 @@ impl Running {
         loop {
             self.settle();
             self.halt_if_asked().await;
-            let deadline = self.core.next_deadline();
+            let deadline = self.snapshots.deadline().into_iter().fold(self.core.next_deadline(), Instant::min);
             if deadline != timer.deadline().into_std() || timer.is_elapsed() {
                 timer.as_mut().reset(deadline.into());
             }
@@ -247,7 +251,7 @@ impl Running {
         self.core.settle(|job| self.followers.has(job));
         self.carry_out();
         if let Some(journal) = &self.journal {
-            journal.compact_if_due(|| stored::snapshot(self.core.history()));
+            self.snapshots.advance(&mut self.core, journal);
             if !self.core.history().output.is_backed_up() {
                 for worker in self.awaiting_receipts.drain(..) {
                     drop(worker.send(journal.flush()));

@@ -69,7 +69,36 @@ impl Journal {
     }
 }
 
+/// One that is taken in steps, beside the one that was taken at once when it began.
+pub(super) struct Snapshot {
+    head: stored::Head,
+    jobs: Vec<Result<stored::Job, stored::Unwritable>>,
+    expected: Vec<u8>,
+}
+
 impl World {
+    /// Now and then it begins a snapshot. One that has begun gets on by a task or a job at a time.
+    pub(super) fn take_snapshots(&mut self) {
+        let Some(mut snapshot) = self.snapshot.take() else {
+            if self.rng.u8(..40) == 0 {
+                let expected = stored::snapshot(self.core.history()).unwrap();
+                self.snapshot = Some(Snapshot { head: self.core.begin_snapshot(), jobs: Vec::new(), expected });
+            }
+            return;
+        };
+        match self.core.continue_snapshot(self.rng.usize(..3) / 2) {
+            Some(jobs) => {
+                snapshot.jobs.extend(jobs);
+                self.snapshot = Some(snapshot);
+            }
+            None => {
+                let taken = snapshot.head.encode(snapshot.jobs.into_iter()).unwrap();
+                let history = stored::replay(Some(&taken), std::iter::empty()).unwrap();
+                assert!(stored::snapshot(&history).unwrap() == snapshot.expected, "a snapshot is not of one moment");
+            }
+        }
+    }
+
     pub(super) fn write_journal(&mut self) {
         self.journal.writes += 1;
         let crash = self.journal.fatal_write.filter(|(write, _)| *write == self.journal.writes);

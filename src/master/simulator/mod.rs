@@ -19,7 +19,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 
 use self::audit::Audit;
-use self::journal::Journal;
+use self::journal::{Journal, Snapshot};
 use self::workers::{Move, Worker};
 use super::core::{Accession, Constants, Core, Effect, ErrandError, Finding, Mode, Phase, Rejection, Submission, Work};
 use super::io::{errands, plan};
@@ -38,6 +38,7 @@ struct World {
     now: Now,
     epoch: u32,
     journal: Journal,
+    snapshot: Option<Snapshot>,
     storage: Arc<Memory>,
     /// While it is, no call to it returns.
     is_storage_hung: bool,
@@ -110,6 +111,7 @@ impl World {
             now,
             epoch: 1,
             journal: Journal::default(),
+            snapshot: None,
             storage: Arc::default(),
             is_storage_hung: false,
             errands: Vec::new(),
@@ -127,6 +129,7 @@ impl World {
         while let Some(effect) = self.core.poll_effect() {
             self.carry_out(effect);
         }
+        self.take_snapshots();
         self.check();
     }
 
@@ -197,6 +200,7 @@ impl World {
     /// The master dies with all that it has not saved, and another takes over.
     fn restart(&mut self, mode: Mode) {
         self.errands.clear();
+        self.snapshot = None;
         self.audit.forget_unsaved();
         for worker in self.workers.values_mut() {
             worker.disconnect();

@@ -14,9 +14,8 @@ mod tests;
 mod writer;
 
 use std::fmt::Display;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use bytes::Bytes;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
@@ -49,6 +48,9 @@ pub(crate) struct Closing {
     writer: Option<JoinHandle<()>>,
 }
 
+/// It gives the bytes of a snapshot, and may block until it has them.
+type State = Mutex<Box<dyn FnOnce() -> Result<Vec<u8>, String> + Send>>;
+
 /// What the writer has yet to take.
 #[derive(Default)]
 struct Queue {
@@ -56,7 +58,7 @@ struct Queue {
     entries: Vec<u8>,
     is_urgent: bool,
     /// The state after so many bytes of `entries`.
-    snapshot: Option<(usize, Bytes)>,
+    snapshot: Option<(usize, State)>,
     is_sealed: bool,
     /// Whether that snapshot is the last.
     is_closing: bool,
@@ -139,14 +141,18 @@ impl Journal {
         }
     }
 
-    /// If the logs have grown enough, replaces them with the state that they add up to. If that cannot be had, they stay.
-    pub(crate) fn compact_if_due<E: Display>(&self, state: impl FnOnce() -> Result<Vec<u8>, E>) {
-        if self.status.borrow().wants_snapshot {
+    /// If the logs have grown enough, replaces them with the state that they add up to now. If that cannot be had, they stay.
+    ///
+    /// `begin` is called at once. What it returns gives the state's bytes, on another thread, and may take long.
+    pub(crate) fn compact_if_due<E: Display, Encode>(&self, begin: impl FnOnce() -> Encode)
+    where
+        Encode: FnOnce() -> Result<Vec<u8>, E> + Send + 'static,
+    {
+        if self.status.borrow().wants_snapshot && !self.queue.borrow().is_sealed {
             self.status.send_modify(|status| status.wants_snapshot = false);
-            match state() {
-                Ok(state) => self.queue.send_modify(|queue| queue.add_snapshot(state, false)),
-                Err(error) => tracing::warn!(cause = %error, "the journal was not compacted"),
-            }
+            let encode = begin();
+            let state = State::new(Box::new(move || encode().map_err(|error| error.to_string())));
+            self.queue.send_modify(|queue| queue.add_snapshot(state, false));
         }
     }
 
@@ -160,7 +166,7 @@ impl Journal {
 impl Closing {
     /// Leaves one snapshot and no claim. The logs stay if the snapshot cannot be written.
     pub(crate) async fn finish(self, state: Vec<u8>) {
-        self.queue.send_modify(|queue| queue.add_snapshot(state, true));
+        self.queue.send_modify(|queue| queue.add_snapshot(State::new(Box::new(|| Ok(state))), true));
         if let Some(writer) = self.writer {
             drop(writer.await);
         }
@@ -168,13 +174,13 @@ impl Closing {
 }
 
 impl Queue {
-    fn add_snapshot(&mut self, state: Vec<u8>, is_closing: bool) {
-        self.snapshot = Some((self.entries.len(), state.into()));
+    fn add_snapshot(&mut self, state: State, is_closing: bool) {
+        self.snapshot = Some((self.entries.len(), state));
         (self.is_urgent, self.is_closing) = (true, is_closing);
     }
 
     /// The next batch, which may be empty, and the snapshot that follows it.
-    fn take(&mut self) -> (Batch, Option<Bytes>) {
+    fn take(&mut self) -> (Batch, Option<State>) {
         let (length, snapshot) = self.snapshot.take().unzip();
         let rest = self.entries.split_off(length.unwrap_or(self.entries.len()));
         let batch = Batch { position: self.position, body: std::mem::replace(&mut self.entries, rest).into() };

@@ -170,7 +170,7 @@ async fn an_object_store_never_holds_many_more_logs_than_a_successor_can_read_at
     let (journal, _) = Place::on(memory.clone()).open().await;
     for count in 1..=1500 {
         save(&journal, b"a").await.unwrap();
-        journal.compact_if_due(|| Ok::<_, String>(vec![b'a'; count]));
+        journal.compact_if_due(|| move || Ok::<_, String>(vec![b'a'; count]));
         assert!(memory.contents().objects.len() < 800, "after {count}");
     }
     assert_eq!(Place::on(memory).open().await.1.replace('+', ""), "a".repeat(1500));
@@ -183,12 +183,16 @@ async fn compaction_keeps_what_follows_the_snapshot_and_closing_leaves_one_file(
     save(&journal, &vec![b'a'; 17 << 20]).await.unwrap();
     journal.status.subscribe().wait_for(|status| status.wants_snapshot).await.unwrap();
     journal.append(|buffer| buffer.push(b'b'));
-    journal.compact_if_due(|| Err("a state that cannot be had replaces nothing"));
-    save(&journal, b"b").await.unwrap();
-    journal.status.subscribe().wait_for(|status| status.wants_snapshot).await.unwrap();
+    journal.compact_if_due(|| || Err("a state that cannot be had replaces nothing"));
+    save(&journal, &vec![b'b'; 17 << 20]).await.unwrap();
+    while !journal.status.borrow().wants_snapshot {
+        save(&journal, b"b").await.unwrap();
+    }
     assert!(place.files().iter().all(|file| file.extension().unwrap() != "snapshot"));
-    journal.compact_if_due(|| Ok::<_, String>(b"STATE".into()));
+    let (state, awaited) = std::sync::mpsc::channel();
+    journal.compact_if_due(|| move || awaited.recv());
     save(&journal, b"c").await.unwrap();
+    state.send(b"STATE".into()).unwrap();
     while place.files().iter().any(|file| file.metadata().map_or(true, |file| file.len() > 1000)) {
         tokio::task::yield_now().await;
     }

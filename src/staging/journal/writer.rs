@@ -1,7 +1,7 @@
 //! The task that writes the journal: one batch at a time, each of all that has come up meanwhile.
 
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use backon::Retryable;
@@ -15,7 +15,7 @@ use super::format::{Batch, FILE_HEAD, Kind};
 use super::lease::{Lease, Setback};
 use super::log::Log;
 use super::logs::Logs;
-use super::{Contents, Queue, Status};
+use super::{Contents, Queue, State, Status};
 use crate::metrics::METRICS;
 use crate::retry::pauses;
 
@@ -44,7 +44,8 @@ pub(super) struct Writer {
     status: watch::Sender<Status>,
     /// The position past which, and the time at which, a snapshot is due.
     compact_at: (u64, Instant),
-    compaction: Option<JoinHandle<()>>,
+    /// It gives the position past which the next one is due.
+    compaction: Option<JoinHandle<u64>>,
 }
 
 impl Writer {
@@ -55,7 +56,7 @@ impl Writer {
         status: watch::Sender<Status>,
     ) -> Self {
         let (logs, lease) = (Logs::new(claim.clone(), contents.has_logs), Lease::new(claim.clone()));
-        let compact_at = next_compaction(&contents.snapshot.clone().unwrap_or_default());
+        let compact_at = (due_after(&contents.snapshot.clone().unwrap_or_default()), Instant::now() + COMPACTION_AGE);
         Self { claim, logs, lease, queue, status, compact_at, compaction: None }
     }
 
@@ -74,8 +75,8 @@ impl Writer {
                 false
             });
             self.commit(&batch).await?;
-            if let Some(body) = snapshot {
-                self.compact(Batch { position: batch.end(), body }).await;
+            if let Some(state) = snapshot {
+                self.compact(batch.end(), state).await;
                 if is_closing {
                     self.close().await;
                     return Ok(());
@@ -89,7 +90,7 @@ impl Writer {
             if self.logs.needs_opening() {
                 continue;
             }
-            self.ask_for_snapshot_if_due(batch.end());
+            self.ask_for_snapshot_if_due(batch.end()).await;
             let wake_at = if self.logs.untidy_since.is_some() { Instant::now() + TIDYING_DELAY } else { upkeep_at };
             drop(timeout_at(wake_at, news.wait_for(|queue| queue.is_urgent || !queue.entries.is_empty())).await);
             if !news.borrow().is_urgent {
@@ -98,14 +99,14 @@ impl Writer {
         }
     }
 
-    fn ask_for_snapshot_if_due(&mut self, position: u64) {
+    async fn ask_for_snapshot_if_due(&mut self, position: u64) {
+        if let Some(compaction) = self.compaction.take_if(|compaction| compaction.is_finished()) {
+            self.compact_at.0 = compaction.await.unwrap_or(position + COMPACTION_BYTES);
+        }
         let is_due = position + self.logs.objects * OBJECT_BYTES > self.compact_at.0
             || self.compact_at.1 <= Instant::now()
             || self.logs.untidy_since.is_some_and(|since| since.elapsed() >= TIDYING_DELAY);
-        if is_due
-            && self.queue.borrow().snapshot.is_none()
-            && self.compaction.as_ref().is_none_or(JoinHandle::is_finished)
-        {
+        if is_due && self.queue.borrow().snapshot.is_none() && self.compaction.is_none() {
             self.status.send_modify(|status| status.wants_snapshot = true);
         }
     }
@@ -152,22 +153,32 @@ impl Writer {
     }
 
     /// Ends the open log, and writes the snapshot while the next one is in use.
-    async fn compact(&mut self, snapshot: Batch) {
+    async fn compact(&mut self, position: u64, state: State) {
         OptionFuture::from(self.logs.open.take().map(Log::finish)).await;
         OptionFuture::from(self.compaction.take()).await;
-        (self.compact_at, self.logs.untidy_since, self.logs.objects) = (next_compaction(&snapshot), None, 0);
+        (self.compact_at.1, self.logs.untidy_since, self.logs.objects) = (Instant::now() + COMPACTION_AGE, None, 0);
         let (claim, name) = (self.claim.clone(), self.logs.next_name(Kind::Snapshot));
         self.compaction = Some(tokio::spawn(async move {
-            let (folder, file) = (&claim.folder, snapshot.encode(FILE_HEAD.to_vec()));
-            drop(snapshot);
+            let encode = move || {
+                let snapshot =
+                    Batch { position, body: state.into_inner().unwrap_or_else(PoisonError::into_inner)()?.into() };
+                Ok::<_, String>((due_after(&snapshot), snapshot.encode(FILE_HEAD.to_vec())))
+            };
+            let (folder, mut due_at) = (&claim.folder, position + COMPACTION_BYTES);
             let compacting = async {
+                let file;
+                (due_at, file) = tokio::task::spawn_blocking(encode).await?.map_err(anyhow::Error::msg)?;
                 folder.root.put(&folder.file(name), file).await?;
                 // A successor that has not seen the snapshot needs the older files.
-                if claim.stands().await? { folder.remove_before(name).await } else { Ok(()) }
+                if claim.stands().await? {
+                    folder.remove_before(name).await?;
+                }
+                anyhow::Ok(())
             };
             if let Err(error) = compacting.await {
                 tracing::warn!(cause = %error, "the journal was not compacted");
             }
+            due_at
         }));
     }
 
@@ -178,8 +189,9 @@ impl Writer {
     }
 }
 
-fn next_compaction(snapshot: &Batch) -> (u64, Instant) {
-    (snapshot.end().max(snapshot.position.saturating_add(COMPACTION_BYTES)), Instant::now() + COMPACTION_AGE)
+/// The position past which the snapshot after this one is due.
+fn due_after(snapshot: &Batch) -> u64 {
+    snapshot.end().max(snapshot.position.saturating_add(COMPACTION_BYTES))
 }
 
 /// One try. A batch that has been written is not written again if only the claim could not be seen.
