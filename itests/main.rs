@@ -11,6 +11,7 @@ mod drains;
 mod files;
 mod fs;
 mod gateway;
+mod guides;
 mod hadoop_conf;
 mod http;
 mod imports;

@@ -15,6 +15,15 @@ pub(crate) fn share_compiled_jars(user: &User) {
     }
 }
 
+/// A shell in the user's folder, with `mitten` and the cluster's commands on its `PATH`.
+pub(crate) fn bash(user: &User, cluster: &Cluster) -> Command {
+    let (mut command, usual) = (user.in_environment("bash"), std::env::var_os("PATH").unwrap());
+    let folders = [cluster.folder.join("bin"), user.binary.with_file_name(""), project_file("scripts")];
+    command.env("PATH", std::env::join_paths(folders.into_iter().chain(std::env::split_paths(&usual))).unwrap());
+    command.envs(std::env::var_os("HOME").map(|home| ("HOME", home)));
+    command
+}
+
 pub(crate) struct Hadoop<'a> {
     pub(crate) pool: &'a Pool,
     pub(crate) cluster: &'a Cluster,
@@ -47,16 +56,9 @@ impl<'a> Hadoop<'a> {
         hadoop
     }
 
-    /// A shell script, in the user's folder, with `mitten` and the cluster's commands on its `PATH`.
     pub(crate) fn script(&self, script: &str) -> Command {
-        let mut command = self.pool.in_environment("bash");
+        let mut command = bash(self.pool, self.cluster);
         command.args(["-ec", script]);
-        let folders = [self.cluster.folder.join("bin"), self.pool.binary.with_file_name(""), project_file("scripts")];
-        let path =
-            folders.into_iter().chain(std::env::split_paths(&std::env::var_os("PATH").unwrap()).collect::<Vec<_>>());
-        command
-            .env("PATH", std::env::join_paths(path).unwrap())
-            .envs(std::env::var_os("HOME").map(|home| ("HOME", home)));
         command
     }
 

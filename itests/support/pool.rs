@@ -144,7 +144,7 @@ impl User {
     }
 
     pub(crate) fn copy_examples(&self) {
-        self.shell(&format!("cp {}/* .", project_file("docs/examples").display()));
+        self.shell(&format!("cp -r {}/* .", project_file("docs/examples").display()));
     }
 
     /// `mitten` with arguments that are split as a shell would.

@@ -74,7 +74,8 @@ impl Spark {
         self.prepare(user, command)
     }
 
-    fn prepare(self, user: &User, mut command: Command) -> Command {
+    /// Gives a command of the user's the variables that lead to this Spark and its settings.
+    pub(crate) fn prepare(self, user: &User, mut command: Command) -> Command {
         super::jvm::share_compiled_jars(user);
         if !user.path("spark/spark-defaults.conf").exists() {
             user.write("spark/spark-defaults.conf", DEFAULTS.replace("-Dnode=", QUICK_OPTIONS) + NO_ARCHIVE);

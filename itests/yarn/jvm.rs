@@ -255,3 +255,13 @@ fn hive_runs_session_after_session_in_the_same_jvms() {
     let task = |session: &Value| use_and_jvm(&hadoop.log(&text(&session["id"]), &format!("{ROOM} 0")));
     assert!(task(&sessions[0]).0 > 1 && task(&sessions[0]).1 == task(&sessions[1]).1, "the task's JVM was used again");
 }
+
+/// `scripts/hive-sql` stands in for Hive's command line.
+#[test]
+fn a_reader_can_follow_the_guide_to_hive() {
+    let (cluster, _turn) = alone();
+    let user = User::new(Some(cluster));
+    crate::support::jvm::share_compiled_jars(&user);
+    let stand_ins = [("hive -f", "hive-sql hive")];
+    crate::support::guides::follow("hive", &user, crate::support::jvm::bash(&user, cluster), &stand_ins);
+}

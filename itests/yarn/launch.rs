@@ -148,3 +148,10 @@ fn an_application_stuck_in_accepted_is_explained_and_withdrawn() {
     let live = cluster.call("GET", "/apps?states=ACCEPTED", &Value::Null);
     assert!(!items(&live["apps"]["app"]).iter().any(|application| application["name"] == *second.pool_name));
 }
+
+#[test]
+fn a_reader_can_follow_the_guide_to_a_first_pool() {
+    let (cluster, _turn) = shared();
+    let user = User::new(Some(cluster));
+    crate::support::guides::follow("first-pool", &user, user.program("bash"), &[]);
+}

@@ -42,3 +42,11 @@ pub(super) fn installed(spark: Spark) -> String {
 fn pid(value: &Value) -> u32 {
     value.as_u64().unwrap_or_else(|| panic!("{value}")) as u32
 }
+
+#[test]
+fn a_reader_can_follow_the_guide() {
+    let ((cluster, _turn), spark) = (super::shared(), Spark::get("4"));
+    let user = crate::support::pool::User::new(Some(cluster));
+    spark.slim_down(&user);
+    crate::support::guides::follow("spark", &user, spark.prepare(&user, user.program("bash")), &[]);
+}
