@@ -10,14 +10,17 @@
 mod support;
 
 use std::cell::LazyCell;
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 use support::cluster::Cluster;
 use support::faults::{self, cluster_outage};
-use support::pool::User;
-use support::traffic::Outcome;
-use support::{status_of, text};
+use support::jvm::{Hadoop, outcomes};
+use support::pool::{Ran, User};
+use support::traffic::{GUEST, Outcome, Traffic};
+use support::{eventually, is_master, processes_in, project_file, signal, status_of, text};
 
 const SETTINGS: [&str; 4] = [
     "yarn.scheduler.capacity.maximum-am-resource-percent=1",
@@ -25,6 +28,17 @@ const SETTINGS: [&str; 4] = [
     "yarn.resourcemanager.monitor.capacity.preemption.monitoring_interval=500",
     "yarn.resourcemanager.monitor.capacity.preemption.total_preemption_per_round=1",
 ];
+const KILLS: usize = 200;
+/// It checks the result of every call until the file `calm` is there, and then prints their number.
+const PYTHON_CALLS: &str = "
+import mitten, os, sys, time
+with mitten.Executor(2, tags=sys.argv[1:]) as pool:
+    calls = 0
+    while not os.path.exists('calm'):
+        numbers = range(calls, calls + 50)
+        assert list(pool.map(lambda n: time.sleep(0.005) or n * n, numbers)) == [n * n for n in numbers]
+        calls += 50
+print(calls)";
 const SOAK_JOBS: usize = 50_000;
 const SOAK_TASKS: usize = 20;
 
@@ -76,7 +90,50 @@ fn main() {
         plain(cluster_outage(&pairs, |_| pairs.control("stop", "rm"), |_| pairs.control("activate", "rm2")))
     });
     row("NameNode failover", &|| plain(cluster_outage(&pairs, |_| _ = fail_over("nn", "nn2"), |_| {})));
-    soaked.into_iter().for_each(|table| println!("\n{table}"));
+    drop(pairs);
+
+    row(&format!("SIGKILL of the master at {KILLS} random moments, beside MapReduce and Python"), &random_kills);
+    if let Some(table) = soaked {
+        println!("\n{table}");
+    }
+}
+
+/// Each master lives for up to two seconds, so some die as they start or take over.
+fn random_kills() -> (Outcome, String) {
+    let attempts = 2 * KILLS;
+    let cluster = Cluster::start(&["--mapreduce"], &[&format!("yarn.resourcemanager.am.max-attempts={attempts}")]);
+    let cluster = cluster.unwrap();
+    let settings = format!("mitten.yarn.max-attempts={attempts} mitten.worker.memory-mb=5120 mitten.worker.vcores=5");
+    let pool = faults::steady_pool(&cluster, &settings);
+    let (application, hadoop) = (pool.application_id(), Hadoop::new(&pool, &cluster));
+    let count_words = format!("mitten with --tag {GUEST} -- hadoop jar one.jar Jobs");
+    hadoop.jobs(&format!("{count_words} /before count"));
+
+    let mapreduce = format!("n=0; until [ -e calm ]; do {count_words} /round$n count count; n=$((n + 1)); done");
+    let mut python = pool.program(project_file("target/tools/bin/python"));
+    python.env("PYTHONPATH", project_file("python")).args(["-c", PYTHON_CALLS, GUEST]);
+    let guests = [hadoop.script(&mapreduce), python].map(|mut command| {
+        let process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        std::thread::spawn(|| Ran::of(process).ok())
+    });
+    let (traffic, mut rng, mut master) = (Traffic::start(&pool), fastrand::Rng::with_seed(1), 0);
+    for _ in 0..KILLS {
+        let is_next = |pid: &u32| *pid != master && is_master(*pid, "yarn-master");
+        master = eventually("the next master starts", || processes_in(&application).into_iter().find(is_next));
+        std::thread::sleep(Duration::from_micros(rng.u64(..2_000_000)));
+        signal(master, Signal::SIGKILL);
+    }
+    pool.write("calm", "");
+
+    let [jobs, calls] = guests.map(|guest| guest.join().unwrap());
+    let (jobs, expected) = (outcomes(&jobs), hadoop.parts("/before/1"));
+    assert!(jobs.len() > 2 && !expected.concat().is_empty());
+    for (number, job) in jobs.iter().enumerate() {
+        let folder = format!("/round{}/{}", number / 2, number % 2 + 1);
+        assert!(job.has_succeeded && hadoop.parts(&folder) == expected, "{job:?}");
+    }
+    let remark = format!("{} MapReduce jobs and {} Python calls gave the right results", jobs.len(), calls.trim());
+    (faults::finish(&cluster, &pool, traffic).assert_nothing_ran_twice(), remark)
 }
 
 /// Default settings, so the history is at its bound from 10,000 jobs on.

@@ -14,6 +14,8 @@ use super::pool::{Pool, Ran, User};
 use super::{Http, items, processes_in, text, until};
 
 const TASKS: usize = 3;
+/// Jobs with this tag are checked by whoever has submitted them.
+pub(crate) const GUEST: &str = "guest";
 
 pub(crate) struct Traffic<'a> {
     user: &'a User,
@@ -125,7 +127,8 @@ impl<'a> Traffic<'a> {
             http.send("GET", &url, &[("Authorization", &authorization)], b"").unwrap()
         };
         let ids = Vec::from_iter(self.log.done.lock().unwrap().iter().map(|done| done.id.clone()));
-        let listed = BTreeSet::from_iter(items(&self.user.json("jobs")["jobs"]).iter().map(|job| text(&job["id"])));
+        let own = items(&self.user.json("jobs")["jobs"]).into_iter().filter(|job| job["tags"][0] != GUEST);
+        let listed = BTreeSet::from_iter(own.map(|job| text(&job["id"])));
         assert_eq!(listed, ids.into_iter().chain(self.others.take()).collect(), "a job was lost, or made twice");
         let mut tasks = 0;
         for id in &listed {

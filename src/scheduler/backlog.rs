@@ -163,6 +163,10 @@ impl Backlog {
         self.indifferent == Some(group)
     }
 
+    pub(super) fn has_preference(&self, task: u32) -> bool {
+        !self.is_indifferent(self.group_of(task))
+    }
+
     pub(super) fn may_run(&self, task: u32, worker: &Worker) -> bool {
         let hosts = &self.groups[self.group_of(task) as usize].hosts;
         !self.insists(hosts)

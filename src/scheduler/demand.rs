@@ -4,10 +4,11 @@
 use std::time::Duration;
 
 use super::Context;
+use super::bins::{Bin, Bins, Dealt};
 use super::fleet::Phase;
 use super::job::Job;
 use super::partition::Partition;
-use crate::model::{Host, JobId, Place, Resources, WorkerId};
+use crate::model::{Host, JobId, Place, Resources};
 use crate::settings::queues::ROOT;
 
 /// A job's later tasks with hosts of their own are seen as its earlier ones start.
@@ -15,19 +16,8 @@ const GROUPS_PER_JOB: usize = 1024;
 /// Waiting tasks count on the room of a worker that is away, for this long.
 const SHORT_ABSENCE: Duration = Duration::from_secs(5);
 
-/// A worker that is coming, or that should be.
-pub(super) struct Bin {
-    /// `None` if it is yet to be requested.
-    pub(super) worker: Option<WorkerId>,
-    pub(super) place: Place,
-    /// Where its container is, once granted.
-    host: Option<Host>,
-    room: Resources,
-    pub(super) is_needed: bool,
-}
-
 pub(super) struct Demand {
-    pub(super) bins: Vec<Bin>,
+    pub(super) bins: Bins,
     /// How many more workers the profile may have.
     pub(super) seats: usize,
     /// Strict jobs that need a worker on one of their hosts, for which there is no seat.
@@ -55,8 +45,8 @@ impl Partition {
         });
         let (seats, worker_size) = (self.seats(context.now), self.profile.size);
         let mut demand =
-            Demand { bins: bins.collect(), seats, unseated: Vec::new(), is_unmet: false, priority: None, worker_size };
-        if demand.seats == 0 && demand.bins.is_empty() && self.fleet.idle().len() == 0 {
+            Demand { bins: Bins::new(bins.collect()), seats, unseated: Vec::new(), is_unmet: false, priority: None, worker_size };
+        if demand.seats == 0 && demand.bins.all().is_empty() && self.fleet.idle().len() == 0 {
             return demand;
         }
 
@@ -112,19 +102,20 @@ impl Demand {
             known.retain(|host| hosts.contains(host));
         }
         let is_sure = |bin: &Bin| !bin.place.strict || bin.host.is_some();
-        let is_preferred =
-            |bin: &Bin| known.is_empty() || bin.host.iter().chain(&bin.place.hosts).any(|host| known.contains(&host));
-        let mut left = self.fill(job, tasks, |bin| is_sure(bin) && is_preferred(bin));
+        let dealt = if known.is_empty() {
+            self.bins.deal((job.size, tasks), is_sure)
+        } else {
+            self.bins.deal_near(&known, (job.size, tasks), is_sure)
+        };
+        let mut left = self.note(job, dealt);
         while left > 0 && self.seats > 0 {
-            let planned = |host: &Host| {
-                self.bins.iter().filter(|bin| bin.worker.is_none() && bin.place.hosts.contains(host)).count()
-            };
             let emptiest =
-                known.iter().min_by_key(|host| (partition.fleet.on_host(host).len() + planned(host), **host));
+                known.iter().min_by_key(|host| (partition.fleet.on_host(host).len() + self.bins.planned_on(host), **host));
             let hosts = Vec::from_iter(emptiest.copied().cloned());
             left = self.open(Place { hosts, strict: false }, job, left);
         }
-        left = self.fill(job, left, is_sure);
+        let dealt = self.bins.deal((job.size, left), is_sure);
+        left = self.note(job, dealt);
         self.is_unmet |= left > 0;
         tasks - left
     }
@@ -147,8 +138,9 @@ impl Demand {
             Some(host) => allowed.contains(&host),
             None => bin.place.strict && bin.place.hosts.iter().all(|host| allowed.contains(&host)),
         };
-        let mut left = self.fill(job, tasks, suits);
-        if left > 0 && !self.bins.iter().any(|bin| bin.host.is_none() && suits(bin)) {
+        let dealt = self.bins.deal_near(&allowed, (job.size, tasks), suits);
+        let mut left = self.note(job, dealt);
+        if left > 0 && !self.bins.any_near(&allowed, |bin| !bin.is_granted() && suits(bin)) {
             let has_none_there = || allowed.iter().all(|host| partition.fleet.on_host(host).is_empty());
             // Giving up a warm worker is not worth it for a wait that is about to end.
             let is_overdue =
@@ -162,37 +154,18 @@ impl Demand {
         tasks - left
     }
 
-    /// Puts tasks into the bins that suit them, and returns how many are left.
-    fn fill(&mut self, job: &Job, mut tasks: u64, suits: impl Fn(&Bin) -> bool) -> u64 {
-        for bin in self.bins.iter_mut().filter(|bin| job.size.fits_in(bin.room) && suits(bin)) {
-            if tasks == 0 {
-                break;
-            }
-            tasks = bin.take(job, tasks);
-            self.priority = self.priority.max(bin.host.is_none().then_some(job.priority));
-        }
-        tasks
+    /// Returns how many of the job's tasks are left.
+    fn note(&mut self, job: &Job, dealt: Dealt) -> u64 {
+        self.priority = self.priority.max(dealt.awaits_grant.then_some(job.priority));
+        dealt.left
     }
 
+    /// Plans a new worker, and returns how many of the tasks do not fit into it.
     fn open(&mut self, place: Place, job: &Job, tasks: u64) -> u64 {
         let mut bin = Bin { worker: None, place, host: None, room: self.worker_size, is_needed: true };
-        let left = bin.take(job, tasks);
-        self.bins.push(bin);
+        let left = bin.take(job.size, tasks);
+        self.bins.plan(bin);
         self.seats -= 1;
-        self.priority = self.priority.max(Some(job.priority));
-        left
-    }
-}
-
-impl Bin {
-    pub(super) fn is_granted(&self) -> bool {
-        self.host.is_some()
-    }
-
-    fn take(&mut self, job: &Job, tasks: u64) -> u64 {
-        let taken = job.size.count_in(self.room).min(tasks);
-        self.room -= job.size * taken;
-        self.is_needed = true;
-        tasks - taken
+        self.note(job, Dealt { left, awaits_grant: true })
     }
 }

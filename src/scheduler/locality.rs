@@ -10,7 +10,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::backlog::{Backlog, Group};
 use super::fleet::{Fleet, Worker};
+use super::job::{Job, Kind};
 use crate::model::{Host, Rack, Resources, WorkerId};
+use crate::settings::Policy;
+
+/// How long the tasks that prefer a place have taken of late. The longer they take, the less often a slot comes free in
+/// the right place, and the less a wait costs beside the task itself.
+#[derive(Default)]
+pub(super) struct Pace(Duration);
 
 /// Groups by how many waits they sit through before they settle for less. It depends on where the
 /// workers are, so it is built on need and dropped when they change. Emptied groups leave lazily.
@@ -43,6 +50,27 @@ pub(super) enum Choice {
     Wait(Instant),
     /// None of the room will do.
     Miss,
+}
+
+impl Pace {
+    /// The newest task counts for one part in this many.
+    const MEMORY: u32 = 8;
+    /// One task of hours would otherwise outweigh the next hundred.
+    const LONGEST_TASK: Duration = Duration::from_secs(30);
+    const WAITS_IN_A_TASK: u32 = 4;
+
+    pub(super) fn note_success(&mut self, job: &Job, task: u32, took: Duration) {
+        if job.kind == Kind::Batch && job.backlog.has_preference(task) {
+            self.0 = (self.0 * (Self::MEMORY - 1) + took.min(Self::LONGEST_TASK)) / Self::MEMORY;
+        }
+    }
+
+    /// How long the job waits for each step. Someone is waiting for an engine's containers, so their wait does not grow.
+    pub(super) fn wait_of(&self, job: &Job, policy: &Policy) -> Duration {
+        let longest = if job.kind == Kind::Batch { policy.longest_locality_wait } else { policy.locality_wait };
+        let millis = (self.0 / Self::WAITS_IN_A_TASK).as_millis() as u64;
+        Duration::from_millis(millis).max(policy.locality_wait).min(longest)
+    }
 }
 
 impl Backlog {

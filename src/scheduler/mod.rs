@@ -16,6 +16,7 @@
 mod admission;
 mod backlog;
 mod backoff;
+mod bins;
 mod demand;
 mod effects;
 mod explain;

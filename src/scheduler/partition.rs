@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::fleet::{Fleet, Phase, Worker};
 use super::job::{Attempt, Job, Kind};
+use super::locality::Pace;
 use super::queues::Lanes;
 use super::reservation::Hold;
 use super::sizing::Sizing;
@@ -33,6 +34,7 @@ pub(super) struct Partition {
     /// Jobs that may have stragglers to look for.
     speculative: BTreeSet<JobId>,
     pub(super) sizing: Sizing,
+    pub(super) pace: Pace,
     /// Grows whenever room is freed or added.
     pub(super) room_epoch: u64,
     /// Whether anything has happened that could let a task be placed.
@@ -55,6 +57,7 @@ impl Partition {
             backoffs: 0,
             speculative: BTreeSet::new(),
             sizing: Sizing::new(now),
+            pace: Pace::default(),
             room_epoch: 0,
             needs_pass: true,
             pass_at: None,
@@ -178,6 +181,7 @@ impl Partition {
         if task_state == State::Failed && !job.keep_going && job.kind != Kind::Rooms {
             self.stop_job(attempt.job, Ending::Failed, context);
         } else if state == AttemptState::Succeeded {
+            self.pace.note_success(job, attempt.task, context.now - attempt.started);
             self.note_success(&attempt, context);
         }
         self.conclude(attempt.job, context);

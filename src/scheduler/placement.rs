@@ -36,7 +36,7 @@ impl Partition {
                 met_user_limit |= limit == Limit::User;
                 continue;
             }
-            let (nodes, wait, now) = (&context.nodes, context.policy.locality_wait, context.now);
+            let (nodes, wait, now) = (&context.nodes, self.pace.wait_of(job, &context.policy), context.now);
             let drained_hosts = &context.drained_hosts;
             match job
                 .backlog

@@ -49,6 +49,8 @@ pub(crate) struct Policy {
     pub(crate) queues: QueueTree,
     pub(crate) idle_timeout: Duration,
     pub(crate) locality_wait: Duration,
+    /// What the locality wait grows to while tasks are long. A wait that the admin has set does not grow.
+    pub(crate) longest_locality_wait: Duration,
     /// How long a queue stays under its guarantee before it preempts. `None` turns preemption off.
     pub(crate) preemption_wait: Option<Duration>,
     pub(crate) max_priority: i32,
@@ -128,6 +130,7 @@ impl Settings {
         };
         let profiles = profiles::read(&mut reader, provider, startup.local_hosts.len());
         let preemption_wait = reader.or("mitten.scheduler.preemption.wait", Duration::from_secs(15));
+        let locality_wait = reader.get("mitten.scheduler.locality-wait");
         let shared =
             profiles.iter().filter(|profile| profile.is_on_one_machine).map(|profile| profile.size.only_others());
         let policy = Policy {
@@ -135,7 +138,8 @@ impl Settings {
             queues: QueueTree::read(&mut reader, profiles[0].maximum_size()),
             profiles,
             idle_timeout: reader.or("mitten.pool.idle-timeout", Duration::from_secs(300)),
-            locality_wait: reader.or("mitten.scheduler.locality-wait", Duration::from_secs(1)),
+            locality_wait: locality_wait.unwrap_or(Duration::from_secs(1)),
+            longest_locality_wait: locality_wait.unwrap_or(Duration::from_secs(3)),
             preemption_wait: reader.or("mitten.scheduler.preemption.enabled", false).then_some(preemption_wait),
             max_priority: reader.or(sources::MAX_PRIORITY_KEY, 100),
             chooses_hosts: provider != ProviderKind::Rest,

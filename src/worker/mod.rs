@@ -30,7 +30,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval};
 use self::cut_off::CutOff;
 use self::devices::Devices;
 use self::job_folders::JobFolders;
-use self::outbox::Outbox;
+use self::outbox::{Outbox, Room};
 use self::shuffle_server::ShuffleServer;
 use self::slots::Slots;
 use self::uplink::Uplink;
@@ -79,9 +79,9 @@ async fn work(
     // It ticks only while there is something to check, so an idle worker wakes only for pings.
     let mut ticks = interval(memory::CHECK_INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut last_busy, mut room) = (Instant::now(), outbox.subscribe());
+    let (mut last_busy, mut news) = (Instant::now(), outbox.subscribe());
     loop {
-        let (was_busy, is_full) = (slots.is_busy(), room.borrow_and_update().is_full());
+        let (was_busy, room) = (slots.is_busy(), news.borrow_and_update().room());
         let report = tokio::select! {
             order = orders.recv() => match order {
                 Some(Order::Launch(launch)) => slots.launch(launch).await,
@@ -90,8 +90,8 @@ async fn work(
                 Some(_) => None,
                 None => return,
             },
-            report = slots.next_report(is_full) => report,
-            _ = room.changed(), if is_full => None,
+            report = slots.next_report(room) => report,
+            _ = news.changed(), if room != Room::ForAll => None,
             _ = ticks.tick(), if was_busy || slots.has_spares() => {
                 if was_busy {
                     slots.check_memory();

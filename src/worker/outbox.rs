@@ -8,6 +8,9 @@ use bytes::Bytes;
 use crate::model::{AttemptId, JobId, WarmProcess};
 use crate::wire::{self, Report, Started, WINDOW_BYTES};
 
+/// The part of the window that attempts with much output may fill. The rest is kept for the other attempts.
+const FLOOD_BYTES: usize = WINDOW_BYTES / 2;
+
 #[derive(Default)]
 pub(super) struct Outbox {
     kept: VecDeque<Kept>,
@@ -20,6 +23,15 @@ pub(super) struct Outbox {
     statuses: BTreeMap<AttemptId, String>,
     /// As last reported.
     warm: Vec<WarmProcess>,
+}
+
+/// Whose reports the outbox can take. A task that is not heard waits as soon as it writes or ends.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Room {
+    ForAll,
+    /// Only for the attempts that have written little, so that a flood of output holds up no other task.
+    ForQuiet,
+    None,
 }
 
 struct Kept {
@@ -36,9 +48,12 @@ enum Audience {
 }
 
 impl Outbox {
-    /// A full one takes no output and no results, so tasks that write wait.
-    pub(super) fn is_full(&self) -> bool {
-        self.bytes >= WINDOW_BYTES
+    pub(super) fn room(&self) -> Room {
+        match self.bytes {
+            ..FLOOD_BYTES => Room::ForAll,
+            FLOOD_BYTES..WINDOW_BYTES => Room::ForQuiet,
+            WINDOW_BYTES.. => Room::None,
+        }
     }
 
     pub(super) fn has_unsent(&self) -> bool {
@@ -71,7 +86,7 @@ impl Outbox {
             }
             Report::Status(attempt, text) => {
                 self.statuses.insert(*attempt, text.clone());
-                if !self.is_full() {
+                if self.room() != Room::None {
                     self.keep(&report, Audience::Present);
                 }
                 return;
@@ -181,11 +196,13 @@ mod tests {
     #[test]
     fn it_is_full_until_what_it_sent_is_saved() {
         let mut outbox = Outbox::default();
-        outbox.add(output(1, WINDOW_BYTES));
+        outbox.add(output(1, FLOOD_BYTES));
+        assert_eq!(outbox.room(), Room::ForQuiet);
+        outbox.add(output(2, WINDOW_BYTES - FLOOD_BYTES));
         outbox.forget(1);
-        assert!(outbox.is_full(), "nothing unsent is forgotten");
+        assert_eq!(outbox.room(), Room::None, "nothing unsent is forgotten");
         sent(&mut outbox);
         outbox.forget(u64::MAX);
-        assert!(!outbox.is_full());
+        assert_eq!(outbox.room(), Room::ForAll);
     }
 }

@@ -18,6 +18,7 @@ use super::census::Census;
 use super::devices::{Devices, Share};
 use super::folder::Folder;
 use super::memory::{self, Usage};
+use super::outbox::Room;
 use super::reaper;
 use crate::hadoop::credentials;
 use crate::model::{AttemptId, DEVICES_VARIABLE, MASTER_FILE_VARIABLE, WarmProcess};
@@ -29,6 +30,8 @@ use crate::{process, task};
 const ORDER_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a slot whose pipes have closed to kill its task and remove its folder.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+/// An attempt that has written this much is no longer quiet.
+const QUIET_BYTES: usize = 2 * wire::CHUNK_BYTES;
 
 /// The worker starts as many slots as are needed at once. The master books the room, so no task is refused here.
 pub(super) struct Slots {
@@ -63,6 +66,7 @@ struct Attempt {
     /// Of all its processes together, at any check.
     peak_mb: u64,
     killed_as_hog: bool,
+    output_bytes: usize,
     /// Once its slot has been told to stop it, when the slot is given up on.
     deadline: Option<Instant>,
     grace: Duration,
@@ -99,6 +103,13 @@ impl Attempt {
     /// Whether its time-out ended longer ago than `margin`.
     fn is_late_by(&self, margin: Duration) -> bool {
         self.timeout.is_some_and(|timeout| self.timed_from.elapsed() > timeout + margin)
+    }
+
+    /// An attempt that is being killed, or is out of time, has little left to say, so it is heard even without room.
+    fn is_heard(&self, room: Room) -> bool {
+        (room == Room::ForQuiet && self.output_bytes < QUIET_BYTES)
+            || self.deadline.is_some()
+            || self.is_late_by(Duration::ZERO)
     }
 
     /// Adds what only the worker knows to the slot's report.
@@ -218,6 +229,7 @@ impl Slots {
                     booked_mb,
                     peak_mb: 0,
                     killed_as_hog: false,
+                    output_bytes: 0,
                     deadline: None,
                     grace,
                     timeout,
@@ -308,12 +320,9 @@ impl Slots {
         }
     }
 
-    /// While the outbox `is_full`, only from attempts that are being killed or are out of time, which have little left
-    /// to say. Safe to cancel.
-    pub(super) async fn next_report(&mut self, is_full: bool) -> Option<Report> {
-        let is_heard = |slot: &Slot| {
-            !is_full || slot.attempt.as_ref().is_some_and(|it| it.deadline.is_some() || it.is_late_by(Duration::ZERO))
-        };
+    /// The next report from any attempt that the outbox has `room` for. It is safe to cancel.
+    pub(super) async fn next_report(&mut self, room: Room) -> Option<Report> {
+        let is_heard = |slot: &Slot| room == Room::ForAll || slot.attempt.as_ref().is_some_and(|it| it.is_heard(room));
         let (index, mut report) = poll_fn(|context| {
             let slots = self.slots.iter_mut().enumerate().filter(|(_, slot)| is_heard(slot));
             let mut polls = slots
@@ -323,6 +332,9 @@ impl Slots {
                 .map_or(Poll::Pending, |(index, poll)| poll.map(|report| (index, report)))
         })
         .await;
+        if let (Ok(Report::Output { bytes, .. }), Some(attempt)) = (&report, &mut self.slots[index].attempt) {
+            attempt.output_bytes = attempt.output_bytes.saturating_add(bytes.len());
+        }
         match &mut report {
             // To the back of the line, so that a flood of output holds nobody up.
             Ok(Report::Output { .. } | Report::Status(..)) => self.slots[index..].rotate_left(1),

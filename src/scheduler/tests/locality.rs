@@ -31,6 +31,24 @@ fn a_launch_never_extends_another_tasks_wait() {
 }
 
 #[test]
+fn the_wait_grows_with_the_length_of_tasks_unless_it_is_set() {
+    let set = "mitten.scheduler.locality-wait=1s";
+    for (settings, task_millis, wait) in [("", 100, 1000), ("", 8004, 2000), ("", 60_000, 3000), (set, 60_000, 1000)] {
+        let mut rig = Rig::fixed(&["n0", "n1"], 1, settings);
+        for _ in 0..80 {
+            let job = rig.submit(json!({"hosts": ["n0"]}));
+            rig.wait(task_millis);
+            rig.finish(job);
+        }
+        let job = rig.submit(json!({"tasks": 2, "hosts": ["n0"]}));
+        rig.wait(wait - 1);
+        assert!(rig.detail(job).contains(&format!("waits {}s for the host", wait / 1000)), "{}", rig.detail(job));
+        rig.wait(1);
+        assert_eq!(rig.places(job), ["n0:host", "n1:rack"]);
+    }
+}
+
+#[test]
 fn each_worker_gets_the_task_that_prefers_it() {
     let mut rig = Rig::fixed(&["n0", "n2"], 2, "");
     let job = rig.submit(json!({"tasks": [{"hosts": ["n2"]}, {"hosts": ["n3", "n0"]}, {}]}));
