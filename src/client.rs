@@ -17,9 +17,9 @@ use crate::model::{
 use crate::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// For a reply that does not wait for a job.
+/// The time-out of a request that does not wait for a job.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
-/// A job's input may be many files, each to be looked up.
+/// A submission may take long, since a job's input may be many files that each have to be looked up.
 const PLANNING_TIMEOUT: Duration = Duration::from_secs(600);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 const LONG_POLL: Duration = Duration::from_secs(60);
@@ -30,7 +30,7 @@ pub(crate) enum ClientError {
     Unreachable { url: String, cause: String },
     #[error("{}", .0.detail)]
     Refused(Problem),
-    /// The master is there, but staging is not.
+    /// The master answers, but it cannot use staging at the moment.
     #[error("{}", .0.detail)]
     NotNow(Problem),
     #[error("{}: the pool runs an older build, and `mitten pool upgrade` moves it to this one", .0.detail)]
@@ -115,7 +115,7 @@ impl Client {
     }
 
     pub(crate) async fn submit(&self, spec: &JobSpec, idempotency_key: &str) -> Result<JobView, ClientError> {
-        // Only what is set, so that a master of an earlier release takes any job that it can run.
+        // Only the fields that are set are sent, so that a master of an earlier release takes any job that it can run.
         let [mut body, unset] = [spec, &JobSpec::default()].map(|spec| serde_json::to_value(spec).unwrap_or_default());
         if let Some(fields) = body.as_object_mut() {
             fields.retain(|name, value| unset[name] != *value);
@@ -179,7 +179,7 @@ impl Client {
         self.json(self.request(Method::DELETE, &format!("/v1/jobs/{id}")), REPLY_TIMEOUT).await
     }
 
-    /// Read it by [`Download::chunk`].
+    /// The reply is to be read with [`Download::chunk`].
     pub(crate) async fn logs(&self, id: JobId, query: &[(&str, Option<String>)]) -> Result<Download<'_>, ClientError> {
         self.download(self.request(Method::GET, &format!("/v1/jobs/{id}/logs")).query(query)).await
     }
@@ -192,7 +192,7 @@ impl Client {
         response.bytes().await.map_err(|error| self.unreachable(root_cause(&error)))
     }
 
-    /// Read it by [`Download::frames`].
+    /// The reply is to be read with [`Download::frames`].
     pub(crate) async fn output(&self, id: JobId) -> Result<Download<'_>, ClientError> {
         self.download(self.request(Method::GET, &format!("/internal/jobs/{id}/output"))).await
     }
@@ -218,7 +218,7 @@ impl Client {
         }
     }
 
-    /// Returns once the master has begun to make way for it.
+    /// Sends a new binary, and returns once the master has begun to make way for it.
     pub(crate) async fn offer(&self, binary: Vec<u8>) -> Result<(), ClientError> {
         self.send(self.request(Method::PUT, "/internal/upgrade").body(binary).timeout(PLANNING_TIMEOUT)).await.map(drop)
     }
@@ -277,7 +277,7 @@ impl Client {
 }
 
 impl Download<'_> {
-    /// Of a task's log, unless the task has not started.
+    /// The number of the attempt whose log this is. `None` if the task has not started.
     pub(crate) fn attempt(&self) -> Option<u32> {
         self.response.headers().get(ATTEMPT_HEADER)?.to_str().ok()?.parse().ok()
     }

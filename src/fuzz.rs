@@ -32,7 +32,7 @@ pub(crate) fn damaged(sample: &[u8], rounds: usize) -> impl Iterator<Item = Vec<
     })
 }
 
-/// Unless some inputs pass and some fail, the damage never reached deep into the parser.
+/// Asserts that some inputs pass and some fail. Otherwise the damage never reached deep into the parser.
 #[track_caller]
 pub(crate) fn assert_mixed(accepted: impl IntoIterator<Item = bool>) {
     assert_eq!(std::collections::BTreeSet::from_iter(accepted).len(), 2);

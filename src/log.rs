@@ -11,7 +11,7 @@ use std::time::Duration;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 const MAX_BYTES: u64 = 16 << 20;
-/// The size is looked at this often, since others write to the file too.
+/// The file's size is checked after every so many bytes, since other processes write to it too.
 const CHECK_BYTES: usize = 64 << 10;
 
 /// Lines that would queue past this are dropped, and counted.
@@ -35,12 +35,12 @@ struct Backlog {
     is_being_written: bool,
 }
 
-/// For `mitten serve`, whose output is its user's to keep within bounds.
+/// Logs without a bound, for `mitten serve`, whose user decides what becomes of its output.
 pub(crate) fn to_stderr() {
     install(io::stderr());
 }
 
-/// For a process in the background or in a container, whose standard error is a file of its own.
+/// Logs within a bound, for a process in the background or in a container, whose standard error is a file of its own.
 pub(crate) fn to_bounded_stderr() {
     match fs::read_link("/proc/self/fd/2") {
         Ok(path) if path.is_file() && fcntl(io::stderr(), FcntlArg::F_SETFL(OFlag::O_APPEND)).is_ok() => {

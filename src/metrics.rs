@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use prometheus::core::Collector;
 use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry};
 
-/// From a warm start to a long wait in a queue.
+/// The buckets range from a warm start to a long wait in a queue.
 const SECONDS: [f64; 14] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0];
 
 #[expect(clippy::expect_used, reason = "only a name in this file can make it fail")]

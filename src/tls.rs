@@ -16,7 +16,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::model::Secret;
 
-/// Of every TLS connection, and of no other that comes to a master.
+/// The first byte of every TLS connection. No other connection to a master begins with it.
 pub(crate) const FIRST_BYTE: u8 = 0x16;
 /// By this ALPN name a worker tells itself from an HTTP client.
 const OWN_PROTOCOL: &[u8] = b"mitten";
@@ -24,13 +24,13 @@ const OWN_PROTOCOL: &[u8] = b"mitten";
 pub(crate) trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Io for T {}
 
-/// With or without TLS. What is written must be flushed.
+/// A connection, with or without TLS. What is written must be flushed.
 pub(crate) type Stream = Box<dyn Io>;
 
-/// Both as PEM.
+/// Certificates and their key, both as PEM.
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct KeyPair {
-    /// The server's own comes first.
+    /// The server's own certificate comes first.
     pub(crate) certificates: String,
     pub(crate) key: Secret,
 }
@@ -43,7 +43,7 @@ pub(crate) struct Server {
 }
 
 impl KeyPair {
-    /// Its certificate is its own issuer, but no authority: trusting it vouches for this host alone.
+    /// The new certificate is its own issuer, but no authority: to trust it vouches for this host alone.
     pub(crate) fn generate(hosts: &[&str]) -> io::Result<Self> {
         let generate = || {
             let (key, mut params) = (
@@ -75,7 +75,7 @@ impl Server {
         Ok(Self { acceptor: Arc::new(config).into(), pin: pin_of(&certificates)?, certificates })
     }
 
-    /// Also returns whether the peer is one of the pool's own processes, by its own word.
+    /// Also returns whether the peer says that it is one of the pool's own processes.
     pub(crate) async fn accept(&self, stream: TcpStream) -> io::Result<(Stream, bool)> {
         let stream = self.acceptor.accept(stream).await?;
         let is_own = stream.get_ref().1.alpn_protocol() == Some(OWN_PROTOCOL);
@@ -91,7 +91,7 @@ pub(crate) fn pin_of(certificates: &str) -> io::Result<String> {
         .map_err(|_| io::Error::other("there is no certificate in PEM form"))
 }
 
-/// For a client that takes one certificate, and no other.
+/// The settings of a client that accepts one certificate, and no other.
 pub(crate) fn pinned(pin: &str) -> io::Result<ClientConfig> {
     verified_by(Pinned(pin.into()))
 }
@@ -110,7 +110,7 @@ pub(crate) fn provider() -> Arc<crypto::CryptoProvider> {
     crypto::ring::default_provider().into()
 }
 
-/// For one of the pool's own processes. With no pin, the pool has no TLS.
+/// Secures a connection between the pool's own processes. If there is no pin, the pool has no TLS.
 pub(crate) async fn secure(stream: TcpStream, pin: Option<&str>) -> io::Result<Stream> {
     stream.set_nodelay(true)?;
     let Some(mut config) = pin.map(pinned).transpose()? else { return Ok(Box::new(stream)) };

@@ -12,10 +12,10 @@ use super::problem::ApiError;
 use crate::master::Handle;
 use crate::model::{Holder, JobId, TaskCaller, Time, User};
 
-/// Of a path, which is a user's text.
+/// A path is a user's text, so only this much of it is logged.
 const MAX_LOGGED_LETTERS: usize = 200;
 
-/// A route's job, for its owner and its queue's admins alone.
+/// Extracts a route's job, and refuses anyone but the job's owner and its queue's admins.
 pub(super) struct Controlled<Id>(pub(super) Id);
 
 /// Gives the request its [`User`].
@@ -48,7 +48,7 @@ pub(super) async fn authenticate(
     // Before it is done, since a client that hangs up never gets to the end. A lease is renewed all the time,
     // so the master logs only those renewals that change it.
     let is_renewal = request.method() == Method::PUT && request.uri().path().ends_with("/lease");
-    // Nor is it news what a task does about its own job, or that a message is passed on.
+    // What a task does about its own job, and the passing of messages, are too frequent to log.
     let is_routine = request.uri().path().starts_with("/v1/task/") || request.uri().path().ends_with("/messages");
     if !request.method().is_safe() && !is_renewal && !is_routine {
         let (method, path) = (request.method().as_str(), request.uri().path());

@@ -21,14 +21,14 @@ use crate::model::{ASK_AGAIN_HEADER, User, from_json};
 const MAX_PAGE: usize = 1000;
 const MAX_WAIT: Duration = Duration::from_secs(24 * 3600);
 const MAX_KEY_BYTES: usize = 256;
-/// Longer than a task may take to heed SIGTERM.
+/// How long a kill waits for the job to end. It is longer than a task may take to heed SIGTERM.
 const KILL_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct WaitParams {
-    /// Seconds to wait at most.
+    /// The longest time to wait, in seconds.
     #[param(minimum = 0)]
     pub(super) wait: Option<f64>,
 }
@@ -262,7 +262,7 @@ async fn view_once_ended(
     view_once(|changes| changes.ended, (master, user), (id, changes), wait).await
 }
 
-/// The job when it `is_ready`, or as it is when the time is up or the master is upgraded.
+/// Returns the job once it `is_ready`, or as it is when the time is up or the master is upgraded.
 async fn view_once(
     is_ready: impl Fn(&Changes) -> bool,
     (master, user): (&Handle, User),

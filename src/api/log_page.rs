@@ -20,7 +20,7 @@ use crate::model::{Frame, Stream};
 const PIECE_BYTES: usize = 256 << 10;
 /// A piece ends early once so much of the job's output has been searched for it.
 const SEARCHED_BYTES: u64 = 32 << 20;
-/// It says, in JSON, where the piece lies.
+/// This header says, in JSON, where the piece lies in the job's output.
 const PIECE_HEADER: &str = "mitten-internal-piece";
 
 #[derive(Deserialize)]
@@ -34,7 +34,7 @@ pub(super) struct PieceParams {
     before: Option<u64>,
 }
 
-/// The last of what lies between the two places.
+/// Returns the last piece of the output that lies between `after` and `before`.
 pub(super) async fn read(
     State(master): State<Handle>,
     Controlled(Job(job)): Controlled<Job>,

@@ -19,7 +19,7 @@ use crate::master::{Changes, Handle, LogSelector, Rejection};
 use crate::model::{ATTEMPT_HEADER, Frame, JobId, Stream, TaskId, User};
 use crate::wire;
 
-/// Enough for the largest frame.
+/// A small read still holds the largest frame.
 const SMALL_READ_BYTES: u64 = (Frame::HEADER_BYTES + wire::CHUNK_BYTES) as u64;
 const LARGE_READ_BYTES: u64 = 1 << 20;
 /// Large reads are faster, above all from HDFS, but stay in memory until their client has taken them. A reader that
@@ -35,9 +35,9 @@ pub(super) struct LogParams {
     attempt: Option<u32>,
     #[param(inline)]
     stream: Option<Stream>,
-    /// In bytes.
+    /// How many bytes of the stream to leave out.
     offset: usize,
-    /// Goes on until the attempt ends.
+    /// Whether the reply goes on until the attempt ends.
     #[param(value_type = Option<bool>)]
     follow: Option<Switch>,
 }
@@ -91,7 +91,7 @@ pub(super) async fn of_attempt(
     Ok((headers, window.attempt.map(|attempt| [(ATTEMPT_HEADER, attempt)]), Body::from_stream(chunks)))
 }
 
-/// Every [`Frame`] of a job, and last the ended job itself.
+/// Streams every [`Frame`] of a job, and last the ended job itself.
 pub(super) async fn of_job(
     State(master): State<Handle>,
     user: User,

@@ -20,7 +20,7 @@ const MAX_MESSAGES: usize = 1000;
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct ExchangeParams {
-    /// Seconds to wait for a message at most. Without it, the request only sends.
+    /// The longest time to wait for a message, in seconds. Without it, the request only sends.
     #[param(minimum = 0)]
     wait: Option<f64>,
     /// The `mitten-cursor` header of the last reply that had one.

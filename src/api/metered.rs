@@ -15,7 +15,7 @@ use crate::tls;
 /// a reply in slices of this size, so that the rest stays where it is counted.
 pub(super) const BUFFER_BYTES: usize = 32 << 10;
 
-/// Its peer is awaited while it takes no more.
+/// A socket whose peer counts as awaited for as long as it takes no more bytes.
 pub(super) struct Socket {
     stream: tls::Stream,
     peer: Peer,
@@ -25,7 +25,7 @@ pub(super) struct Socket {
 pub(super) struct Reply {
     body: Body,
     peer: Peer,
-    /// Of a large piece of the body.
+    /// What is left to send of a large piece of the body.
     rest: Bytes,
     held: Option<Charge>,
     _served: Charge,

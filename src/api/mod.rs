@@ -81,7 +81,7 @@ fn router(master: Handle) -> Router {
         .route("/internal/jobs/{id}/output", get(logs::of_job))
         .route("/internal/jobs/{id}/log-page", get(log_page::read))
         .route("/internal/jobs/{id}/retry", post(jobs::retry))
-        // An earlier release would pass over a body in the route above.
+        // An amended retry has its own route, since an earlier release would ignore a body on the route above.
         .route("/internal/jobs/{id}/amended-retry", post(jobs::retry_amended))
         .merge(for_admins)
         .fallback(async |uri: Uri| ApiError::new(StatusCode::NOT_FOUND, format!("there is no route {}", uri.path())))
@@ -92,7 +92,7 @@ fn router(master: Handle) -> Router {
         .with_state(master)
 }
 
-/// For a request in the clear, to a pool that has TLS.
+/// The routes for a client that speaks plain HTTP to a pool that has TLS.
 fn router_without_tls(master: Handle) -> Router {
     let problem =
         format!("this pool takes only TLS, at {}; `mitten pool env` prints what is needed", master.identity().url);

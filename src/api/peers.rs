@@ -53,9 +53,9 @@ struct Entry {
 
 #[derive(Default)]
 struct Table {
-    /// Of connections with a request under way.
+    /// The most connections that may have a request under way.
     limit: usize,
-    /// Of all requests and replies that are on their way.
+    /// The most bytes that all requests and replies on their way may take together.
     max_bytes: isize,
     last_id: u64,
     entries: FxHashMap<u64, Entry>,
@@ -68,7 +68,7 @@ impl Peers {
         Self(Arc::new(Mutex::new(Table { limit, max_bytes: max_bytes as isize, ..Table::default() })))
     }
 
-    /// The token is cancelled if the connection must be closed.
+    /// Counts a new connection. The token is cancelled if that connection must be closed.
     pub(super) fn add(&self) -> (Peer, CancellationToken) {
         let (mut table, closing) = (self.table(), CancellationToken::new());
         table.last_id += 1;
@@ -86,7 +86,7 @@ impl Peers {
         let has_room = |table: &Table| table.total.descriptors < (table.limit + table.limit / 8) as isize;
         while !has_room(&self.table()) {
             if self.table().close_first(DESCRIPTOR_GRACE, |_| true) {
-                // Its task has yet to close the descriptor.
+                // The closed connection's task needs a turn to release its descriptor.
                 tokio::task::yield_now().await;
             } else {
                 sleep(DESCRIPTOR_GRACE / 10).await;
@@ -114,12 +114,12 @@ impl Peers {
 }
 
 impl Peer {
-    /// For a connection that has ended, or has turned out to be a worker's.
+    /// Stops counting a connection that has ended, or has turned out to be a worker's.
     pub(super) fn leave(&self) {
         self.peers.table().remove(self.id);
     }
 
-    /// Refuses a new request if the master has its limit of them.
+    /// Refuses a new request if the master already serves as many as it may.
     pub(super) fn check_limit(&self) -> Result<(), ApiError> {
         let table = self.peers.table();
         if table.entries.len() - table.awaited.len() < table.limit {
@@ -129,7 +129,7 @@ impl Peer {
         Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, problem))
     }
 
-    /// For as long as the master works on a request.
+    /// The charge lasts for as long as the master works on a request.
     pub(super) fn served(&self) -> Charge {
         self.peers.table().entries.entry(self.id).and_modify(|entry| entry.token = None);
         self.charge(Cost { waits: -1, ..Cost::default() })
@@ -148,15 +148,16 @@ impl Peer {
         self.charge(Cost { waits: 1, ..Cost::default() })
     }
 
-    /// For a file that is opened on the peer's behalf.
+    /// Charges for a file that is opened on the peer's behalf.
     pub(super) async fn descriptor(&self) -> Charge {
-        // Else requests that all want a descriptor could wait for each other for ever.
+        // The peer counts as awaited meanwhile, or requests that all want a descriptor could wait for each other for
+        // ever.
         let _awaited = self.awaited();
         self.peers.make_room().await;
         self.charge(Cost { descriptors: 1, ..Cost::default() })
     }
 
-    /// For memory that is yet to be taken. A request is never refused for its own size alone.
+    /// Charges for memory that is yet to be taken. A request is never refused for its own size alone.
     pub(super) fn reserve(&self, bytes: usize) -> Result<Charge, ApiError> {
         let charge = self.hold(bytes);
         let table = self.peers.table();
@@ -168,7 +169,7 @@ impl Peer {
         Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, problem))
     }
 
-    /// For memory that is taken already. Far past the limit, other peers get no grace.
+    /// Charges for memory that is taken already. Far past the limit, other peers get no grace.
     pub(super) fn hold(&self, bytes: usize) -> Charge {
         let charge = self.charge(Cost { bytes: bytes as isize, ..Cost::default() });
         let mut table = self.peers.table();

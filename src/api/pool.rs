@@ -87,7 +87,7 @@ pub(super) async fn resume(State(master): State<Handle>) -> Result<Json<PoolView
     Ok(Json(master.pool().await?))
 }
 
-/// Answers with the ids of the workers that it concerns.
+/// Answers with the ids of the workers that the drain concerns.
 pub(super) async fn drain(
     State(master): State<Handle>,
     Body(drain): Body<Drain>,
@@ -99,7 +99,7 @@ pub(super) async fn build(State(master): State<Handle>) -> Result<Json<Build>, A
     Ok(Json(master.build().await?))
 }
 
-/// The body is a binary. Answers once the master has begun to make way for it.
+/// The body is a new binary. The answer comes once the master has begun to make way for it.
 pub(super) async fn upgrade(State(master): State<Handle>, request: Request) -> Result<(), ApiError> {
     let binary = parse_body(request, MAX_BINARY_BYTES, |bytes| Ok(Bytes::copy_from_slice(bytes))).await?;
     Ok(master.offer(binary).await?)

@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use crate::master::Rejection;
 use crate::model::{FieldError, JsonError, Problem, Refusal};
 
-/// Its response has it as an extension too.
+/// An error for a client. The response that is made from it also carries it as an extension.
 #[derive(Clone)]
 pub(crate) struct ApiError {
     status: StatusCode,

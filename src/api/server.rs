@@ -26,7 +26,7 @@ use crate::master::Handle;
 use crate::tls;
 use crate::wire::handshake;
 
-/// For replies under way when the pool stops.
+/// How long the replies that are under way may take when the pool stops.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(5);
 /// Before an upgrade, replies close their connections for this long, so that no client that is busy has one closed under
 /// it. Requests that are under way then get as long again to end by themselves.
@@ -38,7 +38,7 @@ const SWEEP: Duration = Duration::from_secs(2);
 struct Server {
     master: Handle,
     routes: Router,
-    /// With the routes of a client that does not use it.
+    /// The server's side of TLS, and the routes for a client that does not use TLS.
     tls: Option<(tls::Server, Router)>,
     stopped: CancellationToken,
 }

@@ -17,7 +17,7 @@ use crate::model::Digest;
 const MAX_FILE_BYTES: u64 = 8 << 30;
 const MAX_SPOOLED_GIB: usize = 64;
 static SPOOLED_MIB: Semaphore = Semaphore::const_new(MAX_SPOOLED_GIB << 10);
-/// Each takes a thread, and the journal needs some too.
+/// Each write to a spool takes a thread, and the journal needs some threads too.
 static WRITES: Semaphore = Semaphore::const_new(8);
 
 pub(super) struct Spool {
@@ -25,7 +25,7 @@ pub(super) struct Spool {
     file: Option<File>,
     hasher: Sha256,
     bytes: u64,
-    /// For each whole MiB.
+    /// The spool holds one permit for each whole MiB.
     room: Vec<SemaphorePermit<'static>>,
 }
 
@@ -70,7 +70,7 @@ impl Spool {
     }
 }
 
-/// Freeing the blocks of a large file takes long.
+/// The file is closed on another thread, since freeing the blocks of a large file takes long.
 impl Drop for Spool {
     fn drop(&mut self) {
         let file = self.file.take();

@@ -27,7 +27,7 @@ pub(super) async fn revoke(
     Body(it): Body<Revocation>,
 ) -> Result<Json<TokenView>, ApiError> {
     let id = it.id.clone();
-    // The revocation stands even if the journal lacks it.
+    // The revocation takes effect even if the journal cannot be written.
     let outcome = master.change(move |core| core.revoke_token(&id)).await;
     peer.close_others_with_token(&it.id);
     Ok(Json(outcome?))

@@ -29,7 +29,8 @@ pub(super) fn watch(body: Incoming) -> (Returning, Unread) {
 }
 
 impl Unread {
-    /// Reads and drops a short rest. Returns whether the connection can take another request.
+    /// Reads and drops what is left of the body, if that is short. Returns whether the connection can take another
+    /// request.
     pub(super) async fn skip(mut self, peer: &Peer) -> bool {
         let Ok(rest) = self.0.try_recv() else { return true };
         let _awaited = peer.awaited();

@@ -8,10 +8,10 @@ use tokio::sync::Semaphore;
 use super::problem::ApiError;
 use crate::master::{Handle, Rejection, Views};
 
-/// An answer is counted only once it is a reply's body, so few may be on the way there.
+/// An answer's memory is counted only once it is a reply's body, so only a few answers may be on the way there.
 static ANSWERS: Semaphore = Semaphore::const_new(8);
 
-/// Asks the master, and makes something of its answer while no more than a few others do.
+/// Asks the master and turns its answer into a reply. Only a few requests may do so at once.
 pub(super) async fn render<T: Send + 'static, R>(
     master: &Handle,
     question: impl FnOnce(Views<'_>) -> Result<T, Rejection> + Send + 'static,

@@ -10,13 +10,14 @@ use crate::storage::{self, FileSystems, pattern};
 
 /// What is put before plain paths.
 pub(super) struct Anchor {
-    /// Before an absolute one.
+    /// What is put before an absolute path.
     root: String,
-    /// Before a relative one.
+    /// What is put before a relative path.
     folder: String,
 }
 
-/// In a pool with no file system of a cluster's, a relative path is one from the current folder.
+/// Turns the job's plain paths into full locations. Where there is no cluster file system, a relative path starts at
+/// the current folder.
 pub(super) async fn anchor_locations(spec: &mut JobSpec, context: &Context) -> Result<()> {
     let names_default = context
         .pools
@@ -46,7 +47,7 @@ pub(super) async fn anchor_locations(spec: &mut JobSpec, context: &Context) -> R
 }
 
 impl Anchor {
-    /// `None` if the master knows as well what a plain path means.
+    /// Returns `None` if the master would read a plain path in the same way as this machine.
     async fn of(context @ Context { pools, .. }: &Context, names_default: bool) -> Result<Option<Self>> {
         let conf = pools.sources.load()?.0;
         if Site::has_cluster_file_system(&conf) {
@@ -67,7 +68,7 @@ impl Anchor {
         Ok(Some(Self { root: if names_default { "file://".into() } else { String::new() }, ..Self::here()? }))
     }
 
-    /// For paths on this machine.
+    /// The anchor for paths on this machine.
     pub(super) fn here() -> Result<Self> {
         let folder = std::env::current_dir()?.into_os_string().into_string().ok();
         Ok(Self { root: String::new(), folder: folder.context("the current folder's name is not UTF-8")? })

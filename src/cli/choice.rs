@@ -12,7 +12,7 @@ use crate::model::{EXIT_MITTEN, JobId, JobList, JobView};
 
 const KILLS_AT_ONCE: usize = 32;
 
-/// Returns the code of the first that did not succeed, once all have ended.
+/// Waits until all the jobs have ended, and returns the code of the first that did not succeed.
 pub(super) async fn wait(context: &Context, choice: JobChoice) -> Result<i32> {
     let line = context.line().await?;
     let mut chosen = with_tag(&line, &choice).await?;
@@ -47,12 +47,12 @@ async fn await_end(line: &Line<'_>, job: &JobView) -> Result<JobView> {
     ended
 }
 
-/// One that cannot be killed does not spare the others. Returns the exit code.
+/// A job that cannot be killed does not keep the others from being killed. Returns the exit code.
 pub(super) async fn kill(context: &Context, choice: JobChoice) -> Result<i32> {
     let line = &Line::to(context.connect().await?, context);
     let unfinished = with_tag(line, &choice).await?.into_iter().filter(|job| !job.state.has_ended());
     let mut ids = Vec::from_iter(unfinished.map(|job| job.id).chain(choice.jobs.iter().copied()));
-    // The newest go first, or one that comes after another would fail before it is killed.
+    // The newest jobs go first, or a job that comes after another would fail before it is killed.
     ids.sort();
     ids.dedup();
     let kill = async |id: JobId| line.ask(async |client| Ok(client.kill(id).await?)).await;
@@ -73,7 +73,7 @@ pub(super) async fn kill(context: &Context, choice: JobChoice) -> Result<i32> {
     Ok(code)
 }
 
-/// Oldest first. It is an error if a tag is given and no job has it.
+/// Returns the jobs oldest first. It is an error if a tag is given and no job has it.
 async fn with_tag(line: &Line<'_>, JobChoice { tag, user, .. }: &JobChoice) -> Result<Vec<JobView>> {
     let Some(name) = tag else { return Ok(Vec::new()) };
     let pool = line.ask(async |client| Ok(client.pool().await?)).await?;

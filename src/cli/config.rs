@@ -16,7 +16,7 @@ use crate::settings::{Checked, Remembered, Settings, Sources};
 struct Report {
     errors: Vec<String>,
     warnings: Vec<String>,
-    /// Empty if there are errors.
+    /// The list is empty if the configuration has errors.
     queues: Vec<QueueSummary>,
 }
 
@@ -70,7 +70,7 @@ pub(super) fn get(context: &Context, key: &str) -> Result<()> {
     print::either(context.json, &json!({"key": key, "value": value, "source": source}), |_| value)
 }
 
-/// What was given before still applies, unless it is given anew or is `unset`.
+/// A value from an earlier `-D` still applies, unless its key is given anew or is in `unset`.
 pub(super) async fn reload(context: &Context, unset: &[String]) -> Result<()> {
     let found = context.connect().await?;
     let mut earlier = found.client.sources::<Sources>().await?;
@@ -93,7 +93,7 @@ pub(super) async fn reload(context: &Context, unset: &[String]) -> Result<()> {
         print::note(note);
     }
     if let Some(last) = context.pools.home.remembered(&found.view.name).filter(|_| found.site.is_some()) {
-        // It is only a clue to what staging has.
+        // A failure does not matter, since this copy only leads to the record in staging.
         drop(context.pools.home.remember(&found.view.name, &Remembered { deployed, ..last }));
     }
     print::either(context.json, &found.client.pool().await?, |view| {

@@ -13,13 +13,13 @@ use crate::cluster::{Found, Home, Lookup, Pool, Pools, Site};
 use crate::model::{Address, MASTER_FILE_VARIABLE, MasterAddress, ProviderKind, TOKEN_FILE_VARIABLE};
 use crate::settings::{Settings, Sources};
 
-/// It names a file whose first certificate is that of the master at `MITTEN_URL`.
+/// This variable names a file whose first certificate is that of the master at `MITTEN_URL`.
 pub(super) const CERTIFICATE_VARIABLE: &str = "MITTEN_CERTIFICATE";
 const MAX_NAME_BYTES: usize = 64;
 
 pub(super) struct Context {
     pub(super) pool: String,
-    /// Whether the user chose the name.
+    /// Whether the user chose the pool's name.
     is_named: bool,
     /// False if the user has said where to look for pools, which may be those of another cluster.
     prefers_own_pool: bool,
@@ -133,14 +133,14 @@ impl Context {
         }
     }
 
-    /// The pool's master by its name, if that takes the token in `MITTEN_TOKEN`.
+    /// Finds the pool's master by the pool's name, and returns it if it accepts the token in `MITTEN_TOKEN`.
     pub(super) async fn successor_with_own_token(&self) -> Option<Found> {
         let Ok(Lookup::Found(found)) = self.pools.find(&self.pool).await else { return None };
         let address = Address { token: variable("MITTEN_TOKEN")?.into(), ..found.client.address.clone() };
         Found::at(address, found.site).await.ok()
     }
 
-    /// The same, but it waits while the cluster replaces the pool's master.
+    /// Looks for the pool, and waits while the cluster replaces its master.
     pub(super) async fn lookup_patiently(&self) -> Result<Lookup> {
         let mut outage = None;
         loop {
@@ -156,7 +156,8 @@ impl Context {
         }
     }
 
-    /// For what a command needs of them when it does not start the pool, and so does not judge them.
+    /// The settings for a command that does not start the pool. Such a command has no reason to fail on settings that
+    /// are wrong.
     pub(super) fn settings_or_defaults(&self) -> Settings {
         let conf = self.pools.sources.load().map(|(conf, _)| conf).unwrap_or_default();
         Settings::check(&conf, ProviderKind::Local).settings
@@ -189,7 +190,7 @@ impl Context {
     }
 }
 
-/// Its name, and its master with the task's own token. `None` outside a task.
+/// Returns the name of this task's pool, and its master's address with the task's own token. `None` outside a task.
 fn pool_of_this_task() -> Result<Option<(String, Address)>> {
     let Some((master, token)) = variable(MASTER_FILE_VARIABLE).zip(variable(TOKEN_FILE_VARIABLE)) else {
         return Ok(None);

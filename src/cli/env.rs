@@ -9,10 +9,10 @@ use super::connect::{CERTIFICATE_VARIABLE, Context, variable};
 use super::print;
 use crate::cluster::{Found, Lookup};
 
-/// In a bundle, it follows the pool's certificates.
+/// In a bundle of certificates, this line follows the pool's own.
 pub(super) const DIVIDER: &str = "# Other authorities\n";
 
-/// By name first, so that it can replace variables that have gone stale.
+/// The pool is looked up by its name first, so that the exports can replace variables that have gone stale.
 pub(super) async fn print_exports(context: &Context, may_start: bool) -> Result<()> {
     let found = match context.pools.find(&context.pool).await {
         Ok(Lookup::Found(found)) => found,
@@ -39,7 +39,7 @@ pub(super) fn variables(context: &Context, found: &Found) -> Result<Vec<(&'stati
     Ok(variables)
 }
 
-/// Those that curl has trusted so far, and must go on trusting.
+/// The certificates that curl has trusted so far, and must go on trusting.
 fn other_authorities() -> String {
     if let Some(bundle) = variable("CURL_CA_BUNDLE").and_then(|path| fs::read_to_string(path).ok()) {
         return bundle.rsplit(DIVIDER).next().unwrap_or_default().into();

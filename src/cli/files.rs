@@ -19,13 +19,13 @@ use crate::client::Client;
 use crate::cluster::Home;
 use crate::model::{Digest, FileSpec, MAX_LISTED_TASKS, Spelling, TaskSpec};
 
-/// A smaller file is hashed as quickly as its hash is looked up.
+/// The hash of a smaller file is not remembered, since hashing it is as quick as looking it up.
 const REMEMBERED_BYTES: u64 = 1 << 20;
 /// A file that has changed within this time could change again with no change of its times.
 const SETTLED: Duration = Duration::from_secs(2);
 
 pub(super) struct Upload {
-    /// As the user knows it.
+    /// The path as the user wrote it.
     path: PathBuf,
     /// What is sent in the place of a folder.
     archive: Option<NamedTempFile>,
@@ -45,7 +45,7 @@ pub(super) fn split_list(argument: &str) -> Vec<&str> {
     if is_list && !parts.is_empty() { parts } else { vec![argument] }
 }
 
-/// From `PATH[#NAME]`, where the path may be a URL on the cluster.
+/// Reads an argument of the form `PATH[#NAME]`, where the path may be a URL on the cluster.
 pub(super) fn attach(argument: &str, unpack: bool, home: &Home) -> Result<(FileSpec, Option<Upload>)> {
     let (source, name) = split_name(argument);
     let Some(path) = local_path(source) else {
@@ -54,7 +54,7 @@ pub(super) fn attach(argument: &str, unpack: bool, home: &Home) -> Result<(FileS
     attach_local(path, name, unpack, home).map(|(file, upload)| (file, Some(upload)))
 }
 
-/// With an empty `name`, it keeps its own.
+/// If `name` is empty, the file keeps its own name.
 pub(super) fn attach_local(path: PathBuf, name: &str, unpack: bool, home: &Home) -> Result<(FileSpec, Upload)> {
     let read = || {
         let archive =
@@ -118,7 +118,7 @@ fn digest_of(path: &Path, home: &Home) -> Result<Digest> {
 }
 
 impl Upload {
-    /// Unless the pool has it.
+    /// Uploads the file, unless the pool has it already.
     pub(super) async fn send(&self, client: &Client) -> Result<()> {
         if client.has_file(&self.digest).await? {
             return Ok(());

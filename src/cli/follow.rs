@@ -18,7 +18,7 @@ use crate::model::{Address, JobId, JobView, ProviderKind};
 use crate::retry::poll_pause;
 
 const MIN_PAUSE: Duration = Duration::from_millis(100);
-/// A new master is usually there by then, with no need to speak of it.
+/// A new master is usually there within this time, so the user is not told of a shorter outage.
 const QUIET: Duration = Duration::from_secs(5);
 const LONG_WELL: Duration = Duration::from_secs(45);
 
@@ -35,12 +35,12 @@ pub(super) struct Line<'a> {
 }
 
 impl Context {
-    /// For a question about jobs, which a pool's history can answer too.
+    /// Opens a line for a question about jobs, which a stopped pool's history can answer too.
     pub(super) async fn line(&self) -> Result<Line<'_>> {
         self.line_if(has_jobs).await
     }
 
-    /// For a question that the history can answer if it `has_answers`.
+    /// Opens a line for a question that a stopped pool's history can answer if it `has_answers`.
     pub(super) async fn line_if(&self, has_answers: fn(&History) -> bool) -> Result<Line<'_>> {
         let lookup = self.lookup_patiently().await?;
         if let Lookup::Missing { site, .. } = &lookup
@@ -111,7 +111,7 @@ impl<'a> Line<'a> {
         }
     }
 
-    /// An error if only the history is left and the job is unfinished, so that waiting is no use.
+    /// Fails if the pool has stopped and the job is unfinished, since waiting would then be of no use.
     pub(super) async fn ensure_it_can_end(&self, id: JobId) -> Result<()> {
         if self.is_history.get() && !self.client().job(id).await?.state.has_ended() {
             bail!("job {id} is unfinished, and {}", self.absence());
@@ -155,7 +155,7 @@ impl<'a> Line<'a> {
     }
 }
 
-/// A time without a master that serves.
+/// A time in which no master serves the pool.
 pub(super) struct Outage {
     since: Instant,
     patience: Duration,
@@ -163,12 +163,12 @@ pub(super) struct Outage {
 }
 
 impl Outage {
-    /// A command waits as long as the pool's workers would by its own settings.
+    /// A command waits for as long as `mitten.worker.master-timeout` says in the command's own settings.
     pub(super) fn begin(context: &Context) -> Self {
         Self { since: Instant::now(), patience: context.settings_or_defaults().master_timeout, is_announced: false }
     }
 
-    /// Waits a little, unless it has been long enough.
+    /// Waits a little, or fails if the outage has lasted too long.
     pub(super) async fn pause(&mut self, cause: &impl std::fmt::Display) -> Result<()> {
         let patience = humantime::format_duration(self.patience);
         if self.since.elapsed() >= self.patience {

@@ -27,7 +27,7 @@ type Copy = (Match, String);
 
 pub(super) async fn run(context: &Context, command: FsCommand) -> Result<()> {
     let (systems, json) = (file_systems(context).await?, context.json);
-    // Downloads bear with a server's restart, in code that blocks.
+    // The work gets a thread of its own, since a download blocks while it waits for a server to restart.
     let work = move || {
         let transfers = &Transfers::new(systems)?;
         match command {
@@ -60,7 +60,7 @@ async fn file_systems(context: &Context) -> Result<FileSystems> {
     Ok(systems)
 }
 
-/// With no cluster's file system, a relative path is one from the current folder.
+/// Where there is no cluster file system, a relative path starts at the current folder.
 async fn anchored(systems: &FileSystems, mut globs: Vec<String>) -> Result<Vec<String>> {
     if systems.namespace.default.is_empty() {
         for glob in &mut globs {
@@ -155,7 +155,7 @@ async fn put(systems: &FileSystems, sources: Vec<String>, target: &str, replaces
     let mut copies =
         copies(names(&FileSystems::default(), globs).await?, path.trim_end_matches('/'), is_folder).await?;
     let taken = |path: &str| format!("{} exists already: --force replaces it", storage.location(path));
-    // A mark says that the rest is there.
+    // `_SUCCESS` is copied last, since it says that all the other files are there.
     copies.sort_by_key(|(_, path)| path.ends_with("/_SUCCESS"));
     for (_, path) in copies.iter().filter(|(file, _)| !replaces && !file.entry.is_folder) {
         ensure!(storage.status(path).await?.is_none(), taken(path));

@@ -46,7 +46,7 @@ pub(super) async fn run(context: &Context, listen: &str) -> Result<()> {
     }
 }
 
-/// Its key is kept, so that users can go on trusting the certificate when the gateway restarts.
+/// The gateway's key is kept, so that users can go on trusting its certificate after a restart.
 fn own_tls(home: &Home, host: &str, bound: SocketAddr) -> Result<tls::Server> {
     let (turn, folder) = (home.lock_file("gateways")?, home.folder("gateways")?);
     turn.lock()?;

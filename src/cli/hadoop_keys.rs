@@ -89,7 +89,7 @@ const REFUSED: [(&[&str], Option<&str>, &str); 12] = [
     (&["mapreduce.output.fileoutputformat.outputdir", "mapred.output.dir"], None, "use --output"),
 ];
 
-/// How the keys begin by which Mitten finds its cluster and logs in.
+/// The prefixes of the keys by which Mitten finds its cluster and logs in.
 const OF_THE_CLUSTER: [&str; 19] = [
     "fs.default",
     "fs.viewfs.",
@@ -113,7 +113,7 @@ const OF_THE_CLUSTER: [&str; 19] = [
 ];
 
 const SENSITIVE_KEY: &str = "hadoop.security.sensitive-config-keys";
-/// Hadoop's default for that key.
+/// Hadoop's default pattern for the keys whose values are secret.
 const SENSITIVE: &str = r"secret$,password$,username$,ssl.keystore.pass$,fs.s3.*[Ss]ecret.?[Kk]ey,
     fs.s3a.*.server-side-encryption.key,fs.s3a.encryption.algorithm,fs.s3a.encryption.key,fs.s3a.encryption.context,
     fs.azure\.account.key.*,credential$,oauth.*secret,oauth.*password,oauth.*token";
@@ -205,7 +205,7 @@ fn obey(key: &str, text: &str, given: &JobSpec, spec: &mut JobSpec) -> Result<()
             if given.mapreduce.as_ref().is_some_and(|given| given.reducers.is_none()) {
                 steps.reducers = Some(number(text)?);
             }
-            // Streaming runs neither with no reducers, and its users count on that.
+            // With no reducers, Streaming runs neither the reducer nor the combiner, and its users count on that.
             if steps.reducers == Some(0) {
                 (steps.combiner, steps.reducer) = (None, None);
             }

@@ -17,7 +17,7 @@ pub(super) fn run() -> Result<i32> {
     nix::sys::prctl::set_name(c"mitten")?;
     let arguments: Vec<_> =
         std::env::args_os().skip(2).map(|argument| argument.to_string_lossy().into_owned()).collect();
-    // All but a master on this machine may be in a container.
+    // Every role but the master on this machine may be running in a container.
     if arguments != ["master"] && arguments.first().is_none_or(|role| role != "jars") {
         process::limit_virtual_memory();
     }
@@ -34,14 +34,14 @@ pub(super) fn run() -> Result<i32> {
             process::detach()?;
             block_on(tunnel::run(pool, target))?;
         }
-        // For the tarball.
+        // `scripts/package` uses this to build the tarball's jars.
         ["jars", "yarn", class_path, folder] => Recipe::for_yarn().build(class_path, folder.as_ref())?,
         [daemon::REHEARSAL] => daemon::rehearse()?,
         [daemon::TAKEOVER, descriptor] => block_on(daemon::take_over(descriptor.parse()?))?,
         ["master"] => {
             process::detach()?;
             log::to_bounded_stderr();
-            // In one write, since the reader closes the pipe as soon as it has the last brace.
+            // The address goes out in one write, since the reader closes the pipe as soon as it has the last brace.
             let ready = |address: &_| Ok(io::stdout().write_all((serde_json::to_string(address)? + "\n").as_bytes())?);
             block_on(daemon::run(cluster::of(ProviderKind::Local).blueprint()?, ready))?;
         }
@@ -62,7 +62,7 @@ pub(super) fn run() -> Result<i32> {
 
 const NOT_FOR_USERS: &str = "`internal` is only for the processes that Mitten starts itself";
 
-/// From a role such as `yarn-worker`.
+/// Finds the cluster that a role such as `yarn-worker` names.
 fn cluster_in(role: &str, part: &str) -> Result<&'static dyn Cluster> {
     cluster::KINDS.into_iter().find(|kind| role == format!("{kind}-{part}")).map(cluster::of).context(NOT_FOR_USERS)
 }

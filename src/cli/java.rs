@@ -19,9 +19,9 @@ static SPARK: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/spark");
 
 /// Jars that are compiled together.
 pub(super) struct Recipe {
-    /// The folder that has them in a tarball, beside that of this program.
+    /// The folder that has these jars in a tarball, beside the folder of this program.
     shipped_in: &'static str,
-    /// The oldest Java that they run on.
+    /// The oldest Java that the jars run on.
     java: &'static str,
     jars: Vec<Jar>,
 }
@@ -49,7 +49,7 @@ impl Recipe {
         Self { shipped_in: "spark", java: if line == "3.5" { "8" } else { "17" }, jars: vec![jar] }
     }
 
-    /// Returns their paths. `class_path` is asked for only if they have to be compiled.
+    /// Returns the paths of the jars. `class_path` is called only if they have to be compiled.
     pub(super) fn provide(&self, home: &Home, class_path: impl FnOnce() -> Result<String>) -> Result<Vec<PathBuf>> {
         let program = std::env::current_exe()?;
         let shipped = self.paths_in(&program.ancestors().nth(2).unwrap_or(&program).join(self.shipped_in));
@@ -114,7 +114,7 @@ impl Recipe {
 }
 
 impl Jar {
-    /// Each by its path below its root.
+    /// Returns each source file, with its path below its root.
     fn files(&self) -> Vec<(&'static Path, &'static [u8])> {
         let mut files = Vec::new();
         for root in &self.roots {
@@ -131,7 +131,7 @@ impl Jar {
     }
 }
 
-/// The one in `bin` of the folder that a variable names, or else the one on `PATH`.
+/// Finds a program in `bin` of the folder that a variable names, or else on `PATH`.
 pub(super) fn program_of(home_variable: &str, name: &str) -> Command {
     let of_home = super::connect::variable(home_variable).map(|home| Path::new(&home).join("bin").join(name));
     Command::new(of_home.filter(|program| program.exists()).unwrap_or_else(|| name.into()))

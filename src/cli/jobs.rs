@@ -23,7 +23,7 @@ pub(super) async fn list(context: &Context, filter: JobFilter) -> Result<()> {
     print::either(context.json, &all, table)
 }
 
-/// Newest first.
+/// Returns the jobs that match, newest first.
 pub(super) async fn matching(line: &Line<'_>, filter: JobFilter) -> Result<JobList> {
     let JobFilter { state, queue, user, tag, limit } = filter;
     let mut all = JobList { jobs: Vec::new(), next: None };
@@ -107,7 +107,7 @@ pub(super) fn report_end(job: &JobView, quietly: bool) -> i32 {
     if job.state != State::Succeeded && !quietly {
         print::note(&sentence(job));
     }
-    // One that has not ended is being killed.
+    // A job that has not ended by now is being killed.
     job.exit_code.unwrap_or(if job.state.has_ended() { EXIT_MITTEN } else { EXIT_KILLED })
 }
 

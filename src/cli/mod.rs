@@ -72,7 +72,7 @@ pub fn main() -> ExitCode {
 /// Every Mitten process has one thread for its tasks: none does enough work to pay for waking another.
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    // Boxed, or each copy of it would touch new pages of the stack.
+    // The future is boxed, or each copy of it would touch new pages of the stack.
     let outcome = runtime.block_on(Box::pin(work));
     runtime.shutdown_background();
     outcome
@@ -114,7 +114,7 @@ async fn dispatch(cli: Cli) -> Result<i32> {
         Command::Timeline(flags) => timeline::show(&context, flags).await,
         Command::Usage(flags) => usage::show(&context, flags).await,
         Command::Drain(flags) => drain::drain(&context, flags).await,
-        // Boxed, since every command would otherwise have their state in its own.
+        // These futures are boxed, since every command would otherwise carry their state.
         Command::Gateway { listen } => Box::pin(gateway::run(&context, &listen)).await,
         Command::Pool(PoolCommand::Upgrade) => Box::pin(upgrade::upgrade(context)).await,
         Command::Completions { shell } => {

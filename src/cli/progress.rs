@@ -16,7 +16,7 @@ pub(super) fn of_upload(path: &Path, bytes: u64) -> ProgressBar {
         .with_message(print::plain(&path.to_string_lossy()))
 }
 
-/// Hidden for a job of one task, whose output may be lines that it has not ended.
+/// The bar is hidden for a job of one task, whose output may end in the middle of a line.
 pub(super) fn of_job(job: &JobView) -> ProgressBar {
     match job.has_many_tasks() {
         true => bar(job.progress.total.into(), "[{bar:30}] {pos}/{len} tasks{msg}, {elapsed}"),

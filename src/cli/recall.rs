@@ -12,7 +12,7 @@ use crate::model::ProviderKind;
 use crate::settings::Remembered;
 use crate::staging::Lasting;
 
-/// On Kubernetes, a user needs no way to staging for anything else.
+/// On Kubernetes the wait for staging is short, since a user there needs access to staging for nothing else.
 const PATIENCE_ON_KUBERNETES: Duration = Duration::from_secs(5);
 
 impl Context {

@@ -26,7 +26,7 @@ pub(super) async fn run(context: &Context, flags: &JobFlags, job: JobSpec) -> Re
 }
 
 pub(super) async fn follow(context: &Context, draft: &Draft) -> Result<i32> {
-    // Caught from before the submission, so that no signal can leave the job behind.
+    // Signals are caught from before the submission, so that none can leave the job behind.
     let mut signalled = std::pin::pin!(process::asked_to_end()?.fuse());
     let mut submitting = std::pin::pin!(context.submit(draft));
     let (line, job) = tokio::select! {
@@ -58,7 +58,8 @@ pub(super) async fn follow(context: &Context, draft: &Draft) -> Result<i32> {
                 job = kill() => job?,
                 () = asked_again => bail!("job {id} may still be running"),
             };
-            // Its last words are worth a moment, but a reader that is stuck must not keep us.
+            // The job's last output is worth a moment's wait, but a reader that is stuck must not keep this command
+            // alive.
             tokio::time::timeout(Duration::from_secs(1), relaying).await.unwrap_or(Ok(job))
         }
     };

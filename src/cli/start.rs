@@ -121,7 +121,7 @@ impl Context {
     }
 }
 
-/// The part of a configuration that a master gets, if it has no errors. Prints its warnings.
+/// Returns the part of a configuration that a master gets, unless it has errors. Its warnings are printed.
 pub(super) fn deploy(
     conf: &Configuration,
     file_warnings: Vec<Finding>,

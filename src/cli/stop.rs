@@ -16,7 +16,7 @@ use crate::model::{Address, PoolState, PoolView};
 /// A shorter time-out could end the request before the master has it.
 const LEAST_WAIT: Duration = Duration::from_secs(1);
 
-/// With `patience`, it waits for jobs only so long, and then kills them if it is to stop `now`.
+/// With `patience`, the stop waits for jobs only so long. After that, it kills them if `now` is set.
 pub(super) async fn stop(context: &Context, now: bool, patience: Option<Duration>) -> Result<()> {
     if let Some(patience) = patience
         && let Lookup::Found(found) = context.lookup_patiently().await?
@@ -113,7 +113,7 @@ async fn clear_away(context: &Context, site: &Site, published: Option<Address>, 
             "{jobs} unfinished jobs wait for `mitten pool start`; `mitten pool stop --now` kills them"
         )),
         Err(error) if site.kubernetes.is_none() => return Err(error),
-        // There, a user needs no way to staging for anything else.
+        // On Kubernetes, a user may well lack access to staging, since nothing else needs it.
         Err(error) if now => bail!("the pool's objects are gone, but any unfinished jobs were not killed: {error:#}"),
         Err(error) => print::note(&format!("any unfinished jobs wait for `mitten pool start`: {error:#}")),
     }

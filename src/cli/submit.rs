@@ -19,7 +19,7 @@ use crate::settings::is_pool_key;
 /// A job that is ready to be sent.
 pub(super) struct Draft {
     pub(super) spec: JobSpec,
-    /// With this, it is a retry of that job, and `spec` has only what is to change.
+    /// If this is set, the draft is a retry of that job, and `spec` has only what is to change.
     retried: Option<JobId>,
     uploads: Vec<Upload>,
     key: String,
@@ -36,7 +36,7 @@ pub(super) async fn retry(context: &Context, id: JobId, flags: &JobFlags, waits:
     if waits { run::follow(context, &draft).await } else { leave(context, &draft).await.map(|()| 0) }
 }
 
-/// With a key of its own, a submission whose answer was lost can be made again.
+/// Each submission gets an idempotency key, so that it can be made again if its answer is lost.
 fn new_key() -> Result<String> {
     Ok(Secret::generate()?.expose().into())
 }
@@ -62,7 +62,7 @@ impl Context {
         }
     }
 
-    /// Of a job file, or else of a command.
+    /// Makes a draft from a job file, or else from a command.
     pub(super) async fn draft_of(
         &self,
         flags: &JobFlags,
@@ -86,7 +86,7 @@ impl Context {
         Ok(Draft { spec: draft.spec.validated()?, ..draft })
     }
 
-    /// The job with all that the flags and `-D` add to it, unchecked.
+    /// Adds all that the flags and `-D` say to the job, without checking the result.
     async fn gather(&self, flags: &JobFlags, job: JobSpec) -> Result<Draft> {
         let (mut spec, mut uploads) = (flags.apply(job), Vec::new());
         if let Some(path) = &flags.each_line {

@@ -18,7 +18,7 @@ const LAST_LETTERS: usize = 200;
 struct Task {
     #[serde(flatten)]
     view: TaskView,
-    /// Of one that has failed, the last line of its stderr.
+    /// For a task that has failed, the last line of its stderr.
     #[serde(skip_serializing_if = "Option::is_none")]
     last_words: Option<String>,
 }

@@ -49,7 +49,7 @@ pub(super) async fn renew(context: &Context) -> Result<()> {
     if view.delegation.is_some() {
         let site = context.pools.configured_site().await?;
         let issuers = site.kerberos.context("set HADOOP_CONF_DIR to the Kerberized cluster's files")?;
-        // Tasks would otherwise act with the rights of whoever ran this.
+        // Only the owner may renew the tokens, or tasks would act with the rights of whoever ran this command.
         let (you, owner) = (&site.caller.user, &view.user);
         anyhow::ensure!(you == owner, "you are logged in as {you}, but the pool {name} is {owner}'s");
         let mut tokens = issuers.storage_tokens(&site.caller, Renewer::Owner).await?;

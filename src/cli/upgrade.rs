@@ -14,7 +14,7 @@ use crate::model::{Build, PoolView};
 use crate::retry::poll_pause;
 use crate::{process, wire};
 
-/// The old pool is gone by then, so the cluster gets longer than at a start.
+/// The old pool is gone by the time that the new one starts, so the cluster gets longer than at an ordinary start.
 const START_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub(super) async fn upgrade(mut context: Context) -> Result<()> {
@@ -46,12 +46,12 @@ async fn hand_over(context: &Context, found: Found, own: &str) -> Result<PoolVie
     }
 }
 
-/// For a master that cannot hand its workers over.
+/// Stops the pool and starts it again, for a master that cannot hand its workers over.
 async fn restart(context: &mut Context, Found { client, view, site }: Found) -> Result<PoolView> {
     site.context("this pool can only be drained and started again, which its owner must do, without MITTEN_URL")?;
     context.pools.sources = context.pools.sources.clone().over(client.sources().await?);
     let is_unmanaged = context.recall(Some(view.provider)).await?.is_some_and(|last| last.is_unmanaged);
-    // Settings that this build refuses must not cost the pool.
+    // The settings are checked first, so that the pool is not stopped for a build that would refuse them.
     context.blueprint(Some(view.provider), false).await?;
     print::note(&format!(
         "the pool {} runs a build that cannot hand over its workers, so it is drained: it refuses new jobs until the \

@@ -38,7 +38,7 @@ pub(super) async fn keep_supplied(site: &Site, has_keytab: bool) {
 }
 
 impl Supplier {
-    /// Returns how long to wait for the next.
+    /// Makes one try, and returns how long to wait before the next.
     async fn try_once(&mut self) -> Duration {
         let outcome = self.replace().await;
         let expires_ms = KEYRING.borrow().first_to_expire().map_or(0, |token| token.expires_ms);

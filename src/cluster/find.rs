@@ -19,14 +19,14 @@ pub(crate) struct Pools {
 pub(crate) struct Found {
     pub(crate) client: Client,
     pub(crate) view: PoolView,
-    /// Unknown when the pool was reached by `MITTEN_URL`.
+    /// The site is unknown if the pool was reached by `MITTEN_URL`.
     pub(crate) site: Option<Site>,
 }
 
 #[expect(clippy::large_enum_variant, reason = "a command has one at a time")]
 pub(crate) enum Lookup {
     Found(Found),
-    /// No master answers. `silent` is one that is published all the same, and how it failed.
+    /// No master answers. If one is published all the same, `silent` has it, and how the call to it failed.
     Missing {
         site: Site,
         silent: Option<(Address, ClientError)>,
@@ -110,7 +110,7 @@ impl Pools {
         Ok(found)
     }
 
-    /// Of the pools that are bookmarked or published, running or not.
+    /// The names of the pools that are bookmarked or published, whether or not they are running.
     pub(crate) async fn names(&self) -> Result<BTreeSet<String>> {
         let site = self.configured_site().await?;
         let published = site.cluster().pool_names(&site).await?;
@@ -132,7 +132,7 @@ impl Pools {
     }
 
     pub(crate) async fn site(&self, conf: &Configuration, provider: ProviderKind) -> Result<Site> {
-        // Boxed, since every command has it in its state, and few ever get here.
+        // The future is boxed, since every command would otherwise carry its state, and few ever get here.
         Box::pin(Site::locate(conf, self.sources.hadoop_conf_dir.as_deref(), provider, &self.home)).await
     }
 }

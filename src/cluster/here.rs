@@ -36,7 +36,7 @@ pub(super) fn host_name() -> Result<String> {
     Ok(nix::unistd::gethostname()?.to_string_lossy().into_owned())
 }
 
-/// Lets a master that is stopping finish first. One that hangs is shut out like any other.
+/// Lets a master that is stopping finish first. A master that hangs is shut out like any other.
 pub(super) async fn take_seat(blueprint: &Blueprint, host: String) -> Result<Seat> {
     let home = Home::from_env()?;
     let lock = Arc::new(home.lock_file(&format!("{}.master", blueprint.pool))?);

@@ -62,7 +62,7 @@ impl Home {
         files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".json")?.to_owned())).collect()
     }
 
-    /// It keeps no credentials for S3, since each command has its own.
+    /// A bookmark keeps no credentials for S3, since each command has its own.
     pub(crate) fn save_bookmark(&self, pool: &str, mut bookmark: Bookmark) -> Result<()> {
         let path = self.bookmark_path(pool);
         bookmark.site.s3.secrets.clear();
@@ -70,21 +70,21 @@ impl Home {
             .with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// Unless it has come to point at another master.
+    /// Removes the bookmark, unless it has come to point at another master.
     pub(crate) fn remove_bookmark(&self, pool: &str, of: &Address) {
         if self.bookmark(pool).is_some_and(|bookmark| bookmark.address.url == of.url) {
             drop(fs::remove_file(self.bookmark_path(pool)));
         }
     }
 
-    /// For a pool on Kubernetes, whose bookmark may have a tunnel's address.
+    /// Removes the bookmark of a pool on Kubernetes. It is known by its site, since its address may be a tunnel's.
     pub(crate) fn remove_bookmark_at(&self, pool: &str, site: &Site) {
         if site.kubernetes.is_some() && self.bookmark(pool).is_some_and(|it| it.site.kubernetes == site.kubernetes) {
             drop(fs::remove_file(self.bookmark_path(pool)));
         }
     }
 
-    /// Staging has the record that counts. This one leads there.
+    /// This machine's copy of a pool's last settings. It only leads to staging, which has the record that counts.
     pub(crate) fn remembered(&self, pool: &str) -> Option<Remembered> {
         staging::decode(&fs::read(self.0.join(format!("starts/{pool}.json"))).ok()?).ok()
     }
@@ -115,7 +115,7 @@ impl Home {
         drop(staging::write_private(&folder.join(file), note.as_bytes()));
     }
 
-    /// A file to lock. It is not locked yet.
+    /// Opens a file that is to be locked. The caller locks it.
     pub(crate) fn lock_file(&self, name: &str) -> Result<File> {
         let path = self.folder("locks")?.join(name);
         File::create(&path).with_context(|| format!("cannot create {}", path.display()))

@@ -80,7 +80,7 @@ pub(crate) struct Blueprint {
     pub(crate) until_idle: bool,
     pub(crate) keytab: Option<Keytab>,
     pub(crate) has_tls: bool,
-    /// With none, each master makes its own.
+    /// If there is none, each master makes its own key pair.
     pub(crate) key_pair: Option<KeyPair>,
 }
 
@@ -95,13 +95,13 @@ pub(crate) struct Pool<'a> {
 
 /// Where a master's process runs.
 pub(crate) struct Seat {
-    /// The name by which others reach it.
+    /// The name by which others reach the master.
     pub(crate) host: String,
     /// The cluster's name for the pool, if the cluster runs its masters.
     pub(crate) application_id: Option<String>,
-    /// Whether the cluster has started it in the place of a master that died.
+    /// Whether the cluster has started this master in the place of one that died.
     pub(crate) is_successor: bool,
-    /// With none, the settings say where it listens, and clients call it there.
+    /// If there is none, the settings say where the master listens, and clients call it there.
     pub(crate) frontage: Option<Frontage>,
     /// For a master on the machine where its pool was started: that user's home, and the lock that it holds there.
     pub(crate) here: Option<(Home, Arc<File>)>,
@@ -110,14 +110,14 @@ pub(crate) struct Seat {
 /// For a master that clients reach through an address of the cluster's, which stays when the master is replaced.
 pub(crate) struct Frontage {
     pub(crate) listen: SocketAddr,
-    /// As `host:port`.
+    /// The address for clients, as `host:port`.
     pub(crate) public: String,
 }
 
 /// The defaults are for a provider whose master runs on the machine where the pool is started.
 #[async_trait(?Send)]
 pub(crate) trait Cluster: Sync {
-    // In a command.
+    // These methods are called in a command.
 
     /// Completes the blueprint of a master that the command runs itself, or starts on this machine.
     async fn prepare(&self, _pool: &Pool<'_>, _blueprint: &mut Blueprint, _settings: &Settings) -> Result<()> {
@@ -146,12 +146,13 @@ pub(crate) trait Cluster: Sync {
         Ok(site.open_staging()?.address(pool).await?)
     }
 
-    /// Of the pools that may be running at a site.
+    /// The names of the pools that may be running at a site.
     async fn pool_names(&self, site: &Site) -> Result<Vec<String>> {
         Ok(site.open_staging()?.pool_names().await?)
     }
 
-    /// The client's own address may be another, by which this machine gets there.
+    /// Connects to a master. The client may get another address than the one given, if this machine needs that to reach
+    /// it.
     async fn reach(&self, pool: &Pool<'_>, address: Address) -> Result<Found, ClientError> {
         Found::at(address, Some(pool.site.clone())).await
     }
@@ -172,7 +173,7 @@ pub(crate) trait Cluster: Sync {
         Ok(())
     }
 
-    /// Waits until the cluster has taken back all that a pool had, whose master has stopped.
+    /// For a pool whose master has stopped, waits until the cluster has taken back all that the pool had.
     async fn await_end(&self, _pool: &Pool<'_>, _application_id: &str) -> Result<()> {
         Ok(())
     }
@@ -182,7 +183,7 @@ pub(crate) trait Cluster: Sync {
         None
     }
 
-    // In a master's process.
+    // These methods are called in a master's process.
 
     /// The blueprint of a master that [`Self::start`] has started.
     fn blueprint(&self) -> Result<Blueprint> {
@@ -199,7 +200,7 @@ pub(crate) trait Cluster: Sync {
         Ok(())
     }
 
-    // In a worker's process.
+    // These methods are called in a worker's process.
 
     fn briefing(&self) -> Result<Briefing>;
 
@@ -236,7 +237,7 @@ impl Blueprint {
         }
         let saved = patiently(SUCCESSOR_PATIENCE, || staging.saved_settings::<Deployed>(&self.pool, id)).await?;
         if let Some(mut reloaded) = saved {
-            // Its container is as large as at the start.
+            // The master's container stays as large as it was at the start.
             let memory_mb = self.deployed.conf.get(MASTER_MEMORY_KEY)?.unwrap_or_default();
             reloaded.conf.set(MASTER_MEMORY_KEY, &memory_mb, Origin::named("the submission"));
             self.deployed = reloaded;
@@ -249,7 +250,7 @@ impl Blueprint {
     }
 }
 
-/// One that the cluster sets for its containers.
+/// Reads a variable that the cluster sets for its containers.
 fn variable(name: &str) -> Result<String> {
     std::env::var(name).with_context(|| format!("{name} is not set"))
 }

@@ -46,7 +46,7 @@ pub(crate) trait Provider: Send {
     fn shut_down(&mut self) -> BoxFuture<'static, ()>;
 }
 
-/// For a master that runs no jobs.
+/// The provider of a master that runs no jobs.
 pub(crate) struct NoContainers;
 
 impl Provider for NoContainers {
@@ -73,7 +73,7 @@ pub(crate) struct Request {
 /// What every provider needs to start workers and to tell the master of them.
 #[derive(Clone)]
 pub(crate) struct Wiring {
-    /// For every worker, as JSON.
+    /// What every worker is told, as JSON.
     pub(super) briefing: Secret,
     pub(super) contact: Contact,
     events: mpsc::Sender<Event>,
@@ -82,7 +82,7 @@ pub(crate) struct Wiring {
 }
 
 impl Wiring {
-    /// For a master that workers reach at `contact`.
+    /// Makes the wiring for a master that workers reach at `contact`.
     pub(crate) fn new(
         Blueprint { pool, site, provider, .. }: &Blueprint,
         contact: Contact,
@@ -96,7 +96,7 @@ impl Wiring {
         Ok(Self { briefing: serde_json::to_string(&briefing)?.into(), contact, events, handed_over: None })
     }
 
-    /// A master that has ended needs no news.
+    /// Tells the master of an event, unless the master has ended.
     pub(super) async fn report(&self, event: Event) {
         let _ = self.events.send(event).await;
     }

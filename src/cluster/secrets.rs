@@ -18,7 +18,7 @@ impl Security {
         self.keytab.as_ref().map(read_one).transpose()
     }
 
-    /// They are tried here, where a fault can be told at once.
+    /// The key and the certificate are tried here, where a fault can be reported at once.
     pub(crate) fn read_key_pair(&self) -> Result<Option<KeyPair>> {
         let Some((certificate, key)) = &self.certificate else { return Ok(None) };
         let pair = KeyPair {

@@ -28,7 +28,7 @@ pub(crate) struct Site {
     /// The pool's owner.
     #[serde(flatten)]
     pub(crate) caller: Caller,
-    /// Empty unless the pool is on YARN.
+    /// The list is empty unless the pool is on YARN.
     pub(crate) resource_managers: Vec<ResourceManagerAddress>,
     pub(crate) staging: Location,
     /// Whether `mitten.staging.dir` chose the folder.
@@ -61,7 +61,7 @@ impl Site {
         })
     }
 
-    /// On a Kerberized cluster it logs in, to learn the user's name.
+    /// On a Kerberized cluster, this logs in to learn the user's name.
     pub(crate) async fn locate(
         conf: &Configuration,
         conf_dir: Option<&Path>,
@@ -178,13 +178,14 @@ impl Site {
         self.resource_managers.is_empty() && self.kubernetes.is_none()
     }
 
-    /// For a user who has found a pool without knowing where it keeps its files.
+    /// Takes the staging folder of another site, for a user who has found a pool without knowing where it keeps its
+    /// files.
     pub(super) fn take_staging_of(&mut self, other: Self) {
         (self.staging, self.has_own_staging, self.namespace) = (other.staging, other.has_own_staging, other.namespace);
         self.s3.fill_in_from(other.s3);
     }
 
-    /// With the user, it identifies a pool's applications on their cluster.
+    /// This name and the user together identify a pool's applications on their cluster.
     pub(crate) fn application_name(&self, pool: &str) -> String {
         if self.has_own_staging { format!("{pool} in {}", self.staging.url) } else { pool.to_owned() }
     }

@@ -17,7 +17,7 @@ pub(super) struct Watchers {
     tasks: TaskTracker,
 }
 
-/// Each is cancelled when the provider is told so of the worker.
+/// Each token is cancelled when the provider gets that news of the worker.
 #[derive(Clone, Default)]
 pub(super) struct News {
     pub(super) released: CancellationToken,
@@ -35,7 +35,7 @@ impl Watchers {
         self.tasks.spawn(task(news));
     }
 
-    /// For the end of a container that is nobody's. A shut-down waits for it too.
+    /// Runs a task that ends a container which no worker has. A shut-down waits for it too.
     pub(super) fn tidy(&mut self, task: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn(task);
     }

@@ -25,20 +25,20 @@ pub(crate) const REHEARSAL: &str = "master-rehearsal";
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Handover {
-    /// As the build that leaves has it. It has the settings that only a start can change.
+    /// The blueprint of the build that leaves. It has the settings that only a start can change.
     pub(super) blueprint: Blueprint,
     /// The settings of the last reload.
     pub(super) deployed: Deployed,
     /// On a cluster, the new binary.
     pub(super) staged: Option<RemoteFile>,
-    /// That which the pool's workers speak.
+    /// The protocol that the pool's workers speak.
     pub(super) protocol: u32,
     pub(super) provider: Value,
     pub(super) tokens: Vec<Delegation>,
     pub(super) is_log_bounded: bool,
     /// The descriptor of the binary that leaves, which the process becomes again if the new one cannot start.
     pub(super) former: Option<RawFd>,
-    /// Set on that way back.
+    /// Why the new build failed. It is set only when the process goes back to the old build.
     pub(super) failure: Option<String>,
 }
 

@@ -26,7 +26,7 @@ use crate::staging::journal::{Claim, Contents};
 use crate::staging::{Lasting, Published, Staging};
 use crate::{api, process};
 
-/// For a journal that was left open on DataNodes that have restarted or died since.
+/// Reading may take this long if the journal was left open on DataNodes that have since restarted or died.
 const REPLAY_PATIENCE: Duration = Duration::from_secs(60);
 const LAST_TRY: Duration = Duration::from_secs(1);
 
@@ -37,7 +37,7 @@ struct Daemon {
     master: Handle,
     staging: Staging,
     port: Port,
-    /// That of the port, for the next build.
+    /// The port's socket, which is handed to the next build.
     socket: OwnedFd,
     published: Published,
     master_bytes: usize,
@@ -55,7 +55,7 @@ impl Daemon {
         if let Some(home) = home {
             let (hadoop_conf_dir, site) = (blueprint.deployed.sources.hadoop_conf_dir.clone(), blueprint.site.clone());
             match home.save_bookmark(pool, Bookmark { hadoop_conf_dir, site, address: address.clone() }) {
-                // The build before has left the same one.
+                // The build before has published the same address.
                 Err(_) if blueprint.is_handed_over => {}
                 outcome => outcome?,
             }

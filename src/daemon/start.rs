@@ -34,7 +34,7 @@ pub(super) struct Port {
     pub(super) tls: Option<tls::Server>,
     /// The `host:port` for workers.
     own: String,
-    /// For clients.
+    /// The address for clients.
     url: String,
 }
 
@@ -63,7 +63,7 @@ impl Daemon {
         let claim = patiently(patience, || staging.claim(pool)).await.context("cannot open the pool's journal")?;
         let (epoch, master) = (claim.epoch, port.own.clone());
         let contact = Contact { epoch, master, key: Secret::generate()?, protocol: wire::PROTOCOL, pin };
-        // Those who come early wait in the listener's queue.
+        // Clients and workers that come early wait in the listener's queue.
         let published = Published { address: address.clone(), workers: Some(contact.clone()) };
         let announcing = patiently(patience, || staging.publish(pool, &published));
         let (announced, opened) = tokio::join!(announcing, open(&claim, &staging, pool));
@@ -126,7 +126,7 @@ impl Daemon {
 }
 
 impl Port {
-    /// A key that it makes goes into the blueprint, so that an upgrade keeps the certificate.
+    /// If this makes a key, the key goes into the blueprint, so that an upgrade keeps the certificate.
     async fn open(
         inherited: Option<TcpListener>,
         blueprint: &mut Blueprint,

@@ -82,7 +82,7 @@ async fn have_rehearsed(program: &Nameless, handover: &Handover) -> Result<()> {
     let mut command = Command::from(program.command([INTERNAL, REHEARSAL]));
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
-    // One that has failed may not have read it, and says why by itself.
+    // A new build that has failed may not have read its input, and it reports its own error.
     drop(child.stdin.take().context("it has no pipe")?.write_all(&serde_json::to_vec(handover)?).await);
     let output = child.wait_with_output().await?;
     let said = String::from_utf8_lossy(&output.stderr);
@@ -95,7 +95,7 @@ async fn have_rehearsed(program: &Nameless, handover: &Handover) -> Result<()> {
     Ok(())
 }
 
-/// In the new build, as a child of the master.
+/// This runs in the new build, as a child of the master.
 pub(crate) fn rehearse() -> Result<()> {
     let Handover { blueprint, protocol, .. } = serde_json::from_reader(std::io::stdin().lock())?;
     ensure!(protocol == wire::PROTOCOL, "it cannot speak to the pool's workers");
@@ -104,7 +104,7 @@ pub(crate) fn rehearse() -> Result<()> {
     Ok(())
 }
 
-/// In the new build, as the master.
+/// This runs in the new build, once it is the master's process.
 pub(crate) async fn take_over(descriptor: RawFd) -> Result<()> {
     let (handover, socket) = handover::receive(descriptor)?;
     let former =

@@ -7,11 +7,11 @@ use tokio::time::sleep;
 use crate::cluster::Blueprint;
 use crate::staging::{Published, Staging};
 
-/// A predecessor that was slow to publish itself has done so by then.
+/// By this time, a predecessor that was slow to publish itself has done so.
 const FIRST_UPKEEP: Duration = Duration::from_secs(5);
 const UPKEEP: Duration = Duration::from_secs(3600);
 
-/// Ends only with an error.
+/// Looks after staging for as long as the master runs, and returns only with an error.
 pub(super) async fn tend_staging(staging: &Staging, blueprint: &Blueprint, own: &Published) -> anyhow::Result<()> {
     let Blueprint { pool, site, binary, first_binary, .. } = blueprint;
     let binaries = (*site.binaries() != site.staging).then(|| site.open_binaries()).transpose()?;

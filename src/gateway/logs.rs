@@ -15,11 +15,12 @@ use crate::retry::poll_pause;
 struct Stream {
     response: reqwest::Response,
     lost: CancellationToken,
-    /// The request, if it is for a log. Any other stream breaks off for its caller too.
+    /// The request, if it is for a log and so can be resumed. Any other stream that breaks off does so for its caller
+    /// too.
     log: Option<Relay>,
     sent: u64,
     opened_at: Instant,
-    /// Since when it has only broken off.
+    /// Since when every try to resume the stream has broken off.
     stuck_since: Option<Instant>,
 }
 

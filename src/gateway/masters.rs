@@ -18,12 +18,12 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(3);
 
 pub(super) struct Master {
     pub(super) client: Client,
-    /// Cancelled once it is given up, so that nobody waits for it any longer.
+    /// The token is cancelled once this master is given up, so that nobody waits for it any longer.
     pub(super) lost: CancellationToken,
 }
 
 pub(super) struct Masters {
-    /// The error says why there is none.
+    /// The present master, or the reason why there is none.
     current: watch::Sender<Result<Arc<Master>, String>>,
     doubted: Notify,
 }
@@ -35,7 +35,7 @@ impl Default for Masters {
 }
 
 impl Masters {
-    /// Waits for one until the deadline.
+    /// Waits for a master until the deadline.
     pub(super) async fn current(&self, deadline: Instant) -> Result<Arc<Master>, String> {
         if self.current.borrow().is_err() {
             drop(timeout_at(deadline, self.current.subscribe().wait_for(Result::is_ok)).await);
@@ -43,7 +43,7 @@ impl Masters {
         self.current.borrow().clone()
     }
 
-    /// A request has failed to reach the master.
+    /// Notes that a request has failed to reach the master.
     pub(super) fn doubt(&self) {
         self.doubted.notify_one();
     }

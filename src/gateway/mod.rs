@@ -32,7 +32,8 @@ use crate::cluster::Pools;
 use crate::model::{GATEWAY_HEADER, Problem};
 use crate::{process, tls};
 
-/// As at the master: for a request's head, for its body, and for a reply that is not taken.
+/// How long a client may be silent in a request's head or body, or leave a reply untaken. It is the same as at the
+/// master.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_HEAD_BYTES: usize = 32 << 10;
 const MAX_CLIENTS: u64 = 10_000;
@@ -43,14 +44,14 @@ pub(crate) struct Setup<'a> {
     /// How long a request is held while there is no master.
     pub(crate) patience: Duration,
     pub(crate) tls: Option<tls::Server>,
-    /// For a gateway that was given no certificate, and finds that the pool has TLS.
+    /// Makes a certificate, for a gateway that was given none and finds that the pool has TLS.
     pub(crate) own_tls: &'a dyn Fn() -> Result<tls::Server>,
 }
 
 struct Gateway {
     masters: Masters,
     patience: Duration,
-    /// Once it is set, nothing is taken in the clear.
+    /// Once this is set, the gateway refuses plain HTTP.
     tls: OnceLock<tls::Server>,
 }
 
@@ -101,7 +102,7 @@ impl Gateway {
         builder.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
     }
 
-    /// Also returns whether it is TLS.
+    /// Returns the stream, and whether it has TLS.
     async fn greet(&self, stream: TcpStream) -> io::Result<(tls::Stream, bool)> {
         stream.set_nodelay(true)?;
         let socket = SockRef::from(&stream);

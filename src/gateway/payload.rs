@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::{Failure, SILENCE_TIMEOUT};
 
 const MAX_KEPT_KIB: u64 = 1 << 10;
-/// For all that are kept.
+/// The memory for all the bodies that are kept to be sent again.
 static ROOM_KIB: Semaphore = Semaphore::const_new(128 << 10);
 
 pub(super) enum Payload {
@@ -17,7 +17,7 @@ pub(super) enum Payload {
         bytes: Bytes,
         _room: SemaphorePermit<'static>,
     },
-    /// `None` once it has been sent.
+    /// A body that is passed on as it comes. It is `None` once it has been sent.
     Passing(Option<reqwest::Body>),
 }
 

@@ -22,7 +22,7 @@ use crate::model::{ASK_AGAIN_HEADER, Problem, Secret};
 use crate::retry::poll_pause;
 
 const KEY_HEADER: HeaderName = HeaderName::from_static("idempotency-key");
-/// These are about one connection, and not about the request or its reply.
+/// These headers are about one connection, and not about the request or its reply.
 const OF_ONE_HOP: [&str; 9] = [
     "connection",
     "keep-alive",
@@ -49,7 +49,7 @@ pub(super) struct Relay {
 
 pub(super) enum Reply {
     Whole(Response),
-    /// It has no length, and is read as it comes until its master is `lost`.
+    /// A body with no length, which is read as it comes until its master is `lost`.
     Stream {
         response: reqwest::Response,
         lost: CancellationToken,
@@ -82,7 +82,7 @@ impl Relay {
         Ok((status, headers, logs::follow(response, lost, is_log.then_some(self))).into_response())
     }
 
-    /// The caller's own value.
+    /// The value that the caller gave a parameter of the query.
     pub(super) fn parameter(&self, name: &str) -> Option<String> {
         self.parameters().find(|(other, _)| other == name).map(|(_, value)| value.into_owned())
     }
@@ -116,10 +116,10 @@ impl Relay {
         }
     }
 
-    /// The error says why it is to be tried again.
+    /// The error says why the request is to be tried again.
     async fn try_once(&mut self, Master { client, lost }: &Master) -> Result<Reply, String> {
         if matches!(self.payload, Payload::Passing(_)) {
-            // It can be sent only once, and so not to a master that has just died.
+            // Such a body can be sent only once, so the gateway first makes sure that the master has not just died.
             client.pool().await.map_err(|error| error.to_string())?;
         }
         let (request, headers) = ((self.head.method.clone(), &*self.target()), self.head.headers.clone());

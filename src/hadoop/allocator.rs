@@ -81,7 +81,8 @@ impl Allocator {
         let mut response: AllocateResponse = self.call("allocate", request).await?;
         self.response_id = response.response_id;
         if let Some(token) = response.new_token.take() {
-            // A token is checked only on connecting. Doing so now shows a fault while the old key lives.
+            // A token is checked only on connecting. To connect again now shows a fault while the old key is still
+            // valid.
             tracing::info!("the ResourceManager rolled its key; reconnecting with the new token");
             self.token.send_replace(token);
             self.connection = None;

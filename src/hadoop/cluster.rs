@@ -15,7 +15,7 @@ use super::{namespace, resource_manager};
 use crate::model::Spelling;
 
 const RM: &str = "yarn.resourcemanager";
-/// A NameNode's for HTTP and HTTPS, in Hadoop 2.
+/// A NameNode's ports for HTTP and HTTPS in Hadoop 2.
 pub(super) const OLD_WEB_PORTS: [u16; 2] = [50070, 50470];
 const WEB_PORTS: [u16; 2] = [9870, 9871];
 const ROUTER_WEB_PORTS: [u16; 2] = [50071, 50072];
@@ -27,14 +27,14 @@ pub(crate) struct ResourceManagerAddress {
     pub(crate) web: Url,
     /// `host:port` of the service that ApplicationMasters call.
     pub(crate) scheduler: String,
-    /// The same for clients.
+    /// `host:port` of the service that clients call.
     #[serde(default)]
     pub(crate) client: Option<String>,
     #[serde(default)]
     pub(crate) principal: Option<ServerPrincipal>,
 }
 
-/// The cluster's ResourceManagers: none, if the files name none.
+/// The cluster's ResourceManagers. The list is empty if the files name none.
 pub(crate) fn resource_managers(conf: &Configuration) -> Result<Vec<ResourceManagerAddress>, Finding> {
     let mut found = Vec::new();
     for suffix in resource_manager_suffixes(conf)? {
@@ -49,7 +49,7 @@ pub(crate) fn resource_managers(conf: &Configuration) -> Result<Vec<ResourceMana
     Ok(found)
 }
 
-/// How the keys of each ResourceManager end.
+/// The suffix of each ResourceManager's keys.
 fn resource_manager_suffixes(conf: &Configuration) -> Result<Vec<String>, Finding> {
     if conf.get_boolean(&format!("{RM}.ha.enabled"))? != Some(true) {
         return Ok(vec![String::new()]);
@@ -113,7 +113,8 @@ pub(crate) fn name_nodes(conf: &Configuration, file_system: &Url) -> Result<Vec<
             default.is_empty() || namespace::hdfs_of(&default).is_some_and(|it| it.host_str() == Some(name));
         let web = match (file_system.scheme(), address(conf, &base)?.unwrap_or_default()) {
             ("hdfs", _) if file_system.port() == Some(router_port) => Address::default(),
-            // The key with no suffix is of the default file system, whose host is no other's.
+            // The key with no suffix belongs to the default file system, so its host must not be taken for another file
+            // system's.
             ("hdfs", web) => Address { host: web.host.filter(|_| is_default), ..web },
             _ => Address { host: None, port: file_system.port() },
         };
@@ -161,7 +162,7 @@ pub(crate) fn is_kerberized(conf: &Configuration) -> Result<bool, Finding> {
     Ok(conf.get_trimmed("hadoop.security.authentication")?.is_some_and(|it| it.eq_ignore_ascii_case("kerberos")))
 }
 
-/// Of those that a key lists.
+/// The weakest of the protections that a key lists.
 pub(crate) fn least_protection(conf: &Configuration, key: &str) -> Result<Option<Protection>, Finding> {
     let read = |word: &String| {
         let known = Protection::ALL.into_iter().find(|(_, name, _)| word.eq_ignore_ascii_case(name));
@@ -177,7 +178,7 @@ pub(crate) fn least_protection(conf: &Configuration, key: &str) -> Result<Option
         .min())
 }
 
-/// For a Kerberized cluster, and these of its file systems.
+/// The daemons that issue tokens on a Kerberized cluster, for YARN and for these file systems.
 pub(crate) fn issuers(conf: &Configuration, file_systems: &[Url]) -> Result<Issuers, Finding> {
     let (mut each, mut endpoints) = (Vec::new(), BTreeMap::new());
     for url in file_systems {
@@ -205,7 +206,7 @@ pub(crate) fn issuers(conf: &Configuration, file_systems: &[Url]) -> Result<Issu
     })
 }
 
-/// From a provider such as `kms://https@one;two:9600/kms`. Any other kind has no servers.
+/// Reads the servers from a provider such as `kms://https@one;two:9600/kms`. Any other kind of provider has no servers.
 fn key_servers(conf: &Configuration) -> Result<Vec<Url>, Finding> {
     let provider =
         conf.get_trimmed("hadoop.security.key.provider.path")?.or(conf.get_trimmed("dfs.encryption.key.provider.uri")?);
@@ -220,7 +221,7 @@ fn key_servers(conf: &Configuration) -> Result<Vec<Url>, Finding> {
         .collect()
 }
 
-/// How the keys of a nameservice's NameNodes end. None, if `name` is a host's.
+/// The suffix of the keys of each NameNode of a nameservice. The list is empty if `name` is a host's.
 fn name_node_suffixes(conf: &Configuration, name: &str) -> Result<Vec<String>, Finding> {
     let ids = value::list(&conf.get(&format!("dfs.ha.namenodes.{name}"))?.unwrap_or_default());
     if ids.is_empty() && conf.origin(&format!("dfs.namenode.rpc-address.{name}")).is_some() {

@@ -80,7 +80,7 @@ impl Credentials {
     }
 }
 
-/// As it goes in a URL or in JSON.
+/// A token's form in a URL or in JSON.
 impl Token {
     pub(super) fn from_url_string(text: &str) -> Option<Self> {
         get_token(&mut &*BASE64_URL_SAFE_NO_PAD.decode(text.trim_end_matches('=')).ok()?)

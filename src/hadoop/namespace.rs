@@ -20,14 +20,14 @@ pub(crate) struct Namespace {
     /// The folder of users' homes there.
     homes: String,
     pub(crate) mounts: Vec<Mount>,
-    /// The one that has the pool's staging folder.
+    /// The file system that has the pool's staging folder.
     pub(crate) staging: Option<Mount>,
     tables: Vec<MountTable>,
     /// The name of the table that `viewfs:///` means.
     default_table: String,
     /// File systems that the files name but that cannot be used, and why.
     pub(crate) barred: Vec<(Url, String)>,
-    /// `None` if the files set none.
+    /// `None` if the files set no umask.
     pub(crate) umask: Option<u32>,
     /// Whether `fs.trash.interval` asks for removed files to be kept.
     #[serde(default)]
@@ -63,9 +63,9 @@ pub(crate) struct Resolved {
 
 pub(crate) enum System {
     Mounted,
-    /// With where it serves WebHDFS.
+    /// An HDFS, with the addresses at which it serves WebHDFS.
     Hdfs(Vec<Url>),
-    /// Of S3, by its name.
+    /// An S3 bucket, by its name.
     Bucket(String),
 }
 
@@ -136,7 +136,7 @@ impl Namespace {
         Ok(namespace)
     }
 
-    /// For a record of format 1, which names only the default file system.
+    /// The namespace of a record of format 1, which names only the default file system.
     pub(crate) fn of_one(default: Option<Mount>) -> Self {
         let prefix = default.as_ref().map(|mount| Spelling::of(mount.url.as_str()).prefix()).unwrap_or_default();
         Self { default: prefix, homes: "/user".into(), mounts: Vec::from_iter(default), ..Self::default() }
@@ -179,7 +179,7 @@ impl Namespace {
         Ok((spelling.prefix(), tidy_path(&path).ok_or("has a .. that leads above the root")?))
     }
 
-    /// For what [`Self::qualify`] has returned. The error is like that one's.
+    /// Resolves what [`Self::qualify`] has returned. The error has the same form as that function's.
     pub(crate) fn resolve(&self, prefix: &str, path: &str) -> Result<Resolved, String> {
         let system = if prefix.is_empty() { &self.default } else { prefix };
         if !system.starts_with("viewfs:") {
@@ -200,7 +200,7 @@ impl Namespace {
         Ok(Resolved { system: self.system_of(&target.prefix())?, prefix: target.prefix(), path })
     }
 
-    /// None, unless the prefix is a mount table's.
+    /// The list is empty unless the prefix is a mount table's.
     pub(crate) fn mount_points(&self, prefix: &str) -> Vec<String> {
         let table = self.table_of(if prefix.is_empty() { &self.default } else { prefix });
         table.into_iter().flat_map(|table| &table.links).map(|(point, _)| point.clone()).collect()
@@ -299,7 +299,7 @@ impl MountTable {
     }
 }
 
-/// In octal, or as the rights that are left, such as `u=rwx,g=rx,o=`.
+/// Reads a umask that is in octal, or that lists the rights which are left, such as `u=rwx,g=rx,o=`.
 fn umask(conf: &Configuration) -> Result<Option<u32>, Finding> {
     let Some(text) = conf.get_trimmed(UMASK_KEY)? else { return Ok(None) };
     let symbolic = || {

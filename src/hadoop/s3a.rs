@@ -11,7 +11,8 @@ use super::login::credential_store;
 use crate::model::{Secret, Spelling};
 
 const PREFIX: &str = "fs.s3a.";
-/// Each with the variable that it takes the place of. A credential provider may hold them.
+/// The keys of credentials, each with the variable that it takes the place of. A credential provider may hold their
+/// values.
 const CREDENTIALS: [(&str, &str); 3] = [
     ("access.key", "AWS_ACCESS_KEY_ID"),
     ("secret.key", "AWS_SECRET_ACCESS_KEY"),
@@ -48,7 +49,7 @@ pub(crate) struct S3Access {
 
 /// What applies to one bucket.
 pub(crate) struct BucketAccess {
-    /// By the names of their variables.
+    /// The options, by the names of their variables.
     pub(crate) options: BTreeMap<String, String>,
     /// Why nothing may be written there, as the end of a sentence.
     pub(crate) read_only: Option<String>,
@@ -84,7 +85,7 @@ impl PartialEq for S3Access {
 impl Eq for S3Access {}
 
 impl S3Access {
-    /// From a configuration, and this process's variables.
+    /// Reads the settings from a configuration, and from this process's variables.
     pub(crate) fn read(conf: &Configuration, conf_dir: Option<&Path>) -> Result<Self, Finding> {
         let (mut access, mut scopes) = (Self::default(), vec![PREFIX.to_owned()]);
         for key in conf.keys().filter(|key| is_read(key)) {
@@ -116,7 +117,8 @@ impl S3Access {
         }
     }
 
-    /// Leaves the keys, and the variables that say only where S3 is.
+    /// Forgets the variables that say who the caller is. Hadoop's keys stay, as do the variables that say only where S3
+    /// is.
     pub(crate) fn forget_identity_variables(&mut self) {
         self.secrets.retain(|name, _| !is_identity(name));
     }

@@ -23,7 +23,7 @@ pub(crate) struct Mode {
 }
 
 impl Mode {
-    /// In octal: under the umask, and under a default ACL.
+    /// Returns two modes in octal: the one that applies under the umask, and the one under a default ACL.
     fn of(self, asked: u32) -> [String; 2] {
         let masked = asked & !self.umask;
         [masked, if self.yields_to_acls { asked } else { masked }].map(|mode| format!("{mode:o}"))
@@ -33,7 +33,7 @@ impl Mode {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct FileStatus {
-    /// The name, in a listing.
+    /// In a listing, this is the entry's name.
     pub(crate) path_suffix: String,
     #[serde(rename = "type", deserialize_with = "is_directory")]
     pub(crate) is_folder: bool,
@@ -118,7 +118,7 @@ impl WebHdfs {
         }
     }
 
-    /// In order.
+    /// Returns the file's blocks in order.
     pub(crate) async fn blocks(&self, path: &str) -> Result<Vec<Block>, HttpError> {
         let call = async |operation| self.call(Method::GET, path, &[("op", operation)]).await;
         match call("GETFILEBLOCKLOCATIONS").await {
@@ -158,7 +158,7 @@ impl WebHdfs {
         }
     }
 
-    /// All of a file, or a part. Of a file that is open for writing, what has been flushed.
+    /// Reads all of a file, or a part. If the file is open for writing, it reads what has been flushed.
     pub(crate) async fn read(&self, path: &str, part: Option<Range<u64>>) -> Result<Option<Bytes>, HttpError> {
         let Range { start, end } = part.clone().unwrap_or_default();
         let (offset, length) = (start.to_string(), (end - start).to_string());
@@ -281,7 +281,7 @@ impl WebHdfs {
     }
 }
 
-/// Of a call that answers 200 even if it has failed.
+/// Reads the result of a call that answers 200 even if it has failed.
 fn verdict(reply: &Reply) -> Option<bool> {
     serde_json::from_slice::<Value>(&reply.body).ok()?["boolean"].as_bool()
 }

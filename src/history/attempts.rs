@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::model::{AttemptState, Locality, Outcome, State, TaskId, Time, WorkerId, weigh};
 
-/// What a task with one attempt takes.
+/// The memory that a task with one attempt takes.
 pub(super) const TASK_WEIGHT: usize = size_of::<Task>() + size_of::<Attempt>();
 /// A new outcome shares the place of an equal one among this many of the latest.
 const RECENT_OUTCOMES: usize = 8;
@@ -13,11 +13,11 @@ const NONE: u32 = u32::MAX;
 
 #[derive(Default)]
 pub(crate) struct Attempts {
-    /// In the order of their starts.
+    /// The attempts, in the order of their starts.
     attempts: Vec<Attempt>,
     /// For each stage, its tasks up to the last that has had an attempt.
     stages: Vec<Vec<Task>>,
-    /// Those that are more than an exit code.
+    /// The outcomes that are more than an exit code.
     outcomes: Vec<Outcome>,
     weight: usize,
 }
@@ -25,7 +25,7 @@ pub(crate) struct Attempts {
 #[derive(Clone, Copy)]
 struct Task {
     state: State,
-    /// The place of its latest attempt.
+    /// The position of the task's latest attempt.
     last: u32,
 }
 
@@ -35,11 +35,11 @@ pub(crate) struct Attempt {
     pub(crate) state: AttemptState,
     /// Counted from 1 within its task.
     pub(crate) number: u32,
-    /// The place of the task's attempt before it.
+    /// The position of the same task's attempt before this one.
     previous: u32,
     outcome: PackedOutcome,
     peak_memory_mb: u32,
-    /// In its job's output, which is bounded well below 4 GiB.
+    /// Where the attempt's frames are in its job's output, which is bounded well below 4 GiB.
     output: Range<u32>,
     started_micros: u64,
     ended_micros: u64,
@@ -86,7 +86,7 @@ impl Attempts {
         self.task(task).map_or(State::Pending, |task| task.state)
     }
 
-    /// The latest first.
+    /// Returns the task's attempts, the latest first.
     pub(crate) fn of(&self, task: TaskId) -> impl Iterator<Item = &Attempt> {
         let last = self.task(task).and_then(|task| self.attempts.get(task.last as usize));
         std::iter::successors(last, |attempt| self.attempts.get(attempt.previous as usize))
@@ -178,7 +178,7 @@ impl Attempts {
         Some(attempt)
     }
 
-    /// For a job that will have no more.
+    /// Frees spare memory, for a job that will have no more attempts.
     pub(super) fn shrink(&mut self) {
         self.attempts.shrink_to_fit();
         for tasks in &mut self.stages {

@@ -32,7 +32,7 @@ pub(crate) enum Entry {
     Output(AttemptId, Stream, Bytes),
     /// The rest of the attempt's output is dropped.
     Truncated(AttemptId),
-    /// With the states of the attempt and of its task.
+    /// An attempt has ended. This has its result, its own state and its task's state.
     Ended(Ended, AttemptState, State, Time),
     JobEnded(JobId, Ending, Time),
     /// A part of the job's output has moved to a file.
@@ -42,7 +42,7 @@ pub(crate) enum Entry {
     Gone(WorkerId),
     Stored(Digest, Upload),
     Discarded(Digest),
-    /// With the hash of an API token.
+    /// An API token was issued. Only its hash is kept.
     TokenCreated(Digest, Grant),
     TokenRevoked(Digest),
     /// What the holder of the job's lease wants now.
@@ -56,12 +56,12 @@ pub(crate) enum Entry {
     Published(JobId, Status),
     /// A further stage of a job with a leader, by its name.
     RoomsAdded(JobId, String, Admitted),
-    /// With false, a drain is undone.
+    /// A worker is drained or, with false, its drain is undone.
     Drained(WorkerId, bool),
     HostDrained(Host, bool),
     /// The worker is of an earlier build, or of an earlier form of its profile.
     Outdated(WorkerId),
-    /// With false, a stop is taken back.
+    /// A stop is asked for or, with false, taken back.
     Stopping(bool),
     /// The workers' time since the last such entry, and a moment in the hour that it belongs to.
     Metered(Time, WorkerTime),

@@ -7,7 +7,7 @@ pub(crate) struct Lease {
     pub(crate) tasks: u32,
     pub(crate) hosts: Vec<Host>,
     pub(crate) is_released: bool,
-    /// Whether its holder has given it back with a failure.
+    /// Whether the lease's holder has given it back with a failure.
     pub(crate) has_failed: bool,
 }
 
@@ -32,7 +32,7 @@ impl Lease {
         }
     }
 
-    /// Without the tasks that are not wanted now.
+    /// Returns the progress without the tasks that are not wanted now.
     pub(super) fn trim(&self, progress: Progress) -> Progress {
         let unwanted = progress.pending.saturating_sub(self.tasks.saturating_sub(progress.running));
         Progress { total: progress.total - unwanted, pending: progress.pending - unwanted, ..progress }

@@ -32,21 +32,21 @@ pub(crate) use self::views::{LogSelector, LogWindow};
 use crate::model::{Admitted, Ending, Inventory, MAX_LED_STAGES, Secret, State, Stream, Time, User, WorkerId};
 use crate::model::{AttemptId, AttemptState, Digest, EXIT_KILLED, Failure, Frame, Host, JobId, Resources, Started};
 
-/// For each GiB of the master's memory.
+/// How many ended jobs are kept for each GiB of the master's memory.
 const ENDED_JOBS: usize = 10_000;
 const MAX_RESERVED_IDS: usize = 10_000;
 
 #[derive(Default)]
 pub(crate) struct History {
     pub(crate) jobs: BTreeMap<JobId, Box<JobRecord>>,
-    /// In the order in which they ended.
+    /// The ended jobs, in the order in which they ended.
     ended: VecDeque<JobId>,
     pub(crate) last_job: Option<JobId>,
     pub(crate) running: BTreeMap<AttemptId, Running>,
     pub(crate) workers: BTreeMap<WorkerId, Worker>,
     pub(crate) uploads: BTreeMap<Digest, Upload>,
     pub(crate) reserved: BTreeSet<JobId>,
-    /// By the hash of each token.
+    /// What each token was issued for, by the token's hash.
     pub(crate) tokens: BTreeMap<Digest, Grant>,
     pub(crate) task_key: Option<Secret>,
     pub(crate) drained_hosts: BTreeSet<Host>,
@@ -54,7 +54,7 @@ pub(crate) struct History {
     pub(crate) is_stopping: bool,
     pub(crate) usage: Usage,
 
-    // The rest follows from the jobs and the running attempts.
+    // The fields from here on follow from the jobs and the running attempts.
     running_on: FxHashMap<WorkerId, Vec<AttemptId>>,
     running_of: BTreeSet<(JobId, AttemptId)>,
     by_key: FxHashMap<String, JobId>,
@@ -70,7 +70,7 @@ pub(crate) struct History {
 pub(crate) struct Running {
     pub(crate) started: Started,
     pub(crate) worker: WorkerId,
-    /// `None` once any has been dropped, so that what is kept has no holes.
+    /// How much output has been kept. It is `None` once any has been dropped, so that what is kept has no holes.
     output_bytes: Option<u64>,
 }
 
@@ -78,7 +78,7 @@ pub(crate) struct Worker {
     pub(crate) container: Arc<Container>,
     pub(crate) profile: String,
     pub(crate) size: Resources,
-    /// By its own name, whatever holds for its host.
+    /// Whether the worker itself is drained, whatever holds for its host.
     pub(crate) is_drained: bool,
     pub(crate) is_outdated: bool,
 }
@@ -87,7 +87,7 @@ pub(crate) struct Worker {
 pub(crate) struct Container {
     pub(crate) id: String,
     pub(crate) host: Host,
-    /// Where others reach it, if not at its host.
+    /// Where others reach the container, if not at its host.
     pub(crate) address: Option<Host>,
 }
 
@@ -97,7 +97,7 @@ pub(crate) struct Upload {
     /// Its name in staging. A file that is uploaded again gets another, so the removal of the first cannot hit it.
     pub(crate) file: String,
     pub(crate) bytes: u64,
-    /// Until when it is kept for a job that has yet to come.
+    /// Until when the file is kept for a job that has yet to come.
     pub(crate) awaited_until: Option<Time>,
 }
 
@@ -127,7 +127,7 @@ impl History {
         self.unfinished_jobs().flat_map(|(id, record)| record.stages.iter().map(move |stage| (id, &stage.admitted)))
     }
 
-    /// Those that a worker or an unfinished job has.
+    /// The profiles that a worker or an unfinished job has.
     pub(crate) fn profiles_in_use(&self) -> BTreeSet<&str> {
         let of_jobs = self.unfinished_stages().map(|(_, admitted)| &*admitted.profile);
         of_jobs.chain(self.workers.values().map(|worker| &*worker.profile)).collect()
@@ -145,7 +145,7 @@ impl History {
         inside.map(|(_, job)| job).or_else(around).copied()
     }
 
-    /// Whether a job that it has wrote the folder with this identity, which holds what is `found`.
+    /// Whether a job in the history wrote the folder with this identity, which now holds what is `found`.
     pub(crate) fn has_written(&self, identity: &str, found: &Inventory) -> bool {
         let is_its_folder = |stage: &&StageRecord| stage.plan.output.as_ref().is_some_and(|it| it.identity == identity);
         self.jobs.values().flat_map(|record| &record.stages).filter(is_its_folder).any(|it| it.has_written(found))
@@ -184,7 +184,7 @@ impl History {
         Some(started)
     }
 
-    /// An entry about a job, attempt or worker that it does not have changes nothing.
+    /// An entry about a job, attempt or worker that the history does not have changes nothing.
     pub(crate) fn apply(&mut self, entry: Entry) -> Option<()> {
         match entry {
             Entry::Reserved(id) => {
@@ -307,7 +307,7 @@ impl History {
         Some(())
     }
 
-    /// For a change that may alter an unfinished job's weight.
+    /// Makes a change that may alter an unfinished job's weight.
     fn reweigh<T>(&mut self, id: JobId, change: impl FnOnce(&mut JobRecord) -> T) -> Option<T> {
         let record = self.jobs.get_mut(&id).filter(|record| !record.state.has_ended())?;
         let (before, outcome) = (record.weight(), change(record));

@@ -18,7 +18,7 @@ const SMALL_TAIL_BYTES: usize = 4 << 10;
 /// A tail this large gets a file. So do smaller ones, largest first, while together they pass the budget.
 const LARGE_TAIL_BYTES: usize = 4 << 20;
 const TAILS_BUDGET: usize = 8 << 20;
-/// Past this, workers are made to wait for the files.
+/// Once the tails add up to more than this, workers are made to wait until files have been written.
 const TAILS_LIMIT: usize = 32 << 20;
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ pub(crate) struct Output {
 /// Whole frames, in a file.
 #[derive(Clone, Debug)]
 pub(crate) struct Part {
-    /// Of the master that wrote it. Another may have had the same frames in another order.
+    /// The epoch of the master that wrote the file. Another master may have had the same frames in another order.
     pub(super) epoch: u32,
     pub(super) range: Range<u64>,
 }
@@ -44,7 +44,7 @@ pub(crate) enum Piece {
 #[derive(Default)]
 pub(crate) struct Totals {
     bytes: u64,
-    /// Those that are not small, by size, and their sum.
+    /// The tails that are not small, ordered by size, and their sum.
     tails: BTreeSet<(usize, JobId)>,
     tail_bytes: usize,
 }
@@ -86,7 +86,7 @@ impl Output {
         part.map_or(self.tail_start(), |part| part.range.start)
     }
 
-    /// As much of a range as is in one place.
+    /// Returns the start of a range, as far as it is in one file or in memory.
     pub(crate) fn read(&self, job: JobId, wanted: Range<u64>) -> Piece {
         let within = |held: Range<u64>| {
             let end = wanted.end.min(held.end);

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use crate::model::{AttemptId, Counter, TaskId, weigh};
 
-/// The distinct counters of one job. Further ones are only counted, under [`FURTHER`].
+/// The most distinct counters that one job may have. Further ones are only counted, under [`FURTHER`].
 const MAX_COUNTERS: usize = 1000;
 const FURTHER: (&str, &str) = ("mitten", "counters left out");
 
 #[derive(Default)]
 pub(crate) struct Products {
-    /// Until the job ends, since a map's can be taken back until then.
+    /// Each task's product is kept until the job ends, since a map's can be taken back until then.
     by_task: BTreeMap<TaskId, Product>,
-    /// By group and name. They are wider than a counter, so that taking one back is exact.
+    /// The counters' sums, by group and name. A sum is wider than a counter, so that taking one back is exact.
     totals: BTreeMap<(String, String), i128>,
     by_task_weight: usize,
     totals_weight: usize,

@@ -15,16 +15,16 @@ use crate::model::{Role, Status, Time, WorkerId};
 
 /// What a job takes in the scheduler and in the indexes, beside its record, and for its first worker and span.
 const OVERHEAD: usize = 1024;
-/// An entry of a map, whose nodes are half empty.
+/// The memory of one entry in a B-tree, whose nodes are half empty.
 const CONTAINER_WEIGHT: usize = 32;
 
 pub(crate) struct JobRecord {
     pub(crate) job: Job,
     pub(crate) user: String,
-    /// Those of the token that submitted it.
+    /// The groups of the token that submitted the job.
     pub(crate) groups: Vec<String>,
     pub(crate) idempotency_key: Option<String>,
-    /// For a job with reducers.
+    /// Only a job with reducers has this key.
     pub(crate) shuffle_key: Option<Secret>,
     pub(crate) state: State,
     /// Whether a kill has been asked for.
@@ -35,12 +35,12 @@ pub(crate) struct JobRecord {
     pub(crate) awaited: Vec<JobId>,
     /// The exit code and the cause. The first thing to fail for good decides both.
     pub(crate) failure: Option<(i32, Failure)>,
-    /// There is at least one.
+    /// A job has at least one stage.
     pub(crate) stages: Vec<StageRecord>,
     pub(crate) locality: LocalityCounts,
     pub(crate) attempts: Attempts,
     pub(crate) products: Products,
-    /// Those in which it has had an attempt.
+    /// The containers in which the job has had an attempt.
     pub(crate) containers: BTreeMap<WorkerId, Arc<Container>>,
     pub(crate) output: Output,
     pub(crate) output_truncated: bool,
@@ -57,11 +57,11 @@ pub(crate) struct JobRecord {
 #[derive(Default)]
 pub(super) struct Derived {
     pub(super) spans: Spans,
-    /// Of its description and its plans.
+    /// The memory that the job's description and plans take.
     fixed_weight: usize,
-    /// Of the attempts that it is sure to make.
+    /// The memory of the attempts that the job is sure to make.
     promised_weight: usize,
-    /// The sum of those two before any input was looked up.
+    /// The sum of the two weights above, as it was before any input was looked up.
     foreseen_weight: usize,
     /// For each stage, the milliseconds that its ended attempts took.
     pub(super) busy_millis: Vec<u64>,
@@ -135,7 +135,7 @@ impl JobRecord {
         self.attempts.weight() + self.products.weight() + of_workers
     }
 
-    /// `None` while it is unfinished.
+    /// Until when the job stays in the history. `None` while it is unfinished.
     pub(super) fn kept_until(&self, retention: Duration) -> Option<Time> {
         Some(Time(self.ended_at?.0 + retention))
     }
@@ -149,7 +149,7 @@ impl JobRecord {
         }
     }
 
-    /// Whether it is the next attempt of a task that has no result yet, or the next room of its kind.
+    /// Whether this is the next attempt of a task that has no result yet, or the next room of its kind.
     pub(crate) fn may_start(&self, Started { task, number, .. }: Started) -> bool {
         let is_open = |StageRecord { plan, phase, .. }: &StageRecord| {
             let is_its_turn =
@@ -169,7 +169,7 @@ impl JobRecord {
         self.lease.as_ref().is_some_and(|lease| lease.is_released)
     }
 
-    /// Whether it is to end without running the rest of its tasks.
+    /// Whether the job is to end without running the rest of its tasks.
     pub(crate) fn is_stopping(&self) -> bool {
         let stops_all = |ending| ending == Ending::Expired || (ending == Ending::Failed && !self.job.work.keep_going);
         let is_leaderless = self.job.has_leader() && self.stages[0].phase.ending().is_some();
@@ -255,7 +255,7 @@ impl JobRecord {
             self.stages[stage].add_winner(started, uploaded);
             self.products.add(task, Product { counters, kept: kept_at.map(|address| (address, started.attempt)) });
         }
-        // What a leader's attempt has said of itself is untrue of the next.
+        // The status that a leader's attempt has published does not hold for its next attempt.
         if self.job.is_leader(task) && task_state == State::Pending {
             self.status = None;
         }
@@ -296,7 +296,7 @@ impl JobRecord {
         Some(())
     }
 
-    /// Its rooms have the files of the leader.
+    /// Adds a stage of rooms, which have the same files as the leader.
     pub(super) fn add_rooms(&mut self, name: String, admitted: Admitted) {
         let files = self.stages[0].plan.files.clone();
         let plan = StagePlan { name, role: Role::Room, files, tasks: Some(0), ..StagePlan::default() };
@@ -306,7 +306,7 @@ impl JobRecord {
         self.stages.push(stage);
     }
 
-    /// For a failure that is no task's.
+    /// Records a failure that is no task's fault.
     pub(super) fn blame(&mut self, stage: usize, reason: String) -> Option<()> {
         let failure = Failure { reason, stage: Some(self.stages.get(stage)?.plan.name.clone()), ..Failure::default() };
         self.failure.get_or_insert((EXIT_MITTEN, failure));

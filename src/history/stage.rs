@@ -10,7 +10,7 @@ pub(crate) struct StageRecord {
     pub(crate) admitted: Admitted,
     pub(crate) phase: StagePhase,
     pub(crate) progress: Progress,
-    /// It has one if its plan has an output.
+    /// A stage has a folder if its plan has an output.
     pub(crate) folder: Option<Box<Folder>>,
 }
 
@@ -19,7 +19,7 @@ pub(crate) enum StagePhase {
     Waiting,
     /// The scheduler has the stage.
     Running,
-    /// Its tasks have ended so, and its output folder is being put in order.
+    /// The stage's tasks have ended in this way, and its output folder is being put in order.
     Committing(Ending),
     Ended(Ending),
 }
@@ -27,7 +27,7 @@ pub(crate) enum StagePhase {
 #[derive(Clone, Default)]
 pub(crate) struct Folder {
     pub(crate) state: FolderState,
-    /// Until the folder is filled.
+    /// The winning attempts, which are kept until the folder is filled.
     pub(crate) winners: Winners,
     /// What the winners have uploaded, all together.
     pub(crate) uploaded: Tally,
@@ -51,7 +51,7 @@ pub(crate) enum FolderState {
 }
 
 impl StagePhase {
-    /// Of its tasks, once they have all ended.
+    /// How the stage's tasks have ended, once they all have.
     pub(crate) fn ending(self) -> Option<Ending> {
         if let Self::Committing(ending) | Self::Ended(ending) = self { Some(ending) } else { None }
     }
@@ -69,7 +69,7 @@ impl StageRecord {
         self.folder.as_ref().is_some_and(|it| !matches!(it.state, FolderState::Untouched | FolderState::Closed(_)))
     }
 
-    /// Whether its output folder, which now holds what is `found`, has only files that it put there.
+    /// Whether the stage's output folder, which now holds what is `found`, has only files that the stage put there.
     pub(super) fn has_written(&self, found: &Inventory) -> bool {
         match self.folder.as_ref().map(|folder| folder.state) {
             Some(FolderState::Closed(Some(left))) => left.has_same_files(found),
@@ -128,7 +128,7 @@ impl StageRecord {
             + per_winner * self.plan.task_count() as usize
     }
 
-    /// What the first attempts of its tasks will take.
+    /// The memory that the first attempts of its tasks will take.
     pub(super) fn promised_weight(&self) -> usize {
         self.plan.task_count() as usize * TASK_WEIGHT
     }

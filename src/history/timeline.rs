@@ -9,10 +9,10 @@ use crate::model::{JobId, SpanCursor, SpanFilter, SpanList, SpanView, Time, Work
 
 /// Attempts of a job that follow each other on a worker more closely than this make one span.
 const SEAM: Duration = Duration::from_millis(100);
-/// A job with this many has no more than one further span for each worker.
+/// A job that has this many spans gets no more than one further span for each worker.
 const MAX_SPANS: usize = 10_000;
 
-/// One job's, by worker and then by time.
+/// One job's spans, ordered by worker and then by time.
 #[derive(Default)]
 pub(super) struct Spans(Vec<Span>);
 
@@ -26,7 +26,7 @@ struct Span {
 }
 
 impl Spans {
-    /// They are not stored, since the attempts are.
+    /// Works the spans out from the attempts. That is why spans need not be stored.
     pub(super) fn of(attempts: &Attempts) -> Self {
         let mut attempts = Vec::from_iter(attempts.all());
         attempts.sort_unstable_by_key(|attempt| (attempt.worker, attempt.started_at()));
@@ -49,7 +49,7 @@ impl Spans {
         match self.last_on(worker).filter(|span| is_full || span.running > 0 || at.since(span.until) < SEAM) {
             Some(span) => (span.attempts, span.running) = (span.attempts + 1, span.running + 1),
             None => {
-                // Most jobs never have a second.
+                // Most jobs never have a second span.
                 self.0.reserve_exact(usize::from(self.0.is_empty()));
                 self.0.insert(self.end_of(worker), Span { worker, attempts: 1, running: 1, started_at: at, until: at });
             }
@@ -73,7 +73,7 @@ impl Spans {
 }
 
 impl History {
-    /// Job by job, the newest first.
+    /// Lists the spans job by job, the newest job first.
     pub(crate) fn timeline(&self, filter: &SpanFilter, limit: usize) -> SpanList {
         let SpanCursor(first, skipped) = filter.cursor.unwrap_or(SpanCursor(JobId(u64::MAX), 0));
         let overlaps = |started_at: Time, ended_at: Option<Time>| {

@@ -8,13 +8,13 @@ use crate::model::{Resources, Time, UsageFilter, UsageKey, UsageReport, UsageRow
 
 const HOUR_MICROS: u64 = 3_600_000_000;
 const KEPT_HOURS: u64 = 366 * 24;
-/// Of users, of queues and of tags, in one hour. Further ones are summed under [`OTHERS`].
+/// The most names of users, of queues and of tags in one hour. Further ones are summed under [`OTHERS`].
 const MAX_NAMES: usize = 200;
 const MAX_ROWS: usize = 100_000;
 const MAX_REPORTED_ROWS: usize = 1000;
 const OTHERS: &str = "*";
 
-/// By the hours since 1970.
+/// What the pool has been used for, hour by hour. An hour is counted from 1970.
 #[derive(Clone, Default)]
 pub(crate) struct Usage {
     pub(super) hours: BTreeMap<u64, Hour>,
@@ -40,7 +40,7 @@ impl Usage {
         hour_of(one) == hour_of(other)
     }
 
-    /// For a job whose first attempt has just been launched.
+    /// Counts a job whose first attempt has just been launched.
     pub(super) fn note_start(&mut self, record: &JobRecord, at: Time) {
         let (wait, warm_jobs) = (at.since(record.submitted_at).as_secs_f64(), (!record.started_cold).into());
         let totals = UsageTotals {
@@ -53,7 +53,7 @@ impl Usage {
         self.change([hour_of(at)], |_, hour| hour.add(record, &totals));
     }
 
-    /// For an attempt that has ended. Each hour gets its part.
+    /// Counts an attempt that has ended. Each hour in which it ran gets its part.
     pub(super) fn note_attempt(&mut self, record: &JobRecord, size: Resources, start: Time, end: Time) {
         let hours = hour_of(start).max(hour_of(end).saturating_sub(KEPT_HOURS))..=hour_of(end);
         self.change(hours, |number, hour| hour.add(record, &booked(size, start..end, number..number + 1)));
@@ -69,7 +69,7 @@ impl Usage {
             change(number, self.hours.entry(number).or_default());
             changed += 1;
         }
-        // What one hour can add is small, so most changes need no count.
+        // One hour can add only a little, so most changes need no check of the bounds.
         if self.hours.len() > before || changed > 2 {
             self.keep_within_bounds();
         }

@@ -14,7 +14,7 @@ use crate::model::{
 
 /// Roughly the bytes of a job in a reply, and of each of its stages, beside the texts that its user chose.
 const VIEW_WEIGHT: usize = 512;
-/// Of a task's input, as it is shown.
+/// The most letters of a task's input that are shown.
 const INPUT_LETTERS: usize = 500;
 
 /// Whose output is wanted. By default the first stage's first task, and the attempt that won or else the last.
@@ -30,7 +30,7 @@ pub(crate) struct LogSelector {
 /// Where in the job's output an attempt's frames are, among other attempts'.
 pub(crate) struct LogWindow {
     pub(crate) task: TaskId,
-    /// `None` while the task has not started, unless one was named.
+    /// The attempt's number. It is `None` while the task has not started, unless the caller named an attempt.
     pub(crate) attempt: Option<u32>,
     pub(crate) range: Range<u64>,
     pub(crate) is_complete: bool,
@@ -113,7 +113,7 @@ impl JobRecord {
         StageView { name: plan.name.clone(), after, state, progress: *progress, size: Some(admitted.size) }
     }
 
-    /// Those of the attempts that have won.
+    /// The sums of the counters of the attempts that have won.
     fn counters(&self) -> BTreeMap<String, BTreeMap<String, i64>> {
         let mut totals: BTreeMap<_, BTreeMap<_, i64>> = BTreeMap::new();
         for counter in self.products.totals() {
@@ -122,7 +122,7 @@ impl JobRecord {
         totals
     }
 
-    /// Stage by stage.
+    /// Lists the job's tasks from `first` on, stage by stage.
     pub(crate) fn task_ids_from(&self, first: TaskId) -> impl Iterator<Item = TaskId> {
         self.stages.iter().enumerate().skip(first.stage()).flat_map(move |(stage, StageRecord { plan, .. })| {
             let first = if stage == first.stage() { first.index() } else { 0 };
@@ -167,7 +167,7 @@ impl JobRecord {
         (!text.is_empty()).then(|| format!("{text:.INPUT_LETTERS$}"))
     }
 
-    /// The one that won or else the last. A leased task may succeed many times.
+    /// The attempt that won, or else the last one. A leased task may succeed many times.
     fn deciding_attempt(&self, id: TaskId) -> Option<&Attempt> {
         let winner = if self.lease.is_none() { self.attempts.winner(id) } else { None };
         winner.or_else(|| self.attempts.of(id).next())

@@ -7,13 +7,13 @@ pub(crate) enum Refusal {
     /// The request can never succeed as it is.
     #[error(transparent)]
     Invalid(#[from] FieldError),
-    /// An ACL forbids it.
+    /// An ACL forbids the request.
     #[error("{0}")]
     Forbidden(String),
     /// There are too many unfinished jobs.
     #[error("{0}")]
     Full(String),
-    /// It clashes with what is running now.
+    /// The request clashes with what is running now.
     #[error("{0}")]
     Conflict(String),
 }
@@ -24,7 +24,7 @@ pub(crate) struct Admitted {
     pub(crate) queue: String,
     pub(crate) priority: i32,
     pub(crate) profile: String,
-    /// Of each task.
+    /// The size of each task.
     pub(crate) size: Resources,
 }
 
@@ -33,7 +33,7 @@ pub(crate) enum Ending {
     Succeeded,
     Failed,
     Killed,
-    /// It outlived its queue's lifetime.
+    /// The job outlived its queue's lifetime.
     Expired,
 }
 

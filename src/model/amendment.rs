@@ -20,7 +20,7 @@ impl TryFrom<JobSpec> for Amendment {
         for (field, is_set) in of_the_work {
             require(!is_set, field, "cannot change in a retry, which does the same work: submit a new job")?;
         }
-        // These two may rest on what the job has already.
+        // These two fields are not checked alone, since they may rest on what the job has already.
         let (strict, if_exists) = (spec.strict, spec.if_exists);
         let mut job =
             Job::try_from(JobSpec { command: Command::Shell("true".into()), strict: false, if_exists: None, ..spec })?;

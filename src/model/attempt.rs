@@ -23,7 +23,7 @@ pub(crate) struct Counter {
     pub(crate) amount: i64,
 }
 
-/// By now the attempt's processes and files are gone.
+/// An attempt's result. By now the attempt's processes and files are gone.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Ended {
     pub(crate) attempt: AttemptId,
@@ -34,12 +34,12 @@ pub(crate) struct Ended {
     pub(crate) counters: Vec<Counter>,
     /// Where a map's output is served: `host:port`, and with TLS, `#` and the pin of its certificate.
     pub(crate) kept_at: Option<String>,
-    /// What it has uploaded for its stage's output folder. `None` only in a journal of format 1.
+    /// What the attempt has uploaded for its stage's output folder. It is `None` only in a journal of format 1.
     pub(crate) uploaded: Option<Tally>,
 }
 
 impl Ended {
-    /// Of an attempt of which nothing else is known.
+    /// The result of an attempt of which nothing else is known.
     pub(crate) fn without_trace(attempt: AttemptId, outcome: Outcome) -> Self {
         Self {
             attempt,
@@ -62,25 +62,25 @@ pub(crate) enum Outcome {
         exit_code: i32,
         cause: String,
     },
-    /// By an order.
+    /// The attempt was stopped by an order.
     Stopped,
-    /// It was the furthest over its booking when its worker neared the container's limit.
+    /// The attempt was the furthest over its booking when its worker neared the container's limit.
     OutOfMemory {
         used_mb: u64,
         booked_mb: u64,
     },
-    /// The worker lost sight of it, or was lost itself.
+    /// The worker lost sight of the attempt, or was lost itself.
     Lost(String),
-    /// The worker could not set it up, and is likely to fail the next one too.
+    /// The worker could not set the attempt up, and is likely to fail the next one too.
     WorkerUnfit(String),
-    /// Its files or its input could not be had, or its output could not be stored.
+    /// The attempt's files or input could not be fetched, or its output could not be stored.
     Unable(String),
     /// A reducer could not get the maps' output from the worker at this `host:port`.
     SourceLost {
         address: String,
         cause: String,
     },
-    /// A leader has said that its job has failed. The job's status has why.
+    /// A leader has said that its job has failed. The job's status gives the reason.
     Declared,
 }
 

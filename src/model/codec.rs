@@ -17,7 +17,7 @@ const EXTENSIONS: [(&str, Codec); 5] = [
     ("zstd", Codec::Zstd),
     ("deflate", Codec::Deflate),
 ];
-/// Several of these have no first bytes to be known by.
+/// The extensions of other formats. Several of those cannot be recognized by their first bytes.
 const OTHER_EXTENSIONS: [&str; 12] =
     ["snappy", "lz4", "lzo", "lzo_deflate", "xz", "lzma", "br", "zip", "7z", "tgz", "orc", "parquet"];
 
@@ -48,7 +48,7 @@ impl Codec {
     pub(crate) const HEAD_BYTES: usize = 265;
     pub(crate) const ADVICE: &str = "MapReduce reads lines of text, plain or in a .gz, .bz2, .zst or .deflate file";
 
-    /// As in Hadoop, the extension decides. The error is one that Mitten cannot read.
+    /// As in Hadoop, the extension decides. The error is the extension of a format that Mitten cannot read.
     pub(crate) fn of_name(name: &str) -> Result<Option<Self>, &str> {
         let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
         if OTHER_EXTENSIONS.iter().any(|other| extension.eq_ignore_ascii_case(other)) {
@@ -57,7 +57,7 @@ impl Codec {
         Ok(EXTENSIONS.into_iter().find(|(known, _)| extension.eq_ignore_ascii_case(known)).map(|(_, codec)| codec))
     }
 
-    /// The one that Hadoop gives its files.
+    /// The extension that Hadoop gives its files.
     pub(crate) fn extension(self) -> &'static str {
         EXTENSIONS.into_iter().find(|(_, codec)| *codec == self).map_or("", |(extension, _)| extension)
     }

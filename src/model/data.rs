@@ -16,7 +16,7 @@ const MAX_BATCH_NAME_BYTES: usize = 12 << 20;
 #[serde(untagged)]
 pub(crate) enum Input {
     Glob(String),
-    /// Each must match something. A file that several match is taken once.
+    /// Each glob must match something. A file that several globs match is taken once.
     Globs(Vec<String>),
 }
 
@@ -25,7 +25,7 @@ pub(crate) enum Input {
 pub(crate) enum Batch {
     All,
     Files(u32),
-    /// As many as fit in so many bytes, and at least one.
+    /// As many files as fit in so many bytes, and at least one.
     Bytes(u64),
 }
 
@@ -49,7 +49,7 @@ pub(crate) enum IfExists {
 }
 
 impl Input {
-    /// `None` if there are none.
+    /// Returns `None` if there are no globs.
     pub(crate) fn of(mut globs: Vec<String>) -> Option<Self> {
         if globs.len() > 1 { Some(Self::Globs(globs)) } else { globs.pop().map(Self::Glob) }
     }

@@ -36,16 +36,16 @@ const CODECS: [(&str, Codec); 5] = [
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Dialect {
     pub(crate) map_key: KeyEnd,
-    /// Between a key and its value, as a reducer reads them.
+    /// What stands between a key and its value when a reducer reads them.
     pub(crate) reduce_input_separator: String,
     pub(crate) reduce_key: KeyEnd,
-    /// Between a key and its value in the output.
+    /// What stands between a key and its value in the output.
     pub(crate) output_separator: String,
-    /// Between the fields of a key, for the two below.
+    /// What stands between the fields of a key, for `partition_by` and `order_by`.
     pub(crate) field_separator: String,
     /// What the key-field partitioner looks at, if that is the partitioner.
     pub(crate) partition_by: Option<Vec<KeyField>>,
-    /// With none, keys are ordered by their bytes.
+    /// If this is empty, keys are ordered by their bytes.
     pub(crate) order_by: Vec<KeyField>,
     pub(crate) codec: Option<Codec>,
     /// How long a program may go without reading, writing or reporting.

@@ -48,7 +48,7 @@ pub(crate) enum FolderStep {
 /// The attempts whose uploads belong in a folder.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Winners {
-    /// Only those that have uploaded a file.
+    /// Only the attempts that have uploaded a file are listed.
     pub(crate) attempts: Vec<AttemptId>,
     /// From a journal of format 1, which has no tallies: each task's index and the attempt's number.
     pub(crate) untallied: Vec<(u32, u32)>,
@@ -95,7 +95,7 @@ impl Inventory {
         (self.tally, self.times) == (other.tally, other.times)
     }
 
-    /// How it differs from what it was, as the rest of a sentence about the folder.
+    /// Says how the folder differs from what it was, as the rest of a sentence about the folder.
     pub(crate) fn change_since(&self, before: &Self) -> String {
         if self.is_marked && !before.is_marked {
             "has a _SUCCESS from elsewhere".into()

@@ -22,7 +22,7 @@ impl JobId {
         Self(now.micros())
     }
 
-    /// Its thousands are a time in milliseconds, as the first number of a YARN application's id is.
+    /// The id's thousands are a time in milliseconds, as the first number of a YARN application's id is.
     pub(crate) fn as_application(self) -> String {
         format!("application_{}_{:04}", self.0 / 1000, self.0 % 1000)
     }
@@ -54,7 +54,7 @@ impl FromStr for JobId {
     }
 }
 
-/// As text in JSON, and as a number in the journal and on the wire.
+/// An id is text in JSON, and a number in the journal and on the wire.
 impl Serialize for JobId {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if serializer.is_human_readable() { serializer.collect_str(self) } else { serializer.serialize_u64(self.0) }

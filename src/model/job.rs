@@ -17,7 +17,7 @@ pub(crate) struct Job {
     pub(crate) queue: Option<String>,
     pub(crate) priority: Option<i32>,
     pub(crate) tags: Vec<String>,
-    /// Its tasks. A job with stages has here only what they have inherited.
+    /// The job's tasks. For a job with stages, this has only what the stages have inherited.
     pub(crate) work: StageSpec,
     pub(crate) kind: JobKind,
 }
@@ -26,7 +26,7 @@ pub(crate) struct Job {
 pub(crate) enum JobKind {
     /// Each task runs the command to its end.
     Command,
-    /// Its tasks run until they are stopped, and it is killed unless its lease is renewed this often.
+    /// The tasks run until they are stopped, and the job is killed unless its lease is renewed this often.
     Leased {
         seconds: f64,
     },
@@ -34,7 +34,7 @@ pub(crate) enum JobKind {
     Application {
         kind: String,
     },
-    /// Its one task books rooms for further ones, and says how it ends.
+    /// The job's one task books rooms for further tasks, and says how the job ends.
     Led(Leader),
     MapReduce(Box<MapReduce>),
     /// Each stage is complete, with all that it inherits.
@@ -44,7 +44,7 @@ pub(crate) enum JobKind {
 /// Tasks that are alike. The fields mean what those of a [`JobSpec`] do.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct StageSpec {
-    /// Only a stage of [`JobKind::Stages`] has one.
+    /// Only a stage of [`JobKind::Stages`] has a name.
     pub(crate) name: Option<String>,
     pub(crate) after: Vec<String>,
     /// Whether it is the stage that the job's `finally` names.
@@ -142,7 +142,7 @@ impl Job {
         self.has_leader() && stage > 0
     }
 
-    /// How many ids it takes, one for each stage that it has or may come to have.
+    /// How many ids the job takes: one for each stage that it has or may come to have.
     pub(crate) fn ids_for(&self, planned_stages: usize) -> u64 {
         (if self.has_leader() { super::MAX_LED_STAGES } else { planned_stages }) as u64
     }
@@ -151,12 +151,12 @@ impl Job {
         if let JobKind::Leased { seconds } = self.kind { Duration::try_from_secs_f64(seconds).ok() } else { None }
     }
 
-    /// Whether planning it has anything to look up.
+    /// Whether planning the job has to look any files up.
     pub(crate) fn names_files(&self) -> bool {
         self.stages().iter().any(|stage| !stage.files.is_empty() || stage.input.is_some() || stage.output.is_some())
     }
 
-    /// Of the uploads that it needs.
+    /// The digests of the uploads that the job needs.
     pub(crate) fn digests(&self) -> impl Iterator<Item = Digest> {
         self.stages().iter().flat_map(|stage| &stage.files).filter_map(FileSpec::digest)
     }

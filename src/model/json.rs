@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use super::spec::MAX_TASKS;
 use super::{Command, FieldError, Tasks};
 
-/// A listed task takes many times more memory than its JSON.
+/// The list is bounded, since a listed task takes many times more memory than its JSON.
 pub(crate) const MAX_LISTED_TASKS: usize = 200_000;
 
 const EXAMPLE: &str = r#"{"command": ["echo", "hello"], "tasks": 2}"#;
@@ -75,7 +75,7 @@ fn slip_at(text: &str, error: &serde_json::Error) -> &'static str {
     }
 }
 
-/// For a field that is an integer. Programs that have only one kind of number write it as `2.0`.
+/// Reads an integer, which programs that have only one kind of number write as `2.0`.
 pub(super) fn whole<'de, D, T>(deserializer: D) -> Result<Option<T>, D::Error>
 where
     D: Deserializer<'de>,
@@ -134,7 +134,8 @@ pub(super) enum Scalar {
     Boolean(bool),
 }
 
-// Derived for an untagged enum, these two would hide which entry of a list is wrong, and why.
+// The two traits below are written by hand. If they were derived for an untagged enum, errors would not say which entry
+// of a list is wrong, or why.
 
 impl<'de> Deserialize<'de> for Command {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

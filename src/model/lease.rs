@@ -19,9 +19,9 @@ const DEFAULT_WARM_SECONDS: f64 = 600.0;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields, expecting = "an object, perhaps with `message`, `for_s` and `task_files`")]
 pub(crate) struct KeepWarm {
-    /// What it is told with each task. No reply shows it.
+    /// What the process is told with each task. No reply shows it.
     pub(crate) message: String,
-    /// How long it waits for its next task.
+    /// How long the process waits for its next task.
     pub(crate) for_s: Option<f64>,
     /// The names of those of the job's `files` that a process is given with each task, and loses after it. Jobs that
     /// differ only in these share their processes.
@@ -34,15 +34,15 @@ pub(crate) struct KeepWarm {
 pub(crate) struct LeaseRenewal {
     /// How many tasks are wanted. Lowering it stops none.
     pub(crate) tasks: u32,
-    /// Where those that start from now on prefer to run. By default, the job's `hosts`.
+    /// Where the tasks that start from now on prefer to run. By default, on the job's `hosts`.
     #[serde(default)]
     pub(crate) hosts: Vec<Host>,
     /// Attempts to stop, at no cost to their tasks.
     #[serde(default)]
     pub(crate) stop: Vec<AttemptName>,
-    /// It replaces the job's status.
+    /// A status that replaces the job's.
     pub(crate) status: Option<Status>,
-    /// With this, the lease is given back, and the job fails.
+    /// If this is given, the lease is given back, and the job fails.
     pub(crate) failure: Option<HolderFailure>,
 }
 
@@ -50,7 +50,7 @@ pub(crate) struct LeaseRenewal {
 #[derive(Clone, Debug, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `reason` and `exit_code`")]
 pub(crate) struct HolderFailure {
-    /// Any user of the pool may read it.
+    /// The reason, which any user of the pool may read.
     pub(crate) reason: String,
     pub(crate) exit_code: u8,
     /// The holder's last words. They are shown only to those who may read the job's logs.

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use bytes::{Buf, BufMut, Bytes};
 
-/// On a reply with messages. The next request names it, to say that they have arrived.
+/// A reply with messages has this header. The next request names its value, to say that they have arrived.
 pub(crate) const CURSOR_HEADER: &str = "mitten-cursor";
 
 /// An attempt of the job or, with the attempt 0, the holder of its lease.
@@ -19,7 +19,7 @@ pub(crate) struct Party {
 pub(crate) struct Message {
     /// In a request the addressee, and in a reply the sender.
     pub(crate) party: Party,
-    /// Whether it is the master's word that the attempt has ended, and how.
+    /// Whether this is the master's notice that the attempt has ended, and how.
     pub(crate) is_notice: bool,
     pub(crate) bytes: Bytes,
 }
@@ -27,7 +27,7 @@ pub(crate) struct Message {
 /// How far a party has read.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Cursor {
-    /// Of the master. The next one has none of its messages.
+    /// The epoch of the master. The next master has none of this one's messages.
     pub(crate) epoch: u32,
     pub(crate) count: u64,
 }

@@ -34,7 +34,8 @@ pub(crate) struct StagePlan {
     pub(crate) after: Vec<usize>,
     pub(crate) role: Role,
     pub(crate) files: Vec<PlannedFile>,
-    /// `None` until its input can be looked up, which is when the stages before it have made that.
+    /// The number of tasks. It is `None` until the input can be looked up, which is when the stages before have made
+    /// it.
     pub(crate) tasks: Option<u32>,
     /// One for each task that has an input, unless they are in batches, or are all for the one task of [`Role::Uber`].
     pub(crate) splits: Vec<Split>,
@@ -45,9 +46,9 @@ pub(crate) struct StagePlan {
 
 #[derive(Clone, Debug)]
 pub(crate) struct OutputPlan {
-    /// As its user wrote it, in full.
+    /// The location in full, spelt as its user wrote it.
     pub(crate) location: String,
-    /// The same text for every way of writing it.
+    /// A text that is the same for every way of writing the location.
     pub(crate) identity: String,
     /// What it must hold when the stage starts: nothing, or what an earlier job has left. `None` for a job from a
     /// journal of format 1, which did not record that.
@@ -60,7 +61,7 @@ pub(crate) struct OutputPlan {
 pub(crate) enum Role {
     #[default]
     Command,
-    /// Its output stays on its worker for the reducers, if the job has any.
+    /// A map's output stays on its worker for the reducers, if the job has any.
     Map,
     Reduce,
     /// A small MapReduce job's maps and reducers, one after the other.
@@ -75,15 +76,15 @@ pub(crate) struct PlannedFile {
     pub(crate) unpack: bool,
     pub(crate) source: FileSource,
     pub(crate) bytes: u64,
-    /// In a worker's cache. It changes whenever the contents may have.
+    /// The file's key in a worker's cache. It changes whenever the contents may have.
     pub(crate) key: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum FileSource {
-    /// Its name among the pool's uploads, wherever staging is by then.
+    /// An upload, by its name among the pool's uploads, wherever staging is by then.
     Upload(String),
-    /// It must still have this time when it is fetched.
+    /// A file on the cluster, which must still have this time when it is fetched.
     Cluster { location: String, modified_ms: u64 },
     /// A folder on the cluster. What it holds must still have the digest that is the file's key.
     Folder(String),
@@ -96,7 +97,7 @@ pub(crate) struct Split {
     pub(crate) range: Range<u64>,
     pub(crate) file_bytes: u64,
     pub(crate) hosts: Vec<Host>,
-    /// The index of its task, if tasks take several. They are in that order.
+    /// The index of the split's task, if tasks take several splits. Splits are ordered by it.
     pub(crate) batch: Option<u32>,
 }
 
@@ -147,7 +148,7 @@ impl StagePlan {
 pub(crate) struct Digest(String);
 
 impl Digest {
-    /// Before one in a file's `source`.
+    /// This stands before a digest in a file's `source`.
     pub(crate) const SCHEME: &str = "sha256:";
 
     pub(crate) fn parse(text: &str) -> Option<Self> {

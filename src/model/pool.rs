@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Host, Rack, Secret, WorkerId};
 
-/// On the reply to a wait that an upgrade has ended early.
+/// This header is on the reply to a wait that an upgrade has ended early.
 pub(crate) const ASK_AGAIN_HEADER: &str = "mitten-internal-ask-again";
-/// On every reply of a gateway.
+/// This header is on every reply of a gateway.
 pub(crate) const GATEWAY_HEADER: &str = "mitten-internal-gateway";
 
 /// How to reach a pool's master.
@@ -15,7 +15,7 @@ pub(crate) struct Address {
     pub(crate) url: String,
     pub(crate) token: Secret,
     pub(crate) application_id: Option<String>,
-    /// As PEM, if it has TLS. The first is the one to expect.
+    /// The master's certificates as PEM, if it has TLS. The first is the one to expect.
     #[serde(default)]
     pub(crate) certificates: Option<String>,
 }
@@ -25,7 +25,7 @@ pub(crate) struct Address {
 pub(crate) struct Build {
     /// The SHA-256 of its binary.
     pub(crate) digest: String,
-    /// Of the messages to its workers.
+    /// The version of the master's messages to its workers.
     pub(crate) protocol: u32,
     /// Whether it is about to make way for another build.
     pub(crate) is_leaving: bool,
@@ -64,7 +64,7 @@ pub(crate) enum ProviderEvent {
         worker: WorkerId,
         container: String,
         host: Host,
-        /// Where others reach it, if not at its host.
+        /// Where others reach the container, if not at its host.
         address: Option<Host>,
     },
     /// The worker could not be started. Its container is held until it is released.

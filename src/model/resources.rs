@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Host;
 
-/// YARN's name for it.
+/// YARN's name for a GPU.
 pub(crate) const GPU: &str = "yarn.io/gpu";
-/// It tells a task which GPUs are its own.
+/// This variable tells a task which GPUs are its own.
 pub(crate) const DEVICES_VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 
 /// As in YARN, a further resource is known by its place in a list of names that only grows, so that an amount needs no
@@ -53,7 +53,7 @@ impl ResourceKind {
         NAMES[self.0].get().map_or("", String::as_str)
     }
 
-    /// In [`Resources::others`].
+    /// The resource's position in [`Resources::others`].
     pub(crate) fn place(self) -> usize {
         self.0
     }
@@ -107,7 +107,7 @@ impl Resources {
         self
     }
 
-    /// Each further resource of which it has any.
+    /// Lists each further resource of which there is any.
     pub(crate) fn named(self) -> impl Iterator<Item = (&'static str, u32)> {
         ResourceKind::all().map(move |kind| (kind.name(), self.others[kind.0])).filter(|(_, amount)| *amount > 0)
     }
@@ -126,7 +126,7 @@ impl Resources {
             && self.others_beside(room).all(|(amount, room)| amount <= room)
     }
 
-    /// By the resource of which it has the largest share.
+    /// The share of `whole`, by the resource of which the share is largest.
     pub(crate) fn percent_of(self, whole: Self) -> f64 {
         let pairs = [(self.memory_mb, whole.memory_mb), (self.vcores, whole.vcores)];
         let percents = pairs.into_iter().chain(self.others_beside(whole));
@@ -144,7 +144,7 @@ impl Resources {
         self.combine(other, u64::max)
     }
 
-    /// Each further resource of which it has any, with the other's amount of it.
+    /// Lists each further resource of which `self` has any, with both amounts of it.
     pub(crate) fn others_beside(self, other: Self) -> impl Iterator<Item = (u64, u64)> {
         self.others.into_iter().zip(other.others).filter(|(own, _)| *own > 0).map(|(a, b)| (a.into(), b.into()))
     }
@@ -172,7 +172,7 @@ impl Add for Resources {
     }
 }
 
-/// It stops at zero.
+/// A difference stops at zero.
 impl Sub for Resources {
     type Output = Self;
 
@@ -211,7 +211,7 @@ impl fmt::Display for Resources {
     }
 }
 
-/// Where a container is wanted. With no hosts, anywhere.
+/// Where a container is wanted. If there are no hosts, anywhere will do.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Place {
     pub(crate) hosts: Vec<Host>,

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use super::spec::{check_hosts, check_label, require};
 use super::{AttemptState, Command, FieldError, Host, JobSpec, KeepWarm, Rack, Resources, StageSpec, Tasks, json};
 
-/// The leader's own, and one for each kind of room.
+/// A job with a leader has the leader's own stage, and one for each kind of room.
 pub(crate) const MAX_LED_STAGES: usize = 64;
 pub(crate) const LEADER_STAGE: &str = "leader";
 const MAX_WANTED_ROOMS: usize = 2000;
@@ -65,13 +65,13 @@ pub(crate) struct RoomName {
 pub(crate) struct KnownRooms {
     /// For each kind, how many it knows to have been granted.
     pub(crate) seen: BTreeMap<String, u32>,
-    /// Those of them whose end it has yet to hear of.
+    /// The granted rooms whose end the leader has yet to hear of.
     pub(crate) open: Vec<RoomName>,
 }
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub(crate) struct RoomNews {
-    /// Those that are new to the leader, in order, and the open ones that have ended.
+    /// The rooms that are new to the leader, in order, and the open ones that have ended.
     pub(crate) rooms: Vec<RoomView>,
     /// How much more the job could have now, in rooms of its largest kind.
     pub(crate) headroom: Resources,
@@ -84,13 +84,13 @@ pub(crate) struct RoomNews {
 pub(crate) struct RoomView {
     pub(crate) stage: String,
     pub(crate) task: u32,
-    /// It is above 1, and no other room of the job has it.
+    /// The room's number is above 1, and no other room of the job has it.
     pub(crate) number: u32,
-    /// Whether an earlier attempt of the leader booked it. It is then being stopped, or has been.
+    /// Whether an earlier attempt of the leader booked the room. The room is then being stopped, or has been.
     pub(crate) is_of_earlier_attempt: bool,
     pub(crate) worker: String,
     pub(crate) host: Host,
-    /// The host at which other tasks reach it. It differs only in a local pool.
+    /// The host at which other tasks reach the room, which may differ from the name of its node.
     pub(crate) address: Host,
     pub(crate) state: AttemptState,
     pub(crate) exit_code: Option<i32>,
@@ -108,7 +108,7 @@ pub(crate) struct RoomStart {
     pub(crate) env: BTreeMap<String, String>,
     #[serde(default)]
     pub(crate) keep_warm: Option<Box<KeepWarm>>,
-    /// In hexadecimal. With it, the worker serves the job's folder to those who have the same.
+    /// A key in hexadecimal. If it is given, the worker serves the job's folder to those who have the same key.
     #[serde(default)]
     pub(crate) shuffle_key: Option<String>,
 }

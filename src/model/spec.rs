@@ -94,14 +94,15 @@ pub(crate) struct JobSpec {
     /// The name of the stage that runs when all others have ended, whatever their result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) finally: Option<String>,
-    /// Its tasks run until they are stopped, and it is killed unless its lease is renewed this often.
+    /// If this is set, the tasks run until they are stopped, and the job is killed unless its lease is renewed this
+    /// often.
     #[serde(default)]
     pub(crate) lease_s: Option<f64>,
     #[serde(default)]
     pub(crate) keep_warm: Option<Box<KeepWarm>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) leader: Option<Leader>,
-    /// One that `new-application` has reserved, for a job with a `leader`.
+    /// An id that `new-application` has reserved, for a job with a `leader`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) id: Option<JobId>,
     /// Whose job it is. Only an admin may name another than themselves.
@@ -121,7 +122,7 @@ pub(crate) struct JobChange {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(untagged)]
 pub(crate) enum Command {
-    /// Run by `sh -c`.
+    /// A script, which is run by `sh -c`.
     Shell(String),
     /// A program and its arguments, run as they are.
     #[schema(value_type = Vec<Scalar>)]
@@ -149,7 +150,7 @@ pub(crate) struct TaskSpec {
 }
 
 impl JobSpec {
-    /// Tidies it, completes its stages, and refuses what no pool could run.
+    /// Tidies the job, completes its stages, and refuses what no pool could run.
     pub(crate) fn validated(self) -> Result<Self, FieldError> {
         require(self.after.len() <= MAX_PLACES, "after", format_args!("names more than {MAX_PLACES} jobs"))?;
         for id in &self.after {
@@ -233,7 +234,7 @@ impl Tasks {
         }
     }
 
-    /// Empty when they are given as a count.
+    /// The list is empty if the tasks are given as a count.
     pub(crate) fn listed(&self) -> &[TaskSpec] {
         match self {
             Self::Count(_) => &[],

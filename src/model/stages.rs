@@ -18,24 +18,24 @@ const MAX_REDUCERS: u32 = 10_000;
 #[serde(deny_unknown_fields, expecting = "an object with `source`, and perhaps `name` and `unpack`")]
 pub(crate) struct FileSpec {
     pub(crate) source: String,
-    /// In the task's folder. By default, the last part of a cluster URL.
+    /// The file's name in the task's folder. By default, it is the last part of a cluster URL.
     #[serde(default)]
     pub(crate) name: String,
     #[serde(default)]
     pub(crate) unpack: bool,
 }
 
-/// The commands go to `sh -c`.
+/// The programs of a MapReduce job. Each command is run by `sh -c`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `mapper`")]
 pub(crate) struct MapReduce {
     pub(crate) mapper: String,
     pub(crate) combiner: Option<String>,
-    /// With none, the sorted lines are the output.
+    /// If there is no reducer, the sorted lines are the output.
     pub(crate) reducer: Option<String>,
     #[serde(default, deserialize_with = "json::whole")]
     pub(crate) reducers: Option<u32>,
-    /// By default, each file's block size.
+    /// The input of one map, in megabytes. By default, it is each file's block size.
     #[serde(default, deserialize_with = "json::whole")]
     pub(crate) split_mb: Option<u32>,
     /// Hadoop's keys for key fields, separators, the partitioner, the order and compression, by their present names.
@@ -45,14 +45,14 @@ pub(crate) struct MapReduce {
 }
 
 impl FileSpec {
-    /// Unless it is on the cluster.
+    /// The digest of an upload. A file on the cluster has none.
     pub(crate) fn digest(&self) -> Option<Digest> {
         Digest::parse(self.source.strip_prefix(Digest::SCHEME)?)
     }
 }
 
 impl MapReduce {
-    /// What it comes to on one machine.
+    /// The shell pipeline that would do the same work on one machine.
     pub(crate) fn as_pipeline(&self) -> Command {
         let sort = (self.reducer_count() > 0).then_some("sort");
         let steps = [Some(&*self.mapper), sort, self.reducer.as_deref()];
@@ -191,7 +191,7 @@ impl JobSpec {
     }
 }
 
-/// Streaming takes these in the place of a command.
+/// Streaming takes the name of a Java class in the place of a command.
 fn is_java_class(command: &str) -> bool {
     let is_name =
         |part: &str| !part.is_empty() && part.chars().all(|it| it.is_ascii_alphanumeric() || "_$".contains(it));

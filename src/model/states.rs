@@ -27,7 +27,7 @@ macro_rules! named {
 }
 
 named!(
-    /// Of a job or a task.
+    /// The state of a job or a task.
     State { Pending, Running, Succeeded, Failed, Killed }
 );
 
@@ -42,7 +42,7 @@ named!(AttemptState {
     Succeeded,
     Failed,
     Killed,
-    /// Its worker went away. This costs the task no retry.
+    /// The attempt's worker went away. This costs the task no retry.
     Lost,
     /// Its room went to a queue under its guarantee, or back to the cluster. This costs the task nothing.
     Preempted,

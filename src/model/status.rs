@@ -8,11 +8,11 @@ use utoipa::ToSchema;
 use super::spec::require;
 use super::{FieldError, weigh};
 
-/// It names the file that holds the token of a task's present attempt.
+/// This variable names the file that holds the token of a task's present attempt.
 pub(crate) const TOKEN_FILE_VARIABLE: &str = "MITTEN_TOKEN_FILE";
-/// It names the file that holds a [`MasterAddress`].
+/// This variable names the file that holds a [`MasterAddress`].
 pub(crate) const MASTER_FILE_VARIABLE: &str = "MITTEN_MASTER_FILE";
-/// Beside that file, the one that has the pool's file systems, encoded.
+/// This file is beside the one with the master's address. It has the pool's file systems, encoded.
 pub(crate) const SYSTEMS_FILE: &str = "file-systems";
 const MAX_STATUS_BYTES: usize = 32 << 10;
 
@@ -44,13 +44,13 @@ pub(crate) enum JobResult {
 pub(crate) struct MasterAddress {
     pub(crate) pool: String,
     pub(crate) url: String,
-    /// As PEM, if it has TLS.
+    /// The master's certificates as PEM, if it has TLS.
     pub(crate) certificates: Option<String>,
 }
 
 impl Status {
     pub(crate) fn check(&self) -> Result<(), FieldError> {
-        // The page links to it.
+        // The page links to this URL, so it must be a web address.
         let is_web = |url: &String| url::Url::parse(url).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));
         require(self.url.iter().all(is_web), "url", "must be an http or https URL")?;
         require(self.progress.is_none_or(|part| (0.0..=1.0).contains(&part)), "progress", "must be from 0 to 1")?;

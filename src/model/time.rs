@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// The last that RFC 3339 can write.
+/// The last moment that RFC 3339 can write.
 const MAX_MICROS: u64 = 253_402_300_799_999_999;
 
 /// RFC 3339 in JSON, and microseconds since 1970 in the journal.
@@ -27,12 +27,12 @@ impl Now {
 }
 
 impl Time {
-    /// No finer than it is shown and stored, so that it equals itself when it comes back.
+    /// The time is no finer than it is shown and stored, so that it equals itself when it is read back.
     pub(crate) fn now() -> Self {
         Self::from_micros(Self(SystemTime::now()).micros())
     }
 
-    /// Never before 1970.
+    /// The result is never before 1970.
     pub(crate) fn ago(span: Duration) -> Self {
         Self(UNIX_EPOCH + Self::now().since(Self(UNIX_EPOCH)).saturating_sub(span))
     }
@@ -45,7 +45,7 @@ impl Time {
         Self(UNIX_EPOCH + Duration::from_micros(micros.min(MAX_MICROS)))
     }
 
-    /// Since 1970.
+    /// The microseconds since 1970.
     pub(crate) fn micros(self) -> u64 {
         self.since(Self(UNIX_EPOCH)).as_micros() as u64
     }
@@ -55,13 +55,13 @@ impl Time {
         self.0.duration_since(earlier.0).unwrap_or_default()
     }
 
-    /// Since 1970.
+    /// The milliseconds since 1970.
     pub(crate) fn millis(self) -> u64 {
         self.since(Self(UNIX_EPOCH)).as_millis() as u64
     }
 }
 
-/// Always with six decimals, so that times sort as text and every parser takes them.
+/// A time always has six decimals, so that times sort as text and every parser takes them.
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         humantime::format_rfc3339_micros(self.0).fmt(f)

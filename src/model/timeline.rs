@@ -16,7 +16,7 @@ pub(crate) struct SpanView {
     pub(crate) job: JobId,
     pub(crate) name: Option<String>,
     pub(crate) attempts: u32,
-    /// Of the job as a whole.
+    /// Whether the job as a whole started warm.
     pub(crate) started_warm: bool,
     pub(crate) started_at: Time,
     pub(crate) ended_at: Option<Time>,
@@ -28,9 +28,9 @@ pub(crate) struct SpanView {
 pub(crate) struct SpanFilter {
     pub(crate) worker: Option<String>,
     pub(crate) job: Option<JobId>,
-    /// Leaves out spans that had ended before.
+    /// Leaves out spans that had ended before this time.
     pub(crate) since: Option<Time>,
-    /// Leaves out spans that started later.
+    /// Leaves out spans that started after this time.
     pub(crate) until: Option<Time>,
     #[param(value_type = Option<String>)]
     pub(crate) cursor: Option<SpanCursor>,

@@ -14,7 +14,7 @@ pub(crate) struct NewToken {
     pub(crate) admin: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) groups: Vec<String>,
-    /// From now on the master's clock. With none, it lasts until it is revoked.
+    /// It counts from now, on the master's clock. Without a lifetime, a token lasts until it is revoked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) lifetime: Option<Duration>,
 }
@@ -34,7 +34,7 @@ pub(crate) struct TokenView {
     pub(crate) groups: Vec<String>,
     pub(crate) created_at: Time,
     pub(crate) expires_at: Option<Time>,
-    /// Only when it has just been created.
+    /// The token itself, which is shown only when it has just been created.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) token: Option<Secret>,
 }
@@ -49,9 +49,9 @@ pub(crate) struct TokenList {
 #[derive(Clone)]
 pub(crate) struct User {
     pub(crate) name: String,
-    /// Of the whole pool, as its owner is.
+    /// Whether the user is an admin of the whole pool, as its owner is.
     pub(crate) is_admin: bool,
-    /// Those of their token. The first is the primary one.
+    /// The groups of the user's token. The first is the primary one.
     pub(crate) groups: Vec<String>,
 }
 
@@ -64,7 +64,7 @@ pub(crate) struct Member<'a> {
 
 /// Whose a token is, and of what kind.
 pub(crate) enum Holder {
-    /// With the token's id, and its end.
+    /// A user's token, with the token's id and the time at which it expires.
     User(User, String, Option<Time>),
     Task(User, TaskCaller),
 }
@@ -80,14 +80,14 @@ impl User {
         Member { name: &self.name, groups: &self.groups }
     }
 
-    /// Of a user or a group. An ACL could not name any other.
+    /// Checks the name of a user or a group. It refuses any name that an ACL could not hold.
     pub(crate) fn check_name(name: &str, field: &str) -> Result<(), FieldError> {
         let is_odd = |letter: char| letter.is_whitespace() || letter.is_control() || ",:*".contains(letter);
         let problem = format_args!("must be 1 to {MAX_NAME_BYTES} bytes, with no space, comma, colon or star");
         super::spec::require(!name.contains(is_odd) && (1..=MAX_NAME_BYTES).contains(&name.len()), field, problem)
     }
 
-    /// Whose a job is that this user submits, perhaps in another's name. That other has no groups.
+    /// The user who is to own a job that this user submits, perhaps in another's name. That other user has no groups.
     pub(crate) fn acting_for(&self, named: Option<String>) -> Result<Self, Refusal> {
         match named.filter(|name| *name != self.name) {
             None => Ok(self.clone()),

@@ -9,12 +9,12 @@ use super::{Time, UsageKey};
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct UsageFilter {
-    /// `user` by default.
+    /// What to sum by. The default is `user`.
     #[param(inline)]
     pub(crate) by: Option<UsageKey>,
-    /// It counts from the start of this hour.
+    /// Usage is counted from the start of the hour that has this time.
     pub(crate) since: Option<Time>,
-    /// It counts the hours that begin before this.
+    /// Usage is counted for the hours that begin before this time.
     pub(crate) until: Option<Time>,
 }
 
@@ -26,9 +26,9 @@ pub(crate) struct UsageReport {
     pub(crate) since: Option<Time>,
     /// The end of the last such hour.
     pub(crate) until: Option<Time>,
-    /// The one with the most vcore seconds first.
+    /// The row with the most vcore seconds comes first.
     pub(crate) rows: Vec<UsageRow>,
-    /// Of the whole pool. Its name is empty.
+    /// The usage of the whole pool. This row's name is empty.
     pub(crate) total: UsageRow,
     #[serde(flatten)]
     pub(crate) workers: WorkerTime,
@@ -36,7 +36,7 @@ pub(crate) struct UsageReport {
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub(crate) struct UsageRow {
-    /// `*` stands for all that are past a bound, and an empty name for the jobs that have no tag.
+    /// The name `*` sums up all names that are past a bound, and an empty name stands for the jobs that have no tag.
     pub(crate) name: String,
     #[serde(flatten)]
     pub(crate) totals: UsageTotals,
@@ -52,10 +52,10 @@ pub(crate) struct UsageTotals {
     pub(crate) memory_mb_seconds: f64,
     pub(crate) vcore_seconds: f64,
     pub(crate) gpu_seconds: f64,
-    /// Those that have started.
+    /// The jobs that have started.
     pub(crate) jobs: u64,
     pub(crate) warm_jobs: u64,
-    /// From each job's submission to its first launch, summed.
+    /// The time from each job's submission to its first launch, summed.
     pub(crate) wait_seconds: f64,
     pub(crate) longest_wait_seconds: f64,
 }
@@ -63,7 +63,7 @@ pub(crate) struct UsageTotals {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub(crate) struct WorkerTime {
     pub(crate) worker_seconds: f64,
-    /// The part of that in which a worker ran nothing, and kept nothing for a job.
+    /// The part of the workers' time in which a worker ran nothing, and kept nothing for a job.
     pub(crate) idle_worker_seconds: f64,
 }
 

@@ -34,10 +34,10 @@ pub(crate) struct JobView {
     pub(crate) failure: Option<Failure>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) waiting: Option<Waiting>,
-    /// Unless its only one is the main one.
+    /// The job's stages. The list is empty if it has only the main one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) stages: Vec<StageView>,
-    /// By group and name.
+    /// The counters, by group and name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) counters: BTreeMap<String, BTreeMap<String, i64>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -51,7 +51,7 @@ pub(crate) struct JobView {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) warnings: Vec<String>,
     pub(crate) output_truncated: bool,
-    /// False if it had to wait for a new worker. Null until it starts.
+    /// False if the job had to wait for a new worker. Null until the job starts.
     pub(crate) started_warm: Option<bool>,
     pub(crate) submitted_at: Time,
     pub(crate) started_at: Option<Time>,
@@ -59,7 +59,7 @@ pub(crate) struct JobView {
 }
 
 impl JobView {
-    /// Or may come to have.
+    /// Whether the job has several tasks, or may come to have.
     pub(crate) fn has_many_tasks(&self) -> bool {
         self.progress.total > 1 || !self.stages.is_empty()
     }
@@ -72,7 +72,7 @@ pub(crate) struct StageView {
     pub(crate) after: Vec<String>,
     pub(crate) state: State,
     pub(crate) progress: Progress,
-    /// Of each of its tasks. A master of an earlier release does not say.
+    /// The size of each of the stage's tasks. A master of an earlier release leaves it out.
     #[serde(flatten)]
     pub(crate) size: Option<Resources>,
 }
@@ -140,7 +140,7 @@ pub(crate) struct Failure {
     pub(crate) reason: String,
     pub(crate) stage: Option<String>,
     pub(crate) task: Option<u32>,
-    /// That task's, as the list of tasks shows it.
+    /// The input of the task that failed, as the list of tasks shows it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) input: Option<String>,
     pub(crate) host: Option<Host>,
@@ -163,7 +163,7 @@ pub(crate) struct TaskView {
     /// Its file, or its own arguments. Only those who may read the job's logs are shown this and `status`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) input: Option<String>,
-    /// While it runs, its last `reporter:status:` line.
+    /// The task's last `reporter:status:` line, while it runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) status: Option<String>,
     pub(crate) attempts: Vec<AttemptView>,
@@ -195,7 +195,8 @@ pub(crate) struct WorkerView {
     pub(crate) used: Resources,
     #[serde(default)]
     pub(crate) running_tasks: usize,
-    /// Of the processes that it keeps warm, beside `used`. They yield it to any task that needs it.
+    /// The memory of the processes that the worker keeps warm. It is not part of `used`, and is given up to any task
+    /// that needs it.
     #[serde(default)]
     pub(crate) warm_memory_mb: u64,
 }
@@ -209,11 +210,11 @@ pub(crate) struct PoolView {
     pub(crate) url: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) application_id: Option<String>,
-    /// Its owner.
+    /// The pool's owner.
     pub(crate) user: String,
-    /// Whose token has asked.
+    /// The user whose token made the request.
     pub(crate) caller: Option<String>,
-    /// What a path with no scheme is on. Null if that is the file system that the nodes have mounted.
+    /// The file system of a path that has no scheme. Null if that is the one that the nodes have mounted.
     pub(crate) file_system: Option<String>,
     pub(crate) version: String,
     pub(crate) started_at: Time,
@@ -224,7 +225,7 @@ pub(crate) struct PoolView {
     /// The `-D` values in force, by key. Only an admin is shown them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) overrides: Option<BTreeMap<String, String>>,
-    /// On a Kerberized cluster.
+    /// Only a pool on a Kerberized cluster has this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) delegation: Option<DelegationView>,
 }
@@ -234,12 +235,12 @@ pub(crate) struct PoolView {
 #[schema(as = Delegation)]
 pub(crate) struct DelegationView {
     pub(crate) expires_at: Time,
-    /// Null unless they are near their end.
+    /// Null unless the tokens are near their end.
     pub(crate) warning: Option<String>,
 }
 
 impl PoolView {
-    /// Whether it is a local pool that has only to exit, so that the next one may start now.
+    /// Whether this is a local pool that has only to exit, so that the next one may start now.
     pub(crate) fn is_making_way(&self) -> bool {
         self.provider == ProviderKind::Local && self.state == PoolState::Stopping && self.unfinished_jobs == 0
     }
@@ -254,7 +255,7 @@ pub(crate) struct ProfileView {
     pub(crate) min_workers: usize,
     pub(crate) max_workers: usize,
     pub(crate) min_idle_workers: usize,
-    /// Asked for or starting.
+    /// The workers that are asked for or starting.
     pub(crate) coming_workers: usize,
     pub(crate) busy_workers: usize,
     pub(crate) idle_workers: usize,

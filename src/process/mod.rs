@@ -20,7 +20,7 @@ pub(crate) use self::tree::kill_orphans_of;
 pub(crate) const INTERNAL: &str = "internal";
 /// This very binary, even if its file has been replaced since it started.
 pub(crate) const THIS_PROGRAM: &str = "/proc/self/exe";
-/// It hands the limit down from a process that has raised its own. No task sees it.
+/// This variable hands the limit down from a process that has raised its own. No task sees it.
 pub(crate) const OPEN_FILES_VARIABLE: &str = "MITTEN_INTERNAL_OPEN_FILES";
 
 /// The soft limit on open files with which the pool, or the container, was started.
@@ -69,7 +69,7 @@ pub(crate) fn raise_open_files() {
     set_open_files(u64::MAX);
 }
 
-/// For a child that is to call [`restore_open_files`], or to hand the limit further down.
+/// The variable for a child that is to call [`restore_open_files`], or to hand the limit further down.
 pub(crate) fn open_files_variable() -> Option<(&'static str, String)> {
     ORIGINAL_OPEN_FILES.map(|limit| (OPEN_FILES_VARIABLE, limit.to_string()))
 }
@@ -114,7 +114,7 @@ pub(crate) fn detach() -> std::io::Result<()> {
     nix::unistd::setsid()?;
     let open = std::fs::read_dir("/proc/self/fd")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     for descriptor in Vec::<RawFd>::from_iter(open).into_iter().filter(|descriptor| *descriptor > 2) {
-        // One of them was the listing's own, and is closed already.
+        // One of the descriptors was the listing's own, and is closed already.
         let _ = nix::unistd::close(descriptor);
     }
     Ok(())

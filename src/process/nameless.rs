@@ -12,7 +12,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::{THIS_PROGRAM, open_files_variable};
 
-/// An open file with no name. So nothing is left to remove, and no mount can forbid running it.
+/// An open file with no name. It leaves nothing to remove, and no mount can forbid running it.
 pub(crate) struct Nameless(File);
 
 impl Nameless {
@@ -26,7 +26,7 @@ impl Nameless {
         File::open(THIS_PROGRAM).map(Self)
     }
 
-    /// Keeps it open in the program that this process becomes. That one gets it by [`Self::inherit`].
+    /// Keeps the file open in the program that this process becomes. That program takes it by [`Self::inherit`].
     pub(crate) fn bequeath(&self) -> io::Result<RawFd> {
         fcntl(&self.0, FcntlArg::F_SETFD(FdFlag::empty()))?;
         Ok(self.0.as_raw_fd())
@@ -42,7 +42,7 @@ impl Nameless {
         io::read_to_string(&self.0)
     }
 
-    /// For a file that is a build of Mitten.
+    /// A command that runs the file, which must be a build of Mitten.
     pub(crate) fn command(&self, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Command {
         let mut command = Command::new(format!("/proc/self/fd/{}", self.0.as_raw_fd()));
         command.arg0("mitten").args(arguments.into_iter().map(Into::into)).envs(open_files_variable());

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-/// In a worker's folder. It has a folder for each slot, which is named by the slot's process id.
+/// This folder is in a worker's folder. It has a folder for each slot, which is named by the slot's process id.
 pub(crate) const TASKS_FOLDER: &str = "tasks";
 /// A process that waits for a hung disk does not die at once. It runs no more of its own code either.
 const DEATH_TIMEOUT: Duration = Duration::from_secs(5);
@@ -66,7 +66,7 @@ pub(crate) fn children(parent: Pid) -> Vec<Pid> {
     children
 }
 
-/// With SIGKILL. Returns whether any of them could be signalled.
+/// Sends SIGKILL. Returns whether any of the processes could be signalled.
 pub(crate) fn kill_all(processes: &[Pid]) -> bool {
     processes.iter().filter(|pid| kill(**pid, Signal::SIGKILL).is_ok()).count() > 0
 }

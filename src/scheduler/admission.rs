@@ -112,7 +112,7 @@ impl Scheduler {
         }
     }
 
-    /// It ends with an [`Effect::JobEnded`](super::Effect::JobEnded) for the stage's own id.
+    /// Starts a stage, which ends with an [`Effect::JobEnded`](super::Effect::JobEnded) for the stage's own id.
     pub(crate) fn start_stage(&mut self, owner: JobId, stage: Stage<'_>) {
         let Ok(index) = self.find_profile(&stage.admitted.profile) else { return };
         let Some(ticket) = self.admission.tickets.get_mut(&owner) else { return };
@@ -129,7 +129,7 @@ impl Scheduler {
         });
     }
 
-    /// No more of its stages will be started, so it leaves its queue when those that run have ended.
+    /// No more of the job's stages will be started, so it leaves its queue when those that run have ended.
     pub(crate) fn close(&mut self, id: JobId) {
         self.admission.tickets.entry(id).and_modify(|ticket| ticket.is_open = false);
         self.admission.leave_if_done(id, &self.context.policy.queues);

@@ -33,7 +33,7 @@ pub(super) struct Backlog {
 pub(super) struct Group {
     pub(super) hosts: Vec<Host>,
     pub(super) tasks: VecDeque<Range<u32>>,
-    /// Of the tasks in those ranges.
+    /// The number of tasks in those ranges.
     count: u32,
 }
 
@@ -118,7 +118,7 @@ impl Backlog {
         self.remove(task).map(|()| (task, self.locality_of(task, worker, nodes)))
     }
 
-    /// In one pass, where removing each of many tasks would search the ranges each time.
+    /// This takes one pass, where removing each of many tasks would search the ranges each time.
     pub(super) fn retain(&mut self, keeps: impl Fn(u32) -> bool) {
         (self.pending, self.filled, self.by_host) = Default::default();
         for id in 0..self.groups.len() {

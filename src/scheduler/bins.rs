@@ -6,7 +6,7 @@ use crate::model::{Host, Place, Resources, WorkerId};
 
 /// A worker that is coming, or that should be.
 pub(super) struct Bin {
-    /// `None` if it is yet to be requested.
+    /// `None` if the worker is yet to be requested.
     pub(super) worker: Option<WorkerId>,
     pub(super) place: Place,
     /// Where its container is, once granted.

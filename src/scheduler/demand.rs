@@ -56,7 +56,7 @@ impl Partition {
         let mut jobs: Vec<JobId> = waiting.flat_map(|leaf| self.lanes[leaf].waiting()).collect();
         // Strict jobs go first: the others can use their workers, but not the other way round.
         jobs.sort_by_key(|id| !self.jobs[id].backlog.strict);
-        // What is planned is booked for the while, so that limits hold across jobs.
+        // What is planned is booked until this function ends, so that limits hold across jobs.
         let mut booked = Vec::new();
         for id in jobs {
             let job = &self.jobs[&id];

@@ -26,8 +26,8 @@ pub(crate) enum Effect {
 pub(crate) enum Verdict {
     Succeeded,
     Failed,
-    /// It has failed, and its task is not to be tried again.
+    /// The attempt has failed, and its task is not to be tried again.
     Fatal,
-    /// It was stopped or lost, through no fault of its own.
+    /// The attempt was stopped or lost, through no fault of its own.
     Interrupted,
 }

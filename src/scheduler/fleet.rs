@@ -12,7 +12,7 @@ use crate::model::{AttemptId, Host, Place, Rack, Resources, WarmProcess, WorkerI
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
     Requested,
-    /// It has a container, and so a host.
+    /// The worker has a container, and so a host.
     Starting,
     Ready,
     /// Released, but not yet reported gone.
@@ -25,7 +25,7 @@ pub(super) struct Worker {
     /// When it entered its phase or, if it is ready, when it last fell idle.
     pub(super) since: Instant,
     pub(super) wish: Place,
-    /// What the cluster last said while it was requested.
+    /// What the cluster last said about why the worker has no container yet.
     pub(super) obstacle: Option<Box<str>>,
     pub(super) site: Option<(Host, Rack)>,
     pub(super) size: Resources,
@@ -39,7 +39,7 @@ pub(super) struct Worker {
     pub(super) is_retiring: bool,
     /// It is not really starting, but has been ready before and is out of touch. It may be running tasks.
     pub(super) is_away: bool,
-    /// For how many jobs it keeps output.
+    /// The number of jobs for which it keeps output.
     pub(super) keeps: u32,
     /// Marks of the files that it is likely to have cached, newest last.
     pub(super) files: Vec<u64>,
@@ -56,13 +56,13 @@ pub(super) struct Fleet {
     open: BTreeSet<Room>,
     /// Ready workers that run nothing, longest idle first.
     idle: BTreeSet<(Instant, WorkerId)>,
-    /// Requested or starting.
+    /// Workers that are requested or starting.
     coming: BTreeSet<WorkerId>,
     /// Workers that are not leaving, under their host or, until they have one, those they wish for.
     by_host: FxHashMap<Host, Vec<WorkerId>>,
     by_rack: FxHashMap<Rack, Vec<WorkerId>>,
     ready: usize,
-    /// The indexes and the count above leave these out.
+    /// Workers that are retiring. The indexes and the count above leave them out.
     retiring: BTreeSet<WorkerId>,
     working: usize,
     /// Grows whenever a worker comes, goes or changes phase.
@@ -74,7 +74,7 @@ impl Worker {
         self.warm.iter().map(|process| process.memory_mb).fold(0, u64::saturating_add)
     }
 
-    /// Just requested.
+    /// A worker that has just been requested.
     pub(super) fn new(id: WorkerId, size: Resources, wish: Place, now: Instant) -> Self {
         let (phase, attempts) = (Phase::Requested, Vec::new());
         let (on_hold, is_draining, is_away) = (false, false, false);
@@ -111,7 +111,7 @@ impl Worker {
         self.site.as_ref().map(|(_, rack)| rack)
     }
 
-    /// Where it is, or may come to be.
+    /// The host that the worker is on, or those that it may come to be on.
     pub(super) fn possible_hosts(&self) -> &[Host] {
         self.host().map_or(&self.wish.hosts, std::slice::from_ref)
     }
@@ -162,7 +162,7 @@ impl Fleet {
         self.workers.values()
     }
 
-    /// Those that can be given more tasks, now or when they have room.
+    /// The workers that can be given more tasks, now or when they have room.
     pub(super) fn usable(&self) -> impl Iterator<Item = &Worker> {
         self.all().filter(|worker| worker.is_usable())
     }
@@ -171,7 +171,7 @@ impl Fleet {
         self.retiring.iter().map(|id| &self[*id])
     }
 
-    /// Those that count towards `max-workers`.
+    /// The number of workers that count towards `max-workers`.
     pub(super) fn seated_count(&self) -> usize {
         self.workers.len() - self.retiring.len()
     }
@@ -188,7 +188,7 @@ impl Fleet {
         self.ready
     }
 
-    /// Those on which tasks may be running.
+    /// The number of workers on which tasks may be running.
     pub(super) fn working_count(&self) -> usize {
         self.working
     }
@@ -217,7 +217,7 @@ impl Fleet {
             loop {
                 match *rooms.next()? {
                     (.., id) if size.fits_in(self[id].free) => return Some(&self[id]),
-                    // It lacks a resource that the index leaves out.
+                    // This worker lacks a resource that the index leaves out.
                     (_, memory_mb, _) if memory_mb >= size.memory_mb => {}
                     (vcores, ..) => rooms = self.open.range(least_with(vcores)..),
                 }

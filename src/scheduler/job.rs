@@ -13,7 +13,7 @@ use super::{Ending, Verdict};
 use crate::model::{self, AttemptState, JobId, JobKind, Resources, StageSpec, State, WorkerId};
 use crate::settings::queues::QueueId;
 
-/// The loss that fails a task: by then it is likelier the cause than a victim.
+/// A task fails when it has lost this many workers, since by then it is likelier the cause than a victim.
 const FATAL_LOSS: u32 = 5;
 
 pub(super) struct Job {
@@ -22,17 +22,17 @@ pub(super) struct Job {
     pub(super) user: Arc<str>,
     pub(super) leaf: QueueId,
     pub(super) priority: i32,
-    /// Of each task.
+    /// The size of each task.
     pub(super) size: Resources,
     pub(super) backlog: Backlog,
     pub(super) running: u32,
-    /// By `max-parallel-apps`.
+    /// Whether `max-parallel-apps` holds the job back.
     pub(super) held: bool,
     pub(super) is_paused: bool,
     /// Set once the job is to end without running the rest of its tasks.
     pub(super) stopping: Option<Ending>,
     pub(super) backoff: Backoff,
-    /// Its last placement, or when it came to have something to run.
+    /// The time of its last placement, or when it came to have something to run.
     pub(super) unplaced_since: Instant,
     pub(super) listing: Option<Listing>,
     pub(super) max_parallel: u32,
@@ -95,7 +95,7 @@ pub(super) struct Attempt {
     pub(super) task: u32,
     pub(super) worker: WorkerId,
     pub(super) started: Instant,
-    /// Once its worker has been told to stop it: `Killed` or `Preempted`.
+    /// This is `Killed` or `Preempted` once the worker has been told to stop the attempt.
     pub(super) fate: Option<AttemptState>,
 }
 

@@ -27,7 +27,7 @@ impl Scheduler {
         });
     }
 
-    /// Its task may run again, and has lost nothing by it.
+    /// Stops an attempt at no cost to its task, which may run again.
     pub(crate) fn stop_attempt(&mut self, attempt: AttemptId) {
         self.in_partitions(|partition, context| partition.stop_attempt(attempt, AttemptState::Killed, context));
     }
@@ -49,7 +49,7 @@ impl Partition {
             let may_lose = |job: &Job| job.kind.is_open_ended() && job.leaf == leaf && job.owner != owner;
             let shares = self.jobs.values().filter(|job| may_lose(job)).map(|job| self.lanes.share(job.used()));
             let Some(largest) = shares.reduce(f64::max).filter(|_| !self.is_making_room_in(leaf)) else { continue };
-            // From the job that has most, if that will do.
+            // The room is taken from the job that has the most, if that will do.
             let plan = [largest, 0.0].into_iter().find_map(|least| {
                 self.cheapest_room(claimant, &context.policy.queues, &|lanes, claimant, victim, left| {
                     let keeps_enough =

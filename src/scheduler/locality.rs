@@ -23,9 +23,9 @@ pub(super) struct Pace(Duration);
 /// workers are, so it is built on need and dropped when they change. Emptied groups leave lazily.
 pub(super) struct Fallback {
     fleet_version: u64,
-    /// For a rack: after no wait, and after one.
+    /// The groups that may run in a rack: after no wait, and after one.
     by_rack: [FxHashMap<Rack, Vec<u32>>; 2],
-    /// For anywhere: after no wait, one and two.
+    /// The groups that may run anywhere: after no wait, after one, and after two.
     anywhere: [Vec<u32>; 3],
 }
 
@@ -133,7 +133,7 @@ impl Backlog {
         let mut fallback =
             Fallback { fleet_version: fleet.version, by_rack: Default::default(), anywhere: Default::default() };
         let rack_can_grow = can_grow && !self.racks.is_empty() && nodes.values().any(|rack| self.racks.contains(rack));
-        // Last first, since they are taken from the end.
+        // The last group goes in first, since groups are taken from the end.
         for id in self.filled.iter().rev() {
             let hosts = if self.strict { &[][..] } else { &self.groups[*id as usize].hosts };
             let racks: BTreeSet<_> = hosts.iter().filter_map(|host| nodes.get(host)).chain(&self.racks).collect();

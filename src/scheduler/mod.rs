@@ -68,11 +68,11 @@ struct Context {
     policy: Policy,
     /// The hosts on which a worker could be started.
     nodes: FxHashMap<Host, Rack>,
-    /// Whether there may be others too.
+    /// Whether there may be other hosts too.
     has_unlisted_nodes: bool,
     drained_hosts: FxHashSet<Host>,
     effects: VecDeque<Effect>,
-    /// Stages that have ended but still have their place in [`Admission`], each after its job.
+    /// Stages that have ended but still have their place in [`Admission`]. Each pair is a job and its stage.
     ended: Vec<(JobId, JobId)>,
     workers_requested: u64,
     attempts_launched: u64,

@@ -18,7 +18,7 @@ use crate::model::{AttemptId, AttemptState, Host, JobId, State, WorkerId};
 use crate::settings::Profile;
 use crate::settings::queues::{QueueId, QueueTree};
 
-/// How often, while anything waits, it is checked for starvation.
+/// How often the partition is checked for starvation, while anything waits.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(super) struct Partition {

@@ -10,7 +10,7 @@ use super::{Context, Effect};
 use crate::model::{AttemptId, JobId, Locality, WorkerId};
 use crate::settings::queues::QueueId;
 
-/// When a task looks for a worker that is prepared for it.
+/// The most workers that a task looks at, when it looks for one that is prepared for it.
 const WORKERS_CONSIDERED: usize = 256;
 const FILES_REMEMBERED: usize = 32;
 

@@ -10,7 +10,7 @@ use crate::settings::queues::{QueueId, QueueTree};
 
 /// How far down a leaf's line to look for a job that preemption could help.
 const CLAIMANTS: usize = 8;
-/// For the error of binary fractions, in comparisons with a guarantee.
+/// This allows for the error of binary fractions, in comparisons with a guarantee.
 const SLACK: f64 = 1e-9;
 
 /// Whether the first job may take a task's room from the second, which would be left with so many tasks.

@@ -26,16 +26,16 @@ pub(super) struct Listing {
 /// One queue, in one profile.
 pub(super) struct Lane {
     pub(super) used: Resources,
-    /// The part of that which leaders have.
+    /// The part of `used` that leaders have.
     of_leaders: Resources,
-    /// Its maximum capacity, of the profile's maximum size.
+    /// The queue's maximum capacity, as an amount of the profile's maximum size.
     pub(super) limit: Resources,
     pub(super) guarantee: Fraction,
     /// Jobs here or below that have a runnable task and are not in backoff.
     awake_below: u32,
     /// The last pass that found nothing more to place here.
     exhausted_in: u64,
-    /// The rest is for leaves.
+    /// The fields from here on are only for leaves.
     pub(super) awake: BTreeSet<Rank>,
     pub(super) resting: BTreeSet<Rank>,
     users: FxHashMap<Arc<str>, UserUse>,
@@ -66,7 +66,7 @@ pub(super) struct Lanes {
     lanes: Vec<Lane>,
     /// The profile's maximum size.
     most: Resources,
-    /// What it holds now, which ordering and preemption take their shares of.
+    /// The size of the workers that the profile holds now. Ordering and preemption take their shares of this.
     pub(super) held: Resources,
     pub(super) has_retiring_workers: bool,
     /// In a local pool, what the other profiles leave of the machine's further resources.
@@ -94,7 +94,7 @@ impl Lane {
         self.awake.union(&self.resting).map(|(_, id)| *id)
     }
 
-    /// It runs something beside leaders, and no further task could be small enough.
+    /// Whether the queue runs something beside leaders, and no further task could be small enough to fit.
     pub(super) fn is_at_limit(&self) -> bool {
         self.used != self.of_leaders && !(self.used + Resources::new(1, 1)).fits_in(self.limit)
     }
@@ -185,7 +185,7 @@ impl Lanes {
         (self.share(job.used()) / weight * 1e12) as i64
     }
 
-    /// Of the profile's maximum size.
+    /// An amount's share of the profile's maximum size.
     pub(super) fn share(&self, amount: Resources) -> f64 {
         dominant(amount, Fraction::WHOLE, self.most)
     }
@@ -241,7 +241,7 @@ impl Lanes {
         of_queues.fold(self.user_allowance(job, tree).min(self.machine_allowance(job)), u64::min)
     }
 
-    /// For a leader, by `maximum-am-resource-percent` of its leaf. One may always start.
+    /// Whether `maximum-am-resource-percent` of its leaf keeps a leader from starting. One leader may always start.
     fn has_enough_leaders(&self, job: &Job, tree: &QueueTree) -> bool {
         let Lane { of_leaders, limit, .. } = self.lanes[job.leaf];
         job.kind == Kind::Leader
@@ -255,7 +255,7 @@ impl Lanes {
         counts.min().unwrap_or(u64::MAX)
     }
 
-    /// By `user-limit-factor`. As in Hadoop, it does not bind in a queue with no guarantee.
+    /// How many more tasks `user-limit-factor` allows. As in Hadoop, it does not bind in a queue with no guarantee.
     fn user_allowance(&self, job: &Job, tree: &QueueTree) -> u64 {
         let (lane, limits) = (&self.lanes[job.leaf], &tree[job.leaf].users);
         let Some(factor) = limits.factor.filter(|_| !lane.guarantee.is_zero()) else { return u64::MAX };
@@ -263,7 +263,7 @@ impl Lanes {
         headroom(job, used, lane.guarantee.times(factor * limits.weight(&job.user)).of(self.most))
     }
 
-    /// By `minimum-user-limit-percent`: users who wait share the leaf equally, down to that floor.
+    /// Applies `minimum-user-limit-percent`: users who wait share the leaf equally, down to that floor.
     fn exceeds_equal_share(&self, job: &Job, tree: &QueueTree) -> bool {
         let (lane, limits) = (&self.lanes[job.leaf], &tree[job.leaf].users);
         if limits.minimum_share >= 1.0 {

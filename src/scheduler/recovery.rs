@@ -40,7 +40,7 @@ impl Stage<'_> {
         } else if self.is_killed {
             Some(Ending::Killed)
         } else {
-            // Nothing else kills a task for good.
+            // Only a job's expiry kills a task for good.
             has(State::Killed).then_some(Ending::Expired)
         }
     }
@@ -99,7 +99,7 @@ impl Scheduler {
         self.partitions.iter().any(|partition| partition.attempts.get(&attempt).is_some_and(|it| it.fate.is_some()))
     }
 
-    /// Of a worker, from its request until it is gone.
+    /// A worker's profile, from its request until it is gone.
     pub(crate) fn profile_of(&self, worker: WorkerId) -> Option<&Profile> {
         self.partitions.iter().find(|partition| partition.fleet.get(worker).is_some()).map(|it| &*it.profile)
     }
@@ -138,7 +138,7 @@ impl Partition {
                 self.stop_attempt(id, AttemptState::Killed, context);
             }
         } else if let Some(job) = self.jobs.get_mut(&attempt.job) {
-            // Its worker was given up on purpose.
+            // The attempt's worker was given up on purpose.
             job.running += 1;
             let attempt = Attempt { fate: Some(AttemptState::Preempted), ..attempt };
             let (state, task_state) = job.settle(&attempt, Verdict::Interrupted);

@@ -15,7 +15,7 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy)]
 pub(super) struct Hold {
     pub(super) job: JobId,
-    /// It is for the room that preempted attempts are leaving, rather than a reservation.
+    /// Whether the hold is for the room that preempted attempts are leaving, rather than a reservation.
     pub(super) preempting: bool,
 }
 
@@ -74,7 +74,7 @@ impl Partition {
                     .filter(|worker| !worker.on_hold && wanted(worker))
                     .max_by_key(|worker| worker.room())
             };
-            // With no worker on its hosts, it drains another, which sizing then swaps for one there.
+            // A job with no worker on its hosts drains another worker, which sizing then swaps for one there.
             let to_swap = || self.needs_a_swap(job, context).then(|| emptiest(&|_| true))?;
             if let Some(worker) = emptiest(&|worker| job.backlog.may_use(worker)).or_else(to_swap) {
                 self.hold(worker.id, Hold { job: id, preempting: false });
@@ -131,7 +131,7 @@ impl Partition {
         let Some((worker, hold)) = self.hold_of(job) else { return };
         self.drop_hold(worker);
         if hold.preempting {
-            // Its queue may be owed more, and has done its waiting.
+            // The job's queue may be owed more, and has done its waiting.
             self.review_at = Some(context.now);
         }
     }

@@ -39,7 +39,7 @@ impl Partition {
     }
 
     pub(super) fn release_retired(&mut self, context: &mut Context) {
-        // One that is away may be running what the scheduler has yet to hear of.
+        // A worker that is away may be running what the scheduler has yet to hear of.
         let is_done = |worker: &&Worker| worker.phase != Phase::Leaving && !worker.is_away && worker.is_unused();
         for id in Vec::from_iter(self.fleet.retiring().filter(is_done).map(|worker| worker.id)) {
             self.release_worker(id, context);

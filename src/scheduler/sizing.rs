@@ -17,10 +17,10 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(30);
 
 pub(super) struct Sizing {
-    /// For an event that came too soon after the last run.
+    /// When sizing is due for an event that came too soon after the last run.
     due_at: Option<Instant>,
     not_before: Instant,
-    /// For the next idle time-out or retry.
+    /// The time of the next idle time-out or retry.
     timer: Option<Instant>,
     /// Since a worker last started: the cause of the latest failure, and the wait that it set.
     failure: Option<(String, Duration)>,
@@ -159,7 +159,7 @@ impl Partition {
         }
     }
 
-    /// Returns when the next one will be due.
+    /// Returns when the next idle worker will be due for release.
     fn release_idle_workers(&mut self, context: &mut Context) -> Option<Instant> {
         loop {
             let (id, since) = self.fleet.idle().next().map(|worker| (worker.id, worker.since))?;

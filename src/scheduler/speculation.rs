@@ -17,7 +17,7 @@ const MIN_AGE: Duration = Duration::from_secs(1);
 pub(super) struct Speculation {
     successes: u32,
     their_time: Duration,
-    /// By task, for those that have had two attempts at once, until the last of them ends.
+    /// The races by task. A task has one from when it has two attempts at once until the last of them ends.
     pub(super) races: FxHashMap<u32, Race>,
 }
 
@@ -52,7 +52,7 @@ impl Partition {
         }
     }
 
-    /// After a pass, so that every waiting task has had its chance at the room.
+    /// This runs after a pass, so that every waiting task has had its chance at the room.
     pub(super) fn race_stragglers(&mut self, context: &mut Context) {
         let mut stragglers = Vec::from_iter(self.attempts.keys().copied().filter(|id| self.is_straggler(*id, context)));
         stragglers.sort();

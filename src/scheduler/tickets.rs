@@ -32,9 +32,9 @@ pub(super) struct Ticket {
     pub(super) has_expired: bool,
     /// The most that a task of any of its stages books.
     pub(super) size: Resources,
-    /// Those that are running.
+    /// The stages that are running.
     pub(super) stages: Vec<JobId>,
-    /// Whether more may be started.
+    /// Whether more stages may be started.
     pub(super) is_open: bool,
 }
 
@@ -42,7 +42,7 @@ pub(super) struct Ticket {
 struct Counts {
     unfinished: u32,
     active: u32,
-    /// These two are kept for leaves only.
+    /// This field and the next are kept for leaves only.
     by_user: FxHashMap<Arc<str>, u32>,
     held: BTreeSet<(Reverse<i32>, JobId)>,
 }

@@ -26,7 +26,7 @@ pub(crate) struct Remembered {
 }
 
 impl Deployed {
-    /// For a new master, which must know the removed profiles too.
+    /// The settings for a new master, which must know the removed profiles too.
     pub(crate) fn settings(&self, provider: ProviderKind) -> Result<Settings, Invalid> {
         let mut settings = Settings::read(&self.conf, provider)?;
         for (name, conf) in &self.removed {

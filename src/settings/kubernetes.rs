@@ -12,7 +12,7 @@ use crate::model::ProviderKind;
 
 pub(crate) const PREFIX: &str = "mitten.kubernetes.";
 const TEMPLATE: &str = "pod-template";
-/// Of a template's container.
+/// The fields of a template's container that Mitten overrides.
 const OVERRIDDEN: [&str; 4] = ["image", "command", "args", "workingDir"];
 
 /// Which cluster a pool is on, and where in it. What is unset is taken from the kubeconfig.
@@ -68,7 +68,7 @@ impl Kubernetes {
 }
 
 impl PodSettings {
-    /// From the keys that begin with `prefix`. What they leave unset stays as it is here.
+    /// Reads the keys that begin with `prefix`. What they leave unset stays as it is here.
     pub(super) fn refined(&self, reader: &mut Reader<'_>, prefix: &str, provider: ProviderKind) -> Self {
         Self {
             image: reader.get(&format!("{prefix}image")).or(self.image.clone()),
@@ -96,7 +96,7 @@ pub(crate) fn inline_templates(conf: &mut Configuration) -> Result<(), Finding> 
             return Err(yaml::fault(&path, format!("has {} documents, but a template is one Pod", documents.len())));
         };
         let pod = as_template(document).map_err(|problem| yaml::fault(&path, problem))?;
-        // It must not be taken for a reference to another key.
+        // A dollar sign is escaped, so that it is not taken for a reference to another key.
         conf.set(&key, &pod.to_string().replace('$', "\\u0024"), origin);
     }
     Ok(())

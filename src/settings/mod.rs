@@ -65,7 +65,7 @@ pub(crate) struct Policy {
 pub(crate) struct Startup {
     pub(crate) application: ApplicationOptions,
     pub(crate) route: Route,
-    /// Of the master's container. The bounds on its records follow the memory, under any provider.
+    /// The size of the master's container. Under any provider, the bounds on the master's records follow its memory.
     pub(crate) master: Resources,
     pub(crate) bind: Option<String>,
     pub(crate) ports: RangeInclusive<u16>,
@@ -78,18 +78,18 @@ pub(crate) struct Startup {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum StagingDir {
     Url(Url),
-    /// On the default file system.
+    /// A path on the default file system.
     Path(String),
 }
 
-/// Its files are on the machine where the pool is started.
+/// The settings of security. The files that they name are on the machine where the pool is started.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Security {
-    /// With its principal.
+    /// A keytab's path and its principal.
     pub(crate) keytab: Option<(String, String)>,
-    /// By default, on a Kerberized cluster.
+    /// If this is not set, the pool has TLS on a Kerberized cluster.
     pub(crate) tls: Option<bool>,
-    /// With its key.
+    /// The paths of a certificate and of its key.
     pub(crate) certificate: Option<(String, String)>,
 }
 
@@ -102,7 +102,7 @@ pub(crate) struct Checked {
     pub(crate) defaults: BTreeMap<String, String>,
 }
 
-/// One error a line.
+/// The errors in a configuration, which are shown one to a line.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .0.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))]
 pub(crate) struct Invalid(Vec<Finding>);
@@ -165,7 +165,7 @@ impl Startup {
 }
 
 impl Policy {
-    /// One that has been removed does not count.
+    /// A profile that has been removed does not count.
     pub(crate) fn has_profile(&self, name: &str) -> bool {
         self.profiles.iter().any(|profile| profile.name == name && !profile.is_removed)
     }

@@ -9,7 +9,7 @@ use crate::model::{GPU, ProviderKind, ResourceKind, Resources};
 pub(crate) const DEFAULT_PROFILE: &str = "default";
 const MAX_WORKERS: u32 = 100_000;
 const MAX_GPUS: u32 = 1024;
-/// Sums over a pool's workers are kept in 32 bits.
+/// An amount is bounded, since sums over a pool's workers are kept in 32 bits.
 const MAX_AMOUNT: u32 = u32::MAX / MAX_WORKERS;
 const KEYS: [&str; 11] = [
     "memory-mb",
@@ -28,7 +28,7 @@ const KEYS: [&str; 11] = [
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Profile {
     pub(crate) name: String,
-    /// Of one worker.
+    /// The size of one worker.
     pub(crate) size: Resources,
     /// Whether its further resources are one machine's, which all workers share.
     pub(crate) is_on_one_machine: bool,
@@ -40,7 +40,7 @@ pub(crate) struct Profile {
     pub(crate) yarn_queue: Option<String>,
     pub(crate) yarn_priority: Option<i32>,
     pub(crate) yarn_tags: Option<Vec<String>>,
-    /// For the `kubernetes` provider.
+    /// Only the `kubernetes` provider reads these.
     pub(crate) pod: PodSettings,
     /// Whether a reload has left it out. It then serves only the jobs that it has already.
     pub(crate) is_removed: bool,
@@ -67,7 +67,7 @@ impl Profile {
     }
 }
 
-/// Never empty: the default profile comes first.
+/// The list is never empty, and the default profile comes first.
 pub(super) fn read(reader: &mut Reader<'_>, provider: ProviderKind, local_hosts: usize) -> Vec<Profile> {
     let usual_maximum = |size: Resources| match provider {
         ProviderKind::Yarn | ProviderKind::Rest | ProviderKind::Kubernetes => 16,

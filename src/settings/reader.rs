@@ -12,14 +12,14 @@ const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// A type that a key can have.
 pub(super) trait Setting: Sized {
-    /// Completes "... is not".
+    /// The words that complete an error of the form "... is not".
     const EXPECTED: &str;
     /// Whether Hadoop takes a bad value for an unset one.
     const FORGIVEN: bool = false;
 
     fn parse(text: &str) -> Option<Self>;
 
-    /// As it would be written in a file, for the types that have defaults.
+    /// The value as it would be written in a file, for the types that have defaults.
     fn show(&self) -> Option<String> {
         None
     }

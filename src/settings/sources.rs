@@ -22,7 +22,7 @@ pub(crate) struct Sources {
     /// The `MITTEN__` variables, by name.
     #[serde(default)]
     pub(crate) variables: BTreeMap<String, String>,
-    /// From `-D`, in order.
+    /// The keys and values from `-D`, in order.
     pub(crate) overrides: Vec<(String, String)>,
     /// What the files of `conf_dir` said when they were last read. If it is set, they are not read again.
     #[serde(default)]
@@ -35,7 +35,7 @@ pub(crate) fn is_pool_key(key: &str) -> bool {
 }
 
 impl Sources {
-    /// Those of this process that set keys. An empty one is as good as unset.
+    /// The variables of this process that set keys. An empty one is as good as unset.
     pub(crate) fn variables_in_environment() -> BTreeMap<String, String> {
         let all = std::env::vars_os()
             .filter(|(name, _)| name.as_encoded_bytes().starts_with(yaml::VARIABLE_PREFIX.as_bytes()));
@@ -43,13 +43,13 @@ impl Sources {
         all.filter(|(_, value)| !value.is_empty()).collect()
     }
 
-    /// For whatever is stored, shown or put on a command line.
+    /// Drops the secrets, so that the rest can be stored, shown or put on a command line.
     pub(crate) fn without_secrets(mut self) -> Self {
         self.overrides.retain(|(key, _)| !s3a::is_secret(key.trim()));
         self
     }
 
-    /// Lays these, which name no folder or else another, over the sources that a pool has had.
+    /// Lays these sources over those that a pool has had before.
     pub(crate) fn over(self, earlier: Self) -> Self {
         let is_kept = |(key, _): &(String, String)| self.overrides.iter().all(|(other, _)| other.trim() != key.trim());
         let kept = Vec::from_iter(earlier.overrides.into_iter().filter(is_kept));
@@ -155,7 +155,7 @@ fn lay_over_files(conf: &mut Configuration, key: &str, value: &str, origin: Orig
     Some(Finding { origin, message: format!("{key} is set twice; this overrides {earlier}") })
 }
 
-/// Those of the named files that exist. The folder itself must.
+/// Returns those of the named files that exist. The folder itself must exist.
 fn files_in(dir: Option<&Path>, names: &[&str], role: &str) -> Result<Vec<PathBuf>, Finding> {
     let Some(dir) = dir else { return Ok(Vec::new()) };
     if let Err(error) = dir.read_dir() {

@@ -59,7 +59,7 @@ impl Staging {
         self.0.put(&pool_file(pool, UPGRADE), encode(upgrade)).await
     }
 
-    /// `None` unless it is that of this application.
+    /// Returns `None` unless the recorded upgrade is of this application.
     pub(crate) async fn upgrade(&self, pool: &str, application_id: &str) -> Result<Option<Upgrade>, StagingError> {
         let upgrade: Option<Upgrade> = self.read(&pool_file(pool, UPGRADE)).await?;
         Ok(upgrade.filter(|upgrade| upgrade.application_id == application_id))

@@ -7,9 +7,9 @@ use super::{Staging, StagingError, encode};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Lasting {
-    /// Those of its last start or reload.
+    /// The settings of the pool's last start or reload.
     Settings,
-    /// As it was at the pool's last stop.
+    /// The usage as it was at the pool's last stop.
     Usage,
 }
 

@@ -52,7 +52,7 @@ const JOURNAL: &str = "journal";
 pub(crate) const OUTPUT: &str = "output";
 pub(crate) const UPLOADS: &str = "files";
 const KEEP: &str = "keep.json";
-/// Of every JSON file that Mitten stores.
+/// The version of every JSON file that Mitten stores.
 const FORMAT_VERSION: u32 = 1;
 /// The longest that a busy storage is expected to take over replacing a small file.
 const WRITING_TIME: Duration = Duration::from_secs(15);
@@ -66,7 +66,7 @@ pub(crate) struct Contact {
     pub(crate) key: Secret,
     /// The version of the messages that the master speaks.
     pub(crate) protocol: u32,
-    /// Of its certificate, if the pool has TLS.
+    /// The pin of the master's certificate, if the pool has TLS.
     #[serde(default)]
     pub(crate) pin: Option<String>,
 }
@@ -86,7 +86,7 @@ pub(crate) const BRIEFING_ALIAS: &str = "mitten.briefing";
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Briefing {
     pub(crate) contact: Contact,
-    /// Where a later master will publish its own.
+    /// Where a later master will publish its contact.
     pub(crate) staging: Location,
     pub(crate) caller: Caller,
     pub(crate) s3: S3Access,
@@ -163,7 +163,7 @@ impl Staging {
         Claim::take(self.journal(pool)).await
     }
 
-    /// For a reader who is no master.
+    /// Reads the journal without claiming it, for a reader who is no master.
     pub(crate) async fn read_journal(&self, pool: &str) -> Result<Contents, StagingError> {
         Contents::read(&self.journal(pool)).await
     }
@@ -218,7 +218,7 @@ impl Staging {
         self.0.put(&pool_file(pool, SETTINGS), encode(&Saved { application_id: application_id.into(), settings })).await
     }
 
-    /// `None` unless they were saved by the same application.
+    /// Returns `None` unless the settings were saved by the same application.
     pub(crate) async fn saved_settings<T: DeserializeOwned>(
         &self,
         pool: &str,
@@ -245,7 +245,7 @@ impl Staging {
             .await
     }
 
-    /// With the id of its application.
+    /// Returns the token and the id of its application.
     pub(crate) async fn master_token<T: DeserializeOwned>(
         &self,
         pool: &str,

@@ -22,7 +22,7 @@ pub(crate) struct Location {
     pub(crate) name_nodes: Vec<Url>,
     #[serde(default)]
     pub(crate) native: NativeAccess,
-    /// Of a file that every node fetches. `None` leaves it to the storage.
+    /// How many copies to keep of a file that every node fetches. `None` leaves it to the storage.
     #[serde(default)]
     pub(crate) copies: Option<u16>,
 }
@@ -113,7 +113,7 @@ impl Root {
         Ok(self.storage.put_if_absent(&self.path(name), source).await?)
     }
 
-    /// Unless it is there. Its further copies only spread the load, so a storage may refuse them.
+    /// Stores a file unless it is there. Its further copies only spread the load, so a storage may refuse them.
     pub(super) async fn put_for_every_node(&self, name: &str, source: Source<'_>) -> Result<(), StagingError> {
         if self.put_if_absent(name, source).await?
             && let Some(copies) = self.location.copies
@@ -145,7 +145,7 @@ impl Root {
         self.storage.location(&self.path(name))
     }
 
-    /// As a NodeManager is told it.
+    /// A file's URL, as a NodeManager is told it.
     pub(super) fn url_of(&self, name: &str) -> Url {
         let mut url = self.location.url.clone();
         // Hadoop knows only this spelling.

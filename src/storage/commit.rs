@@ -35,7 +35,7 @@ pub(crate) struct Folder<'a> {
 /// The stage that is to fill a folder.
 pub(crate) struct Writer {
     pub(crate) job: JobId,
-    /// In words, such as `the stage a of job j1 in the pool p`. No other stage anywhere has the same.
+    /// The stage's name in words, such as `the stage a of job j1 in the pool p`. No other stage anywhere has the same.
     pub(crate) name: String,
     pub(crate) home_with_trash: Option<String>,
 }

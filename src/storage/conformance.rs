@@ -13,7 +13,7 @@ pub(crate) async fn check(storage: &dyn Storage, root: &str, page: usize) {
     check_all_but_listing(storage, root).await;
 }
 
-/// The quick part.
+/// Runs the quick part of the checks.
 pub(crate) async fn check_all_but_listing(storage: &dyn Storage, root: &str) {
     files_are_whole_and_can_be_read_in_part(storage, &format!("{root}/files")).await;
     one_of_many_creators_wins(storage, &format!("{root}/race/file")).await;
@@ -22,7 +22,7 @@ pub(crate) async fn check_all_but_listing(storage: &dyn Storage, root: &str) {
     assert!(storage.status(root).await.unwrap().is_none());
 }
 
-/// For a back end that has the capability.
+/// Checks appending, for a back end that has that capability.
 pub(crate) async fn check_appending(storage: &dyn Storage, root: &str) {
     let path = format!("{root}/log");
     let mut file = storage.create_appendable(&path, "a".into()).await.unwrap();

@@ -12,7 +12,7 @@ const MAX_ENTRIES: usize = 10_000;
 
 pub(crate) struct Contents {
     location: String,
-    /// By their paths within the folder, so that a folder comes before what is in it.
+    /// The entries by their paths within the folder, so that a folder comes before what is in it.
     pub(crate) entries: BTreeMap<String, Entry>,
 }
 
@@ -41,7 +41,7 @@ impl Contents {
         self.entries.values().filter(|entry| !entry.is_folder).map(|entry| entry.bytes).sum()
     }
 
-    /// It changes whenever a file may have.
+    /// The digest changes whenever a file may have.
     pub(crate) fn digest(&self) -> Digest {
         let mut hasher = Sha256::new_with_prefix(&self.location);
         for (name, entry) in &self.entries {

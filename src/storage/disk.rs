@@ -192,7 +192,7 @@ impl Storage for Disk {
         .await
     }
 
-    /// It is beside the folder, since a file cannot be moved to another mount.
+    /// The trash is beside the folder, since a file cannot be moved to another mount.
     async fn trash_of(&self, folder: &str, home: Option<&str>) -> Result<Option<String>> {
         Ok(home.and(folder.rsplit_once('/')).map(|(parent, name)| format!("{parent}/.Trash/Current/{name}")))
     }
@@ -269,7 +269,7 @@ fn sync_folder_of(path: &Path) -> io::Result<()> {
     File::open(path.parent().unwrap_or(path))?.sync_all()
 }
 
-/// NFS calls a file that another client has removed stale.
+/// NFS reports a file that another client has removed as stale.
 fn found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     const ABSENT: [ErrorKind; 3] = [ErrorKind::NotFound, ErrorKind::NotADirectory, ErrorKind::StaleNetworkFileHandle];
     match outcome {

@@ -49,7 +49,7 @@ struct Search<'a> {
     /// Whether a folder that matches stands for the files in it.
     descends: bool,
     files: BTreeMap<String, Match>,
-    /// It also counts a file that had matched before.
+    /// The number of matches, which also counts a file that had matched before.
     matches: usize,
     seen: usize,
     check: &'a mut (dyn FnMut(usize) -> Result<()> + Send),

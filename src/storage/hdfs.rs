@@ -19,7 +19,7 @@ use crate::log::root_cause;
 #[derive(Clone)]
 pub(super) struct Hdfs {
     pub(super) prefix: String,
-    /// The same for every prefix that leads to this file system.
+    /// A text that is the same for every prefix that leads to this file system.
     pub(super) identity: String,
     pub(super) readers: Readers,
     pub(super) web: Arc<WebHdfs>,

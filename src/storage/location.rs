@@ -14,7 +14,7 @@ use crate::hadoop::login::Caller;
 use crate::hadoop::namespace::{Namespace, Resolved, System};
 use crate::hadoop::webhdfs::WebHdfs;
 
-/// Those that a pool knows. By default, only the mounted one.
+/// The file systems that a pool knows. By default, that is only the mounted one.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct FileSystems {
     pub(crate) caller: Caller,

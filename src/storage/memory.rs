@@ -21,7 +21,7 @@ struct Growing(Memory, String);
 
 #[derive(Default)]
 pub(crate) struct Contents {
-    /// Each with the time at which it appeared.
+    /// Each object, with the time at which it appeared.
     pub(crate) objects: BTreeMap<String, (Bytes, u64)>,
     /// The uploads that have been begun, by the number in their receipts.
     pub(crate) unseen: BTreeMap<u64, Bytes>,
@@ -41,7 +41,7 @@ impl Memory {
         self.0.lock().unwrap()
     }
 
-    /// For a journal.
+    /// A storage whose files can grow, as a journal's logs do.
     pub(crate) fn appendable() -> Self {
         Self(Arc::new(Mutex::new(Contents { can_append: true, ..Contents::default() })))
     }
@@ -78,7 +78,7 @@ impl Contents {
         Ok(())
     }
 
-    /// With their paths from the folder on.
+    /// The objects below a folder, with their paths from the folder on.
     pub(crate) fn below(&self, folder: &str) -> impl Iterator<Item = (&str, &(Bytes, u64))> {
         let prefix = format!("{}/", folder.trim_end_matches('/'));
         let objects = self.objects.range(prefix.clone()..);

@@ -98,14 +98,14 @@ pub(crate) struct Entry {
     pub(crate) is_link: bool,
     pub(crate) bytes: u64,
     pub(crate) block_bytes: u64,
-    /// Since 1970.
+    /// In milliseconds since 1970.
     pub(crate) modified_ms: u64,
     /// Where times are too coarse to tell a file from the one that it has replaced, this does. Elsewhere it is empty.
     pub(crate) tag: String,
 }
 
 impl Entry {
-    /// It changes whenever the contents of the file at this location may have.
+    /// A digest that changes whenever the contents of the file at this location may have.
     pub(crate) fn version(&self, location: &str) -> Digest {
         Digest::of(Sha256::new_with_prefix(format!("{location} {} {}{}", self.bytes, self.modified_ms, self.tag)))
     }
@@ -127,7 +127,7 @@ pub(crate) trait Storage: Send + Sync {
     /// A whole file, or as much of `part` as it has. `None` if there is no such file.
     async fn get(&self, path: &str, part: Option<Range<u64>>) -> Result<Option<Bytes>>;
 
-    /// The same as a stream, for a part that is too large for memory. The caller sees to a time-out.
+    /// Reads a part that is too large for memory, as a stream. The caller sees to a time-out.
     async fn read(&self, path: &str, part: Range<u64>) -> Result<Reader>;
 
     /// The file appears whole or not at all, in the place of any that is there.
@@ -136,7 +136,7 @@ pub(crate) trait Storage: Send + Sync {
     /// False if the file exists. Of several callers who race, exactly one gets true.
     async fn put_if_absent(&self, path: &str, source: Source<'_>) -> Result<bool>;
 
-    /// Removes a file, or a folder with all that is in it. That there is none is no error.
+    /// Removes a file, or a folder with all that is in it. It is no error if there is nothing at the path.
     async fn delete(&self, path: &str) -> Result<()>;
 
     /// Removes files, none of which is a folder, with as few calls as the storage allows.
@@ -169,10 +169,10 @@ pub(crate) trait Storage: Send + Sync {
         Ok(())
     }
 
-    /// The same text for every way of writing a path, whether or not there is anything at it yet.
+    /// Returns a text that is the same for every way of writing a path, whether or not there is anything at it yet.
     async fn identify(&self, path: &str) -> Result<String>;
 
-    /// For a storage in which a folder has rights of its own, which a write would not give it.
+    /// Makes a folder, in a storage where a folder has rights of its own that a write would not give it.
     async fn make_folder(&self, _folder: &str) -> Result<()> {
         Ok(())
     }

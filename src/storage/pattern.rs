@@ -3,10 +3,10 @@
 use glob::Pattern;
 
 const MAX_ALTERNATIVES: usize = 1000;
-/// Of all of a glob's alternatives together.
+/// The most bytes that all of a glob's alternatives may have together.
 const MAX_EXPANDED_BYTES: usize = 1 << 20;
 const MAX_BRACE_DEPTH: usize = 32;
-/// Of what is between two slashes. Matching takes its length times that of each name.
+/// The most bytes between two slashes. The cost of matching is this length times that of each name.
 const MAX_PATTERN_BYTES: usize = 1024;
 
 /// The glob that matches this text alone.
@@ -48,7 +48,7 @@ pub(super) enum Step {
 }
 
 impl Step {
-    /// Whether a listed name is one that is looked for. With no step, all below a matching folder is.
+    /// Whether a listed name is one that is looked for. If there is no step, everything below a matching folder is.
     pub(super) fn finds(step: Option<&Self>, name: &str) -> bool {
         match step {
             Some(Self::Name(own)) => own == name,
@@ -100,7 +100,7 @@ impl Step {
     }
 }
 
-/// In one pass over the glob, so its cost is bounded by what it returns.
+/// This takes one pass over the glob, so its cost is bounded by what it returns.
 pub(crate) fn expand_braces(glob: &str) -> Result<Vec<String>, &'static str> {
     let bytes = |texts: &[String]| texts.iter().map(String::len).sum::<usize>();
     let check = |count: usize, bytes: usize| match count <= MAX_ALTERNATIVES && bytes <= MAX_EXPANDED_BYTES {

@@ -9,7 +9,7 @@ use super::{Entry, Result, Source};
 use crate::model::{Inventory, Tally, Winners};
 
 const TRASH_NOTE: &str = "trash";
-/// A folder with more is unlikely to be one job's output.
+/// A folder with more files than this is unlikely to be one job's output.
 const MAX_FILES: u64 = 2_000_000;
 
 impl Folder<'_> {
@@ -45,7 +45,7 @@ impl Folder<'_> {
         self.choose_trash(writer).await
     }
 
-    /// The choice is noted in the folder, so that a swap which is taken up again has the same.
+    /// The choice of trash is noted in the folder, so that a swap which is taken up again uses the same one.
     async fn choose_trash(&self, writer: &Writer) -> Result<()> {
         let Some(mut trash) = self.storage.trash_of(self.path, writer.home_with_trash.as_deref()).await? else {
             return Ok(());

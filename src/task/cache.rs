@@ -30,11 +30,11 @@ impl CacheEntry {
         self.0.join("content")
     }
 
-    /// It stays for as long as the file is open, filled or not.
+    /// The entry stays in the cache for as long as the returned file is open, whether or not it is filled.
     pub(crate) fn pin(&self) -> io::Result<File> {
         loop {
             fs::create_dir_all(&self.0)?;
-            // It may be evicted between any two of these steps.
+            // The entry may be evicted between any two of these steps.
             let Ok(folder) = File::open(&self.0) else { continue };
             folder.lock_shared()?;
             if folder.metadata()?.nlink() > 0 {
@@ -70,7 +70,7 @@ impl CacheEntry {
     }
 }
 
-/// Longest unused first. What is in use stays, even above the bound.
+/// Evicts the entries that have gone unused the longest. What is in use stays, even above the bound.
 pub(crate) fn evict_down_to(worker_folder: &Path, bytes: u64) {
     let describe = |folder: PathBuf| {
         let used = folder.join("size").metadata().and_then(|size| size.modified()).ok();

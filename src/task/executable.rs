@@ -15,7 +15,7 @@ use crate::wire::Outcome;
 
 /// Enough for a `#!` line, and for the name of a binary's loader.
 const HEAD_BYTES: u64 = 2048;
-/// Of a shell command, so many words are taken for programs.
+/// The first so many words of a shell command are checked as programs.
 const MAX_WORDS: usize = 64;
 
 /// Where a task's programs are looked for.
@@ -63,7 +63,7 @@ impl Search<'_> {
         })
     }
 
-    /// The first that can be run, or else the first that is there.
+    /// Returns the first match that can be run, or else the first that exists.
     fn find(&self, program: &OsStr) -> Option<PathBuf> {
         let places = match program.as_bytes().contains(&b'/') {
             true => vec![PathBuf::new()],

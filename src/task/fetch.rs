@@ -14,7 +14,7 @@ use super::unpack;
 use crate::model::{FileSource, PlannedFile};
 use crate::wire::Brief;
 
-/// Its slot has pinned every entry of the brief.
+/// Fetches the brief's files into the cache. The slot has pinned each of their entries.
 pub(super) fn fill(transfers: &Transfers, brief: &Brief, worker_folder: &Path) -> io::Result<()> {
     for file in &brief.files {
         let entry = CacheEntry::of(worker_folder, &file.key);
@@ -64,7 +64,7 @@ fn fill_entry(
         unpack::unpack(archive, &entry.content(), limit)?
     } else {
         download(&mut File::create_new(entry.content())?)?;
-        // As YARN does, since an upload has no mode of its own.
+        // The file may be run, as under YARN, since an upload has no mode of its own.
         fs::set_permissions(entry.content(), Permissions::from_mode(0o500))?;
         file.bytes
     };

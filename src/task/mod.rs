@@ -24,7 +24,7 @@ use std::path::{Path, PathBuf};
 use crate::model::{AttemptId, JobId};
 use crate::storage::remove_tree;
 
-/// In a worker's folder, on a Kerberized cluster.
+/// This file is in a worker's folder on a Kerberized cluster.
 pub(crate) const TOKEN_FILE: &str = "hdfs-tokens";
 
 const CACHE: &str = "cache";

@@ -33,7 +33,7 @@ impl From<io::Error> for Setback {
 pub(super) struct Program {
     child: Child,
     argv: Vec<String>,
-    /// It reaches its end of file once the first process has ended.
+    /// This pipe reaches its end once the program's first process has ended.
     end: PipeReader,
     end_writer: PipeWriter,
 }

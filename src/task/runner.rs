@@ -17,7 +17,7 @@ use crate::model::{Codec, Split};
 use crate::process::tree;
 use crate::wire::{self, Account, Brief, Outcome, Work};
 
-/// In the task's folder.
+/// This folder is inside the task's folder.
 const OUTPUT_FOLDER: &str = ".mitten-output";
 const INPUTS_FILE: &str = ".mitten-inputs";
 
@@ -82,7 +82,7 @@ fn run(transfers: &Transfers, brief: &Brief, worker_folder: &Path, account: &mut
     Ok(())
 }
 
-/// It has the location of a task's one file or, for a batch, the path of a list of theirs.
+/// The variable has the location of a task's one file or, for a batch, the path of a list of their locations.
 fn input_variable(splits: &[Split]) -> io::Result<Option<(&'static str, String)>> {
     let Some(Split { batch: Some(_), .. }) = splits.first() else {
         return Ok(splits.first().map(|split| ("MITTEN_INPUT", split.location.clone())));

@@ -15,11 +15,11 @@ use crate::retry::patiently;
 use crate::storage::commit::{Folder, MARK, TEMPORARY};
 use crate::storage::{self, Contents, Entry, FileSystems, Locator, StorageError};
 
-/// For a file system that is out of reach, or a stream that is silent.
+/// How long a task waits for a file system that is out of reach, or for a stream that is silent.
 const PATIENCE: Duration = Duration::from_secs(120);
 /// Streams in a row that may break off before they give a byte.
 const MAX_BREAKS: u32 = 8;
-/// Asked for at a time beyond where a reader expects to stop.
+/// How much a reader asks for at a time, once it is beyond where it expected to stop.
 const OVERRUN_BYTES: u64 = 64 << 10;
 const UPLOADS_AT_ONCE: usize = 4;
 
@@ -28,13 +28,13 @@ pub(crate) struct Transfers {
     pub(crate) systems: FileSystems,
 }
 
-/// From the start of a split to the end of its file, at the length that the split gives it.
+/// Reads from the start of a split to the end of its file, which is taken to have the length that the split gives.
 pub(super) struct Reader<'a> {
     transfers: &'a Transfers,
     split: &'a Split,
     needless: &'a CancellationToken,
     position: u64,
-    /// Where the open stream ends, or the next is to.
+    /// Where the open stream ends, or where the next one is to end.
     end: u64,
     stream: Option<storage::Reader>,
 }
@@ -103,7 +103,7 @@ impl Transfers {
     }
 }
 
-/// Each with its path within the folder, and its size. Links are followed.
+/// Lists each file with its path within the folder, and its size. Links are followed.
 fn files_in(folder: &Path) -> io::Result<Vec<(String, u64)>> {
     let (mut files, mut unvisited) = (Vec::new(), vec![String::new()]);
     while let Some(name) = unvisited.pop() {
@@ -112,7 +112,7 @@ fn files_in(folder: &Path) -> io::Result<Vec<(String, u64)>> {
         match local.metadata() {
             // A program such as Spark marks its own output. The folder gets its mark when all tasks have ended.
             Ok(file) if name == MARK && file.is_file() && file.len() == 0 => {}
-            // An empty one is what Hadoop's own committer may leave.
+            // Hadoop's own committer may leave an empty `_temporary`.
             Ok(_) if name == TEMPORARY && local.read_dir().is_ok_and(|mut entries| entries.next().is_none()) => {}
             _ if [MARK, TEMPORARY].contains(&&*name) => {
                 return Err(unfit("has a name that the output folder itself needs"));

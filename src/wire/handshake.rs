@@ -14,7 +14,7 @@ use crate::model::Secret;
 
 /// The first byte of a worker's first frame. No HTTP request starts with it, so one port serves both.
 pub(crate) const FIRST_BYTE: u8 = 0;
-/// All that a stranger can make either side buffer.
+/// A stranger can make either side buffer no more than this.
 const MAX_HANDSHAKE_BYTES: usize = 256;
 
 type Nonce = [u8; 16];

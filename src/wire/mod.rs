@@ -25,19 +25,19 @@ pub(crate) const PROTOCOL: u32 = 3;
 pub(crate) const CHUNK_BYTES: usize = 64 << 10;
 pub(crate) const MAX_REPORT_BYTES: usize = 2 * CHUNK_BYTES;
 pub(crate) const MAX_STATUS_BYTES: usize = 256;
-/// Above the largest job that the API takes.
+/// This is above the largest job that the API takes.
 pub(crate) const MAX_ORDER_BYTES: usize = 32 << 20;
 /// What a worker keeps of reports that the master has not saved yet.
 pub(crate) const WINDOW_BYTES: usize = 2 << 20;
 
-/// From the master.
+/// A message from the master to a worker.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Order {
     Launch(Launch),
     /// The command for a room that the worker holds, and the key to the job's folder.
     Fill(Launch, Option<Vec<u8>>),
     Kill(AttemptId),
-    /// It asks for a [`Report::Alive`]. A worker that then hears of no master for so long must end.
+    /// Asks for a [`Report::Alive`]. A worker that then hears of no master for so long must end.
     Ping(Duration),
     /// So many more of this connection's reports are in the journal.
     Saved(u64),
@@ -62,13 +62,13 @@ pub(crate) struct Launch {
     pub(crate) worker_mb: u64,
     pub(crate) booked_gpus: u32,
     pub(crate) worker_gpus: u32,
-    /// The name in the task's folder and the key in the cache of each of its files.
+    /// For each of the task's files, its name in the task's folder and its key in the cache.
     pub(crate) files: Vec<(String, String)>,
     /// For the `runner`, which fetches those files and, if `argv` is empty, does the task itself.
     pub(crate) brief: Bytes,
     /// For a map whose output the worker is to serve: the key that the job's reducers have.
     pub(crate) shuffle_key: Option<Secret>,
-    /// Whether `reporter:status:` lines are left out of its stderr.
+    /// Whether `reporter:status:` lines are left out of the task's stderr.
     pub(crate) hides_status: bool,
     pub(crate) warm: Option<Assignment>,
     pub(crate) token: Option<Secret>,
@@ -84,9 +84,9 @@ pub(crate) struct Assignment {
     /// A process that was started under the same key will do.
     pub(crate) key: u64,
     pub(crate) kind: u64,
-    /// What it reads on standard input.
+    /// What the process reads on standard input.
     pub(crate) line: Secret,
-    /// How long it may wait for the next.
+    /// How long the process may wait for its next task.
     pub(crate) patience: Duration,
     /// As [`Launch::files`], but the process has these only for this task.
     pub(crate) files: Vec<(String, String)>,
@@ -111,13 +111,13 @@ pub(crate) enum Report {
     Alive,
     /// All the processes that it keeps warm now.
     Warm(Vec<WarmProcess>),
-    /// It has the command for a room. With the port at which it serves jobs' folders.
+    /// The worker has the command for a room. The number is the port at which it serves jobs' folders.
     Filled(AttemptId, u16),
     /// The text of a running attempt's last `reporter:status:` line.
     Status(AttemptId, String),
 }
 
-/// Short enough for a worker to notice soon that its master is frozen.
+/// The interval is short enough for a worker to notice soon that its master is frozen.
 pub(crate) fn ping_interval(patience: Duration) -> Duration {
     (patience / 4).min(Duration::from_secs(2))
 }
@@ -127,7 +127,7 @@ pub(crate) fn codec(max_bytes: usize) -> LengthDelimitedCodec {
 }
 
 pub(crate) fn encode(message: &impl Serialize) -> io::Result<Bytes> {
-    // Measuring it first costs less than growing a buffer.
+    // Measuring the message first costs less than growing a buffer.
     let length = postcard::serialize_with_flavor(message, postcard::ser_flavors::Size::default());
     length
         .and_then(|length| postcard::to_extend(message, Vec::with_capacity(length)))

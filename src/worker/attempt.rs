@@ -60,7 +60,7 @@ pub(super) fn run(launch: &Launch, slot: &mut Slot) -> io::Result<Ended> {
         stderr_tail: String::from_utf8_lossy(stderr_tail).into_owned(),
         counters: running.counters,
         uploaded: Some(running.uploaded),
-        // The worker knows where.
+        // The worker fills in the address.
         kept_at: launch.shuffle_key.as_ref().map(|_| String::new()),
     })
 }
@@ -86,7 +86,7 @@ struct Running<'a> {
     status_lines: StatusLines,
     counters: Vec<Counter>,
     uploaded: Tally,
-    /// Of its largest process.
+    /// The peak memory of the attempt's largest process.
     peak_memory_kb: Option<u64>,
 }
 
@@ -254,7 +254,7 @@ impl Running<'_> {
         remark.map_or(Ok(()), |remark| self.send_output(Stream::Stderr, remark.into()))
     }
 
-    /// Until the process ends or, if it has a channel, answers. Also returns whether it has answered.
+    /// Watches until the process ends or, if it has a channel, answers. Also returns whether it has answered.
     fn watch(
         &mut self,
         process: &mut Process,
@@ -263,7 +263,7 @@ impl Running<'_> {
     ) -> io::Result<(Outcome, bool)> {
         let own = self.launch.started.attempt;
         let mut deadline = timeout.map(|timeout| Instant::now() + timeout);
-        // Why it is being stopped, once it is.
+        // Why the process is being stopped, once it is.
         let mut stopping = None;
         let (outcome, has_answered) = loop {
             if timeout.is_none() {
@@ -309,7 +309,7 @@ impl Running<'_> {
                 process.signal(Signal::SIGKILL);
             }
         };
-        // Bounded, since a process that is not ours to kill could hold a pipe and write for ever.
+        // The loop is bounded, since a process that is not ours to kill could hold a pipe and write for ever.
         for _ in 0..64 {
             match readable([&process.pipes[0], &process.pipes[1]], Some(Duration::ZERO))? {
                 [false, false] => break,
@@ -320,7 +320,7 @@ impl Running<'_> {
             let rest = self.status_lines.rest();
             self.send_output(Stream::Stderr, rest)?;
         }
-        // The worker measures one that lives on.
+        // The memory of a process that lives on is measured by the worker.
         self.peak_memory_kb = process.peak_memory_kb.take().or(Some(0));
         Ok((stopping.unwrap_or(outcome), has_answered))
     }

@@ -23,7 +23,7 @@ pub(super) struct Census {
 }
 
 impl Census {
-    /// They may have ended a moment ago, so this is for measuring and not for killing.
+    /// The processes may have ended a moment ago, so this is for measuring and not for killing.
     pub(super) fn descendants(&mut self, root: Pid, now: Instant) -> Vec<Pid> {
         self.remembered.retain(|_, (read_at, _)| now < *read_at + MEMORY);
         tree::descendants_by(root, |parent| {

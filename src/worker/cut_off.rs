@@ -29,7 +29,7 @@ impl CutOff {
         self.0.write_all_at(&(since_boot()?.saturating_add(from_now).as_millis() as u64).to_be_bytes(), 0)
     }
 
-    /// How long it is until then. It is an error if the moment has passed.
+    /// The time that is left until the cut-off. It is an error if the moment has passed.
     pub(super) fn time_left(&self) -> io::Result<Duration> {
         // A read may overlap a write and see a part of each value, so one look never decides.
         for _ in 0..2 {

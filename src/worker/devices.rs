@@ -58,7 +58,7 @@ impl Share {
         self.0.is_empty()
     }
 
-    /// As CUDA reads it.
+    /// The devices as a list that CUDA can read.
     pub(super) fn list(&self) -> String {
         Vec::from_iter(self.0.iter().map(|(name, _)| &**name)).join(",")
     }

@@ -35,7 +35,7 @@ use crate::hadoop::credentials::put_length;
 use crate::model::JobId;
 use crate::task;
 
-/// Connections that have yet to send a signed request. Beyond this, the oldest is closed.
+/// The most connections that have yet to send a signed request. Beyond this, the oldest is closed.
 const MAX_STRANGERS: usize = 256;
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 const BUFFER_BYTES: usize = 128 << 10;

@@ -17,7 +17,7 @@ use crate::wire::{self, Order, Report};
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Link {
-    /// Unbuffered, so that polling it tells whether an order waits.
+    /// This pipe is unbuffered, so that polling it tells whether an order waits.
     orders: PipeReader,
     reports: PipeWriter,
     cut_off: CutOff,

@@ -26,7 +26,7 @@ pub(super) fn is_near_limit(usages: &[Usage], overhead_mb: u64, limit_mb: u64) -
     (overhead_mb + usages.iter().map(|usage| usage.used_mb).sum::<u64>()) * 100 >= limit_mb * ALARM_PERCENT
 }
 
-/// As YARN counts it: the sum over the processes, with shared pages in each.
+/// The resident memory as YARN counts it: the sum over the processes, with shared pages in each.
 pub(super) fn resident_mb(processes: &[Pid]) -> u64 {
     let pages =
         |pid: &Pid| fs::read_to_string(format!("/proc/{pid}/statm")).ok()?.split(' ').nth(1)?.parse::<u64>().ok();

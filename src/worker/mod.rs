@@ -41,7 +41,7 @@ use crate::staging::Briefing;
 use crate::task;
 use crate::wire::{Ended, Order, Report};
 
-/// In the worker's folder. It tells tasks where the master is.
+/// This file is in the worker's folder, and tells tasks where the master is.
 const MASTER_FILE: &str = "master.json";
 /// After so long without a task, all slots but one are ended: YARN charges the container for each.
 const SPARE_SLOT_LIFETIME: Duration = Duration::from_secs(1);
@@ -69,14 +69,14 @@ pub(crate) async fn run(id: WorkerId, briefing: &Briefing) -> io::Result<()> {
     outcome
 }
 
-/// It goes on whether or not there is a master.
+/// Runs the slots, and goes on whether or not there is a master.
 async fn work(
     slots: &mut Slots,
     mut orders: mpsc::UnboundedReceiver<Order>,
     outbox: &watch::Sender<Outbox>,
     shuffle: &ShuffleServer,
 ) {
-    // It ticks only while there is something to check, so an idle worker wakes only for pings.
+    // The timer ticks only while there is something to check, so an idle worker wakes only for pings.
     let mut ticks = interval(memory::CHECK_INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut last_busy, mut news) = (Instant::now(), outbox.subscribe());
@@ -107,7 +107,8 @@ async fn work(
             // A tick that fell due while nothing ran would only get in this task's way.
             ticks.reset();
         }
-        // Before an attempt's end, so that the next task is sent to the process that it leaves.
+        // Warm processes are reported before an attempt's end, so that the next task is sent to the process that it
+        // leaves.
         outbox.send_if_modified(|outbox| outbox.note_warm(slots.warm()));
         if let Some(mut report) = report {
             if let Report::Ended(Ended { kept_at: kept_at @ Some(_), .. }) = &mut report {

@@ -14,14 +14,14 @@ const FLOOD_BYTES: usize = WINDOW_BYTES / 2;
 #[derive(Default)]
 pub(super) struct Outbox {
     kept: VecDeque<Kept>,
-    /// How many of them this connection is past.
+    /// How many of the kept reports this connection is past.
     passed: usize,
     bytes: usize,
     /// Each attempt that has not ended, with the bytes of its output so far.
     running: BTreeMap<AttemptId, u64>,
     /// The last status of each of them that has given one.
     statuses: BTreeMap<AttemptId, String>,
-    /// As last reported.
+    /// The warm processes, as they were last reported.
     warm: Vec<WarmProcess>,
 }
 
@@ -42,7 +42,7 @@ struct Kept {
 #[derive(Clone, Copy, PartialEq)]
 enum Audience {
     Every,
-    /// The present master gave the order itself.
+    /// Only a later master needs the report, since the present one gave the order itself.
     Later,
     Present,
 }

@@ -25,7 +25,7 @@ pub(super) struct Process {
     pub(super) peak_memory_kb: Option<u64>,
 }
 
-/// For a process that has yet to start: those of its standard output and error.
+/// The pipes for the standard output and error of a process that has yet to start.
 pub(super) struct Pipes([(PipeReader, PipeWriter); 2]);
 
 impl Pipes {
@@ -55,7 +55,7 @@ impl Process {
         waitid(Id::Pid(self.pid), WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT).is_err()
     }
 
-    /// To its process group and, if it has left that, to itself.
+    /// Signals the process's group and, if the process has left that, the process itself.
     pub(super) fn signal(&self, signal: Signal) {
         let _ = killpg(self.pid, signal);
         if nix::unistd::getpgid(Some(self.pid)) != Ok(self.pid) {
@@ -73,7 +73,7 @@ impl Process {
                     own_status = own_status.or((pid == self.pid).then_some(status));
                 }
                 Reaped::StillRunning if own_status.is_some() => {
-                    // The group at one stroke first, so that what forks fast cannot outrun the search.
+                    // The whole group is killed first, so that what forks fast cannot outrun the search.
                     let _ = killpg(self.pid, Signal::SIGKILL);
                     reaper::kill_descendants(spared.as_slice());
                     return own_status;
@@ -84,12 +84,12 @@ impl Process {
     }
 }
 
-/// Waits until one of them can be read, for `wait` at most, and says which can.
+/// Waits until one of the sources can be read, for `wait` at most, and says which can.
 pub(super) fn readable<const N: usize>(sources: [&dyn AsFd; N], wait: Option<Duration>) -> io::Result<[bool; N]> {
     readable_or_writable(sources, None, wait)
 }
 
-/// The same, but it also returns once `sink` can be written to.
+/// Like [`readable`], but it also returns once `sink` can be written to.
 pub(super) fn readable_or_writable<const N: usize>(
     sources: [&dyn AsFd; N],
     sink: Option<BorrowedFd<'_>>,

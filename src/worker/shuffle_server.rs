@@ -26,7 +26,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(120);
 /// Further reducers wait for their turn.
 const MAX_REDUCERS: usize = 64;
-/// Connections that have yet to prove themselves. Beyond this, the oldest is closed.
+/// The most connections that have yet to prove themselves. Beyond this, the oldest is closed.
 const MAX_STRANGERS: usize = 256;
 const BUFFER_BYTES: usize = 128 << 10;
 
@@ -35,7 +35,7 @@ type Keys = BTreeMap<JobId, Secret>;
 pub(super) struct ShuffleServer {
     folder: PathBuf,
     keys: watch::Sender<Keys>,
-    /// It listens only from its first map on.
+    /// The server listens only from the worker's first map on.
     address: watch::Sender<Option<String>>,
     has_tls: bool,
 }

@@ -65,13 +65,13 @@ pub(crate) fn run() -> io::Result<()> {
 
 pub(super) struct Slot {
     pub(super) link: Link,
-    /// It can be read once a child has ended.
+    /// This pipe can be read once a child has ended.
     pub(super) signals: PipeReader,
     pub(super) worker_folder: PathBuf,
     pub(super) folder: Folder,
     pub(super) environment: Environment,
     pub(super) token_file: TokenFile,
-    /// It stays in its folder.
+    /// The warm process, which stays in its folder.
     pub(super) warm: Option<Waiting>,
     /// Pipes are closed and made while a result travels, when nobody waits for that.
     pub(super) spent: Option<Process>,

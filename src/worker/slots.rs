@@ -28,7 +28,7 @@ use crate::{process, task};
 
 /// For a slot to take an order that is larger than its pipe. A frozen slot must not hold up the others.
 const ORDER_TIMEOUT: Duration = Duration::from_secs(10);
-/// For a slot whose pipes have closed to kill its task and remove its folder.
+/// How long a slot whose pipes have closed has to kill its task and remove its folder.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 /// An attempt that has written this much is no longer quiet.
 const QUIET_BYTES: usize = 2 * wire::CHUNK_BYTES;
@@ -36,7 +36,7 @@ const QUIET_BYTES: usize = 2 * wire::CHUNK_BYTES;
 /// The worker starts as many slots as are needed at once. The master books the room, so no task is refused here.
 pub(super) struct Slots {
     folder: PathBuf,
-    /// What tasks get in the place of the container's own, which has the workers' key.
+    /// The token file that tasks get in the place of the container's own, which has the workers' key.
     token_file: Option<PathBuf>,
     devices: Devices,
     slots: Vec<Slot>,
@@ -56,18 +56,18 @@ struct Slot {
     attempt: Option<Attempt>,
     /// The process that it keeps, as it last said.
     warm: Option<WarmProcess>,
-    /// Those of its attempt, and then of the process that it keeps.
+    /// The devices of its attempt, and then of the process that it keeps.
     devices: Share,
 }
 
 struct Attempt {
     id: AttemptId,
     booked_mb: u64,
-    /// Of all its processes together, at any check.
+    /// The most memory that all its processes together had at any check.
     peak_mb: u64,
     killed_as_hog: bool,
     output_bytes: usize,
-    /// Once its slot has been told to stop it, when the slot is given up on.
+    /// Once the slot has been told to stop the attempt, this is when the slot is given up on.
     deadline: Option<Instant>,
     grace: Duration,
     timeout: Option<Duration>,
@@ -122,7 +122,7 @@ impl Attempt {
 }
 
 impl Slots {
-    /// With one slot, so that the first task does not wait for it.
+    /// There is one slot from the start, so that the first task does not wait for it.
     pub(super) fn start(folder: PathBuf, token_file: Option<PathBuf>, devices: Devices) -> io::Result<Self> {
         std::fs::create_dir_all(&folder)?;
         let (slots, held) = Default::default();
@@ -144,7 +144,7 @@ impl Slots {
         self.slots.iter().filter(|slot| slot.is_empty()).count() > 1 && !self.is_busy()
     }
 
-    /// Without those that rooms have been placed here for.
+    /// The warm processes, without those that are meant for rooms which have been placed here.
     pub(super) fn warm(&self) -> Vec<WarmProcess> {
         let mut warm = Vec::from_iter(self.slots.iter().filter_map(Slot::waiting));
         for (_, kind) in &self.held {
@@ -252,7 +252,7 @@ impl Slots {
         self.held.extract_if(.., |(held, _)| *held == attempt).next().map(drop)
     }
 
-    /// One whose warm process can run the task, or else an empty one, once there is room.
+    /// Finds a slot whose warm process can run the task, or else an empty one, once there is room.
     fn slot_for(&mut self, launch: &Launch) -> io::Result<usize> {
         let is_match =
             |slot: &Slot| slot.waiting().zip(launch.warm.as_ref()).is_some_and(|(has, wants)| has.key == wants.key);
@@ -336,7 +336,7 @@ impl Slots {
             attempt.output_bytes = attempt.output_bytes.saturating_add(bytes.len());
         }
         match &mut report {
-            // To the back of the line, so that a flood of output holds nobody up.
+            // The slot goes to the back of the line, so that a flood of output holds nobody up.
             Ok(Report::Output { .. } | Report::Status(..)) => self.slots[index..].rotate_left(1),
             Ok(Report::Ended(ended)) => {
                 self.slots[index].attempt.take()?.complete(ended);

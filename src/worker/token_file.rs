@@ -10,7 +10,8 @@ use crate::task;
 
 const MODE: u32 = 0o600;
 
-/// It is kept open and overwritten, since a new file for each task would slow a short one.
+/// The file with a task's token. It is kept open and overwritten, since a new file for each task would slow a short
+/// one.
 pub(super) struct TokenFile {
     pub(super) path: PathBuf,
     file: Option<File>,

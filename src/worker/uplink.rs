@@ -24,7 +24,7 @@ use crate::staging::{self, Briefing, Contact, Published, Staging};
 use crate::wire::{self, Ended, Launch, Order, Outcome, Report, Started, handshake};
 use crate::{task, tls};
 
-/// Until a master has said how long to wait for it.
+/// How long a worker waits for a master until one has said how long to wait.
 pub(super) const FIRST_PATIENCE: Duration = Duration::from_secs(30);
 const JOIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// Every worker of a pool asks the NameNode at this rate while it has no master.
@@ -140,7 +140,7 @@ impl<'a> Uplink<'a> {
         }
     }
 
-    /// False on being dismissed.
+    /// Returns false if the worker is dismissed.
     fn obey(&self, order: Order, own_ip: IpAddr) -> bool {
         match order {
             Order::Dismiss => return false,

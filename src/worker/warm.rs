@@ -31,22 +31,22 @@ pub(super) enum Heard {
     Part,
     Code(u8),
     Nonsense,
-    /// As when the process is ending.
+    /// The process has closed its end, as it does when it is ending.
     Closed,
 }
 
-/// One that has no task now.
+/// A warm process that has no task now.
 pub(super) struct Waiting {
     pub(super) key: u64,
     pub(super) process: Process,
     pub(super) channel: Channel,
     pub(super) until: Instant,
-    /// Of its files in the cache.
+    /// These keep the process's files in the cache.
     pub(super) pins: Vec<File>,
 }
 
 impl Channel {
-    /// With the process's end.
+    /// Also returns the process's end of the channel.
     pub(super) fn new() -> io::Result<(Self, UnixStream)> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_nonblocking(true)?;
@@ -109,7 +109,7 @@ impl Waiting {
             for (mut pipe, _) in [stdout, stderr].into_iter().zip(wrote).filter(|(_, wrote)| *wrote) {
                 let _of_no_task = pipe.read(&mut vec![0; CHUNK_BYTES])?;
             }
-            // What it says now would be taken for the answer to its next task.
+            // What the process says now would be taken for the answer to its next task.
             if spoke || (signalled && signals.read(&mut [0; 64]).map(|_| self.process.reap(None).is_some())?) {
                 break;
             }

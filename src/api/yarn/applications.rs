@@ -21,7 +21,7 @@ use crate::model::{FieldError, Job, JobChange, JobId, JobKind, JobView, Refusal,
 
 /// A list is read off the master in parts of this size, so that jobs are placed in between.
 const JOBS_AT_ONCE: usize = 200;
-/// A list has no pages, so it may be as large as the history.
+/// A list of applications has no pages and may be as large as the history, so only one is made at a time.
 static LISTS: Semaphore = Semaphore::const_new(1);
 const MAX_DIAGNOSTICS_LETTERS: usize = 1000;
 

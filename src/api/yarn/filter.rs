@@ -21,7 +21,7 @@ pub(super) struct Filter {
     tags: Vec<String>,
     user: Option<String>,
     name: Option<String>,
-    /// The paths of those that the name fits. A parent stands for the leaves below it.
+    /// The paths of the queues that the name fits. A parent stands for the leaves below it.
     queues: Option<Vec<String>>,
     started: RangeInclusive<u64>,
     finished: RangeInclusive<u64>,
@@ -32,7 +32,7 @@ impl Query {
         self.0.iter().filter(move |(key, value)| key == name && !value.is_empty()).map(|(_, value)| value)
     }
 
-    /// In upper case.
+    /// Returns the items in upper case.
     fn list(&self, name: &str) -> Vec<String> {
         let items = self.all(name).flat_map(|value| value.split(',')).map(|item| item.trim().to_uppercase());
         items.filter(|item| !item.is_empty()).collect()

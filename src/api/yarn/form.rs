@@ -16,18 +16,18 @@ use crate::settings::nests_too_deep_at;
 
 const PROLOGUE: &str = r#"<?xml version="1.0" encoding="UTF-8"?>"#;
 
-/// As an extractor, the one that the client accepts.
+/// JSON or XML. As an extractor, it is the form that the client accepts.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Form {
     Json,
     Xml,
 }
 
-/// A request's body. From XML, it lacks the root's name, and its numbers are strings.
+/// A request's body. If it came as XML, it lacks the root's name, and its numbers are strings.
 pub(super) struct Document(pub(super) Value);
 
 impl Form {
-    /// XML only if it is named, and before JSON.
+    /// The form is XML only if the header names XML, and names it before JSON.
     fn named_by(name: HeaderName, headers: &HeaderMap) -> Self {
         let text = headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default().to_lowercase();
         if text.split("/json").next().is_some_and(|start| start.contains("/xml")) { Self::Xml } else { Self::Json }
@@ -93,7 +93,7 @@ fn write_element(name: &str, value: &Value, xml: &mut String) {
             *xml += &format!("</{name}>");
         }
         Value::String(text) => {
-            // XML has no way to write these.
+            // XML has no way to write these characters.
             let is_illegal =
                 |it| matches!(it, '\0'..='\x08' | '\x0b' | '\x0c' | '\x0e'..='\x1f' | '\u{fffe}' | '\u{ffff}');
             *xml += &format!("<{name}>{}</{name}>", quick_xml::escape::escape(text.replace(is_illegal, "\u{fffd}")));
@@ -139,7 +139,7 @@ impl<S: Send + Sync> FromRequest<S> for Document {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
-        /// Read as a tree, a body takes many times its size.
+        /// A body is limited to this, since it takes many times its size once it is read as a tree.
         const MAX_BYTES: usize = 1 << 20;
         let form = Form::named_by(header::CONTENT_TYPE, request.headers());
         let not_xml = |cause| ApiError::new(StatusCode::BAD_REQUEST, format!("the body is not valid XML: {cause}"));

@@ -7,7 +7,7 @@ use crate::model::{AttemptState, AttemptView, JobId, JobView, Resources, State, 
 
 pub(super) const FINAL_STATES: [&str; 5] = ["UNDEFINED", "SUCCEEDED", "FAILED", "KILLED", "ENDED"];
 
-/// Its `state` and its `finalStatus`.
+/// Returns YARN's `state` and `finalStatus` for a job's state.
 pub(super) fn states_of(state: State) -> (&'static str, &'static str) {
     match state {
         State::Pending => ("ACCEPTED", "UNDEFINED"),

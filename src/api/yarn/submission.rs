@@ -17,7 +17,7 @@ const COMMAND: &str = "am-container-spec.commands.command";
 const ENVIRONMENT: &str = "am-container-spec.environment";
 const RESOURCES: &str = "am-container-spec.local-resources";
 
-/// These are refused unless they are empty, or say what is so anyway.
+/// These fields are refused unless they are empty, or ask for what the pool does anyway.
 const UNSUPPORTED: [(&str, &str); 9] = [
     ("unmanaged-AM", "a pool gives out no AM token"),
     ("attempt-failures-validity-interval", "a job's failures never age out"),
@@ -30,7 +30,7 @@ const UNSUPPORTED: [(&str, &str); 9] = [
     ("am-container-spec.application-acls", "rights come from the queue's ACLs"),
 ];
 
-/// The job's names for what the context calls otherwise.
+/// The fields that have one name in a job and another in YARN's submission context.
 const RENAMED: [(&str, &str); 7] = [
     ("command", COMMAND),
     ("env", ENVIRONMENT),
@@ -44,9 +44,9 @@ const RENAMED: [(&str, &str); 7] = [
 pub(super) struct Context {
     pub(super) id: JobId,
     pub(super) kind: String,
-    /// Validated.
+    /// The job, which has been validated.
     pub(super) spec: JobSpec,
-    /// For each of its files, the time at which it must have been modified.
+    /// For each of the job's files, the modification time that the file must have.
     pub(super) timestamps: Vec<Option<u64>>,
 }
 
@@ -161,7 +161,7 @@ impl<'a> Field<'a> {
         text.map(|text| text.trim().parse().map_err(|_| wrong())).transpose()
     }
 
-    /// Of a list, which is an object that has them all under one name.
+    /// Returns the items of a list, which YARN writes as an object that has them all under one name.
     fn items(&self, name: &str) -> Result<Vec<Self>, FieldError> {
         let values = match &self.value[name] {
             Value::Null if asks_for_something(self.value) => {

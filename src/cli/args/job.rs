@@ -52,13 +52,13 @@ pub(in crate::cli) struct JobFlags {
     /// Put a file or a folder in each task's folder: one of this machine, or a URL on the cluster
     #[arg(long = "file", value_name = "PATH[#NAME]")]
     pub(in crate::cli) files: Vec<String>,
-    /// The same for a tar, tar.gz or zip, which is unpacked
+    /// Like --file, but for a tar, tar.gz or zip, which is unpacked
     #[arg(long = "archive", value_name = "PATH[#NAME]")]
     pub(in crate::cli) archives: Vec<String>,
     /// One task for each file on the cluster that matches, with its bytes on stdin; it may be repeated
     #[arg(long, value_name = "GLOB", conflicts_with = "tasks")]
     input: Vec<String>,
-    /// Give each task several of those files: all, so many, or up to a size such as 256m
+    /// Give each task several input files: `all`, a count, or as many as fit in a size such as 256m
     #[arg(long, value_name = "all|N|SIZE")]
     batch: Option<Batch>,
     /// One task for each line of a file on this machine, with the line as its last argument
@@ -138,10 +138,10 @@ pub(in crate::cli) struct MapReduceFlags {
     /// A shell command that turns lines of input into lines of a key, a tab and a value
     #[arg(long, value_name = "CMD", requires_all = ["input", "output"], conflicts_with_all = ["tasks", "each_line"])]
     mapper: String,
-    /// One that sums up a map's lines, which it gets with each key's together
+    /// A shell command that sums up one map's lines, which it gets grouped by key
     #[arg(long, value_name = "CMD")]
     combiner: Option<String>,
-    /// One that gets all lines of its keys, sorted by key [default: they are the output]
+    /// A shell command that gets all lines of its keys, sorted by key [default: the sorted lines are the output]
     #[arg(long, value_name = "CMD")]
     reducer: Option<String>,
     /// How many reducers, and so output files; with 0, each map's lines are output unsorted [default: 1]
@@ -189,7 +189,7 @@ pub(in crate::cli) struct WithFlags {
 }
 
 impl WithFlags {
-    /// Those that were given, as a job's JSON has them.
+    /// Returns the flags that were given, as fields of a job's JSON.
     pub(in crate::cli) fn job_fields(&self) -> serde_json::Value {
         let Self { queue, priority, tags, name, profile, retries, timeout, .. } = self;
         let mut fields = serde_json::json!({
@@ -203,7 +203,7 @@ impl WithFlags {
     }
 }
 
-/// A container's variables are set by a shell.
+/// The name must be one that a shell accepts, since a shell sets a container's variables.
 fn variable(text: &str) -> Result<(String, String), String> {
     let (name, value) = pair(text)?;
     let is_plain = name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');

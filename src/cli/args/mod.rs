@@ -203,7 +203,7 @@ pub(super) enum Command {
   mitten usage --since 7d
   mitten usage --by tag --since 2026-11-01 --until 2026-12-01 --csv")]
     Usage(UsageFlags),
-    /// Let a host's workers, or one worker, end their tasks and go
+    /// Let a host's workers, or one worker, finish their tasks and then leave the pool
     #[command(after_help = "Examples:
   mitten drain node7.example.com --wait
   mitten drain node7.example.com --undo")]

@@ -54,13 +54,13 @@ pub(in crate::cli) enum TokenCommand {
     /// Print a new token, whose jobs are this user's
     Create {
         user: String,
-        /// With all the rights of the pool's owner
+        /// Give the token all the rights of the pool's owner
         #[arg(long)]
         admin: bool,
         /// The user's groups, for ACLs and mappings; the first is the primary one
         #[arg(long, value_name = "A,B", value_delimiter = ',')]
         groups: Vec<String>,
-        /// End it after this long, such as 30d [default: never]
+        /// Make the token expire after this long, such as 30d [default: never]
         #[arg(long, value_name = "DURATION", value_parser = duration)]
         expires: Option<Duration>,
     },
@@ -114,7 +114,7 @@ pub(in crate::cli) struct UsageFlags {
     /// From the hour of this date or time in UTC, or of so long ago, such as 7d [default: all that is kept]
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     pub(in crate::cli) since: Option<Time>,
-    /// Only the hours that begin before this
+    /// Only the hours that begin before this time
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     pub(in crate::cli) until: Option<Time>,
     /// Print CSV
@@ -124,13 +124,13 @@ pub(in crate::cli) struct UsageFlags {
 
 #[derive(Args)]
 pub(in crate::cli) struct DrainFlags {
-    /// As `mitten workers` shows it
+    /// A host, or a worker's id, as `mitten workers` shows it
     #[arg(value_name = "HOST-OR-WORKER")]
     pub(in crate::cli) name: String,
-    /// Let it take tasks again
+    /// Take the drain back, so that the host or worker gets tasks again
     #[arg(long)]
     pub(in crate::cli) undo: bool,
-    /// Return only when its workers have gone
+    /// Return only when the drained workers have gone
     #[arg(long, conflicts_with = "undo")]
     pub(in crate::cli) wait: bool,
 }

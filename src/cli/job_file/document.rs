@@ -12,7 +12,7 @@ use yaml_rust2::scanner::TScalarStyle;
 
 /// No job is nested deeper.
 const MAX_DEPTH: usize = 32;
-/// Of all that aliases repeat. A few lines of them could otherwise fill the memory.
+/// The most that a file's aliases may repeat in all. A few lines of aliases could otherwise fill the memory.
 const MAX_REPEATED_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -22,12 +22,12 @@ pub(super) enum Node {
     /// A number or a boolean, as JSON.
     Literal(String),
     List(Vec<Node>),
-    /// A key that is there twice stays so, to be refused.
+    /// A key that is there twice is kept twice, so that it can be refused later.
     Map(Vec<(String, Node)>),
 }
 
 impl Node {
-    /// What a text without quotes is.
+    /// Decides what YAML means by a text without quotes.
     pub(super) fn plain(text: String) -> Self {
         match &*text {
             "true" | "false" => Self::Literal(text),
@@ -70,7 +70,7 @@ impl Node {
 }
 
 impl fmt::Display for Node {
-    /// As JSON.
+    /// Writes the node as JSON.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let quoted = |text: &str| serde_json::Value::from(text);
         let comma = |index| if index == 0 { "" } else { "," };

@@ -49,7 +49,7 @@ pub(super) fn read(path: &Path, given: Vec<(String, String)>, home: &Home) -> Re
     Ok((spec, uploads))
 }
 
-/// An error's place would be one in JSON that the user has never seen, so it is left out.
+/// An error has no line or column, since those would be of JSON that the user has never seen.
 fn typed(job: &Node) -> Result<JobSpec> {
     from_json(job.to_string().as_bytes()).map_err(|error: JsonError| {
         let text = error.to_string();
@@ -87,7 +87,7 @@ fn spell_out(job: &mut Node) {
     }
 }
 
-/// A list of one may be written as that one.
+/// A list of one item may be written as just that item.
 fn items_of(node: &Node) -> impl Iterator<Item = Node> {
     if let Node::List(items) = node { items } else { std::slice::from_ref(node) }.iter().cloned()
 }
@@ -96,7 +96,7 @@ fn as_text(node: Node) -> Node {
     if let Node::Literal(text) = node { Node::Text(text) } else { node }
 }
 
-/// From `PATH[#NAME]`, or from the API's own form.
+/// Reads a file that is given as `PATH[#NAME]`, or in the API's own form.
 fn as_file(file: Node, unpack: bool) -> Node {
     let mut fields = match as_text(file) {
         Node::Text(text) => {

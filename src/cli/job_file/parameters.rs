@@ -11,7 +11,7 @@ use super::document::Node;
 
 const SCRIPT_FIELDS: [&str; 4] = ["command", "mapper", "combiner", "reducer"];
 const SHELLS: [&str; 9] = ["sh", "bash", "dash", "ash", "ksh", "zsh", "csh", "tcsh", "fish"];
-/// These give the words after them to a shell of their own.
+/// These programs hand the words after them to a shell of their own.
 const SHELL_STARTERS: [&str; 5] = ["ssh", "su", "eval", "watch", "parallel"];
 /// The fields whose values are numbers or booleans.
 const LITERAL_FIELDS: &str = "tasks priority memory_mb vcores retries timeout_s max_parallel strict keep_going \
@@ -20,7 +20,7 @@ const LITERAL_FIELDS: &str = "tasks priority memory_mb vcores retries timeout_s 
 pub(super) struct Parameters(pub(super) BTreeMap<String, String>);
 
 impl Parameters {
-    /// From the file's `parameters`, each with its default or null, and from `--set`.
+    /// Takes the parameters that the file declares, each with its default or null, and the values from `--set`.
     pub(super) fn new(declared: Node, given: Vec<(String, String)>) -> Result<Self> {
         let Node::Map(declared) = declared else { bail!("parameters: must be a map of names to their defaults") };
         let names = Vec::from_iter(declared.iter().map(|(name, _)| &**name)).join(", ");
@@ -40,7 +40,7 @@ impl Parameters {
         }
     }
 
-    /// `field` is the one that the node is the value of, or a part of the value of.
+    /// Fills in the parameters below `node`, which is the value of `field` or a part of that value.
     pub(super) fn fill(&self, field: &str, node: &mut Node) -> Result<()> {
         match node {
             Node::Text(_) if SCRIPT_FIELDS.contains(&field) => {}
@@ -52,7 +52,7 @@ impl Parameters {
             Node::List(words) if field == "command" => self.fill_words(words).context("command")?,
             Node::List(items) => items.iter_mut().try_for_each(|item| self.fill(field, item))?,
             Node::Map(entries) => {
-                // The keys of these are the user's own names.
+                // The keys inside these fields are the user's own names, not fields of a job.
                 let has_fields = !["env", "resources", "conf"].contains(&field);
                 entries
                     .iter_mut()

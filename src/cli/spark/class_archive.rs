@@ -19,7 +19,7 @@ use crate::cli::print;
 use crate::cluster::Home;
 
 const OLDEST_JAVA: u32 = 17;
-/// A driver with a shorter list has failed before it ran anything.
+/// A driver whose list of classes is shorter than this has failed before it ran anything.
 const MIN_LIST_BYTES: u64 = 400_000;
 const ARCHIVE: &str = "classes.jsa";
 /// The list that the archive is made from. If making it fails, it is not tried again.
@@ -31,7 +31,7 @@ const MAKE: &str = r#"(nice -n 19 "$0" -Xshare:dump -XX:SharedClassListFile=chos
 
 /// Takes the next step towards an archive, or has the driver use the one that there is.
 pub(super) fn apply(submission: &mut Submission, spark: &Installation, site: &Site, home: &Home) -> Result<()> {
-    // An archive is of the start of the class path, which a setting of the user's would take.
+    // An archive covers the start of the class path, so it is of no use if a setting of the user's goes there.
     let is_wanted = !submission.is("spark.mitten.classArchive", "false") && submission.get(CLASS_PATH).is_none();
     let Some(java) = site.java().filter(|java| is_wanted && version_of(java) >= Some(OLDEST_JAVA)) else {
         return Ok(());
@@ -68,7 +68,7 @@ fn version_of(java: &Path) -> Option<u32> {
     version.split(['.', '"', '-']).next()?.parse().ok()
 }
 
-/// Those for earlier states of the same Spark and Java are removed.
+/// The folders for earlier states of the same Spark and Java are removed.
 fn own_folder(home: &Home, (spark, java): (&Path, &Path), jars: &[PathBuf]) -> Result<PathBuf> {
     let stamps = Vec::from_iter(jars.iter().cloned().chain([java.to_owned()]).map(stamped));
     let parent = format!("spark/classes-{}", hash_of(&(spark, java)));

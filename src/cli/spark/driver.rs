@@ -20,7 +20,7 @@ const SHIPPED_SETTINGS: &str = "__spark_conf__";
 const ADD_ON: &str = "__mitten__.jar";
 const MIN_OVERHEAD_MB: u32 = 384;
 const DEFAULT_USES: u32 = 50;
-/// The settings that `spark-submit` starts a JVM by.
+/// The settings that decide how `spark-submit` starts a JVM.
 const OF_THE_JVM: [&str; 6] = [
     "spark.driver.memory",
     CLASS_PATH,
@@ -54,7 +54,7 @@ pub(super) async fn run(
         *file = files.take(file)?;
     }
     variables.insert("MITTEN_LOOKUP", format!("\"$MITTEN_PROGRAM\" {}", lookup_words(context, found)?));
-    // It is the submitting machine's.
+    // This setting names the submitting machine, where the driver will not run.
     submission.settings.remove("spark.driver.host");
     submission.set("spark.mitten.driver.inPool", "true");
     submission.append(JAVA_OPTIONS, " ", &format!("-javaagent:{ADD_ON}"));
@@ -79,12 +79,12 @@ pub(super) async fn run(
     submit::leave(context, &context.draft(&flags, job).await?).await.map(|()| 0)
 }
 
-/// R's back end is not known to end with its application.
+/// A driver for R is never kept warm, since R's back end may outlive its application.
 fn is_off(submission: &Submission) -> bool {
     submission.is("spark.mitten.driver.warm", "false") || submission.application.to_lowercase().ends_with(".r")
 }
 
-/// All but the command.
+/// Describes the driver's job, all but its command.
 fn describe(submission: &Submission, site: &Site) -> Result<JobSpec> {
     let text = |key: &str| submission.get(key).map(String::from);
     let of_driver = |key: &str| text(&format!("spark.mitten.driver.{key}")).or(text(&format!("spark.mitten.{key}")));

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::flags::Submission;
 use crate::model::Spelling;
 
-/// By their names in the driver's folder.
+/// The files that a driver needs, by their names in its folder.
 #[derive(Debug, Default)]
 pub(super) struct DriverFiles(BTreeMap<String, Source>);
 
@@ -121,7 +121,7 @@ fn local(location: &str) -> Option<&str> {
     (!path.contains(":/")).then_some(path)
 }
 
-/// A file that the pool's workers can fetch by themselves.
+/// Returns the location if the pool's workers can fetch the file by themselves.
 fn fetchable(location: &str) -> Option<&str> {
     let is_on_hdfs = ["hdfs:", "viewfs:"].iter().any(|scheme| Spelling::of(location).prefix().starts_with(scheme));
     local(location).or((is_on_hdfs && !location.contains(['*', '?', '[', '{'])).then_some(location))

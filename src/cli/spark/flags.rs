@@ -55,9 +55,9 @@ const LISTS_OF_YARN: [(&str, &str); 4] = [
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Submission {
-    /// Those of the command line.
+    /// The settings of the command line.
     pub(super) settings: BTreeMap<String, String>,
-    /// Those of the properties file.
+    /// The settings of the properties file.
     defaults: BTreeMap<String, String>,
     pub(super) properties_file: Option<String>,
     /// The other flags, as they were.
@@ -128,7 +128,7 @@ impl Submission {
         self.application == "spark-sql"
     }
 
-    /// Whether it reads from the user's terminal.
+    /// Whether the application reads from the user's terminal.
     pub(super) fn is_interactive(&self) -> bool {
         self.is_shell() && !(self.is_sql() && self.arguments.iter().any(|word| word == "-f" || word == "-e"))
     }
@@ -154,7 +154,7 @@ impl Submission {
         }
     }
 
-    /// From the text of a Java properties file.
+    /// Takes the defaults from the text of a Java properties file.
     pub(super) fn set_defaults(&mut self, text: &str) {
         let is_gap = |letter: char| letter.is_whitespace() || "=:".contains(letter);
         let text = text.replace("\r\n", "\n");
@@ -174,7 +174,7 @@ impl Submission {
         self.settings.get(key).or(self.defaults.get(key)).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    /// Without the prefix. A later one overrides an earlier one.
+    /// Returns the settings under a prefix, without the prefix. A later one overrides an earlier one.
     pub(super) fn all_under(&self, prefix: &'static str) -> impl Iterator<Item = (&str, &str)> {
         self.defaults
             .iter()
@@ -200,7 +200,7 @@ impl Submission {
         self.get(key).map(parse).transpose()
     }
 
-    /// As in Spark, a bare number is of seconds.
+    /// As in Spark, a bare number means seconds.
     pub(super) fn seconds(&self, key: &str) -> Result<Option<f64>> {
         let parse = |text: &str| {
             let seconds = text.parse().or_else(|_| humantime::parse_duration(text).map(|time| time.as_secs_f64()));
@@ -209,14 +209,14 @@ impl Submission {
         self.get(key).map(|text| parse(&text.trim().to_lowercase())).transpose()
     }
 
-    /// All that follows `spark-submit`.
+    /// Returns all the words that follow `spark-submit`.
     pub(super) fn to_words(&self) -> Vec<String> {
         let application =
             if self.is_sql() { vec!["--class", SQL_MAIN, "spark-internal"] } else { vec![&*self.application] };
         [self.to_flags(), application.into_iter().map(String::from).collect(), self.arguments.clone()].concat()
     }
 
-    /// For Spark, without the application.
+    /// Returns the flags for Spark, without the application.
     pub(super) fn to_flags(&self) -> Vec<String> {
         let settings = self.settings.iter().flat_map(|(key, value)| ["--conf".into(), format!("{key}={value}")]);
         let file = self.properties_file.iter().flat_map(|file| ["--properties-file".into(), file.clone()]);
@@ -224,7 +224,7 @@ impl Submission {
     }
 }
 
-/// As one word among a JVM's options.
+/// Quotes an option, so that it is one word among a JVM's options.
 pub(super) fn quoted(option: &str) -> String {
     format!("\"{}\"", option.replace('\\', "\\\\").replace('"', "\\\""))
 }

@@ -15,7 +15,7 @@ use crate::cli::java::Recipe;
 use crate::cli::print;
 use crate::cluster::Home;
 
-/// All that executors and a driver need.
+/// The parts of Spark that executors and a driver need.
 const SHIPPED: [&str; 3] = ["bin", "jars", "python/lib"];
 
 pub(super) struct Installation {
@@ -36,7 +36,7 @@ impl Installation {
         Ok(Self { home, version })
     }
 
-    /// `named` is one that the user has put elsewhere.
+    /// `named` is the path of an add-on that the user has put elsewhere.
     pub(super) fn add_on(&self, named: Option<&str>, site: &Site, home: &Home) -> Result<String> {
         if let Some(jar) = named {
             let path = std::path::absolute(jar.strip_prefix("file:").unwrap_or(jar))?;
@@ -57,7 +57,7 @@ impl Installation {
         Ok(jars[0].display().to_string())
     }
 
-    /// It is made again only when a file has changed, and then replaces the one before.
+    /// The archive of Spark is made again only when a file has changed, and then replaces the one before.
     pub(super) fn archive(&self, home: &Home) -> Result<String> {
         let parts = || SHIPPED.into_iter().filter(|part| self.home.join(part).exists());
         let files = parts().flat_map(|part| entries(&self.home.join(part)));
@@ -82,7 +82,7 @@ impl Installation {
     }
 }
 
-/// The package from pip has its scripts apart from the rest, with one that knows where that is.
+/// The package from pip keeps its scripts apart from the rest of Spark. One of those scripts knows where the rest is.
 fn home_on_path() -> Option<PathBuf> {
     let script =
         std::env::split_paths(&variable("PATH")?).find_map(|it| it.join("spark-submit").canonicalize().ok())?;
@@ -92,14 +92,14 @@ fn home_on_path() -> Option<PathBuf> {
     }
 }
 
-/// In order.
+/// Returns a folder's entries, sorted.
 pub(super) fn entries(folder: &Path) -> Vec<PathBuf> {
     let mut paths = Vec::from_iter(fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()));
     paths.sort();
     paths
 }
 
-/// With its size and time, which change when it does.
+/// Pairs a file with its size and time, which change when the file does.
 pub(super) fn stamped(file: PathBuf) -> (Option<(u64, i64)>, PathBuf) {
     (file.metadata().map(|it| (it.len(), it.mtime())).ok(), file)
 }

@@ -24,7 +24,7 @@ use crate::model::{ProviderKind, Secret};
 const HOME: &str = "spark.mitten.home";
 const ARCHIVE: &str = "spark.mitten.archive";
 const CLASS_PATH: &str = "spark.driver.extraClassPath";
-/// Users' own options, which go after these, are in `extraJavaOptions`.
+/// Mitten's options go into this key. Users' own options are in `extraJavaOptions`, and come after them.
 const JAVA_OPTIONS: &str = "spark.driver.defaultJavaOptions";
 /// The upload that has the site's files, for the add-on.
 const SITE_FILES: &str = "spark.mitten.siteFiles";
@@ -111,7 +111,8 @@ async fn provide_spark(
     Ok(())
 }
 
-/// Returns its name as a job's source. An archive that is on the cluster stays where it is.
+/// Uploads an archive, and returns the name by which a job can ask for it. An archive that is on the cluster stays
+/// where it is.
 async fn upload(archive: &str, context: &Context, found: &Found) -> Result<String> {
     let (file, upload) = files::attach(archive, true, &context.pools.home)?;
     if let Some(upload) = upload {

@@ -11,7 +11,7 @@ use super::installation::entries;
 use crate::cli::connect::variable;
 
 const VARIABLES: [&str; 4] = ["HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_DIST_CLASSPATH", "JAVA_HOME"];
-/// Beside its XML files, as on YARN.
+/// As on YARN, these files of Spark's are shipped beside the site's XML files.
 const SHIPPED_FROM_SPARK: [&str; 3] = ["log4j.properties", "log4j2.properties", "metrics.properties"];
 
 pub(super) struct Site {
@@ -39,7 +39,7 @@ impl Site {
         Some(self.conf.join("spark-defaults.conf")).filter(|file| file.exists())?.to_str().map(Into::into)
     }
 
-    /// The program that Spark's scripts run, with links followed.
+    /// The `java` that Spark's scripts run, with links followed.
     pub(super) fn java(&self) -> Option<PathBuf> {
         let folders = if self.java_home.is_empty() { variable("PATH")? } else { format!("{}/bin", self.java_home) };
         std::env::split_paths(&folders).find_map(|folder| folder.join("java").canonicalize().ok())

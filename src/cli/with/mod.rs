@@ -20,12 +20,12 @@ use crate::cluster::Found;
 use crate::model::ProviderKind;
 use crate::staging;
 
-/// A NodeManager hands these down, and applications' class paths count on them.
+/// A NodeManager hands these variables down, and applications' class paths count on them.
 const HOMES: [&str; 4] = ["HADOOP_COMMON_HOME", "HADOOP_HDFS_HOME", "HADOOP_YARN_HOME", "HADOOP_MAPRED_HOME"];
 /// For a local pool that this command starts. The usual worker has no room for an ApplicationMaster and a task.
 const LOCAL_WORKER: [(&str, &str); 2] = [("mitten.worker.memory-mb", "6144"), ("mitten.worker.vcores", "4")];
 
-/// With a command, it returns only with an error.
+/// Given a command, this process turns into it, and so returns only with an error.
 pub(super) async fn run(mut context: Context, flags: WithFlags, command: Vec<String>) -> Result<i32> {
     let original = match &context.pools.sources.hadoop_conf_dir {
         Some(folder) => folder.clone(),
@@ -54,7 +54,7 @@ pub(super) async fn run(mut context: Context, flags: WithFlags, command: Vec<Str
     settings["certificates"] = json!(address.certificates);
     settings["refresh"] = json!(own_words(command.len())?);
     settings["folder"] = json!(std::env::current_dir().unwrap_or_default());
-    // It is not in the configuration folder, which some programs ship to the cluster.
+    // The file with the token stays out of the configuration folder, which some programs ship to the cluster.
     let access = folder.join("access.json");
     staging::write_private(&access, settings.to_string().as_bytes())?;
     let conf = folder.join("conf");
@@ -95,7 +95,7 @@ fn variables(conf: &Path, jars: &str) -> Vec<(&'static str, String)> {
     let others = others.split(':').filter(|entry| !entry.is_empty() && !jars.split(':').any(|jar| jar == *entry));
     let class_path = Vec::from_iter(others.chain([jars])).join(":");
     let mut variables = vec![("HADOOP_CONF_DIR", conf.display().to_string()), ("HADOOP_CLASSPATH", class_path)];
-    // The `yarn` command would prefer it.
+    // The `yarn` command prefers this variable to `HADOOP_CONF_DIR`.
     variables.extend(variable("YARN_CONF_DIR").map(|_| ("YARN_CONF_DIR", conf.display().to_string())));
     // In a container of the pool, the stand-in would not look for this command's flags.
     variables.extend(variable("MITTEN_CONTAINER").map(|_| ("MITTEN_CONTAINER", String::new())));
@@ -108,7 +108,7 @@ fn node_variables(conf: &Path) -> BTreeMap<&'static str, String> {
     homes.chain(java).chain([("HADOOP_CONF_DIR", conf.display().to_string())]).collect()
 }
 
-/// This command without the one that it runs.
+/// Returns the words of this command, without the command that it is to run.
 fn own_words(command_length: usize) -> Result<Vec<String>> {
     let mut words = Vec::from_iter(std::env::args());
     words.truncate(words.len() - command_length);

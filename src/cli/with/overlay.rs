@@ -13,9 +13,9 @@ use quick_xml::escape::escape;
 use crate::hadoop::conf::{Configuration, Origin};
 use crate::staging::write_private;
 
-/// It has the path of the user's own folder.
+/// This file has the path of the user's own configuration folder.
 const ORIGINAL: &str = "mitten-with.original";
-/// It has the path of the file with the token, for the stand-in.
+/// This file tells the stand-in where the file with the token is.
 const POINTER: &str = "mitten-with.path";
 const ENVIRONMENT: &str = "hadoop-env.sh";
 const SITE_FILES: [&str; 3] = ["hdfs-site.xml", "yarn-site.xml", "mapred-site.xml"];

@@ -64,7 +64,7 @@ impl Kind {
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ApiError {
-    /// The call may have taken effect.
+    /// The API server did not answer. The call may have taken effect all the same.
     #[error("cannot reach Kubernetes at {server}: {cause}")]
     Away { server: String, cause: String },
     #[error("{message}")]
@@ -88,12 +88,12 @@ pub(super) struct Api {
     client: kube::Client,
     server: String,
     pub(super) namespace: String,
-    /// `None` within a Pod.
+    /// The kubeconfig's context, or `None` within a Pod.
     context: Option<String>,
 }
 
 impl Api {
-    /// By the user's kubeconfig or, with none, as the Pod that this process is in. It makes no call.
+    /// Connects by the user's kubeconfig or, if there is none, as the Pod that this process is in. No call is made yet.
     pub(super) async fn connect(target: &Target) -> Result<Self> {
         let file = Kubeconfig::read();
         if target.context.is_none()
@@ -116,7 +116,7 @@ impl Api {
         Self::with(config, target.namespace.clone(), context)
     }
 
-    /// As the Pod that this process is in, whatever kubeconfig its image has.
+    /// Connects as the Pod that this process is in, whatever kubeconfig its image has.
     pub(super) fn of_this_pod() -> Result<Self> {
         Self::with(Config::incluster().context("this is no Pod with a service account's token")?, None, None)
     }
@@ -129,12 +129,12 @@ impl Api {
         Ok(Self { client, server, namespace, context })
     }
 
-    /// With nothing left to the kubeconfig's defaults, which may change.
+    /// Returns the target in full, with nothing left to the kubeconfig's defaults, which may change.
     pub(super) fn target(&self) -> Target {
         Target { context: self.context.clone(), namespace: Some(self.namespace.clone()) }
     }
 
-    /// For logs, commands and ports.
+    /// The library's own interface to Pods, for logs, commands and ports.
     pub(super) fn pods(&self) -> kube::Api<Pod> {
         kube::Api::namespaced(self.client.clone(), &self.namespace)
     }
@@ -170,7 +170,7 @@ impl Api {
         found(self.send(self.path(kind).delete(name, &params)).await).map(drop)
     }
 
-    /// It lists and then watches, for ever. Of nodes it has only the metadata.
+    /// Lists the objects and then watches them, for ever. For nodes it gives only the metadata.
     pub(super) fn watch(&self, kind: Kind, selector: &str) -> impl Stream<Item = watcher::Event<Value>> + use<> {
         let (client, config) = (self.client.clone(), watcher::Config::default().labels(selector));
         let events = match kind.is_namespaced {
@@ -226,7 +226,7 @@ fn found(outcome: Result<Value, ApiError>) -> Result<Option<Value>, ApiError> {
     }
 }
 
-/// `None` for each failure, after which it goes on.
+/// The stream has a `None` for each failure, and then goes on.
 fn as_json<Object>(
     api: kube::Api<Object>,
     config: watcher::Config,

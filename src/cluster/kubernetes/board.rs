@@ -18,7 +18,7 @@ use crate::retry::patiently;
 pub(super) enum Seen {
     Nothing,
     Pod(Arc<Value>),
-    /// It was deleted, or a list lacks it. That list may be older than the Pod.
+    /// The Pod was deleted, or a list lacks it. That list may be older than the Pod.
     Missing,
 }
 
@@ -35,7 +35,7 @@ impl Board {
         self.followed().remove(name);
     }
 
-    /// Never ends. The Pods of a later master than that of `epoch` are left alone.
+    /// Keeps the board up to date, and never returns. The Pods of a later master than that of `epoch` are left alone.
     pub(super) async fn keep(&self, api: &Api, names: &Names, epoch: u32) {
         let (mut events, mut unlisted) = (pin!(api.watch(api::POD, &names.selector(Some(WORKER)))), HashSet::new());
         while let Some(event) = events.next().await {
@@ -75,7 +75,7 @@ impl Board {
     }
 }
 
-/// A master may have thousands of these in memory.
+/// Strips the parts that nobody reads, since a master may have thousands of Pods in memory.
 fn without_bulk(mut pod: Value) -> Value {
     let container = ["command", "env", "volumeMounts"].map(|field| format!("/spec/containers/0/{field}"));
     let others = ["/metadata/managedFields", "/spec/volumes", "/spec/affinity", "/spec/tolerations"];

@@ -22,7 +22,7 @@ use crate::process;
 use crate::retry::{MayPass, poll_pause};
 use crate::settings::Settings;
 
-/// Until then, a Pod that waits needs no explaining.
+/// The user is not told why a Pod waits until it has waited this long.
 const PATIENCE: Duration = Duration::from_secs(3);
 const SENDING_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -42,7 +42,7 @@ fn prepare(blueprint: &mut Blueprint, settings: &Settings) -> Result<Credentials
     Ok(Credentials::take_from(blueprint))
 }
 
-/// The pool's objects as YAML. It asks the cluster nothing.
+/// Returns the pool's objects as YAML, without asking the cluster anything.
 pub(super) async fn print(pool: &Pool<'_>, mut blueprint: Blueprint, settings: &Settings) -> Result<String> {
     let own = &settings.startup.kubernetes;
     if !prepare(&mut blueprint, settings)?.is_empty() {
@@ -55,7 +55,7 @@ pub(super) async fn print(pool: &Pool<'_>, mut blueprint: Blueprint, settings: &
     let recipe = Recipe { names: Names::of(pool.name), settings: own.clone(), build: None };
     let grants = Grants { in_namespace: true, in_cluster: true };
     let mut objects = objects::manifests((&recipe, &namespace), (&blueprint, settings), None, grants);
-    // Its Pod needs all the others.
+    // The Deployment goes last, since its Pod needs all the other objects.
     objects.rotate_left(1);
     let documents = objects.iter().map(|(_, object)| serde_saphyr::to_string(object));
     Ok(documents.collect::<Result<Vec<_>, _>>()?.join("---\n").trim_end().into())
@@ -75,7 +75,7 @@ pub(super) async fn start(
     let recipe = Recipe { names: names.clone(), settings: own.clone(), build: Some(process::build()?) };
     let mut objects = objects::manifests((&recipe, &api.namespace), (&blueprint, settings), Some(&credentials), grants);
     let (_, mut deployment) = objects.remove(0);
-    // The others need its id, and its Pod needs them.
+    // The Deployment begins with no Pod: the other objects need its id, and its Pod needs them.
     merge(&mut deployment, json!({"spec": {"replicas": 0}}));
     let deployment = match api.create(api::DEPLOYMENT, &deployment, false).await {
         Err(error) if error.has_code(409) => {
@@ -155,7 +155,7 @@ async fn create(api: &Api, names: &Names, deployment: &Value, objects: Vec<(Kind
             merge(&mut object, objects::owned_by(api::CLUSTER_ROLE, &cluster_role));
         }
         let mut outcome = api.create(kind, &object, false).await;
-        // An earlier pool of this name has left it.
+        // An earlier pool of this name has left the object behind.
         if outcome.as_ref().is_err_and(|error| error.has_code(409)) {
             if objects::find(api, kind, names).await?.is_some() {
                 api.delete(kind, standing::name_of(&object), false).await?;

@@ -114,7 +114,7 @@ impl Cluster for Kubernetes {
         objects::remove(&api, &names).await.map(|()| exists)
     }
 
-    /// The master has its objects removed, so a user with no kubeconfig only does not wait for that.
+    /// The master has the objects removed by itself, so a user with no kubeconfig merely cannot wait for that.
     async fn await_end(&self, pool: &Pool<'_>, _: &str) -> Result<()> {
         let Ok(api) = api_of(pool.site).await else { return Ok(()) };
         objects::remove(&api, &Names::of(pool.name)).await
@@ -126,7 +126,7 @@ impl Cluster for Kubernetes {
             Ok((Standing::Unscheduled(cause), _)) => (cause, true),
             Ok((Standing::Starting, pod)) => (standing::latest_news(&api, &pod).await, true),
             Ok((Standing::Running { .. }, _)) => ("runs".into(), true),
-            // After its first few ends, a kubelet restarts it at once.
+            // The first few times that a container ends, a kubelet restarts it at once.
             Ok((Standing::Ended(cause), pod)) => {
                 (cause, pod["status"]["containerStatuses"][0]["restartCount"].as_u64().is_some_and(|count| count < 3))
             }
@@ -163,7 +163,7 @@ async fn api_of(site: &Site) -> Result<Api> {
     Api::connect(&site.kubernetes.clone().unwrap_or_default()).await
 }
 
-/// With the Pod, which is null if there is none.
+/// Returns how the master's Pod stands, and the Pod, which is null if there is none.
 async fn standing_of_master(api: &Api, names: &Names) -> Result<(Standing, Value), ApiError> {
     let pods = api.list(api::POD, &ListParams::default().labels(&names.selector(Some(MASTER)))).await?;
     // A Pod that was evicted stays to be looked at, and has a successor.

@@ -7,19 +7,19 @@ use crate::model::WorkerId;
 
 pub(super) const POOL_LABEL: &str = "mitten/pool";
 pub(super) const ROLE_LABEL: &str = "mitten/role";
-/// On a worker, the epoch of the master that made it.
+/// On a worker's Pod, this label has the epoch of the master that made it.
 pub(super) const EPOCH_LABEL: &str = "mitten/epoch";
-/// It has the pool's name as the user wrote it, which a label may not be able to hold.
+/// This annotation has the pool's name as the user wrote it, which a label may not be able to hold.
 pub(super) const NAME_ANNOTATION: &str = "mitten/pool";
 pub(super) const MASTER: &str = "master";
 pub(super) const WORKER: &str = "worker";
-/// With a prefix, a hash and a worker's id, it still fits the 63 characters of a host's name.
+/// A stem of this length still fits the 63 characters of a host's name, with a prefix, a hash and a worker's id.
 const MAX_STEM: usize = 30;
 
 #[derive(Clone)]
 pub(super) struct Names {
     pub(super) pool: String,
-    /// Of each object of which the pool has one.
+    /// The name of each object of which the pool has only one.
     pub(super) object: String,
     label: String,
 }
@@ -36,7 +36,7 @@ impl Names {
         Self { pool: pool.into(), label: if is_label { pool.into() } else { object.clone() }, object }
     }
 
-    /// For an object that is in no namespace.
+    /// The name for an object that is in no namespace.
     pub(super) fn in_cluster(&self, namespace: &str) -> String {
         format!("{}.{namespace}", self.object)
     }
@@ -49,7 +49,7 @@ impl Names {
         json!({POOL_LABEL: self.label, ROLE_LABEL: role})
     }
 
-    /// For the objects of one role, or of both.
+    /// The selector for the objects of one role, or of both roles.
     pub(super) fn selector(&self, role: Option<&str>) -> String {
         format!("{POOL_LABEL}={}{}", self.label, role.map(|role| format!(",{ROLE_LABEL}={role}")).unwrap_or_default())
     }

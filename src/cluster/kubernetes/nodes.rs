@@ -13,7 +13,7 @@ use super::standing::name_of;
 use crate::cluster::provider::Wiring;
 use crate::model::{Host, ProviderEvent, Rack};
 
-/// Newer clusters copy it from a node to its Pods.
+/// Newer clusters copy this label from a node to its Pods.
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
 pub(super) struct Nodes {
@@ -27,7 +27,7 @@ impl Nodes {
         Self { wiring, known: Mutex::default() }
     }
 
-    /// Never ends.
+    /// Keeps the master told of the nodes, and never returns.
     pub(super) async fn keep(&self, api: &Api) {
         let (mut events, mut listed) = (pin!(api.watch(api::NODE, "")), BTreeMap::new());
         let site = |node: &Value| (Host::new(name_of(node)), zone_of(node).unwrap_or_default());
@@ -42,7 +42,7 @@ impl Nodes {
         }
     }
 
-    /// For a master that may not list nodes, this is all that it learns of them.
+    /// A master that may not list nodes learns of them only through its Pods.
     pub(super) async fn note_pod(&self, node: &Host, pod: &Value) {
         if let Some(zone) = zone_of(pod) {
             self.note((node.clone(), zone)).await;

@@ -21,11 +21,11 @@ use crate::retry::poll_pause;
 use crate::settings::Settings;
 use crate::staging;
 
-/// In the ConfigMap.
+/// The blueprint's key in the ConfigMap.
 pub(super) const BLUEPRINT: &str = "blueprint.json";
 const USUAL_PORT: u16 = 8700;
 const END_TIMEOUT: Duration = Duration::from_secs(60);
-/// In the order in which they are removed.
+/// The kinds of a pool's objects, in the order in which they are removed.
 const KINDS: [Kind; 9] = [
     api::DEPLOYMENT,
     api::SERVICE,
@@ -108,7 +108,7 @@ pub(super) fn name_of(kind: Kind, names: &Names, namespace: &str) -> String {
     if kind.is_namespaced { names.object.clone() } else { names.in_cluster(namespace) }
 }
 
-/// An object of the pool's. One that has its name but not its label is somebody else's.
+/// Finds an object of the pool. An object that has the right name but not the pool's label is somebody else's.
 pub(super) async fn find(api: &Api, kind: Kind, names: &Names) -> Result<Option<Value>, ApiError> {
     let object = api.get(kind, &name_of(kind, names, &api.namespace)).await?;
     Ok(object.filter(|object| object["metadata"]["annotations"][NAME_ANNOTATION] == *names.pool))

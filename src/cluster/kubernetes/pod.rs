@@ -12,9 +12,9 @@ pub(super) const CONTAINER: &str = "mitten";
 pub(super) const CONFIG_FOLDER: &str = "/mitten/config";
 pub(super) const SECRET_FOLDER: &str = "/mitten/secret";
 pub(super) const BINARY_FILE: &str = "/mitten/bin/mitten";
-/// In the log of a master's Pod, from the script.
+/// The start script writes this to the log of a master's Pod when it needs the binary.
 pub(super) const WANTS_BINARY: &str = "to send the binary";
-/// Tasks inherit these two, and the Java classes read them.
+/// Tasks inherit this variable and the next, and the Java classes read them.
 pub(super) const NAME_VARIABLE: &str = "MITTEN_POD";
 pub(super) const ADDRESS_VARIABLE: &str = "MITTEN_ADDRESS";
 const SCRIPT: &str = include_str!("start.sh");
@@ -29,7 +29,7 @@ const TOLERATED_SECONDS: u32 = 5;
 pub(super) struct Recipe {
     pub(super) names: Names,
     pub(super) settings: Kubernetes,
-    /// The SHA-256 of the binary that they run. With none, the image's own runs.
+    /// The SHA-256 of the binary that the Pods run. If there is none, they run the image's own.
     pub(super) build: Option<String>,
 }
 

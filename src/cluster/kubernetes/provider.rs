@@ -29,9 +29,9 @@ use crate::retry::{MayPass, patiently, poll_pause};
 use crate::settings::Settings;
 use crate::staging::Staging;
 
-/// From when a Pod is scheduled. An image may be many gigabytes.
+/// The time counts from when the Pod is scheduled. It is long, since an image may be many gigabytes.
 const START_TIMEOUT: Duration = Duration::from_secs(15 * 60);
-/// How often the events are read of a Pod that is slow to start.
+/// How often the events of a Pod that is slow to start are read.
 const NEWS_INTERVAL: Duration = Duration::from_secs(3);
 /// A signed link dies with the credentials that signed it, which are renewed some minutes before their end.
 const LINK_INTERVAL: Duration = Duration::from_secs(120);
@@ -64,7 +64,7 @@ struct Life {
     worker: WorkerId,
     name: String,
     seen: watch::Receiver<Seen>,
-    /// What the master was last told of why it waits.
+    /// The reason for the Pod's wait that the master was last told.
     obstacle: String,
 }
 
@@ -98,7 +98,7 @@ impl Pods {
         })
     }
 
-    /// With no `manifest`, the Pod is there already.
+    /// If there is no `manifest`, the Pod exists already.
     fn attend(&mut self, worker: WorkerId, name: String, manifest: Option<Value>) {
         let (shared, seen) = (self.shared.clone(), self.shared.board.follow(&name));
         let life = Life { shared, worker, name, seen, obstacle: String::new() };
@@ -268,7 +268,7 @@ impl Life {
     }
 }
 
-/// Never ends.
+/// Keeps the link to the binary valid, and never returns.
 async fn renew_link(shared: Arc<Shared>, staging: Staging, blueprint: Blueprint) {
     loop {
         sleep(LINK_INTERVAL).await;

@@ -11,9 +11,9 @@ use super::names::Names;
 pub(super) struct Right {
     verbs: &'static [&'static str],
     kind: Kind,
-    /// Such as `log`.
+    /// A subresource, such as `log`.
     part: Option<&'static str>,
-    /// The one object that it is for.
+    /// The one object that the right is for, if it is not for all of the kind.
     name: Option<String>,
 }
 
@@ -26,7 +26,8 @@ impl Right {
         Self { name: Some(name.into()), ..self }
     }
 
-    /// Such as `exec`. A WebSocket is opened by `get`, and newer clusters demand `create` for it too.
+    /// The right to connect to a part such as `exec`. A WebSocket is opened by `get`, and newer clusters demand
+    /// `create` for it too.
     pub(super) fn to_connect(part: &'static str) -> Self {
         Self { part: Some(part), ..Self::on(api::POD, &["create", "get"]) }
     }
@@ -59,7 +60,7 @@ pub(super) fn of_master_in_cluster(names: &Names, namespace: &str) -> Vec<Right>
     vec![to_see_nodes(), Right::on(api::CLUSTER_ROLE, &["delete"]).only(&names.in_cluster(namespace))]
 }
 
-/// To start, find and stop a pool whose master's account has its rights already.
+/// The rights that a user needs to start, find and stop a pool, if the master's account has its own rights already.
 pub(super) fn of_user() -> Vec<Right> {
     let mut rights = to_make(&[api::CONFIG_MAP, api::SECRET, api::SERVICE]);
     rights.push(Right::on(api::DEPLOYMENT, &["create", "delete", "get", "patch"]));
@@ -71,7 +72,7 @@ pub(super) fn to_make(kinds: &[Kind]) -> Vec<Right> {
     kinds.iter().map(|kind| Right::on(*kind, &["create", "delete", "get"])).collect()
 }
 
-/// To send the binary to a Pod, which says in its log that it wants it.
+/// A user needs this to send the binary, since a Pod says in its log that it wants it.
 pub(super) fn to_read_logs() -> Right {
     Right { part: Some("log"), ..Right::on(api::POD, &["get"]) }
 }
@@ -95,7 +96,7 @@ pub(super) async fn lacking(api: &Api, rights: &[Right]) -> Result<Vec<String>, 
     Ok(try_join_all(rights.iter().map(in_words)).await?.into_iter().flatten().collect())
 }
 
-/// `who` is the subject of a sentence.
+/// Fails if any right is lacking. `who` is the subject of the error's sentence.
 pub(super) async fn demand(api: &Api, who: &str, rights: &[Right]) -> Result<()> {
     let lacked = lacking(api, rights).await?;
     ensure!(lacked.is_empty(), "{who} needs these rights in the namespace {}: {}", api.namespace, lacked.join("; "));

@@ -91,14 +91,14 @@ pub(super) async fn deployment(api: &Api, names: &Names) -> Result<Value> {
     }
 }
 
-/// From which workers and masters fetch their binaries, each with its key in the Secret.
+/// The links from which workers and masters fetch their binaries, each with its key in the Secret.
 pub(super) async fn links(staging: &Staging, blueprint: &Blueprint) -> Result<[(&'static str, String); 2]> {
     let own = blueprint.binary()?;
     let first = blueprint.first_binary.as_ref().unwrap_or(&own);
     Ok([(secret::LINK, link(staging, &own).await?), (secret::FIRST_LINK, link(staging, first).await?)])
 }
 
-/// Empty if staging has no such thing, in which case only an image with this build can run.
+/// The link is empty if staging cannot make links. Then only an image that has this build can run.
 async fn link(staging: &Staging, binary: &RemoteFile) -> Result<String> {
     let url = staging.link_to_binary(staging::digest_of(binary)).await?;
     let as_text = |url: url::Url| match url.to_file_path() {
@@ -118,7 +118,7 @@ async fn demand_rights(api: &Api, names: &Names) -> Result<()> {
     rights::demand(api, "the master's service account", &rights::of_master(names)).await
 }
 
-/// Two Deployments that shared a journal would take it from each other for ever.
+/// Refuses a journal that another Deployment uses, since the two would take it from each other for ever.
 async fn check_sole_owner(staging: &Staging, Blueprint { pool, site, .. }: &Blueprint) -> Result<()> {
     let Some(address) = staging.address(pool).await? else { return Ok(()) };
     let other = address.application_id.clone().unwrap_or_else(|| address.url.clone());

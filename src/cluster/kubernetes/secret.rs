@@ -20,13 +20,13 @@ pub(super) const TOKEN: &str = "token";
 pub(super) const CREDENTIALS: &str = "credentials";
 /// The [`KeyPair`] of every master, if the pool has TLS.
 pub(super) const KEY_PAIR: &str = "key-pair";
-/// The only two that workers can read: their briefing, and the URL of the binary.
+/// Workers can read only this key and the next, which have their briefing and the URL of the binary.
 pub(super) const BRIEFING: &str = "briefing";
 pub(super) const LINK: &str = "link";
 /// The URL of the binary that the master's Pod starts with, which stays the same after an upgrade.
 pub(super) const FIRST_LINK: &str = "first-link";
 
-/// All of a blueprint that is secret.
+/// The secret parts of a blueprint.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Credentials {
     s3: std::collections::BTreeMap<String, Secret>,
@@ -35,7 +35,7 @@ pub(super) struct Credentials {
 }
 
 impl Credentials {
-    /// What is left of the blueprint can be shown to anyone.
+    /// Takes the secrets out, so that what is left of the blueprint can be shown to anyone.
     pub(super) fn take_from(blueprint: &mut Blueprint) -> Self {
         blueprint.token = String::new().into();
         let s3 = std::mem::take(&mut blueprint.site.s3.secrets);
@@ -51,7 +51,7 @@ impl Credentials {
     }
 }
 
-/// As it was when it was read.
+/// The pool's Secret, as it was when it was read.
 pub(super) struct Contents(Value);
 
 impl Contents {
@@ -69,7 +69,7 @@ impl Contents {
     }
 }
 
-/// For a Secret's `data`.
+/// Encodes entries as a Secret's `data`.
 pub(super) fn data(entries: &[(&str, &[u8])]) -> Value {
     Map::from_iter(entries.iter().map(|(key, value)| ((*key).into(), BASE64_STANDARD.encode(value).into()))).into()
 }

@@ -26,11 +26,11 @@ const MAX_CAUSE_CHARS: usize = 1000;
 /// Each cause completes a sentence that begins with the Pod.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Standing {
-    /// It may wait for hours, and rightly so.
+    /// No node has been chosen. A Pod may rightly wait like this for hours.
     Unscheduled(String),
-    /// Its node is at work on it. If something is in the way, only its events say what.
+    /// The Pod's node is starting it. If something is in the way, only the Pod's events say what.
     Starting,
-    /// Its node tries again and again, and something must be mended first.
+    /// The Pod's node tries again and again, and will not succeed until something is mended.
     Stuck(String),
     Running {
         node: Host,
@@ -103,7 +103,7 @@ fn cause_of_exit(end: &Value, memory: &Value) -> String {
     if end["reason"] == "OOMKilled" {
         return format!("ran out of memory (OOMKilled), of which it has {}", memory.as_str().unwrap_or("no limit"));
     }
-    // The end of its log. A master's own lines come before its error.
+    // The message is the end of the Pod's log, where a master's routine lines come before its error.
     let is_routine = |line: &str| line.starts_with('{') || line.contains(WANTS_BINARY);
     let lines = end["message"].as_str().unwrap_or_default().lines().filter(|line| !is_routine(line));
     let said = Vec::from_iter(lines.map(|line| line.trim().trim_start_matches("error: "))).join("; ");

@@ -24,10 +24,10 @@ use crate::settings::Target;
 
 pub(crate) const ROLE: &str = "kubernetes-tunnel";
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
-/// How long it outlasts an API server that does not answer, or a login that has expired.
+/// How long a tunnel outlasts an API server that does not answer, or a login that has expired.
 const PATIENCE: Duration = Duration::from_secs(600);
 
-/// It has the port, and is locked while its tunnel lives.
+/// This file has the tunnel's port, and is locked for as long as the tunnel lives.
 fn port_file(target: &Target, names: &Names, home: &Home) -> Result<PathBuf> {
     let place = hex::encode(&Sha256::digest(serde_json::to_vec(target)?)[..4]);
     Ok(home.folder("locks")?.join(format!("{}.{place}.tunnel", names.pool)))
@@ -53,7 +53,7 @@ pub(super) fn start(api: &Api, names: &Names, home: &Home) -> Result<u16> {
     line.trim().parse().map_err(|_| anyhow::anyhow!("no port could be forwarded: {}", line.trim()))
 }
 
-/// The tunnel's process. It prints its port, or why it has none.
+/// Runs the tunnel's process, which prints its port, or why it has none.
 pub(crate) async fn run(pool: &str, target: &str) -> Result<()> {
     let (api, names, listener, _lock) = match open(pool, target).await {
         Ok(parts) => parts,
@@ -80,7 +80,7 @@ pub(crate) async fn run(pool: &str, target: &str) -> Result<()> {
     Ok(())
 }
 
-/// It takes the port of the last tunnel if that is free, so that the URL stays.
+/// The tunnel takes the port of the last one if that is free, so that the URL stays the same.
 async fn open(pool: &str, target: &str) -> Result<(Api, Names, TcpListener, File)> {
     let (target, names) = (serde_json::from_str(target)?, Names::of(pool));
     let (api, path) = (Api::connect(&target).await?, port_file(&target, &names, &Home::from_env()?)?);

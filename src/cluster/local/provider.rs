@@ -142,7 +142,7 @@ fn worker_folders(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// It blocks.
+/// This call blocks.
 fn spawn_worker(id: WorkerId, folder: &Path) -> io::Result<Child> {
     fs::create_dir_all(folder)?;
     let mut pid_file = File::create(folder.join(PID_FILE))?;
@@ -157,7 +157,7 @@ fn spawn_worker(id: WorkerId, folder: &Path) -> io::Result<Child> {
     write!(pid_file, "{}", child.id().unwrap_or_default()).map(|()| child)
 }
 
-/// Returns how it ended.
+/// Runs a worker, and returns how it ended.
 async fn run_worker(
     id: WorkerId,
     wiring: &Wiring,
@@ -188,7 +188,7 @@ async fn watch_orphan(folder: &Path, released: &CancellationToken) {
         let file = File::open(path)?;
         if file.try_lock().is_err() {
             file.lock()?;
-            // After an upgrade it is still a child of this process. Otherwise this fails at once.
+            // After an upgrade the worker is still a child of this process. Otherwise this call fails at once.
             _ = pid.map(|pid| waitpid(Pid::from_raw(pid), None));
         }
         io::Result::Ok(())

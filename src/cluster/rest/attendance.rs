@@ -29,7 +29,7 @@ pub(super) async fn attend(session: Session, work: impl Future<Output = anyhow::
     outcome
 }
 
-/// It ends only with an error.
+/// Sends heartbeats, and returns only with an error.
 async fn stay_registered(session: &Session) -> Result<(), RpcError> {
     session.register(Duration::MAX).await?;
     loop {

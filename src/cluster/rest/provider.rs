@@ -31,7 +31,7 @@ const GRACE: Duration = Duration::from_secs(5);
 /// What all of a pool's submissions have in common.
 pub(super) struct Submitter {
     pub(super) rest: ResourceManager,
-    /// Of every application, by which the pool's are known from others'.
+    /// The name of every worker's application, by which the pool's applications are told from others.
     pub(super) name: String,
     pub(super) options: ApplicationOptions,
     pub(super) binary: RemoteFile,
@@ -52,7 +52,7 @@ pub(super) struct Applications {
 impl Applications {
     pub(super) async fn start(submitter: Submitter) -> Result<Self, HttpError> {
         let rest = &submitter.rest;
-        // After an upgrade, tasks are running that a failure would cost their master.
+        // After an upgrade the patience is longer, since a failure would leave running tasks without a master.
         let patience = if submitter.wiring.handed_over.is_some() { Duration::MAX } else { Duration::ZERO };
         let listing =
             async || tokio::try_join!(rest.live_applications(APPLICATION_TYPE, &submitter.name), rest.running_nodes());
@@ -168,7 +168,8 @@ impl Submitter {
                 Ok(application) if application.has_ended() => {
                     return format!("{id} is {}: {}", application.state, application.gist());
                 }
-                // It would hold up every application behind it in that queue, other users' too.
+                // An application that waits like this would hold up every one behind it in that queue, other users'
+                // too.
                 Ok(application) if application.awaits_am_share() => {
                     return format!("{id} was withdrawn: {}", application.gist());
                 }

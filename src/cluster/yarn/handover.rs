@@ -11,12 +11,12 @@ use crate::hadoop::allocator::Allocator;
 use crate::hadoop::proto::ipc::Token;
 use crate::hadoop::proto::yarn::RegisterResponse;
 
-/// A later build reads it, so a new field needs a default.
+/// A later build reads this, so a new field needs a default.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Handover {
     token: Token,
     response_id: i32,
-    /// Encoded, what registering would answer now.
+    /// What registering would answer now, encoded.
     registration: Vec<u8>,
     blacklist: Vec<String>,
 }

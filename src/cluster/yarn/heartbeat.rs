@@ -175,7 +175,7 @@ impl Heartbeat {
         self.session.finish(Ok("The pool was stopped.")).await
     }
 
-    /// Changes the ledger without waking ourselves.
+    /// Changes the ledger without waking the heartbeat.
     fn quietly<T: Default>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
         let mut outcome = T::default();
         self.ledger.send_if_modified(|ledger| {

@@ -23,7 +23,7 @@ use crate::staging::Staging;
 /// The name of the [`Blueprint`] among the master's credentials.
 pub(super) const BLUEPRINT_ALIAS: &str = "mitten.blueprint";
 const APPLICATION_TYPE: &str = "MITTEN";
-/// Until then, being ACCEPTED needs no explaining.
+/// The user is not told why the application is still ACCEPTED until it has waited this long.
 const PATIENCE: Duration = Duration::from_secs(3);
 const END_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -40,7 +40,7 @@ impl<'a> Launcher<'a> {
         Ok(Self { pool, site, rest: site.resource_manager()?, staging: site.open_staging()?, progress })
     }
 
-    /// The pool's application, in whatever state short of ended. Of several, the first to start.
+    /// Finds the pool's application, in any state short of ended. If there are several, it takes the first to start.
     pub(in crate::cluster) async fn live_application(&self) -> Result<Option<Application>> {
         let name = self.site.application_name(self.pool);
         let own = self.rest.live_applications(APPLICATION_TYPE, &name).await?.into_iter();

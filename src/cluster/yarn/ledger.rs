@@ -28,15 +28,15 @@ pub(super) struct Ledger {
     entries: BTreeMap<WorkerId, Entry>,
     /// What earlier attempts have left running, until the master says which of it to keep.
     pub(super) survivors: Vec<Container>,
-    /// Of any container on the cluster.
+    /// The size of the largest container that the cluster grants.
     pub(super) largest: Resource,
     surplus: Vec<ContainerId>,
     nodes: BTreeMap<Host, Vec<Node>>,
     drained: Vec<Host>,
     pub(super) penalties: Penalties,
-    /// By `host:port`. Each comes once, and again only when its key has rolled.
+    /// The NodeManagers' tokens, by `host:port`. Each comes once, and again only when its key has rolled.
     pub(super) node_tokens: BTreeMap<String, NodeToken>,
-    /// That of the last reply that has been settled.
+    /// The id of the last reply that has been settled.
     pub(super) response_id: i32,
 }
 
@@ -47,10 +47,10 @@ struct Entry {
 
 enum State {
     New(Request),
-    /// With the asks as they were sent, which cancelling must repeat.
+    /// The container has been asked for. The asks are kept as they were sent, since cancelling must repeat them.
     Asked(Request, Vec<ResourceRequest>),
     Granted(ContainerId, NodeId),
-    /// An earlier master had it, but it is not among the survivors.
+    /// An earlier master had the container, but it is not among the survivors.
     Missing,
 }
 
@@ -65,7 +65,7 @@ pub(super) struct Batch {
 #[derive(Default)]
 pub(super) struct News {
     pub(super) granted: Vec<(WorkerId, Container)>,
-    /// Of every other kind.
+    /// The events other than grants.
     pub(super) events: Vec<Event>,
 }
 
@@ -75,7 +75,8 @@ impl Ledger {
         self.keep_tokens(&node_tokens);
     }
 
-    /// Every container that the application holds is a survivor in it.
+    /// Describes the ledger as the answer to a registration, in which every container that the application holds is a
+    /// survivor.
     pub(super) fn as_registration(&self) -> RegisterResponse {
         let granted = self.granted().map(|(_, id, node)| (id.clone(), node.clone()));
         let held = granted.chain(self.surplus.iter().map(|id| (id.clone(), NodeId::default())));
@@ -103,7 +104,7 @@ impl Ledger {
         self.surplus.extend(survivors.into_values().map(|container| container.id));
     }
 
-    /// Returns whether it knew the worker.
+    /// Returns whether the ledger knew the worker.
     pub(super) fn release(&mut self, worker: WorkerId) -> bool {
         self.entries.get_mut(&worker).map(|entry| entry.released = true).is_some()
     }

@@ -39,7 +39,7 @@ pub(super) struct Yarn;
 
 #[async_trait(?Send)]
 impl Cluster for Yarn {
-    /// As the command of an application that someone else has submitted.
+    /// Prepares a master that is the command of an application which someone else has submitted.
     async fn prepare(&self, pool: &Pool<'_>, blueprint: &mut Blueprint, settings: &Settings) -> Result<()> {
         Credentials::of_container()
             .context("the yarn provider's master runs on the cluster: use `mitten pool start`")?;

@@ -12,7 +12,7 @@ const LAST_PENALTY: Duration = Duration::from_secs(600);
 pub(super) struct Penalties {
     /// By host: when its penalty ends, and how long that was.
     terms: BTreeMap<String, (Instant, Duration)>,
-    /// These are avoided until further notice.
+    /// These hosts are avoided until further notice.
     pub(super) drained: Vec<String>,
     /// What the ResourceManager has been told.
     listed: BTreeSet<String>,

@@ -30,7 +30,7 @@ pub(super) struct Application {
 }
 
 pub(super) struct Containers {
-    /// Every change to it wakes the heartbeat.
+    /// Every change to the ledger wakes the heartbeat.
     ledger: watch::Sender<Ledger>,
     priority: watch::Sender<Option<i32>>,
     token: watch::Receiver<Token>,
@@ -97,7 +97,7 @@ impl Provider for Containers {
     }
 }
 
-/// Racks are to be had only as a client. Returns whether that worked.
+/// Only the ResourceManager's interface for clients gives the racks. Returns whether the call worked.
 async fn report_nodes(rest: &ResourceManager, ledger: &watch::Sender<Ledger>, wiring: &Wiring) -> bool {
     let listed = rest
         .running_nodes()

@@ -18,7 +18,7 @@ use crate::retry::patiently;
 use crate::settings::Settings;
 use crate::staging::{Briefing, Staging};
 
-/// The token before a new one lives for 15 minutes more.
+/// When the ResourceManager issues a new token, the old one lives for 15 minutes more.
 const SAVE_PATIENCE: Duration = Duration::from_secs(900);
 
 pub(in crate::cluster) struct Unmanaged;
@@ -89,7 +89,7 @@ impl Cluster for Unmanaged {
     }
 }
 
-/// With its application's id.
+/// Returns the saved token and its application's id.
 async fn saved_token(staging: &Staging, pool: &str) -> Result<(String, Token)> {
     staging.master_token(pool).await?.context("staging has lost the application's token")
 }

@@ -32,7 +32,7 @@ pub(super) fn expand<'a>(
     Err(format!("needs more than {MAX_SUBSTITUTIONS} substitutions of ${{...}}; do two keys refer to each other?"))
 }
 
-/// What a JVM started here would answer.
+/// The value that a JVM on this machine would have for a property or a variable.
 pub(super) fn process(name: &str) -> Option<String> {
     match name {
         "user.name" => Some(crate::hadoop::cluster::os_user()),

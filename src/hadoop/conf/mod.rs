@@ -60,7 +60,7 @@ pub(crate) struct Finding {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Property {
-    /// Before expansion. `None` if a final definition with no value pins the key as unset.
+    /// The value before expansion. It is `None` if a final definition with no value pins the key as unset.
     value: Option<String>,
     origin: Origin,
     is_final: bool,

@@ -23,7 +23,7 @@ pub(super) type Keystream = Box<dyn FnMut(&mut [u8]) + Send + Sync>;
 pub(super) struct Channel {
     stream: TcpStream,
     cover: Cover,
-    /// As it came, and with the cover taken off.
+    /// The bytes as they came, and the same bytes once they are unwrapped.
     raw: BytesMut,
     plain: BytesMut,
 }
@@ -31,7 +31,7 @@ pub(super) struct Channel {
 enum Cover {
     None,
     Sasl(Layer),
-    /// For sending, and for receiving.
+    /// One keystream for sending, and one for receiving.
     Aes(Keystream, Keystream),
 }
 
@@ -49,7 +49,7 @@ impl Channel {
         Ok(Self { stream, cover: Cover::None, raw: BytesMut::new(), plain: BytesMut::new() })
     }
 
-    /// With the cluster's key under `dfs.encrypt.data.transfer`, else with the block's token.
+    /// Logs in with the cluster's key under `dfs.encrypt.data.transfer`, and otherwise with the block's token.
     pub(super) async fn protect(
         &mut self,
         key: Option<&EncryptionKey>,
@@ -60,7 +60,7 @@ impl Channel {
         self.send(&SASL_FOLLOWS).await?;
         let challenge = self.step(SaslStep::default()).await?.payload;
         let answer = Answer::new(&challenge, &identity, "hdfs/0", least)?;
-        // A DataNode takes it up if its dfs.encrypt.data.transfer.cipher.suites says so.
+        // A DataNode accepts this offer if its dfs.encrypt.data.transfer.cipher.suites says so.
         let ciphers = vec![CipherOption { suite: CipherOption::AES, ..CipherOption::default() }];
         let outcome =
             self.step(SaslStep { payload: answer.response.clone().into(), ciphers, ..SaslStep::default() }).await?;
@@ -89,7 +89,7 @@ impl Channel {
         if matches!(self.cover, Cover::None) {
             return self.stream.write_all(bytes).await;
         }
-        // Piece by piece, since a slow cipher would otherwise hold up the process's one thread.
+        // The bytes go piece by piece, since a slow cipher would otherwise hold up the process's one thread.
         for piece in bytes.chunks(MAX_WRAPPED_BYTES) {
             let mut covered = Vec::new();
             if let Cover::Sasl(layer) = &mut self.cover {

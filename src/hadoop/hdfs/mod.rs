@@ -23,25 +23,25 @@ use super::rpc::{Client, Endpoint, RpcError};
 use super::sasl::Protection;
 
 pub(super) const PROTOCOL: &str = "org.apache.hadoop.hdfs.protocol.ClientProtocol";
-/// Pipelines tried for one file, each without the nodes that failed the ones before.
+/// The most pipelines that are tried for one file. Each leaves out the nodes that failed the ones before.
 const MAX_PIPELINES: usize = 4;
 
 /// How a file system is reached without WebHDFS.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct NativeAccess {
-    /// The `host:port` of each NameNode's RPC service. With none, there is no such way.
+    /// The `host:port` of each NameNode's RPC service. If the list is empty, only WebHDFS can be used.
     pub(crate) name_nodes: Vec<String>,
     /// Whether DataNodes are dialled by name, rather than by address.
     pub(crate) by_host_name: bool,
     /// The least that `dfs.data.transfer.protection` allows, if DataNodes demand a login.
     #[serde(default)]
     pub(crate) transfer_protection: Option<Protection>,
-    /// Without them, a file in an encryption zone cannot be written this way.
+    /// Without these servers, a file in an encryption zone cannot be written natively.
     #[serde(default)]
     pub(crate) key_servers: Vec<Url>,
 }
 
-/// Connects when it needs to, and finds the active one of an HA group.
+/// A client of a NameNode. It connects when it needs to, and finds the active one of an HA group.
 pub(crate) struct NameNode {
     access: NativeAccess,
     rpc: Client,
@@ -50,7 +50,7 @@ pub(crate) struct NameNode {
     client: String,
 }
 
-/// It has one block, of a size that is fixed when it is created. After any error, drop it.
+/// A file of one block, whose size is fixed when it is created. After any error, drop it.
 pub(crate) struct OpenFile {
     pipeline: Pipeline,
     capacity: u64,
@@ -124,7 +124,7 @@ impl NameNode {
         Ok(reply.status.is_some())
     }
 
-    /// Keeps this process's open files its own. The NameNode closes them after 20 minutes without it.
+    /// Keeps this process's open files its own. The NameNode closes them after 20 minutes without this call.
     pub(crate) async fn renew_lease(&mut self) -> Result<(), RpcError> {
         self.call::<Ignored>("renewLease", &Names { first: self.client.clone(), second: None }).await.map(drop)
     }

@@ -18,7 +18,7 @@ use crate::hadoop::proto::hdfs::{
 const PREAMBLE: [u8; 3] = [0, 28, 80];
 const CHUNK_BYTES: usize = 512;
 const PACKET_BYTES: usize = 128 * CHUNK_BYTES;
-/// Sent before their acknowledgements are read.
+/// How many packets are sent before their acknowledgements are read.
 const PACKETS_IN_FLIGHT: usize = 32;
 const HEARTBEAT: i64 = -1;
 /// A DataNode on a port that only root can open is known by that, and takes no login.
@@ -26,7 +26,7 @@ const FIRST_UNPRIVILEGED_PORT: u32 = 1024;
 /// For one round of packets. A DataNode that takes longer is better left out of the next pipeline.
 const TIMEOUT: Duration = Duration::from_secs(2);
 
-/// After any error it is of no more use.
+/// A chain of DataNodes that takes one block. After any error it is of no more use.
 pub(super) struct Pipeline {
     channel: Channel,
     nodes: usize,

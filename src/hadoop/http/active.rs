@@ -21,7 +21,7 @@ pub(super) fn is_trusted(address: &Url) -> bool {
     seen_at().get(address).is_some_and(|at| at.elapsed() < TRUSTED_FOR)
 }
 
-/// The place of the one that was seen last.
+/// The position, among these addresses, of the daemon that was last seen to be active.
 pub(super) fn last_among(addresses: &[Url]) -> Option<usize> {
     let seen_at = seen_at();
     addresses

@@ -64,7 +64,7 @@ impl HttpError {
         }
     }
 
-    /// Whether it is about the way in, and not about what was asked, so that RPC may serve instead.
+    /// Whether the error is about access to the web port, and not about what was asked. RPC may then serve instead.
     pub(in crate::hadoop) fn bars_the_web_port(&self) -> bool {
         match self {
             Self::Refused { status, .. } => [401, 403, 405, 501].contains(&status.as_u16()),

@@ -20,7 +20,7 @@ use super::login::{Caller, verifier};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Messages call each by its name here.
+/// The kinds of daemon. Messages use these names.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Daemon {
     NameNode,
@@ -33,7 +33,7 @@ pub(crate) enum Daemon {
 pub(super) struct Service {
     daemon: Daemon,
     addresses: Vec<Url>,
-    /// The one that answered last, which is tried first.
+    /// The position of the daemon that answered last, which is tried first.
     active: AtomicUsize,
     caller: Caller,
     client: Client,
@@ -69,7 +69,7 @@ impl Service {
         &self.addresses
     }
 
-    /// At the daemon that answered last.
+    /// The URL of a path at the daemon that answered last.
     pub(super) fn url_at_active(&self, path: &[&str]) -> Option<Url> {
         Some(request::url_of(self.addresses.get(self.active.load(Ordering::Relaxed))?, path))
     }
@@ -102,7 +102,7 @@ impl Reply {
         serde_json::from_slice(&body).map_err(|problem| HttpError::Malformed { service, address, problem })
     }
 
-    /// For a reply of which little is needed.
+    /// Picks a value out of a reply of which little is needed.
     pub(super) fn read<T>(self, pick: impl FnOnce(&Value) -> Option<T>) -> Result<T, HttpError> {
         let (service, address) = (self.service, self.address.clone());
         let lacking =
@@ -115,7 +115,7 @@ impl Reply {
     }
 }
 
-/// Without the path and query, which may hold a token.
+/// The URL without its path and query, which may hold a token.
 pub(super) fn origin(url: &Url) -> String {
     url.origin().ascii_serialization()
 }

@@ -24,7 +24,7 @@ use crate::log::root_cause;
 
 pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(60);
-/// And a second more for each megabyte.
+/// An upload may take this long, and a second more for each megabyte.
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_REDIRECTS: usize = 3;
 /// A NameNode goes on naming a dead DataNode for ten minutes, so it is asked for others, this often.
@@ -36,7 +36,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 const STANDBY: &str = "a standby";
 const SAFE_MODE: &str = "safe mode";
 
-/// By daemon. Each spares this process a Kerberos login for hours.
+/// Each daemon's cookie, which spares this process a Kerberos login for hours.
 static COOKIES: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
 
 pub(crate) struct Request<'a> {
@@ -62,7 +62,7 @@ pub(crate) enum Upload<'a> {
 /// Why one daemon gave no result.
 enum Miss {
     TryNext(String),
-    /// The host to which it redirected gave none.
+    /// The daemon redirected to a host that gave no result.
     Astray {
         host: String,
         why: String,
@@ -101,7 +101,7 @@ impl<'a> Request<'a> {
         Self { header: Some((name, value)), ..self }
     }
 
-    /// For a call that no delegation token is good for.
+    /// Marks a call that a delegation token is not good for.
     pub(crate) fn in_person(self) -> Self {
         Self { is_in_person: true, ..self }
     }
@@ -126,7 +126,7 @@ impl<'a> Request<'a> {
         Ok(request.send_and_read(futures_util::future::ok).await?.1)
     }
 
-    /// With the address that answered. A failure to `read` its answer counts as no answer.
+    /// Also returns the address that answered. A failure to `read` an answer counts as no answer.
     async fn send_and_read<T, F>(&self, read: fn(Response) -> F) -> Result<(String, T), HttpError>
     where
         F: Future<Output = reqwest::Result<T>>,
@@ -173,7 +173,7 @@ impl<'a> Request<'a> {
             let write = self.service.request(Method::PUT, &["webhdfs", "v1", ""], &[("op", "MKDIRS")]);
             let write = Request { is_in_person: self.is_in_person, ..write };
             match Box::pin(write.send_to(address.clone(), Response::bytes)).await {
-                // Any refusal but a standby's, as in safe mode, is the active one's.
+                // A refusal that is not a standby's, such as one in safe mode, comes from the active daemon.
                 Ok(_) | Err(Miss::Final(HttpError::Refused { .. })) => active::note(address),
                 Err(Miss::TryNext(why)) if why.contains(SAFE_MODE) => active::note(address),
                 Err(miss) => return Err(miss),
@@ -311,7 +311,7 @@ impl<'a> Request<'a> {
 }
 
 impl Upload<'_> {
-    /// With its length.
+    /// Returns the body and its length.
     async fn body(&self) -> std::io::Result<(reqwest::Body, u64)> {
         match self {
             Self::Bytes(bytes) => Ok((bytes.clone().into(), bytes.len() as u64)),
@@ -343,7 +343,7 @@ fn refusal(service: Daemon, status: StatusCode, body: &[u8]) -> Miss {
     let exception = field("exception").unwrap_or_default().to_owned();
     let text = String::from_utf8_lossy(body);
     let message = field("message").or(field("exception")).unwrap_or(&text).lines().next().unwrap_or_default();
-    // With a token, each of these may come inside a SecurityException.
+    // With a token, each of these exceptions may come inside a SecurityException.
     let is = |class| exception == class || (exception == "SecurityException" && message.contains(class));
     if is("StandbyException") || is("ObserverRetryOnActiveException") {
         return Miss::TryNext(STANDBY.into());

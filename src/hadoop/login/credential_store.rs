@@ -14,7 +14,7 @@ const PROVIDERS_KEY: &str = "hadoop.security.credential.provider.path";
 const PASSWORD_FILE_KEY: &str = "hadoop.security.credstore.java-keystore-provider.password-file";
 const MAX_ROUNDS: u32 = 5_000_000;
 
-/// From the first of the providers that has it. The error says why one of them could not be read.
+/// Reads a password from the first provider that has it. The error says why a provider could not be read.
 pub(in crate::hadoop) fn password(
     alias: &str,
     conf: &Configuration,

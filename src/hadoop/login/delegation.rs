@@ -18,10 +18,10 @@ pub(crate) struct Delegation {
     /// The web address of a daemon that takes it, as its HA twins do. It is the alias in a token file.
     pub(crate) audience: String,
     pub(crate) token: Token,
-    /// Since 1970.
+    /// In milliseconds since 1970.
     pub(crate) issued_ms: u64,
     pub(crate) expires_ms: u64,
-    /// Whether it is a launcher's, which must outlive the pool's application.
+    /// Whether the token is a launcher's, and so must outlive the pool's application.
     #[serde(default)]
     pub(crate) is_lent: bool,
 }
@@ -29,14 +29,15 @@ pub(crate) struct Delegation {
 /// Who is to keep a token alive.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Renewer {
-    /// For as long as the application that it is submitted with runs, up to the token's maximum.
+    /// YARN renews the token while the application that it came with runs, up to the token's maximum life.
     Yarn,
-    /// Its owner, who needs Kerberos for that.
+    /// The token's owner renews it, and needs Kerberos for that.
     Owner,
 }
 
 impl Delegation {
-    /// `None` for any other kind of token. One that has a renewer is taken to last to its maximum.
+    /// Returns `None` for a token that is no delegation token. One that has a renewer is taken to last to its maximum
+    /// life.
     pub(crate) fn new(audience: &str, token: &Token) -> Option<Self> {
         let YarnTokenIdentifier { renewer, issued_ms, max_ms, .. } = identity_of(token)?;
         let expires_ms = if renewer.is_empty() { max_ms.min(issued_ms.saturating_add(UNRENEWED_MS)) } else { max_ms };

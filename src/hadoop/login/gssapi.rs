@@ -9,7 +9,7 @@ use libloading::Library;
 
 const HOST_BASED_SERVICE: &[u8] = b"\x2a\x86\x48\x86\xf7\x12\x01\x02\x01\x04";
 const PRINCIPAL: &[u8] = b"\x2a\x86\x48\x86\xf7\x12\x01\x02\x02\x01";
-/// Hadoop takes it as well as SPNEGO's own wrapping, under which every failure reads alike.
+/// The OID of plain Kerberos. Hadoop takes it as well as SPNEGO's own wrapping, under which every failure reads alike.
 const KERBEROS: &[u8] = b"\x2a\x86\x48\x86\xf7\x12\x01\x02\x02";
 const TO_INITIATE: c_int = 1;
 /// Mutual authentication, no replay, order, secrecy and integrity.

@@ -26,13 +26,13 @@ pub(crate) struct Issuers {
     /// if that is not the NameNode's own address.
     pub(crate) file_systems: Vec<(Vec<Url>, Option<String>)>,
     pub(crate) resource_managers: Vec<Url>,
-    /// Their RPC addresses, by which one knows a token for its own.
+    /// The ResourceManagers' RPC addresses, by which a ResourceManager knows a token for its own.
     pub(crate) yarn_service: String,
     pub(crate) yarn_principal: String,
     /// Where each of these groups of daemons serves RPC, by the first of its web addresses.
     #[serde(default)]
     pub(crate) endpoints: BTreeMap<Url, Endpoint>,
-    /// Those of the KMS, which has the keys of encryption zones.
+    /// The addresses of the KMS, which has the keys of encryption zones.
     #[serde(default)]
     pub(crate) key_servers: Vec<Url>,
     /// Whether a token's service is a daemon's name, rather than its IP address.
@@ -65,7 +65,7 @@ impl Issuers {
             let reply = manager.request(Method::GET, &path, &[]).send().await?;
             return reply.read(resource_manager::rest::requested_user);
         }
-        // The rules are not to be had here, so this is Hadoop's default one.
+        // The cluster's rules for short names cannot be read from here, so this applies Hadoop's default rule.
         let token = self.token_over_rpc(Daemon::ResourceManager, &self.resource_managers, None, "", caller).await?;
         Ok(token.owner().split(['/', '@']).next().unwrap_or_default().into())
     }
@@ -95,7 +95,7 @@ impl Issuers {
         lent
     }
 
-    /// What tasks need: one for each HDFS, and one for the KMS if there is one and it answers.
+    /// Gets the tokens that tasks need: one for each HDFS, and one for the KMS if there is one and it answers.
     pub(crate) async fn storage_tokens(&self, caller: &Caller, renewer: Renewer) -> Result<Vec<Delegation>, HttpError> {
         let (name, mut tokens) = (self.name_of(renewer, caller), Vec::new());
         for (addresses, service) in &self.file_systems {
@@ -108,13 +108,13 @@ impl Issuers {
             }
         }
         for token in tokens.iter_mut().filter(|token| renewer == Renewer::Owner && !token.is_lent) {
-            // Only that tells when it lapses.
+            // Only a renewal tells when the token lapses.
             token.expires_ms = self.renew(caller, token).await?;
         }
         Ok(tokens)
     }
 
-    /// `None` if none is to be had, which leaves the master with what the web port tells anyone.
+    /// Returns `None` if no token can be had. The master then knows only what the web port tells anyone.
     pub(crate) async fn yarn_token(&self, caller: &Caller, renewer: Renewer) -> Result<Option<Delegation>, HttpError> {
         let (managers, name) = (&self.resource_managers, self.name_of(renewer, caller));
         let (manager, body) =
@@ -139,7 +139,7 @@ impl Issuers {
         Ok(Some(token))
     }
 
-    /// For a token whose renewer is its owner. Returns when it now expires.
+    /// Renews a token whose renewer is its owner, and returns when it now expires.
     pub(crate) async fn renew(
         &self,
         caller: &Caller,
@@ -219,7 +219,7 @@ impl Issuers {
         Ok(issued)
     }
 
-    /// The reply has no service, which is `service` or else the daemon's own address.
+    /// The token in the reply has no service. It is given `service`, or else the daemon's own address.
     async fn token_over_rpc(
         &self,
         daemon: Daemon,

@@ -28,7 +28,7 @@ pub(crate) struct Keytab {
     pub(crate) contents: Vec<u8>,
 }
 
-/// Each has the library's own words.
+/// Each variant carries the library's own message.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum KerberosError {
     #[error("MIT Kerberos cannot be loaded ({0}): install krb5-libs or libgssapi-krb5-2")]
@@ -50,7 +50,7 @@ pub(crate) enum KerberosError {
 }
 
 impl Keytab {
-    /// From now on this process logs in with it. Only the first counts.
+    /// From now on this process logs in with this keytab. Only the first keytab that is installed counts.
     pub(crate) fn install(&self) -> io::Result<()> {
         let mut file = file_in_memory()?;
         file.write_all(&self.contents)?;
@@ -59,7 +59,7 @@ impl Keytab {
     }
 }
 
-/// By the system call, since glibc has `memfd_create` only from 2.27.
+/// This uses the system call, since glibc has `memfd_create` only from 2.27.
 #[allow(unsafe_code)]
 fn file_in_memory() -> io::Result<File> {
     // SAFETY: the name is a C string, and a descriptor that the call returns is nobody else's.

@@ -20,10 +20,10 @@ pub(crate) static KEYRING: LazyLock<watch::Sender<Keyring>> = LazyLock::new(|| {
 
 #[derive(Default)]
 pub(crate) struct Keyring {
-    /// Its tokens come before those that are `held`.
+    /// A token file, whose tokens come before those that are `held`.
     pub(crate) file: Option<PathBuf>,
     pub(crate) held: Vec<Delegation>,
-    /// Why the last try to replace them failed.
+    /// Why the last try to replace the tokens failed.
     pub(crate) trouble: Option<String>,
 }
 
@@ -37,7 +37,7 @@ impl Keyring {
         *self = Self::holding(if self.held.is_empty() { tokens } else { std::mem::take(&mut self.held) });
     }
 
-    /// Only one that was got from these very daemons: a job may name any host as a file system.
+    /// Returns only a token that came from these very daemons, since a job may name any host as a file system.
     pub(in crate::hadoop) fn token_for(&self, addresses: &[Url]) -> Option<Token> {
         let is_theirs = |audience: &str| addresses.iter().any(|address| origin(address) == audience);
         let in_file = self.file.iter().flat_map(|file| Credentials::read(file).ok()).flat_map(|file| file.tokens);
@@ -45,7 +45,7 @@ impl Keyring {
         in_file.chain(held).find(|(alias, _)| is_theirs(alias)).map(|(_, token)| token)
     }
 
-    /// Keeps the longer-lived of each pair.
+    /// Of a new token and the one that it would replace, this keeps the one that lives longer.
     pub(crate) fn offer(&mut self, tokens: Vec<Delegation>) {
         for held in &mut self.held {
             let better = tokens.iter().find(|it| it.token.kind == held.token.kind && it.audience == held.audience);

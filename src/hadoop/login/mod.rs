@@ -19,18 +19,18 @@ use super::sasl::Protection;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Caller {
-    /// The short name.
+    /// The user's short name.
     pub(crate) user: String,
-    /// Those that vouch for the cluster's certificates, as PEM. If there are none, the system's do.
+    /// The authorities that vouch for the cluster's certificates, as PEM. If there are none, the system's are used.
     #[serde(default)]
     pub(crate) authorities: String,
-    /// Why the cluster's trust store is not among them, as the end of a sentence.
+    /// Why the cluster's trust store is not among the authorities, as the end of a sentence.
     #[serde(default)]
     pub(crate) trust_trouble: String,
     /// Whether the Kerberos login is a gateway's, which acts for the user.
     #[serde(default)]
     pub(crate) is_proxied: bool,
-    /// The least that is accepted.
+    /// The weakest protection that is accepted.
     #[serde(default)]
     pub(crate) rpc_protection: Protection,
 }

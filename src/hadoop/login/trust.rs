@@ -31,7 +31,7 @@ fn of_trust_store(site: &Configuration, folder: &Path) -> Result<String, String>
     let Some(store) = setting("ssl.client.truststore.location")?.filter(|path| !path.trim().is_empty()) else {
         return Ok(String::new());
     };
-    // Java's stores come in four formats, of which its own tool reads all.
+    // Java's stores come in four formats, and Java's own tool reads them all.
     let in_java_home = std::env::var_os("JAVA_HOME").map(|home| Path::new(&home).join("bin/keytool"));
     let mut keytool = Command::new(in_java_home.filter(|path| path.exists()).unwrap_or_else(|| "keytool".into()));
     keytool.args(["-list", "-rfc", "-keystore", store.trim()]).stdin(Stdio::null());
@@ -54,7 +54,7 @@ fn of_trust_store(site: &Configuration, folder: &Path) -> Result<String, String>
     }
 }
 
-/// Without the text between them, and without any key.
+/// Returns only the certificates, without the text between them and without any key.
 pub(crate) fn certificates_in(text: &[u8]) -> String {
     let blocks = pem::parse_many(text).unwrap_or_default().into_iter();
     pem::encode_many(&Vec::from_iter(blocks.filter(|block| block.tag() == "CERTIFICATE")))

@@ -104,7 +104,7 @@ fn fault(problem: &str) -> Error {
     Error::General(format!("its certificate {problem}"))
 }
 
-/// The most specific one, from the parts of a distinguished name.
+/// Finds the most specific common name among the parts of a distinguished name.
 fn common_name(subject: &[u8]) -> Option<String> {
     let (whole, mut found) =
         (yasna::construct_der(|der| der.write_sequence(|parts| parts.next().write_der(subject))), None);

@@ -58,7 +58,7 @@ pub(crate) struct SubmissionContext {
     pub(crate) failures_validity_ms: Option<u64>,
     #[prost(message, optional, tag = "14")]
     pub(crate) rolled_logs: Option<RolledLogs>,
-    /// It takes the place of `size`, and can have a node label.
+    /// This takes the place of `size`, and can have a node label.
     #[prost(message, optional, tag = "17")]
     pub(crate) master_request: Option<ResourceRequest>,
 }
@@ -94,7 +94,7 @@ pub(crate) struct Report {
     pub(crate) id: ApplicationId,
     #[prost(string, required, tag = "4")]
     pub(crate) name: String,
-    /// From 1, in the order of [`Self::STATES`].
+    /// The state's number, counted from 1 in the order of [`Self::STATES`].
     #[prost(int32, required, tag = "8")]
     pub(crate) state: i32,
     #[prost(string, required, tag = "10")]
@@ -103,7 +103,7 @@ pub(crate) struct Report {
     pub(crate) started_ms: u64,
     #[prost(message, required, tag = "14")]
     pub(crate) usage: Usage,
-    /// Only for the owner of an unmanaged application, and only until its master has registered.
+    /// Only the owner of an unmanaged application gets this, and only until its master has registered.
     #[prost(message, optional, tag = "19")]
     pub(crate) master_token: Option<Token>,
     #[prost(bool, required, tag = "22")]

@@ -34,7 +34,7 @@ pub(crate) struct CreateRequest {
     pub(crate) replication: u32,
     #[prost(uint64, required, tag = "7")]
     pub(crate) block_bytes: u64,
-    /// With none, a NameNode refuses a path in an encryption zone.
+    /// If the list is empty, a NameNode refuses a path in an encryption zone.
     #[prost(uint32, repeated, packed = "false", tag = "8")]
     pub(crate) crypto_versions: Vec<u32>,
 }
@@ -42,7 +42,7 @@ pub(crate) struct CreateRequest {
 impl CreateRequest {
     pub(crate) const ENCRYPTION_ZONES: u32 = 2;
     pub(crate) const NEW_FILE: u32 = 0x01;
-    /// Even in a folder whose files are erasure-coded, which cannot be flushed.
+    /// This flag has a file replicated even in an erasure-coded folder, whose own files cannot be flushed.
     pub(crate) const REPLICATED: u32 = 0x80;
 }
 
@@ -154,7 +154,7 @@ pub(crate) struct Block {
     pub(crate) id: u64,
     #[prost(uint64, required, tag = "3")]
     pub(crate) generation: u64,
-    /// In a request to write it, the room to reserve.
+    /// In a request to write the block, this is the room to reserve.
     #[prost(uint64, required, tag = "4")]
     pub(crate) bytes: u64,
 }

@@ -130,7 +130,7 @@ pub(crate) struct CredentialsEntry {
     pub(crate) secret: Option<Vec<u8>>,
 }
 
-/// Of a ResourceManager's delegation token.
+/// The identifier of a ResourceManager's delegation token.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct YarnTokenIdentifier {
     #[prost(string, required, tag = "1")]

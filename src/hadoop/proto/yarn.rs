@@ -67,7 +67,7 @@ pub(crate) struct Resource {
     pub(crate) memory_mb: i64,
     #[prost(int32, required, tag = "2")]
     pub(crate) vcores: i32,
-    /// In a reply it has memory and vcores too.
+    /// In a reply, this list has memory and vcores too.
     #[prost(message, repeated, tag = "3")]
     pub(crate) others: Vec<NamedAmount>,
 }
@@ -284,7 +284,7 @@ pub(crate) struct Url {
     pub(crate) scheme: String,
     #[prost(string, optional, tag = "2")]
     pub(crate) host: Option<String>,
-    /// -1 for none: left out, it would read as 0.
+    /// This is -1 if there is no port. If it were left out, it would read as 0.
     #[prost(int32, required, tag = "3")]
     pub(crate) port: i32,
     #[prost(string, required, tag = "4")]

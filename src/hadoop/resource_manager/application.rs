@@ -37,20 +37,20 @@ pub(crate) struct Submission<'a> {
     pub(crate) name: &'a str,
     pub(crate) kind: &'a str,
     pub(crate) options: &'a ApplicationOptions,
-    /// Whether its containers outlive a failed attempt, for the next one to take over.
+    /// Whether the application's containers outlive a failed attempt, for the next attempt to take over.
     pub(crate) keeps_containers: bool,
     pub(crate) size: Resource,
     /// `None` for an unmanaged master, which YARN does not start.
     pub(crate) command: Option<&'a str>,
     pub(crate) files: BTreeMap<&'a str, &'a RemoteFile>,
     pub(crate) secrets: BTreeMap<&'a str, Vec<u8>>,
-    /// YARN renews them, and unless any is lent, cancels them when the application ends.
+    /// YARN renews these tokens. Unless one of them is lent, it also cancels them when the application ends.
     pub(crate) tokens: &'a [Delegation],
 }
 
 pub(crate) struct NewApplication {
     pub(crate) id: String,
-    /// Of any container.
+    /// The size of the largest container that the cluster grants.
     pub(crate) largest: Resource,
 }
 

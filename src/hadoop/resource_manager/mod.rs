@@ -33,7 +33,7 @@ pub(crate) struct ResourceManager {
     rest: Rest,
     rpc: Rpc,
     route: Route,
-    /// Set once the web port is known to take the caller for who it is.
+    /// This is set once the web port is known to take the caller for the right user.
     is_recognized: OnceCell<()>,
     /// Why [`Route::Auto`] has given REST up.
     fallback: OnceLock<String>,

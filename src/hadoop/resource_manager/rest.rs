@@ -14,7 +14,7 @@ use crate::hadoop::proto::yarn::Resource;
 
 pub(super) struct Rest {
     service: Service,
-    /// NodeManagers are reached the same way.
+    /// NodeManagers are reached by the same scheme.
     scheme: String,
 }
 
@@ -59,7 +59,8 @@ impl Rest {
         })
     }
 
-    /// Left out, the priority would be -1 and the node label empty, rather than the queue's defaults.
+    /// The priority and the node label are always sent. Otherwise they would be -1 and empty, rather than the queue's
+    /// defaults.
     pub(super) async fn submit(&self, submission: &Submission<'_>) -> Result<(), HttpError> {
         let options = submission.options;
         let queue = self.queue(options.queue.as_deref().unwrap_or("default")).await.unwrap_or_default();
@@ -97,7 +98,7 @@ impl Rest {
     }
 
     pub(super) async fn running_nodes(&self) -> Result<Vec<Node>, HttpError> {
-        // Typed all the way, since a large cluster's list would take many megabytes as a `Value`.
+        // The reply is read into types, since a large cluster's list would take many megabytes as a `Value`.
         #[derive(Deserialize)]
         struct Wrapped {
             nodes: Option<Nodes>,
@@ -210,7 +211,7 @@ fn entries<T: DeserializeOwned>(mut reply: Value, pointer: &str) -> Vec<T> {
     items.into_iter().filter_map(|item| serde_json::from_value(item).ok()).collect()
 }
 
-/// From a reply to `userinfo`, which Hadoop 3.5 does not wrap.
+/// Reads the user from a reply to `userinfo`, which Hadoop 3.5 does not wrap.
 pub(in crate::hadoop) fn requested_user(json: &Value) -> Option<String> {
     Some(json.get("clusterUserInfo").unwrap_or(json)["requestedUser"].as_str()?.into())
 }

@@ -73,7 +73,7 @@ impl Rpc {
         self.call::<Ignored>("submitApplication", &SubmitRequest { context }).await.map(drop)
     }
 
-    /// With the token of an unmanaged master, while that is to be had.
+    /// Also returns the token of an unmanaged master, for as long as YARN gives that out.
     pub(super) async fn application(&self, id: &str) -> Result<(Application, Option<Token>), HttpError> {
         let mut reply: Reports = self.call("getApplicationReport", &OfApplication { id: parse(id) }).await?;
         let mut report = reply.applications.pop().unwrap_or_default();
@@ -118,7 +118,7 @@ impl Rpc {
     }
 }
 
-/// What is no id becomes that of no application.
+/// A text that is no id becomes the id of an application that does not exist.
 fn parse(id: &str) -> ApplicationId {
     let mut parts = id.split('_').skip(1);
     let cluster_timestamp = parts.next().and_then(|part| part.parse().ok()).unwrap_or(0);

@@ -15,7 +15,7 @@ use crate::hadoop::sasl::ServerPrincipal;
 pub(crate) struct Endpoint {
     /// Each daemon's `host:port`.
     pub(crate) addresses: Vec<String>,
-    /// Only on a Kerberized cluster.
+    /// Only a Kerberized cluster has this.
     pub(crate) principal: Option<ServerPrincipal>,
 }
 

@@ -87,7 +87,7 @@ impl RpcError {
 
 #[derive(Clone, Copy)]
 pub(super) enum Login<'a> {
-    /// With the least protection that is accepted.
+    /// A token, with the weakest protection that is accepted.
     Token(&'a Token, Protection),
     Kerberos(&'a ServerPrincipal, &'a Caller),
     /// A user's name, which a cluster without Kerberos takes on trust.
@@ -100,7 +100,7 @@ pub(super) struct Connection {
     protocol: &'static str,
     client_id: [u8; 16],
     next_call: i32,
-    /// With the bytes that have come through it and make no whole frame yet.
+    /// The SASL layer, with the bytes that have come through it and make no whole frame yet.
     layer: Option<(Shield, BytesMut)>,
 }
 
@@ -209,7 +209,7 @@ impl Connection {
         loop {
             let frame = self.frames.next().await.ok_or_else(closed)??.freeze();
             let Some((layer, plain)) = &mut self.layer else { return Ok(frame) };
-            // A damaged connection is worth opening again, which other faults of SASL are not.
+            // A connection whose data is damaged is worth opening again. That is not so for other faults of SASL.
             plain.extend(layer.unwrap(decode_reply::<Sasl>(frame, SASL_CALL)?.token()).map_err(io::Error::from)?);
             if let Some(frame) = inner.decode(plain)? {
                 return Ok(frame.freeze());

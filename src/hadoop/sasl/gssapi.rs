@@ -14,7 +14,7 @@ const MAX_RECEIVED: [u8; 3] = [1, 0, 0];
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ServerPrincipal {
     pub(crate) key: String,
-    /// It may have `_HOST` in it.
+    /// The principal's name, which may have `_HOST` in it.
     pub(crate) name: Option<String>,
     /// A glob, which takes the place of the name.
     pub(crate) pattern: Option<String>,
@@ -64,7 +64,7 @@ impl ServerPrincipal {
 }
 
 impl Session {
-    /// With the first message.
+    /// Also returns the first message.
     pub(in crate::hadoop) async fn begin(server: String, least: Protection) -> Result<(Self, Vec<u8>), SaslError> {
         let (context, token) = Context::begin_mutual(server).await?;
         Ok((Self { context, least, agreed: None }, token))

@@ -9,7 +9,7 @@ use rc4::Rc4;
 
 use super::SaslError;
 
-/// Of one message. It leaves room for the trailer within the 64 KiB that a peer takes.
+/// The most that one message wraps. It leaves room for the trailer within the 64 KiB that a peer takes.
 pub(in crate::hadoop) const MAX_WRAPPED_BYTES: usize = 60 << 10;
 const MAC_BYTES: usize = 10;
 const BLOCK_BYTES: usize = 8;
@@ -31,7 +31,7 @@ struct Direction {
     count: u32,
 }
 
-/// Each keeps its state from one message to the next.
+/// Each cipher keeps its state from one message to the next.
 enum Ciphers {
     TripleDes(cbc::Encryptor<TdesEde2>, cbc::Decryptor<TdesEde2>),
     Rc4(Rc4, Rc4),
@@ -111,7 +111,7 @@ impl Direction {
     }
 }
 
-/// The first 112 bits, seven to a byte. DES ignores each byte's last.
+/// Spreads the key's first 112 bits, seven to a byte, since DES ignores each byte's last bit.
 fn des_keys(key: [u8; 16]) -> [u8; 16] {
     std::array::from_fn(|index| (u128::from_be_bytes(key) >> (120 - 7 * index)) as u8)
 }

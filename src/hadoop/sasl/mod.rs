@@ -18,7 +18,7 @@ pub(super) use self::layer::{Layer, MAX_WRAPPED_BYTES};
 use super::login::kerberos::KerberosError;
 use super::proto::ipc::Token;
 
-/// The best first. A server has the weaker ones only beside these.
+/// The ciphers, the best first. A server offers weaker ones only beside these.
 const CIPHERS: [(&str, Cipher); 2] = [("3des", Cipher::TripleDes), ("rc4", Cipher::Rc4)];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -68,7 +68,7 @@ pub(super) struct Answer {
 }
 
 impl Protection {
-    /// With its names in Hadoop's files and in SASL.
+    /// Each protection, with its name in Hadoop's files and its name in SASL.
     pub(super) const ALL: [(Self, &str, &str); 3] = [
         (Self::Privacy, "privacy", "auth-conf"),
         (Self::Integrity, "integrity", "auth-int"),
@@ -105,7 +105,7 @@ impl From<SaslError> for io::Error {
 }
 
 impl Answer {
-    /// It takes the best protection that is offered.
+    /// Answers a challenge, and chooses the best protection that is offered.
     pub(super) fn new(challenge: &[u8], identity: &Identity, uri: &str, least: Protection) -> Result<Self, SaslError> {
         let cnonce = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
         Self::with_nonce(challenge, identity, (uri, least), &cnonce)

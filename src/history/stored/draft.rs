@@ -15,7 +15,7 @@ use crate::model::{Ended, JobId, TaskId};
 const JOB_COST: usize = 16;
 
 pub(crate) struct Draft {
-    /// In order. Those that are in `begun` or `ahead` are passed over.
+    /// The jobs that the steps have yet to come to, in order. Those in `begun` or `ahead` are passed over.
     unvisited: VecDeque<JobId>,
     begun: BTreeMap<JobId, PartialJob>,
     /// The jobs that were begun out of their turn.
@@ -68,7 +68,7 @@ impl Draft {
         std::mem::take(&mut self.done)
     }
 
-    /// It must see each entry before the history does.
+    /// The draft must see each entry before the history does.
     pub(crate) fn prepare_for(&mut self, history: &History, entry: &Entry) {
         let mut copy = |job: JobId, tasks: &[TaskId]| {
             if let Some((copy, record)) = self.copy_of(history, job) {

@@ -234,11 +234,11 @@ impl Stored<model::StagePlan> for StagePlan {
 struct PlannedFile {
     name: String,
     unpack: bool,
-    /// Of an upload, its name. Format 1 has the location of staging before that.
+    /// For an upload, this is its name. Format 1 has the location of staging before the name.
     location: String,
     bytes: u64,
     key: String,
-    /// Only a file on the cluster has one.
+    /// Only a file on the cluster has this time.
     #[serde(default)]
     modified_ms: Option<u64>,
     #[serde(default)]

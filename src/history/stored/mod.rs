@@ -33,7 +33,7 @@ pub(crate) use self::usage::UsageFile;
 use super::{Entry, History};
 use crate::model::{AttemptId, Digest, Host, JobId, Rack, Secret, TaskId, Time, WorkerId};
 
-/// The checksums of what was read are right, so this is no damage.
+/// What was read cannot be decoded. Its checksums are right, so the cause is not damage.
 #[derive(Debug, thiserror::Error)]
 #[error("the journal has an entry that this Mitten does not know ({0}): use the newer one that wrote it")]
 pub(crate) struct Unreadable(#[from] rmp_serde::decode::Error);
@@ -53,7 +53,7 @@ pub(crate) fn snapshot(history: &History) -> Result<Vec<u8>, Unwritable> {
     at_once(Head::of(history, &history.workers), history)
 }
 
-/// For a pool that stops, and gives all of its containers back.
+/// The snapshot of a pool that stops, and so gives all of its containers back.
 pub(crate) fn snapshot_without_workers(history: &History) -> Result<Vec<u8>, Unwritable> {
     at_once(Head::of(history, &BTreeMap::new()), history)
 }
@@ -83,7 +83,7 @@ trait Stored<T> {
     fn load(self) -> T;
 }
 
-/// For types that are one number or one text, and so cannot grow.
+/// Stores types as they are. It is for those that are one number or one text, and so cannot gain fields.
 macro_rules! stored_as_they_are {
     ($($plain:ty),+) => {$(
         impl Stored<$plain> for $plain {
@@ -173,7 +173,8 @@ macro_rules! stored_struct {
     };
 }
 
-/// The same for an enum. The names of a tuple variant's parts are only for the macro.
+/// Does for an enum what `stored_struct` does for a struct. The names of a tuple variant's parts are only for the
+/// macro.
 macro_rules! stored_enum {
     ($(#[$attribute:meta])* $name:ident for $live:path {
         $($variant:ident $(($($part:ident: $part_kind:ty),+))? $({$($field:ident: $field_kind:ty),+})?),+ $(,)?

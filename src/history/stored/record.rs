@@ -70,7 +70,7 @@ pub(super) struct JobRecord {
     failure: Option<(i32, Failure)>,
     stages: Vec<StageRecord>,
     locality: LocalityCounts,
-    /// Only in format 1.
+    /// Only format 1 has tasks here.
     tasks: BTreeMap<TaskId, Task>,
     containers: BTreeMap<WorkerId, Container>,
     output: (Vec<Part>, Bytes),
@@ -87,7 +87,7 @@ pub(super) struct JobRecord {
     /// Pairs of a `TaskId` and a [`Task`], one after the other, so that only one at a time is unpacked in memory.
     #[serde(default)]
     packed_tasks: Bytes,
-    /// Format 1 has only each attempt's own.
+    /// Format 1 lacks these totals, and has only each attempt's own counters.
     #[serde(default)]
     counters: Option<Vec<Counter>>,
     #[serde(default)]
@@ -132,7 +132,7 @@ struct Attempt {
     product: Option<Product>,
 }
 
-/// Without its tasks, of which a job that has just been submitted has none to store.
+/// This leaves the tasks out. A job that has just been submitted has none to store.
 impl Stored<history::JobRecord> for JobRecord {
     fn store(record: &history::JobRecord) -> Self {
         let (spec, application_type) = Spec::of_job(&record.job);
@@ -278,7 +278,7 @@ impl Attempt {
 }
 
 impl Task {
-    /// The record's counts have it already.
+    /// The record's counts include this task already.
     fn add_to(self, record: &mut history::JobRecord, id: TaskId) {
         let Some(stage) = record.stages.get(id.stage()) else { return };
         let attempts = &mut record.attempts;

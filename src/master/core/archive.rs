@@ -13,7 +13,7 @@ const SAVES_AT_ONCE: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Archive {
-    /// The jobs of whose output a part is being saved.
+    /// The jobs that have a part of their output being saved.
     saving: BTreeSet<JobId>,
 }
 
@@ -55,7 +55,7 @@ impl Archive {
     }
 }
 
-/// Files go only once the journal has it that they are not needed.
+/// Files are removed only once the journal records that they are not needed.
 pub(super) fn remove_when_saved(cx: &mut Context, holding: Holding, files: Vec<String>) {
     if !files.is_empty() {
         cx.once_saved(Sequel::Emit(Effect::Remove(holding, files)));

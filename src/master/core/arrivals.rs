@@ -17,12 +17,12 @@ impl Arrivals {
         self.requested.insert(worker, now);
     }
 
-    /// Returns whether it was still to come.
+    /// Returns whether the worker was still to come.
     pub(super) fn forget(&mut self, worker: WorkerId) -> bool {
         self.requested.remove(&worker).is_some()
     }
 
-    /// Returns how long it took to come. A worker that only comes back is not new.
+    /// Returns how long the worker took to come. A worker that only comes back is not new.
     pub(super) fn note_ready(&mut self, worker: WorkerId, now: Instant) -> Option<Duration> {
         let since = self.requested.remove(&worker)?;
         self.fresh.push(worker);
@@ -33,7 +33,7 @@ impl Arrivals {
         self.fresh.contains(&worker)
     }
 
-    /// The jobs that were waiting have had their offer.
+    /// By the end of a batch, the jobs that were waiting have been offered the new workers.
     pub(super) fn end_batch(&mut self) {
         self.fresh.clear();
     }

@@ -54,7 +54,7 @@ struct Progress {
     rests_on: Mark,
     is_out: bool,
     setback: Option<Setback>,
-    /// Once the job is killed, when its stage ends all the same.
+    /// For a job that is killed, the time at which its stage ends even if storage has not answered.
     give_up_at: Option<Instant>,
 }
 
@@ -79,7 +79,7 @@ impl Commits {
     /// Sends the stage's next errand if it has one, or sees to it that the job is stirred when it can be sent.
     pub(super) fn proceed(&mut self, cx: &mut Context, job: JobId, stage: usize) {
         let Some(step) = cx.record(job).ok().and_then(|record| next_step(record, stage)) else {
-            // At most a look-up is out, which has changed nothing and is no longer needed.
+            // At most a look-up is under way, which has changed nothing and is no longer needed.
             self.stages.remove(&(job, stage));
             return;
         };
@@ -149,7 +149,7 @@ impl Commits {
         }
     }
 
-    /// For a stage of a killed job: whether it has waited long enough for its folder.
+    /// Whether a stage of a killed job has waited long enough for its folder.
     pub(super) fn has_outwaited(&mut self, now: Instant, job: JobId, stage: usize) -> bool {
         let Some(progress) = self.stages.get_mut(&(job, stage)) else { return false };
         let give_up_at = *progress.give_up_at.get_or_insert(now + KILL_PATIENCE);
@@ -256,7 +256,7 @@ fn fail(cx: &mut Context, (job, stage): (JobId, usize), phase: StagePhase, step:
     let reason = match phase {
         StagePhase::Waiting => Some(format!("could not start: {cause}")),
         StagePhase::Committing(Ending::Succeeded) => Some(format!("could not commit its output: {cause}")),
-        // It has failed or was killed already.
+        // The stage has failed or was killed already.
         _ => None,
     };
     // The failure goes on record first, so that no prefix of the journal has a closed folder in a stage that succeeds.

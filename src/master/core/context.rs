@@ -17,16 +17,16 @@ use crate::wire::Order;
 pub(crate) struct Constants {
     pub(crate) mode: Mode,
     pub(crate) pool: String,
-    /// It is greater than that of every earlier master of the pool.
+    /// The epoch is greater than that of every earlier master of the pool.
     pub(crate) epoch: u32,
-    /// For tasks: the pool's file systems, encoded, and the location of its uploads.
+    /// What tasks are told: the pool's file systems, encoded, and the location of its uploads.
     pub(crate) systems: Bytes,
     pub(crate) uploads: String,
     pub(crate) owner: String,
     pub(crate) address: MasterAddress,
-    /// Whether its workers are on its own machine, whatever hosts they pretend to be on.
+    /// Whether the workers are on the master's own machine, whatever hosts they pretend to be on.
     pub(crate) is_local: bool,
-    /// It signs tasks' tokens, unless the history has a key for that.
+    /// This key signs tasks' tokens, unless the history has a key for that.
     pub(crate) spare_key: Secret,
 }
 
@@ -42,7 +42,7 @@ pub(super) struct Context {
     history: History,
     /// The snapshot that is being taken.
     draft: Option<Draft>,
-    /// As the provider was last told it.
+    /// The pool's priority, as the provider was last told it.
     priority: Option<i32>,
 }
 
@@ -85,7 +85,7 @@ impl Context {
         self.history.apply(entry);
     }
 
-    /// It is of the history as it is now, and takes the place of any that is not complete.
+    /// Begins a snapshot of the history as it is now. It takes the place of any snapshot that is not complete.
     pub(super) fn begin_snapshot(&mut self) -> Head {
         let (head, draft) = Draft::begin(&self.history);
         self.draft = Some(draft);

@@ -8,7 +8,7 @@ use crate::model::{Drain, Host, Refusal, WorkerId};
 const MAX_DRAINED_HOSTS: usize = 1000;
 const MAX_NAME_BYTES: usize = 256;
 
-/// For a new master. After an upgrade, all the workers that it has inherited are outdated.
+/// Takes the drains up in a new master. After an upgrade, all the workers that it has inherited are outdated.
 pub(super) fn resume(cx: &mut Context, is_upgrade: bool) {
     if !cx.history().drained_hosts.is_empty() {
         announce_hosts(cx);
@@ -31,7 +31,7 @@ pub(super) fn outdate(cx: &mut Context, workers: Vec<WorkerId>) {
     }
 }
 
-/// Returns the names of the workers that it concerns.
+/// Returns the names of the workers that the drain concerns.
 pub(super) fn drain(cx: &mut Context, Drain { name, undo }: &Drain) -> Result<Vec<String>, Rejection> {
     let (history, host) = (cx.history(), Host::new(name));
     let matching = |is_meant: &dyn Fn(&Worker) -> bool| {

@@ -15,7 +15,7 @@ use crate::wire::Order;
 pub(crate) enum Effect {
     /// Write the entries that have been taken now, rather than with those of the next moments.
     Hasten,
-    /// The same, and then call [`super::Core::on_saved`].
+    /// Write the entries now, and then call [`super::Core::on_saved`].
     Save(Mark),
 
     /// An order for a worker that is not connected is dropped. It is given again when the worker is back.
@@ -41,7 +41,7 @@ pub(crate) enum Effect {
     /// Raise the pool's own priority to this, or with `None` put it back.
     FollowPriority(Option<i32>),
 
-    /// Try it once, and call [`super::Core::on_errand`].
+    /// Try the errand once, and call [`super::Core::on_errand`].
     Errand(Errand),
     /// Store a part of a job's output, however long that takes, and call [`super::Core::on_output_saved`].
     SaveOutput(JobId, Part, Bytes),

@@ -13,10 +13,10 @@ use crate::settings::DEFAULT_PROFILE;
 pub(crate) struct Submission {
     pub(crate) user: User,
     pub(crate) job: Job,
-    /// Empty until it is planned, which a job that was submitted before never is.
+    /// This is empty until the job is planned. A job that turns out to have been submitted before is never planned.
     pub(crate) stages: Vec<StagePlan>,
     pub(crate) idempotency_key: Option<String>,
-    /// For a job with reducers.
+    /// Only a job with reducers has this key.
     pub(crate) shuffle_key: Option<Secret>,
     pub(crate) reserved_id: Option<JobId>,
 }
@@ -71,7 +71,7 @@ impl Intake {
         Ok(id)
     }
 
-    /// For an application that is to be submitted. It may come to have a leader's stages.
+    /// Reserves an id for an application that is to be submitted, and the ids that a leader's stages may come to need.
     pub(super) fn reserve(&mut self, cx: &mut Context) -> JobId {
         let id = self.next_job;
         self.next_job.0 += MAX_LED_STAGES as u64;
@@ -80,7 +80,7 @@ impl Intake {
     }
 }
 
-/// With a `fault`, or with no such queue, the job is recorded as failed.
+/// If there is a `fault`, or the queue does not exist, the job is recorded as failed.
 pub(super) fn submit_application(
     cx: &mut Context,
     id: JobId,
@@ -163,7 +163,7 @@ fn max_admitted_weight(cx: &Context) -> usize {
     max_unfinished_weight(cx) / 32 * 31
 }
 
-/// At the bound, kills the job that has grown the most since it was admitted.
+/// If the unfinished jobs take too much memory, kills the one that has grown the most since it was admitted.
 pub(super) fn hold_weight(cx: &mut Context) {
     if cx.history().unfinished_weight > max_unfinished_weight(cx)
         && let Some((job, record)) = cx.history().unfinished_jobs().max_by_key(|(_, record)| record.overgrowth())

@@ -57,7 +57,7 @@ pub(super) fn check(spec: &StageSpec) -> Result<(), FieldError> {
     argv(spec).iter().try_for_each(|word| check_word("am-container-spec", word))
 }
 
-/// After those that its value refers to.
+/// Exports a variable, after the variables that its value refers to.
 fn export<'a>(name: &str, spec: &'a StageSpec, done: &mut BTreeSet<&'a str>, script: &mut String) {
     let Some((name, value)) = spec.env.get_key_value(name).filter(|(name, _)| done.insert(name)) else { return };
     let value = expand(value);

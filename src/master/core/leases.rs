@@ -10,7 +10,7 @@ use crate::model::{AttemptName, Failure, HolderFailure, JobId, LeaseRenewal, Ref
 
 #[derive(Default)]
 pub(super) struct Leases {
-    /// When each lapses.
+    /// When each job's lease lapses.
     deadlines: BTreeMap<JobId, Instant>,
 }
 
@@ -22,7 +22,7 @@ impl Leases {
         }
     }
 
-    /// Gives the job, if it has a lease, its whole time from now.
+    /// If the job has a lease, its whole time begins again now.
     pub(super) fn start(&mut self, cx: &Context, job: JobId) {
         if let Some(lease) = cx.record(job).ok().and_then(|record| record.job.lease()) {
             self.deadlines.insert(job, cx.now.instant + lease);

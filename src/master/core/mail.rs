@@ -11,7 +11,7 @@ use super::{Effect, Rejection};
 use crate::history::JobRecord;
 use crate::model::{Cursor, JobId, Message, Party, Refusal, Started, TaskCaller, TaskId, User};
 
-/// What a message takes beside its bytes.
+/// The memory that a message takes beside its bytes.
 const MESSAGE_WEIGHT: usize = 128;
 /// A reply has no further message once it has this much.
 const REPLY_BYTES: usize = 1 << 20;
@@ -34,7 +34,7 @@ struct Office {
 
 #[derive(Default)]
 struct Mailbox {
-    /// How many have been taken out before the first.
+    /// How many messages have been taken out before the first one here.
     passed: u64,
     messages: VecDeque<Message>,
 }
@@ -67,7 +67,7 @@ fn weight_of(message: &Message) -> usize {
 }
 
 impl Mail {
-    /// Takes all the messages or none. One for an attempt that is not running is dropped.
+    /// Takes all the messages or none. A message for an attempt that is not running is dropped.
     pub(super) fn send(
         &mut self,
         cx: &mut Context,
@@ -133,7 +133,7 @@ impl Mail {
         cx.emit(Effect::Mail(job, party));
     }
 
-    /// For a job that has ended.
+    /// Drops the mail of a job that has ended.
     pub(super) fn close(&mut self, cx: &mut Context, job: JobId) {
         if let Some(office) = self.jobs.remove(&job) {
             self.weight -= office.weights.iter().sum::<usize>();

@@ -6,12 +6,12 @@ use super::context::Context;
 use crate::history::{Entry, Usage};
 use crate::model::{Now, WorkerTime};
 
-/// The journal is told this often, so a crash loses no more.
+/// The workers' time goes into the journal this often, so a crash loses no more than this.
 const INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Meter {
     read_at: Now,
-    /// Of all workers and of the idle ones, at that moment.
+    /// How many workers there were at that moment, and how many of them were idle.
     counts: (usize, usize),
     unrecorded: WorkerTime,
     recorded_at: Instant,
@@ -22,7 +22,7 @@ impl Meter {
         Self { read_at: now, counts: (0, 0), unrecorded: WorkerTime::default(), recorded_at: now.instant }
     }
 
-    /// At the end of each batch.
+    /// This is called at the end of each batch.
     pub(super) fn read(&mut self, cx: &mut Context) {
         self.unrecorded = self.unrecorded_until(cx.now);
         if self.recorded_at + INTERVAL <= cx.now.instant || !Usage::is_same_hour(self.read_at.time, cx.now.time) {

@@ -85,18 +85,18 @@ pub(crate) enum Mode {
     Serving { until_idle: bool, accession: Accession },
     /// The pool's workers have ended. It kills every job, puts their output folders in order, and stops.
     Killing,
-    /// It only answers questions about a pool that is not running.
+    /// The master only answers questions about a pool that is not running.
     ReadOnly,
 }
 
 /// How a master has come to have its pool.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Accession {
-    /// A user has started it.
+    /// A user has started the pool.
     Start,
-    /// It goes on where a master has left off that did not mean to end.
+    /// The master goes on where another has left off that did not mean to end.
     Succession,
-    /// The same, but the master before was of another build, as all its workers are.
+    /// The master goes on from one of another build. All its workers are of that other build too.
     Upgrade,
 }
 
@@ -120,7 +120,7 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    /// It does nothing until [`Self::begin`].
+    /// The core does nothing until [`Self::begin`] is called.
     pub(crate) fn new(constants: Constants, settings: Settings, history: History, now: Now) -> Result<Self, Unfit> {
         let scheduler = recovery::scheduler_for(&history, &constants, settings.policy.clone(), now)?;
         Ok(Self {
@@ -196,12 +196,12 @@ impl Core {
         self.carry_out();
     }
 
-    /// For a master that is about to end. It commits what it would otherwise commit only later.
+    /// A master that is about to end calls this, to commit what it would otherwise commit only later.
     pub(crate) fn wind_up(&mut self) {
         self.meter.record(&mut self.cx);
     }
 
-    /// For a pool that has stopped. From here on, the end of a worker is no loss.
+    /// This is called once the pool has stopped. From here on, the end of a worker is no loss.
     pub(crate) fn expect_workers_to_end(&mut self) {
         self.workers.retire_all();
     }

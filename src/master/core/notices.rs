@@ -60,7 +60,7 @@ pub(crate) enum Notice {
         profile: String,
     },
     Gone(Arc<Container>),
-    /// With the time since its container was asked for.
+    /// A worker is ready, so long after its container was asked for.
     WorkerReady(Duration),
     WorkerOutOfTouch {
         container: Option<Arc<Container>>,

@@ -20,7 +20,7 @@ use crate::wire::Order;
 const GRACE: Duration = Duration::from_secs(3);
 /// And for an attempt that is not on record to stop. A worker kills a slot that has not obeyed by then.
 const STRAY_PATIENCE: Duration = Duration::from_secs(25);
-/// How long an inherited worker that runs nothing known is waited for.
+/// How long the master waits for an inherited worker that has no attempt on record.
 const IDLE_PATIENCE: Duration = Duration::from_secs(15);
 /// Each master gives out the ids of workers and attempts from a range of its own, of this many bits, since the journal
 /// may not have the last ones of the master before. YARN takes ids up to 63 bits.
@@ -210,7 +210,7 @@ impl Takeover {
         self.strays.remove(&attempt);
     }
 
-    /// For a worker that runs nothing any more.
+    /// Stops waiting for a worker that runs nothing any more.
     pub(super) fn forget(&mut self, worker: WorkerId) {
         self.awaited.remove(&worker);
         self.strays.retain(|_, other| *other != worker);

@@ -6,7 +6,7 @@ use super::context::Context;
 use crate::model::{AttemptId, JobId, Started, TaskId, WorkerId};
 use crate::wire::MAX_STATUS_BYTES;
 
-/// With the number of the attempt that said it.
+/// Each task's last status line, with the number of the attempt that wrote it.
 #[derive(Default)]
 pub(super) struct Remarks(BTreeMap<(JobId, TaskId), (u32, String)>);
 

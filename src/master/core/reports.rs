@@ -14,7 +14,7 @@ const NATIVE_TYPE: &str = "MITTEN";
 pub(crate) struct Report {
     pub(crate) job: JobView,
     pub(crate) kind: String,
-    /// Of its first task.
+    /// The attempts of the job's first task.
     pub(crate) attempts: Vec<AttemptView>,
     pub(crate) used: Resources,
     pub(crate) percent_of_pool: f64,
@@ -28,7 +28,7 @@ pub(crate) struct Report {
 pub(crate) struct Census {
     pub(crate) jobs: Progress,
     pub(crate) tasks: Progress,
-    /// By the running tasks, and by the pending ones.
+    /// What the running tasks have booked, and what the pending ones ask for.
     pub(crate) used: Resources,
     pub(crate) pending: Resources,
 }
@@ -39,7 +39,7 @@ impl Views<'_> {
         self.reports_from(user, id, 1).0.pop().ok_or(Rejection::Stopping)
     }
 
-    /// Newest first, with the id at which to go on.
+    /// Lists jobs newest first, and also returns the id at which to go on.
     pub(crate) fn reports_from(self, user: &User, first: JobId, limit: usize) -> (Vec<Report>, Option<JobId>) {
         let (history, policy) = (self.cx.history(), &self.cx.settings.policy);
         let (whole, queues) = (policy.profiles[0].maximum_size(), policy.queue_summaries());
@@ -73,7 +73,7 @@ impl Views<'_> {
         (jobs.into_iter().map(|(id, record)| report(*id, record)).collect(), next.map(|(id, _)| *id))
     }
 
-    /// For each queue of the tree.
+    /// Counts the jobs of each queue of the tree.
     pub(crate) fn census(self) -> Vec<Census> {
         let tree = &self.cx.settings.policy.queues;
         let mut all = vec![Census::default(); tree.ids().len()];

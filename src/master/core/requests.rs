@@ -16,7 +16,7 @@ pub(crate) enum Rejection {
     NotFound(String),
     #[error("the pool is stopping")]
     Stopping,
-    /// It cannot be done at the moment, as when staging is away. The client should try again.
+    /// The request cannot be served at the moment, as when staging is away. The client should try again.
     #[error("{0}")]
     Unavailable(String),
 }
@@ -55,7 +55,7 @@ impl Core {
         self.ensure_open(trouble).map(|()| self.intake.reserve(&mut self.cx))
     }
 
-    /// An id that has been submitted before does nothing.
+    /// To submit an id a second time does nothing.
     pub(crate) fn submit_application(
         &mut self,
         (id, submission): (JobId, Submission),
@@ -176,7 +176,7 @@ impl Core {
         Ok(note)
     }
 
-    /// Returns the names of the workers that it concerns.
+    /// Returns the names of the workers that the drain concerns.
     pub(crate) fn drain(&mut self, drain: &Drain) -> Result<Vec<String>, Rejection> {
         drains::drain(&mut self.cx, drain)
     }

@@ -13,9 +13,9 @@ use crate::model::{FieldError, Inventory, Job, JobId, JobKind, Refusal, StagePla
 const ADVICE: &str = "remove it, and the retry runs all of its tasks again";
 
 pub(crate) struct Retry {
-    /// It has no stages yet.
+    /// The new job, which has no stages yet.
     pub(crate) submission: Submission,
-    /// Empty if the job must be planned anew.
+    /// The old job's stages. The list is empty if the job must be planned anew.
     stages: Vec<PastStage>,
 }
 
@@ -24,7 +24,7 @@ struct PastStage {
     /// The tasks that did not succeed, once it is known how many there are.
     left: Option<Vec<u32>>,
     has_succeeded: bool,
-    /// What it left in its folder, if that was found to be right.
+    /// What the stage left in its folder, if that was found to be right.
     output: Option<Inventory>,
 }
 
@@ -42,7 +42,7 @@ pub(super) fn of(cx: &Context, commits: &Commits, id: JobId, user: User) -> Resu
     }
     let admitted = &record.stages[0].admitted;
     let mut job = Job { queue: Some(admitted.queue.clone()), priority: Some(admitted.priority), ..record.job.clone() };
-    // The jobs that have succeeded before it may be forgotten by now.
+    // The retry waits only for what the job still waited for, since jobs that had succeeded may be forgotten by now.
     job.work.after = record.awaited.iter().map(JobId::to_string).collect();
     let all = || Vec::from_iter((0..record.stages.len()).map(|stage| past(record, stage)));
     let has_left_files = |stage: &PastStage| {
@@ -50,7 +50,7 @@ pub(super) fn of(cx: &Context, commits: &Commits, id: JobId, user: User) -> Resu
     };
     let stages = match job.kind {
         JobKind::Command | JobKind::Stages(_) => all(),
-        // It was killed when only its mark was lacking.
+        // The job was killed when only its `_SUCCESS` was lacking.
         JobKind::MapReduce(_) if all().last().is_some_and(has_left_files) => {
             all().into_iter().map(|stage| PastStage { left: Some(Vec::new()), ..stage }).collect()
         }
@@ -156,7 +156,7 @@ fn look_up_again(plan: &mut StagePlan, is_input_remade: bool) -> Result<(), Fiel
     Ok(())
 }
 
-/// The stages that one comes after, directly or not.
+/// The stages that a stage comes after, directly or not.
 fn ancestors(plans: &[StagePlan], stage: usize) -> Vec<usize> {
     let (mut is_found, mut unvisited) = (vec![false; plans.len()], vec![stage]);
     while let Some(stage) = unvisited.pop() {

@@ -17,7 +17,7 @@ use crate::model::{Tasks, WantedRooms, WorkerId};
 use crate::scheduler::Verdict;
 use crate::wire::Order;
 
-/// In one reply. The leader asks again for the rest.
+/// The most new rooms in one reply. The leader asks again for the rest.
 const MAX_NEW_ROOMS: usize = 1000;
 /// A task's index has no more bits.
 const MAX_ROOMS_OF_A_KIND: u32 = 1_000_000;
@@ -26,7 +26,8 @@ const MAX_ROOMS_OF_A_KIND: u32 = 1_000_000;
 pub(super) struct Rooms {
     /// The rooms whose workers have taken their commands.
     started: BTreeSet<AttemptId>,
-    /// Each such worker's shuffle port. A task may end before its leader has been told of its start.
+    /// The shuffle port of each worker that has started a room. A task may end before its leader has been told of its
+    /// start.
     ports: BTreeMap<WorkerId, u16>,
 }
 
@@ -74,7 +75,7 @@ impl Rooms {
         }
     }
 
-    /// A leader's rooms go with its attempt.
+    /// When a leader's attempt ends, its rooms end too.
     pub(super) fn note_end(&mut self, cx: &mut Context, Started { attempt, job, task, .. }: Started) {
         self.started.remove(&attempt);
         let Some(record) = cx.history().jobs.get(&job).filter(|it| it.job.is_leader(task)) else {
@@ -91,7 +92,7 @@ impl Rooms {
     }
 }
 
-/// Nothing of it takes effect unless all of it can. For a job that is ending, it does nothing.
+/// No part of a booking takes effect unless all of it can. For a job that is ending, a booking does nothing.
 pub(super) fn book(
     cx: &mut Context,
     caller: TaskCaller,

@@ -15,7 +15,7 @@ const GRACE: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub(super) struct Graces(BTreeMap<JobId, Instant>);
 
-/// Those of a new job's predecessors that have not succeeded.
+/// Of the jobs that a new job comes after, returns those that have not succeeded.
 pub(super) fn awaited_by(cx: &Context, job: &Job) -> Result<Vec<JobId>, FieldError> {
     let mut awaited = BTreeSet::new();
     for id in job.predecessors() {
@@ -43,7 +43,7 @@ pub(super) fn fail_if_in_vain(cx: &mut Context, job: JobId) {
 }
 
 impl Graces {
-    /// For a job that has been stirred, and has not ended.
+    /// This is called for each job that has been stirred and has not ended.
     pub(super) fn note(&mut self, cx: &Context, job: JobId) {
         if cx.record(job).is_ok_and(|it| it.is_killed && !it.is_cut_short && it.job.final_stage().is_some()) {
             self.0.entry(job).or_insert(cx.now.instant + GRACE);

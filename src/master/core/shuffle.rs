@@ -15,7 +15,7 @@ pub(super) struct Shuffle {
     keepers: BTreeMap<JobId, BTreeSet<WorkerId>>,
 }
 
-/// Each worker's address, with the maps that it has. `None` unless all are there.
+/// Each worker's address, with the maps whose output it has. `None` unless the output of every map is there.
 pub(super) fn sources(record: &JobRecord) -> Option<Vec<(String, Vec<AttemptId>)>> {
     let mut sources: BTreeMap<&str, Vec<AttemptId>> = BTreeMap::new();
     for (task, _) in record.attempts.tried(0) {
@@ -52,7 +52,7 @@ impl Shuffle {
         }
     }
 
-    /// For a job that has ended.
+    /// Tells the workers to drop the maps' output of a job that has ended.
     pub(super) fn discard(&mut self, cx: &mut Context, job: JobId) {
         for worker in self.keepers.remove(&job).into_iter().flatten() {
             cx.scheduler.note_keeping(worker, -1);

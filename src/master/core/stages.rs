@@ -46,7 +46,7 @@ pub(super) fn advance(cx: &mut Context, commits: &mut Commits, job: JobId) -> bo
     true
 }
 
-/// Has a job end as soon as its attempts have. It does nothing to one that has ended.
+/// Has a job end as soon as its attempts have. This does nothing to a job that has ended.
 pub(super) fn kill(cx: &mut Context, job: JobId, reason: Option<String>) {
     if cx.record(job).is_ok_and(|record| !record.state.has_ended()) {
         if let Some(reason) = reason {
@@ -84,7 +84,7 @@ pub(super) fn end_tasks(cx: &mut Context, job: JobId, stage: usize, ending: Endi
     cx.stir(job);
 }
 
-/// Returns whether the stage has come to another phase by it, other than running.
+/// Takes one step, and returns whether that has brought the stage to another phase than running.
 fn step(cx: &mut Context, commits: &mut Commits, (job, index): (JobId, usize), is_stopping: bool) -> bool {
     let Ok(record) = cx.record(job) else { return false };
     let (stage, is_killed, is_final) = (&record.stages[index], record.kills(index), record.job.stage(index).is_final);
@@ -144,7 +144,7 @@ fn is_done_already(stage: &StageRecord) -> bool {
 
 pub(super) fn start(cx: &mut Context, job: JobId, stage: usize) {
     cx.commit(Entry::Stage(job, stage, StagePhase::Running));
-    // A successor adopts its attempts only if it knows that it has started.
+    // A successor adopts the stage's attempts only if it knows that the stage has started.
     cx.hasten();
     cx.scheduler.defer(job, false);
     let (history, scheduler) = cx.history_and_scheduler();
@@ -184,7 +184,7 @@ pub(super) fn tasks_to_place(record: &JobRecord, stage: usize) -> Cow<'_, StageS
         TaskSpec { hosts: largest.map(|split| split.hosts.clone()).unwrap_or_default(), ..TaskSpec::default() }
     };
     let tasks = match plan.role {
-        // The leader says which it wants.
+        // The leader says which rooms it wants.
         Role::Room => return Cow::Owned(StageSpec { tasks: Tasks::Count(0), ..StageSpec::default() }),
         _ if spec.input.is_none() => return Cow::Borrowed(spec),
         _ if plan.splits.is_empty() || !spec.hosts.is_empty() => Tasks::Count(plan.tasks.unwrap_or(0)),

@@ -19,13 +19,13 @@ const FOLDER_PATIENCE_NOW: Duration = Duration::from_secs(4);
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Phase {
     Running,
-    /// It takes no new jobs, and lets the others end.
+    /// The master takes no new jobs, and lets the others end.
     Stopping,
-    /// Its jobs have ended, and it waits until the journal has that. A stop that is `now` does not.
+    /// The jobs have ended, and the master waits until the journal records that. A stop that is `now` does not wait.
     Saving,
-    /// It only answers questions.
+    /// The master only answers questions.
     Drained,
-    /// It was cut off for this reason, as by its provider or by a later master.
+    /// The master was cut off for this reason, for example by its provider or by a later master.
     Revoked(String),
 }
 
@@ -33,7 +33,7 @@ pub(super) struct Stopping {
     phase: Phase,
     is_now: bool,
     until_idle: bool,
-    /// When it last had an unfinished job.
+    /// When the pool last had an unfinished job.
     last_busy: Instant,
 }
 

@@ -20,7 +20,7 @@ pub(super) fn token_of(cx: &Context, TaskCaller { job, task, number }: TaskCalle
     Some([PREFIX, &hex::encode([&name, &signature[..]].concat())].concat().into())
 }
 
-/// `None` if it is no task's token of this pool, or its attempt has ended.
+/// Returns `None` if the token is no task's token of this pool, or if its attempt has ended.
 pub(super) fn holder_of(cx: &Context, token: &[u8]) -> Result<Option<Holder>, Rejection> {
     let Some(caller) = verified(cx, token) else { return Ok(None) };
     let Some(record) = cx.history().jobs.get(&caller.job).filter(|it| !it.state.has_ended()) else { return Ok(None) };

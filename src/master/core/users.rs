@@ -62,7 +62,7 @@ pub(super) fn tokens(cx: &Context) -> Vec<TokenView> {
 
 pub(super) fn revoke_token(cx: &mut Context, id: &str) -> Result<TokenView, Rejection> {
     let found = cx.history().tokens.iter().find(|(digest, _)| id_of(digest) == id);
-    // What was given is not repeated, in case it is the token itself.
+    // The error does not repeat what was given, in case that is the token itself.
     let found = found.ok_or_else(|| Rejection::NotFound("no token has that id: see `mitten token list`".into()))?;
     let (digest, view) = (found.0.clone(), view(found));
     cx.commit(Entry::TokenRevoked(digest));

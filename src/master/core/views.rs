@@ -18,7 +18,7 @@ use crate::settings::Settings;
 
 /// A page ends early once it has about this much, so that jobs with long commands cannot make it huge.
 pub(super) const PAGE_WEIGHT: usize = 1 << 20;
-/// And a page of tasks once it has this many attempts.
+/// A page of tasks ends once it has this many attempts.
 const PAGE_ATTEMPTS: usize = 4000;
 
 #[derive(Clone, Copy)]
@@ -33,7 +33,7 @@ pub(crate) struct Views<'a> {
 #[derive(Default)]
 pub(crate) struct JobFilter {
     pub(crate) state: Option<State>,
-    /// A path, or its last parts. A parent takes in the queues below it.
+    /// A queue's path, or the last parts of it. A parent includes the queues below it.
     pub(crate) queue: Option<String>,
     pub(crate) user: Option<String>,
     pub(crate) tag: Option<String>,
@@ -64,7 +64,7 @@ impl<'a> Views<'a> {
         self.cx.record(id).map(|record| self.view(user, id, record))
     }
 
-    /// Newest first, starting at `cursor`.
+    /// Lists jobs newest first, starting at `cursor`.
     pub(crate) fn jobs(self, user: &User, filter: &JobFilter, cursor: Option<JobId>, limit: usize) -> JobList {
         let queue = filter.queue.as_ref().map(|queue| format!(".{queue}."));
         let matches = |record: &JobRecord| {

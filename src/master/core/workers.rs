@@ -19,7 +19,7 @@ pub(super) const SILENT: &str = "it was silent for longer than mitten.worker.mas
 
 /// What to do with a worker's new connection.
 pub(crate) enum Reception {
-    /// With how long either side may be silent.
+    /// Accept it. This is how long either side may be silent.
     Accept(Duration),
     /// Keep it, and offer it again once the worker's container is granted. A release dismisses it too.
     Wait,
@@ -28,25 +28,25 @@ pub(crate) enum Reception {
 
 #[derive(Default)]
 pub(super) struct Workers {
-    /// Those that have a container and are still of use.
+    /// The workers that have a container and are still of use.
     contacts: BTreeMap<WorkerId, Contact>,
-    /// Those that are of no more use, but may hold results that the journal lacks.
+    /// The workers that are of no more use, but may hold results that the journal lacks.
     leaving: BTreeSet<WorkerId>,
-    /// From when an attempt's end is known until the scheduler has said what it means.
+    /// Each result is held from when its attempt's end is known until the scheduler has said what that means.
     results: FxHashMap<AttemptId, Ended>,
     pub(super) arrivals: Arrivals,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Contact {
-    /// It has never connected.
+    /// The worker has never connected.
     Expected,
-    /// It may still be running tasks, until then.
+    /// The worker is out of touch, but may still be running tasks until this time.
     Away(Instant),
     Connected,
 }
 
-/// By then a worker that is cut off has ended its tasks, so none runs twice at once.
+/// After this long, a worker that is cut off has ended its tasks, so none of them can run twice at once.
 pub(crate) fn given_up_after(patience: Duration) -> Duration {
     patience + patience / 2
 }
@@ -116,7 +116,7 @@ impl Workers {
         if contact == Some(Contact::Expected) {
             penalize_host_of(cx, worker);
         }
-        // One that has been released is no loss.
+        // A worker that has been released is no loss.
         if was_coming || contact.is_some() {
             let container = container_of(cx, worker);
             cx.notice(Notice::WorkerLost { container, cause: cause.into(), had_started: !was_coming });
@@ -141,7 +141,8 @@ impl Workers {
         cx.scheduler.worker_gone(worker, cause);
     }
 
-    /// A worker keeps its results until the journal has them, and would take them with it.
+    /// The release waits for the journal, since a worker keeps its results until they are saved and would take them
+    /// with it.
     pub(super) fn release(&mut self, cx: &mut Context, worker: WorkerId) {
         self.arrivals.forget(worker);
         self.retire(worker);
@@ -159,7 +160,7 @@ impl Workers {
         };
         let started = running.started;
         if ended.outcome == Outcome::Stopped && cx.record(started.job).is_ok_and(|job| job.is_released()) {
-            // It was to run until then.
+            // A leased task is meant to run until its lease is given back, so this stop is a success.
             ended.outcome = Outcome::Exited(0);
         }
         let verdict = match ended.outcome {

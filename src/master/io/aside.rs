@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use tokio::runtime::{Builder, Handle};
 use tokio_util::task::AbortOnDropHandle;
 
-/// It starts when it is first needed, which for most jobs is never.
+/// The thread starts when it is first needed, which for most jobs is never.
 static RUNTIME: LazyLock<io::Result<Handle>> = LazyLock::new(|| {
     let runtime = Builder::new_current_thread().enable_all().build()?;
     let handle = runtime.handle().clone();

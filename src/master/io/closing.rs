@@ -10,7 +10,7 @@ use crate::retry::patiently;
 use crate::staging::journal::{Journal, Unsaved};
 use crate::staging::{Lasting, Staging};
 
-/// For a pool that is closed with unfinished work, or with users' tokens.
+/// How long the journal is kept of a pool that is closed with unfinished work, or with users' tokens.
 const FOR_EVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// Nothing that happens after this call is kept. The future gives an error only if the journal lacks some of what has

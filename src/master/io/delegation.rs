@@ -21,7 +21,7 @@ impl Renewal {
     }
 }
 
-/// `None` if it has none. There is a warning in the last third of their life.
+/// Returns `None` if the pool has no delegation tokens. The view has a warning in the last third of their life.
 pub(super) fn status() -> Option<DelegationView> {
     let keyring = KEYRING.borrow();
     let first = keyring.first_to_expire()?;

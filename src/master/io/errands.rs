@@ -10,7 +10,7 @@ use crate::retry::MayPass;
 use crate::storage::commit::{Folder, Writer};
 use crate::storage::{Locator, StorageError};
 
-/// Each takes up to 16 connections.
+/// The number of errands is bounded, since each takes up to 16 connections.
 static AT_ONCE: Semaphore = Semaphore::const_new(64);
 
 pub(super) async fn run(identity: Arc<Identity>, errand: Errand) -> Result<Finding, ErrandError> {

@@ -12,7 +12,7 @@ use crate::model::{JobId, Progress};
 pub(crate) struct Changes {
     pub(crate) output_bytes: u64,
     pub(crate) ended: bool,
-    /// It grows whenever a room is granted or a task ends.
+    /// This count grows whenever a room is granted or a task ends.
     pub(crate) moves: u64,
     pub(crate) has_status: bool,
     /// The master is making way for another build, so nobody is to wait any longer.
@@ -29,7 +29,7 @@ impl Followers {
     /// The job is not forgotten while the receiver lives.
     pub(super) fn add(&mut self, history: &History, job: JobId) -> Result<watch::Receiver<Changes>, Rejection> {
         let record = history.jobs.get(&job).ok_or_else(|| Rejection::no_such_job(&job.to_string()))?;
-        // Only when the map would otherwise grow, so that each follower pays a constant share.
+        // The map is pruned only when it would otherwise grow, so that each follower pays a constant share.
         if self.jobs.len() == self.jobs.capacity() {
             self.prune();
         }

@@ -17,11 +17,11 @@ use crate::staging::Staging;
 use crate::staging::journal::{Journal, Unsaved};
 use crate::tls;
 
-/// How long a stop may spend on tidying staging, and one that is `now`.
+/// How long a stop may spend on tidying staging. The shorter time is for a stop that is `now`.
 const TIDY_PATIENCE: Duration = Duration::from_secs(60);
 const TIDY_PATIENCE_NOW: Duration = Duration::from_secs(10);
 
-/// Each takes a connection, or a thread and a descriptor.
+/// The number of reads and writes is bounded, since each takes a connection, or a thread and a descriptor.
 static STAGING_READS: Semaphore = Semaphore::const_new(32);
 static STAGING_WRITES: Semaphore = Semaphore::const_new(8);
 
@@ -85,7 +85,7 @@ impl Handle {
         self.run(|master| question(master.core.views())).await
     }
 
-    /// For a change that need not be in the journal before it is reported.
+    /// Makes a change that need not be in the journal before it is reported.
     pub(crate) async fn call<T: Send + 'static>(
         &self,
         function: impl FnOnce(&mut Core) -> T + Send + 'static,
@@ -102,7 +102,7 @@ impl Handle {
         Ok((outcome, receipt.ok_or(Rejection::Stopping)?.granted().await))
     }
 
-    /// A change that the journal lacks is reported as an error, and stands all the same.
+    /// If the journal cannot be written, this returns an error, but the change stays in effect.
     pub(crate) async fn change<T: Send + 'static>(
         &self,
         change: impl FnOnce(&mut Core) -> Result<T, Rejection> + Send + 'static,
@@ -268,7 +268,7 @@ impl Running {
     }
 }
 
-/// Only the lack of a thread makes work fail that was done [`aside`].
+/// Work that is done [`aside`] fails with this error only if no thread can be started.
 impl From<std::io::Error> for Rejection {
     fn from(error: std::io::Error) -> Self {
         Self::Unavailable(error.to_string())

@@ -43,7 +43,7 @@ pub(super) async fn divide(
     }
 }
 
-/// One for each block, unless `split_bytes` is given.
+/// Makes one split for each block, unless `split_bytes` is given.
 fn split(files: &[File], input: &Input, split_bytes: Option<u64>) -> Result<(Vec<Split>, u64), StorageError> {
     let mut splits = Vec::new();
     let size_in = |file: &File| split_bytes.unwrap_or(file.status.block_bytes).max(1);
@@ -97,7 +97,7 @@ async fn files(systems: &dyn Locator, input: &Input, replaced: &[String]) -> Res
 }
 
 impl File {
-    /// It prefers the hosts that have the most of it.
+    /// A split prefers the hosts that have the most of its bytes.
     fn split(&self, range: Range<u64>) -> Split {
         let mut held: BTreeMap<&str, u64> = BTreeMap::new();
         let first = self.blocks.partition_point(|block| block.offset + block.length <= range.start);

@@ -19,7 +19,7 @@ use crate::tls;
 use crate::wire::{self, Order, Report, handshake};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// For a dismissed worker to hang up. Closing first could lose the order on its way.
+/// How long a dismissed worker has to hang up. If the master closed first, the order could be lost on its way.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
 /// A launch and a kill for each of the most vcores that a worker can have. It is allocated as used.
 const MAX_QUEUED_ORDERS: usize = 4 * 4096;
@@ -30,7 +30,7 @@ const BUFFER_BYTES: usize = 512;
 
 pub(super) enum WorkerEvent {
     Joined(Link),
-    /// All that had come by then, so that the orders which answer them leave in one write too.
+    /// All the reports that one read has brought, so that the orders which answer them leave in one write too.
     Reports(Vec<Report>),
     /// The connection has broken, and the worker may be working on.
     Left(String),
@@ -38,10 +38,10 @@ pub(super) enum WorkerEvent {
     Silent,
 }
 
-/// Dropping it closes the connection, and the worker dials again.
+/// The master's end of a connection. Dropping it closes the connection, and the worker dials again.
 pub(super) struct Link {
     pub(super) orders: mpsc::Sender<Outgoing>,
-    /// Takes how long either side may be silent.
+    /// Sending on this accepts the worker. The value is how long either side may be silent.
     pub(super) accepted: oneshot::Sender<Duration>,
 }
 

@@ -10,7 +10,7 @@ use crate::master::core::{Core, Reception};
 use crate::model::{ProviderEvent, WorkerId};
 use crate::wire::Order;
 
-/// For a worker that is accepted only to be dismissed.
+/// The patience that a worker is told if it is accepted only to be dismissed.
 const FAREWELL_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -45,7 +45,7 @@ impl Links {
                     self.offer(core, worker, link);
                 }
             }
-            // It may live on, as under a NodeManager that has restarted.
+            // The worker's process may live on, as it does under a NodeManager that has restarted.
             ProviderEvent::Gone { worker, .. } => {
                 self.dismiss(worker);
                 core.on_provider(event);
@@ -89,7 +89,7 @@ impl Links {
                 self.accepted.insert(worker, link.orders);
             }
             Reception::Wait => {
-                // Only when the map would grow, or each of many workers would go through all the others.
+                // The map is pruned only when it would grow, or each of many workers would go through all the others.
                 if self.waiting.len() == self.waiting.capacity() {
                     self.waiting.retain(|_, link| !link.accepted.is_closed());
                     self.waiting.reserve(self.waiting.len());

@@ -80,7 +80,7 @@ pub(crate) struct Setup {
     pub(crate) deployed: Deployed,
     pub(crate) staging: Staging,
     pub(crate) history: History,
-    /// That of its claim on the journal.
+    /// The epoch of the master's claim on the journal.
     pub(crate) epoch: u32,
 }
 
@@ -114,7 +114,7 @@ struct Running {
     journal: Option<Journal>,
     /// What the core has asked to be told of, in order.
     saves: VecDeque<(Receipt, Mark)>,
-    /// For workers, who are made to wait while output is moved to files more slowly than it comes.
+    /// Workers that wait for a receipt. They get none while output comes faster than it can be moved to files.
     awaiting_receipts: Vec<oneshot::Sender<Receipt>>,
     snapshots: Snapshots,
     staged: Staged,
@@ -123,9 +123,9 @@ struct Running {
     followers: Followers,
     readers: Readers,
     phase: watch::Sender<Phase>,
-    /// Set once it is to halt for an upgrade.
+    /// This is set once the master is to halt for an upgrade.
     heir: Option<oneshot::Sender<Legacy>>,
-    /// For the tasks that it starts.
+    /// The tasks that the master starts report to it through this.
     inbox: mpsc::Sender<Message>,
 }
 
@@ -336,7 +336,7 @@ impl Running {
     }
 }
 
-/// `None` at once if nothing waits for the journal. Safe to cancel.
+/// Returns `None` at once if nothing waits for the journal. It is safe to cancel.
 async fn next_saved(saves: &mut VecDeque<(Receipt, Mark)>) -> Option<Mark> {
     saves.front()?.0.clone().granted_at_last().await;
     saves.pop_front().map(|(_, mark)| mark)

@@ -23,7 +23,7 @@ const MAX_SPLITS: usize = 2 * MAX_LISTED_TASKS;
 
 pub(crate) type Uploads = BTreeMap<Digest, Upload>;
 
-/// It waits for nothing unless the job names something on a file system.
+/// Planning waits for nothing unless the job names something on a file system.
 pub(crate) async fn plan(job: &Job, systems: &dyn Locator, uploads: &Uploads) -> Result<Vec<StagePlan>, Rejection> {
     let mut stages = match &job.kind {
         JobKind::Stages(stages) => outline_stages(stages, systems, uploads).await?,

@@ -27,11 +27,11 @@ impl Staged {
                     tracing::warn!(%job, cause = %error, "a job's output cannot be stored yet");
                 }
             });
-        // The pauses have no end, so it gives no error.
+        // The tries never run out, so there is no error.
         drop(saving.await);
     }
 
-    /// What this fails at is left to the next master.
+    /// Files that cannot be removed are left to the next master.
     pub(super) async fn remove(self, holding: Holding, files: Vec<String>) {
         for file in files {
             drop(self.staging.remove(&self.pool, folder_of(holding), &file).await);

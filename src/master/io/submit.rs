@@ -38,7 +38,7 @@ impl Handle {
         amendment.map_or(Ok(()), |amendment| amendment.apply(&mut retry.submission.job))?;
         let (retry, (earlier, uploads)) =
             self.call(|core| claim(core, &retry.submission).map(|claimed| (retry, claimed))).await??;
-        // The retry that has this key has changed its folders by now.
+        // An earlier retry with this key has changed the folders by now, so they are not checked again.
         if earlier.is_some() {
             return self.submit(retry.submission).await;
         }
@@ -46,7 +46,7 @@ impl Handle {
         self.submit(aside(async move { plan::retry(retry, &identity.systems, &uploads).await }).await??).await
     }
 
-    /// For an application that is to be submitted.
+    /// Reserves an id for an application that is to be submitted.
     pub(crate) async fn reserve_id(&self) -> Result<JobId, Rejection> {
         let (id, saved) =
             self.try_to_save(|master| master.core.reserve_id(master.journal_trouble().as_deref())).await?;
@@ -82,7 +82,7 @@ impl Handle {
         }
     }
 
-    /// It gets no stages if it has been submitted before.
+    /// Plans the submission's stages, unless the job has been submitted before.
     async fn planned(&self, mut submission: Submission) -> Result<Submission, Rejection> {
         if !submission.job.names_files() {
             submission.stages = plan::plan(&submission.job, &self.identity().systems, &plan::Uploads::new()).await?;

@@ -14,7 +14,7 @@ use crate::{process, wire};
 /// A binary that an admin has sent.
 pub(crate) struct Offer {
     pub(crate) binary: Bytes,
-    /// Takes why it is refused, if it is.
+    /// The admin's request is answered through this, with the reason if the binary is refused.
     pub(crate) verdict: oneshot::Sender<Result<(), String>>,
 }
 
@@ -38,7 +38,7 @@ impl Default for Upgrades {
 }
 
 impl Legacy {
-    /// The provider works on, so this is true only until the caller next waits.
+    /// The provider's state. The provider goes on working, so this is true only until the caller next waits.
     pub(crate) fn of_provider(&self) -> serde_json::Result<Value> {
         self.provider.hand_over()
     }

@@ -12,7 +12,7 @@ pub(super) enum Acl {
 }
 
 impl Acl {
-    /// Users, then a space, then groups. A single space is nobody.
+    /// An ACL is a list of users, then a space, then a list of groups. A single space means nobody.
     pub(super) fn read(reader: &mut Reader<'_>, key: &str, default: &str) -> Self {
         let text = reader.untrimmed(key).unwrap_or_else(|| default.to_owned());
         let (users, groups) = text.split_once(' ').unwrap_or((&text, ""));
@@ -81,7 +81,7 @@ impl QueueTree {
         !self.enforce_acls || self.lineage(leaf).flat_map(|id| &self[id].acls).any(|acl| acl.admits(user))
     }
 
-    /// Of a queue that is gone, the root's admins are.
+    /// For a queue that no longer exists, the root's admins count.
     pub(crate) fn is_admin(&self, user: Member<'_>, path: &str) -> bool {
         let mut lineage = self.lineage(self.find_path(path).unwrap_or(super::ROOT)).map(|id| &self[id]);
         self.enforce_acls && lineage.any(|queue| queue.has_named_admins && queue.acls[1].admits(user))

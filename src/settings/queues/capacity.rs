@@ -83,7 +83,7 @@ impl Capacity {
         let mut read = |name: &str, default: f64| {
             let key = format!("{PREFIX}{path}.{name}");
             match reader.or(&key, percent(default)) {
-                // Hadoop takes both of these for no maximum.
+                // Hadoop takes both of these values to mean that there is no maximum.
                 Vector { memory: Amount::Percent(-1.0) | Amount::Absolute(0.0), .. } if default == 100.0 => {
                     percent(100.0)
                 }

@@ -17,7 +17,7 @@ pub(super) struct Mapping {
 }
 
 impl Mapping {
-    /// The name of the queue. `None` if it is not for this user, or needs a group that they lack.
+    /// The name of the queue. `None` if the mapping is not for this user, or needs a group that they lack.
     fn target_for(&self, user: Member<'_>, tree: &QueueTree) -> Option<String> {
         let applies =
             if self.is_for_group { user.groups.contains(&self.name) } else { [USER, user.name].contains(&&*self.name) };

@@ -45,9 +45,9 @@ pub(crate) struct Queue {
     stands_for_children: bool,
     pub(crate) state: QueueState,
     pub(crate) ordering: Ordering,
-    /// Among its siblings, under `priority-utilization`.
+    /// The queue's priority among its siblings, under `priority-utilization`.
     pub(crate) priority: i32,
-    /// Unfinished jobs. Only the root's and the leaves' are bounded.
+    /// The most unfinished jobs. Only the root and the leaves have this bound.
     pub(crate) max_jobs: u32,
     pub(crate) max_parallel_jobs: Option<u32>,
     pub(crate) max_task_size: Resources,
@@ -118,12 +118,12 @@ impl QueueTree {
         self.ids().filter(|id| self[*id].is_leaf())
     }
 
-    /// A queue and its ancestors, up to the root.
+    /// Lists a queue and its ancestors, up to the root.
     pub(crate) fn lineage(&self, id: QueueId) -> impl Iterator<Item = QueueId> {
         std::iter::successors(Some(id), |id| self[*id].parent)
     }
 
-    /// Those of a queue's lineage that are not also `other`'s.
+    /// Lists the queues of a queue's lineage that are not also in that of `other`.
     pub(crate) fn branch(&self, id: QueueId, other: QueueId) -> impl Iterator<Item = QueueId> {
         self.lineage(id).take_while(move |own| self.lineage(other).all(|theirs| theirs != *own))
     }

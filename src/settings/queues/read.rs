@@ -165,7 +165,7 @@ impl QueueTree {
 }
 
 impl Inherited {
-    /// Overrides with a queue's own keys.
+    /// Overrides the inherited values with a queue's own keys.
     fn read(&mut self, reader: &mut Reader<'_>, path: &str, is_leaf: bool) {
         let prefix = format!("{PREFIX}{path}.");
         let key = |name: &str| format!("{prefix}{name}");

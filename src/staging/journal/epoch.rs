@@ -20,7 +20,7 @@ pub(super) const LEASE: Duration = Duration::from_millis(200);
 pub(crate) struct Claim {
     pub(super) folder: Folder,
     pub(crate) epoch: u32,
-    /// From when no earlier master can acknowledge anything.
+    /// From this moment on, no earlier master can acknowledge anything.
     quiet_at: Instant,
 }
 

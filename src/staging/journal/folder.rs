@@ -23,20 +23,20 @@ impl Folder {
         format!("{}/{name}", self.path)
     }
 
-    /// Oldest first.
+    /// Lists the journal's files, oldest first.
     pub(super) async fn names(&self) -> Result<Vec<Name>, StagingError> {
         let mut names = Vec::from_iter(self.root.names(&self.path).await?.iter().filter_map(|file| file.parse().ok()));
         names.sort();
         Ok(names)
     }
 
-    /// The same by the server's own word, as a master needs it.
+    /// Lists the files as the server itself has them now, with no cache in between. A master needs that.
     pub(super) async fn fresh_names(&self) -> Result<Vec<Name>, StagingError> {
         self.root.revalidate(&self.path).await?;
         self.names().await
     }
 
-    /// False if it exists.
+    /// Returns false if the claim exists already.
     pub(super) async fn create_claim(&self, epoch: u32) -> Result<bool, StagingError> {
         self.root.put_if_absent(&self.file(Name::claim(epoch)), Source::Bytes(Bytes::new())).await
     }

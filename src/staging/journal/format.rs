@@ -12,7 +12,7 @@ use bytes::{Buf, BufMut, Bytes};
 
 use crate::storage::DRAFT_MARK;
 
-/// With the format's version last.
+/// Every file begins with these bytes. The last is the format's version.
 pub(super) const FILE_HEAD: &[u8; 8] = b"MITTENJ\x02";
 /// The files are alike in every version. What differs is what their batches may hold.
 const READABLE_VERSIONS: RangeInclusive<u8> = 1..=2;
@@ -22,14 +22,14 @@ const BATCH_HEAD_BYTES: usize = 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Name {
     pub(super) epoch: u32,
-    /// Among the files of that epoch.
+    /// The file's number among the files of that epoch.
     pub(super) number: u32,
     pub(super) kind: Kind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Kind {
-    /// Empty. While it exists, the epoch's master may write.
+    /// An empty file. While it exists, the epoch's master may write.
     Claim,
     /// Batches of entries.
     Log,

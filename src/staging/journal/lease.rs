@@ -9,7 +9,7 @@ use super::epoch::{Claim, LEASE};
 use crate::hadoop::hdfs::NameNode;
 use crate::staging::StagingError;
 
-/// For a look over RPC, after which WebHDFS is asked.
+/// How long a look over RPC may take, after which WebHDFS is asked.
 const NATIVE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) enum Setback {

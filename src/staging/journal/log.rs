@@ -15,7 +15,7 @@ use crate::storage::Appendable;
 const MIN_CAPACITY: u64 = 128 << 20;
 const NATIVE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// After any error, drop it and open the next.
+/// An open log. After any error, drop it and open the next.
 pub(super) struct Log {
     pub(super) file: String,
     pub(super) has_batches: bool,
@@ -29,7 +29,7 @@ enum Way {
 }
 
 impl Log {
-    /// With room for a first batch of so many bytes.
+    /// Opens a log with room for a first batch of so many bytes.
     pub(super) async fn open_natively(
         name_node: &mut NameNode,
         root: &Root,

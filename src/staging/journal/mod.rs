@@ -48,7 +48,7 @@ pub(crate) struct Closing {
     writer: Option<JoinHandle<()>>,
 }
 
-/// It gives the bytes of a snapshot, and may block until it has them.
+/// A function that gives the bytes of a snapshot, and may block until it has them.
 type State = Mutex<Box<dyn FnOnce() -> Result<Vec<u8>, String> + Send>>;
 
 /// What the writer has yet to take.
@@ -73,7 +73,7 @@ struct Status {
     wants_snapshot: bool,
 }
 
-/// For all that had been appended when it was issued.
+/// A receipt is granted once all that had been appended when it was issued is saved.
 #[derive(Clone)]
 pub(crate) struct Receipt {
     position: u64,

@@ -11,7 +11,7 @@ use super::folder::Folder;
 use super::format::{self, Batch, Kind, Name};
 use crate::staging::StagingError;
 
-/// In an object store, each batch is a file.
+/// Several files are read at once, since in an object store each batch is a file.
 const READS_AT_ONCE: usize = 32;
 
 #[derive(Debug, Default)]
@@ -27,7 +27,7 @@ impl Contents {
         self.snapshot.as_ref().map(|snapshot| &*snapshot.body)
     }
 
-    /// In order. Each holds whole entries.
+    /// Returns the batches in order. Each holds whole entries.
     pub(crate) fn batches(&self) -> impl Iterator<Item = &[u8]> {
         self.batches.iter().map(|batch| &*batch.body)
     }
@@ -54,7 +54,7 @@ impl Contents {
     }
 }
 
-/// Takes the files newest first.
+/// Reads a journal's files, the newest first.
 #[derive(Default)]
 pub(super) struct Backwards {
     contents: Contents,
@@ -63,7 +63,7 @@ pub(super) struct Backwards {
 }
 
 impl Backwards {
-    /// Returns whether it needs no older file.
+    /// Returns whether no older file is needed.
     pub(super) fn add(&mut self, name: Name, file: &Bytes) -> Result<bool, String> {
         let (mut batches, problem) = format::decode(file);
         let (is_snapshot, limit) = (name.kind == Kind::Snapshot, self.oldest.map(|(_, position)| position));

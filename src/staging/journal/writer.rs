@@ -29,9 +29,10 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(3);
 const COMPACTION_BYTES: u64 = 16 << 20;
 /// A log of one batch counts for this much more, since the next master must ask for each.
 const OBJECT_BYTES: u64 = 32 << 10;
-/// Or once they are this old. An open file would keep its DataNodes from being decommissioned.
+/// Logs are also compacted once they are this old, since an open file would keep its DataNodes from being
+/// decommissioned.
 const COMPACTION_AGE: Duration = Duration::from_secs(3600);
-/// Or this soon after a log was left open, by a failure or an earlier master.
+/// Logs are also compacted this soon after one was left open, by a failure or by an earlier master.
 const TIDYING_DELAY: Duration = Duration::from_secs(2);
 
 struct ShutOut;
@@ -44,7 +45,7 @@ pub(super) struct Writer {
     status: watch::Sender<Status>,
     /// The position past which, and the time at which, a snapshot is due.
     compact_at: (u64, Instant),
-    /// It gives the position past which the next one is due.
+    /// The compaction that is under way. It returns the position past which the next one is due.
     compaction: Option<JoinHandle<u64>>,
 }
 
@@ -207,7 +208,7 @@ async fn save(
         lease.extend_to(Instant::now(), rpc_works).await?;
     }
     if written_at.is_none() {
-        // A look beside the write takes no longer than the write, and mostly spares one after it.
+        // Looking for the claim during the write takes no longer than the write, and mostly spares a look after it.
         let (written, looked) =
             tokio::join!(logs.append(batch), lease.extend_to(Instant::now() + LEASE / 2, rpc_works));
         *written_at = written.is_ok().then(Instant::now);

@@ -18,9 +18,9 @@ use super::upload::Completions;
 use crate::hadoop::s3a::{BucketAccess, S3Access};
 use crate::storage::{Result, Storage, StorageError};
 
-/// Users can name any number of buckets.
+/// The number of clients is bounded, since users can name any number of buckets.
 const MAX_CLIENTS: usize = 64;
-/// For throttling and 5xx answers. Callers that can wait for longer try again themselves.
+/// The retries for throttling and for 5xx answers. Callers that can wait for longer try again themselves.
 const RETRIES: RetryConfig = RetryConfig {
     backoff: BackoffConfig { init_backoff: Duration::from_millis(25), max_backoff: Duration::from_secs(2), base: 3.0 },
     max_retries: 8,

@@ -30,7 +30,7 @@ const DELETIONS_AT_ONCE: usize = 1000;
 /// The most that S3 copies in one request.
 const COPY_BYTES: u64 = 5 << 30;
 const ABORTS_AT_ONCE: usize = 16;
-/// Of requests that overlap, S3 may refuse all.
+/// A conflict is tried again this often, since S3 may refuse all of several requests that overlap.
 const MAX_CONFLICTS: u32 = 5;
 /// The longest that S3 allows.
 const LINK_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -279,7 +279,7 @@ fn name_of(key: &Key) -> String {
     key.filename().unwrap_or_default().into()
 }
 
-/// Only a listing has the time to the millisecond, so all are cut to seconds.
+/// Only a listing has the time to the millisecond, so all times are cut to seconds.
 fn entry(object: ObjectMeta) -> Entry {
     Entry {
         name: name_of(&object.location),

@@ -19,7 +19,7 @@ use crate::storage::{Result, Storage, StorageError};
 /// A part is held in memory while it is sent.
 pub(super) const PART_BYTES: u64 = 8 << 20;
 const PARTS_AT_ONCE: usize = 2;
-/// S3 takes one more, whose number is kept for asking whether an upload still exists.
+/// S3 takes one part more than this. That part's number is kept for asking whether an upload still exists.
 const MAX_PARTS: usize = 9999;
 const MAX_RECEIPT_BYTES: u64 = 4 << 20;
 const RECEIPT_VERSION: u32 = 1;
@@ -86,7 +86,7 @@ pub(super) async fn complete(s3: &S3, receipt_path: &str, target: &str, replaces
     }
     if !is_there {
         let parts = receipt.parts.iter().map(|part| PartId { content_id: part.clone() }).collect();
-        // A store may take a while over a large one.
+        // A store may take a while to complete a large upload.
         match s3.bucket.call(target, receipt.bytes / 100, store.complete_multipart(&key, &receipt.id, parts)).await {
             // A request that was sent twice finds the upload gone.
             Err(Failure::Absent(_)) if receipt.is_completed(s3).await? => {}
@@ -128,7 +128,7 @@ impl Receipt {
         }
     }
 
-    /// Whether an earlier try has completed it: the upload is gone, and the target has its size.
+    /// Whether an earlier try has completed the upload. If so, the upload is gone, and the target has its size.
     async fn is_completed(&self, s3: &S3) -> Result<bool> {
         let key = key_of(&self.target)?;
         let asking = s3.bucket.store.put_part(&key, &self.id, MAX_PARTS, PutPayload::new());

@@ -10,7 +10,7 @@ use ruzstd::encoding::CompressionLevel;
 
 use crate::model::Codec;
 
-/// The file makes way for one with the codec's extension.
+/// Replaces the file with a compressed one that has the codec's extension.
 pub(super) fn compress(path: &Path, codec: Codec) -> io::Result<()> {
     let mut source = BufReader::with_capacity(256 << 10, File::open(path)?);
     let mut target = BufWriter::new(File::create(path.with_extension(codec.extension()))?);

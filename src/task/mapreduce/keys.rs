@@ -19,7 +19,7 @@ const ESCAPE: u8 = 0x0b;
 pub(super) struct Keying<'a> {
     dialect: &'a Dialect,
     end: Divider<'a>,
-    /// Between the key and the value, for whoever reads them next.
+    /// What stands between the key and the value, for whoever reads them next.
     separator: &'a str,
     fields: Finder<'a>,
     order: Vec<u8>,
@@ -73,7 +73,7 @@ impl<'a> Keying<'a> {
         !(has_tabs && has_plain_keys && dialect.partition_by.is_none() && dialect.order_by.is_empty())
     }
 
-    /// Adds the record of a line, which has no end, and returns its reducer.
+    /// Adds the record of a line that comes without its LF, and returns its reducer.
     pub(super) fn add_record(&mut self, line: &[u8], reducers: u32, records: &mut Vec<u8>) -> u32 {
         let (key, value) = self.end.divide(line).unwrap_or((line, b""));
         self.order.clear();
@@ -124,7 +124,7 @@ fn part_of<'k>(key: &'k [u8], KeyField { start, end, .. }: &KeyField, separator:
     Some(&key[first..last.unwrap_or(key.len()).clamp(first, key.len())])
 }
 
-/// It has an end of its own, so that what follows it counts only between equal texts.
+/// The text gets an end mark, so that what follows it counts only between equal texts.
 fn add_text(text: &[u8], order: &mut Vec<u8>) {
     for byte in text {
         if *byte == 0 { order.extend([0, 1]) } else { order.push(*byte) }

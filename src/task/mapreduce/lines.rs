@@ -13,10 +13,10 @@ pub(super) const LIKELY_OVERRUN: u64 = 16 << 10;
 /// Gives many lines at a time, each ending in LF.
 pub(super) struct Lines<R> {
     source: R,
-    /// Read and not yet given.
+    /// The bytes that have been read and not yet given out.
     unread: Vec<u8>,
     given: Vec<u8>,
-    /// In the file, of the start of `unread`.
+    /// The position in the file at which `unread` starts.
     position: u64,
     /// A line that starts here is the last.
     last_start: u64,
@@ -87,7 +87,7 @@ impl<R: Read> Lines<R> {
         Ok(self.unread.len())
     }
 
-    /// Of the line that has the byte at `place`.
+    /// The end of the line that has the byte at `place`.
     fn end_of_line_at(&self, place: usize) -> usize {
         let ending = memchr2(b'\n', b'\r', &self.unread[place..]).map(|ending| place + ending);
         ending.map_or(self.unread.len(), |at| at + if self.unread[at..].starts_with(b"\r\n") { 2 } else { 1 })

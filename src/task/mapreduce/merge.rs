@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 
 use super::sort::key_of;
 
-/// Merged at once. Their buffers take 4 MiB.
+/// The most runs that are merged at once. Their buffers take 4 MiB.
 const MAX_RUNS: usize = 64;
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -22,7 +22,7 @@ pub(super) struct Runs {
 
 struct Section<'a>(&'a File, Range<u64>);
 
-/// A run's next line. They are ordered by key, and then by run.
+/// A run's next line. Heads are ordered by key, and then by run.
 struct Head {
     line: Vec<u8>,
     key_bytes: usize,

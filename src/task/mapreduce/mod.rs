@@ -32,7 +32,7 @@ use super::{kept_files, kept_folder};
 use crate::model::{Codec, Dialect, Role, Split};
 use crate::wire::{self, Counter, MapReduceTask};
 
-/// Of a task's booking, for sorting. The rest is for the user's programs.
+/// One part in this many of a task's booking is for sorting. The rest is for the user's programs.
 const SORT_SHARE: u64 = 3;
 const MAX_SORT_BYTES: u64 = 1 << 30;
 
@@ -120,7 +120,7 @@ impl Context<'_> {
             buffer(map_key, if combiner.is_some() { reduce_input_separator } else { self.last_separator() });
         let mut runs = Runs::new(file, *reducers as usize);
         let mut spill = |mapped: &mut Buffer<'_>| match combiner {
-            // Its output is sorted again, so it may come in any order, and with any keys.
+            // The combiner's output is sorted again, so it may come in any order, and with any keys.
             Some(combiner) if !mapped.is_empty() => {
                 let take = |lines: &[u8]| combined.add_lines(lines, |full| Ok(full.spill(&mut runs)?));
                 let feed = |stdin: &mut dyn Write, _: &_| self.as_lines(stdin, |stdin| mapped.drain_to(stdin));
@@ -188,7 +188,7 @@ impl Context<'_> {
         Keying::is_needed(&self.dialect, self.last_separator())
     }
 
-    /// Has `output` get as lines what `write` has sorted.
+    /// Turns the sorted records that `write` gives into lines, and sends those to `output`.
     fn as_lines(&self, output: &mut dyn Write, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
         if self.has_records() { write(&mut Unkeyed::new(output)) } else { write(output) }
     }
@@ -232,7 +232,7 @@ impl Context<'_> {
                 Some(_) => program.finish(|stdin, ended| feed(&mut Watched(watchdog, stdin), ended)),
                 None => program.finish(feed),
             };
-            // If its output could not be taken, that is why the program has failed.
+            // If the program's output could not be taken, that is why the program has failed.
             taking.join().unwrap_or_else(|_| Err(Setback::from(io::Error::other("its output could not be read"))))?;
             outcome
         })

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use crate::wire::Counter;
 
-/// As in Hadoop. The lines of any further ones are left in stderr.
+/// The limit is Hadoop's. The lines of any further counters are left in stderr.
 const MAX_COUNTERS: usize = 120;
 const MAX_NAME_BYTES: usize = 256;
 /// A longer line is passed on in pieces.

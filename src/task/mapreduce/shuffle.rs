@@ -13,11 +13,11 @@ use crate::task::program::Setback;
 use crate::tls;
 use crate::wire::{self, MapReduceTask, Outcome, handshake};
 
-/// For each step. A worker that is silent for so long has its maps run again.
+/// The time-out of each step. A worker that is silent for so long has its maps run again.
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// A worker serves only so many reducers at once.
 const TURN_TIMEOUT: Duration = Duration::from_secs(180);
-/// Of a run, held in memory at once.
+/// The most bytes of a run that are held in memory at once.
 const PIECE_BYTES: u64 = 256 << 10;
 
 /// Copies all of the task's runs into `runs`, as its first reducer's.

@@ -14,7 +14,7 @@ pub(super) struct Buffer<'a> {
     lines: Vec<Line>,
     limit: usize,
     reducers: u32,
-    /// With it, the lines are kept as records.
+    /// If this is set, the lines are kept as records.
     keying: Option<Keying<'a>>,
 }
 
@@ -51,7 +51,7 @@ impl<'a> Buffer<'a> {
         self.lines.is_empty()
     }
 
-    /// `make_room` must empty it.
+    /// `make_room` must empty the sorter.
     pub(super) fn add_lines(
         &mut self,
         lines: &[u8],
@@ -93,7 +93,7 @@ impl<'a> Buffer<'a> {
         Ok(())
     }
 
-    /// Empties it into one more run for each reducer that has lines.
+    /// Empties the sorter into one more run for each reducer that has lines.
     pub(super) fn spill(&mut self, runs: &mut Runs) -> io::Result<()> {
         self.sort();
         for share in self.lines.chunk_by(|one, other| one.reducer == other.reducer) {
@@ -103,7 +103,7 @@ impl<'a> Buffer<'a> {
         Ok(())
     }
 
-    /// Empties it with the lines of each key together.
+    /// Empties the sorter, with the lines of each key together.
     pub(super) fn drain_to(&mut self, output: &mut dyn Write) -> io::Result<()> {
         self.sort();
         let outcome = self.write(&self.lines, output);
@@ -111,7 +111,7 @@ impl<'a> Buffer<'a> {
         outcome
     }
 
-    /// Lines with one key stay in their order.
+    /// Lines with the same key stay in their order.
     fn sort(&mut self) {
         let key = |line: &Line| &self.bytes[line.start as usize..][..line.key_bytes as usize];
         self.lines.sort_unstable_by(|one, other| {

@@ -38,7 +38,7 @@ pub(super) fn unpack(mut bytes: impl Read, target: &mut Target<'_>) -> io::Resul
 
 fn add(mut entry: Entry<'_, impl Read>, target: &mut Target<'_>) -> io::Result<()> {
     let kind = entry.header().entry_type();
-    // Devices, a volume's label, and records for the whole archive.
+    // These kinds are skipped: devices, a volume's label, and records for the whole archive.
     if b"34Vg".contains(&kind.as_byte()) {
         return Ok(());
     }
@@ -76,7 +76,7 @@ fn add(mut entry: Entry<'_, impl Read>, target: &mut Target<'_>) -> io::Result<(
     }
 }
 
-/// From seconds with a decimal fraction. A time before 1970 loses its fraction.
+/// Reads seconds with a decimal fraction. A time before 1970 loses its fraction.
 fn exact_time(text: &str) -> Option<TimeSpec> {
     let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
     let nanos = if text.starts_with('-') { 0 } else { format!("{fraction:0<9.9}").parse::<u32>().ok()? };

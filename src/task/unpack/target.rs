@@ -9,7 +9,7 @@ use nix::fcntl::AT_FDCWD;
 use nix::sys::stat::{Mode, UtimensatFlags, utimensat};
 use nix::sys::time::TimeSpec;
 
-/// What an entry is charged beside its contents. It also bounds their number.
+/// What an entry is charged beside its contents. This also bounds the number of entries.
 const ENTRY_BYTES: u64 = 4096;
 
 pub(super) struct Target<'a> {

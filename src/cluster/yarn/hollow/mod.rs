@@ -23,7 +23,7 @@ use crate::cluster::provider::{Provider, Request, Wiring};
 use crate::model::{Host, Inherited, ProviderEvent as Event, WorkerId};
 use crate::wire;
 
-/// If it names the socket of a hollow cluster, a local pool has its workers there.
+/// If this variable names the socket of a hollow cluster, a local pool has its workers there.
 pub(crate) const VARIABLE: &str = "MITTEN_HOLLOW_CLUSTER";
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
