@@ -96,6 +96,6 @@ fn it_is_kept_after_a_stop_that_it_heeds_but_not_after_an_exit_or_nonsense() {
     let (exited, same, _) = run(&pool, job("exit 7", json!({})));
     assert_eq!((&exited["exit_code"], same), (&json!(7), pid));
     let (garbled, next, _) = run(&pool, job("echo fine >&0", json!({})));
-    assert_has(&text(&garbled["failure"]["reason"]), "its answer was no exit code");
+    assert_has(&text(&garbled["failure"]["reason"]), "its answer was not an exit code");
     assert!(next != pid && !is_alive(next));
 }

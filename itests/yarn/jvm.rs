@@ -92,7 +92,10 @@ fn mapreduce_gives_yarns_results_in_jvms_that_show_nothing_of_their_last_job() {
     let token = pool.mitten("token create ann").ok();
     let refused = hadoop
         .run(&format!("MITTEN_URL={} MITTEN_TOKEN={token} mitten with hadoop jar one.jar Jobs /c tiny@bob", pool.url));
-    assert_has(&refused.stderr, "only the pool's admins may submit a job in another user's name, and ann is none");
+    assert_has(
+        &refused.stderr,
+        "only the pool's admins may submit a job in another user's name, and ann is not one of them",
+    );
 }
 
 #[test]

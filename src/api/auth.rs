@@ -71,7 +71,7 @@ pub(super) async fn admit_only_admins(user: User, request: Request) -> Result<Re
         true => Ok(request),
         false => Err(ApiError::new(
             StatusCode::FORBIDDEN,
-            format!("that is for the pool's admins, and {} is none", user.name),
+            format!("only the pool's admins may do that, and {} is not one of them", user.name),
         )),
     }
 }
@@ -98,7 +98,7 @@ impl<S: Send + Sync> FromRequestParts<S> for TaskCaller {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        let problem = "that is for a task, with the token in the file that its MITTEN_TOKEN_FILE names";
+        let problem = "only a task may do that, with the token in the file that its MITTEN_TOKEN_FILE names";
         parts.extensions.get().copied().ok_or_else(|| ApiError::new(StatusCode::FORBIDDEN, problem))
     }
 }

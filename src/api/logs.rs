@@ -117,7 +117,11 @@ pub(super) async fn of_job(
 
 /// A stream that would outlast the master breaks off, so that nobody takes a part of it for the whole.
 fn go_on(changes: Changes) -> io::Result<Changes> {
-    if changes.is_cut_short && !changes.ended { Err(io::Error::other("the master is upgraded")) } else { Ok(changes) }
+    if changes.is_cut_short && !changes.ended {
+        Err(io::Error::other("the master is being upgraded"))
+    } else {
+        Ok(changes)
+    }
 }
 
 impl Reader {

@@ -43,7 +43,7 @@ pub(super) async fn exchange(
     let seen = seen.map(|seen| seen.parse().map_err(|()| unreadable("in the query, seen: is not a cursor".into())));
     let (seen, until) = (seen.transpose()?, Instant::now() + WaitParams { wait }.duration()?);
     let decode = move |body: &[u8]| {
-        let problem = || unreadable(format!("the body is not up to {MAX_MESSAGES} whole messages"));
+        let problem = || unreadable(format!("the body must be whole messages, and at most {MAX_MESSAGES} of them"));
         Message::decode_all(body, MAX_MESSAGES).ok_or_else(problem)
     };
     let (outgoing, task) = (parse_body(request, MAX_BODY_BYTES, decode).await?, task.map(|Extension(task)| task));

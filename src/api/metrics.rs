@@ -45,7 +45,8 @@ fn gauges(pool: &PoolView, queues: &[QueueView], is_journal_well: bool) -> prome
     if let Some(tokens) = &pool.delegation {
         gauge("delegation_expiry_time_seconds", "When the pool's first delegation token expires.")?
             .set(tokens.expires_at.millis() as f64 / 1000.0);
-        gauge("delegation_expiring", "1 once that is near.")?.set(u8::from(tokens.warning.is_some()).into());
+        gauge("delegation_expiring", "1 once the pool's first delegation token is about to expire.")?
+            .set(u8::from(tokens.warning.is_some()).into());
     }
     for (name, help, value) in QUEUE_GAUGES {
         let all = family(&format!("queue_{name}"), help, &["queue"])?;

@@ -123,7 +123,7 @@ impl Context {
     async fn reach_own_pool(&self) -> Result<Found> {
         let mut outage = None;
         loop {
-            let (_, address) = pool_of_this_task()?.context("this is no task")?;
+            let (_, address) = pool_of_this_task()?.context("this command is not running in a task")?;
             match Found::at(address, None).await {
                 Err(error) if error.is_unavailable() || matches!(error, ClientError::Unreachable { .. }) => {
                     outage.get_or_insert_with(|| Outage::begin(self)).pause(&error).await?;

@@ -31,7 +31,10 @@ pub(super) async fn drain(context: &Context, DrainFlags { name, undo, wait }: Dr
         |_| match &workers[..] {
             _ if undo => format!("{name} is no longer drained"),
             [_, ..] if !wait => {
-                format!("{name} takes no more tasks; these go when theirs have ended: {}", workers.join(", "))
+                format!(
+                    "{name} takes no more tasks; these workers leave once their tasks have ended: {}",
+                    workers.join(", ")
+                )
             }
             _ => format!("{name} is drained"),
         },

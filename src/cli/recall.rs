@@ -32,7 +32,7 @@ impl Context {
             anyhow::Ok(pools.site(&conf, provider).await?.open_staging()?.recall(&self.pool, Lasting::Settings).await?)
         };
         if provider != ProviderKind::Kubernetes {
-            return reading.await.context("cannot read the pool's last settings, which --fresh does without");
+            return reading.await.context("cannot read the pool's last settings (--fresh starts without them)");
         }
         Ok(timeout(PATIENCE_ON_KUBERNETES, reading).await.map_err(anyhow::Error::from).flatten().unwrap_or_else(|_| {
             if clue.is_some() {

@@ -46,7 +46,7 @@ impl Supplier {
         let Err(error) = outcome else { return left / 2 };
         let cause = error.to_string();
         if KEYRING.send_if_modified(|keyring| keyring.trouble.replace(cause.clone()).as_ref() != Some(&cause)) {
-            tracing::warn!(cause, "no fresh delegation tokens can be had");
+            tracing::warn!(cause, "cannot get fresh delegation tokens");
         }
         if left.is_zero() { MAX_RETRY_PAUSE / 6 } else { (left / 10).min(MAX_RETRY_PAUSE) }
     }

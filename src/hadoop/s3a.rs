@@ -187,7 +187,7 @@ impl S3Access {
     fn endpoint(&self, bucket: &str, address: &str) -> Result<Vec<(String, String)>, String> {
         let is = |name, wanted| self.key(bucket, name).and_then(value::boolean) == Some(wanted);
         let scheme = if is("connection.ssl.enabled", false) { "http" } else { "https" };
-        let wrong = |error| format!("cannot be reached, since {PREFIX}endpoint is no address: {error}");
+        let wrong = |error| format!("cannot be reached, since {PREFIX}endpoint is not an address: {error}");
         let whole = if address.contains("://") { address.into() } else { format!("{scheme}://{address}") };
         let (mut url, mut options) = (Url::parse(&whole).map_err(wrong)?, Vec::new());
         let Some(Host::Domain(host)) = url.host().map(|host| host.to_owned()) else {
@@ -233,7 +233,7 @@ impl S3Access {
             url.set_username(key("username").unwrap_or_default()).and(url.set_password(key("password"))).ok()?;
             Some(Some(url))
         };
-        url.and_then(with_login).ok_or_else(|| format!("cannot be reached, since {PREFIX}proxy.host is no host"))
+        url.and_then(with_login).ok_or_else(|| format!("cannot be reached, since {PREFIX}proxy.host is not a host"))
     }
 }
 

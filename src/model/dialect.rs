@@ -176,7 +176,7 @@ impl Conf<'_> {
     fn separator(&self, key: &str) -> Result<String, FieldError> {
         let text = self.0.get(key).map_or("\t", String::as_str);
         require(!text.is_empty() || [OUTPUT_SEPARATOR, REDUCE_INPUT_SEPARATOR].contains(&key), key, "is empty")?;
-        require(!text.contains(['\n', '\r']), key, "holds a line's end")?;
+        require(!text.contains(['\n', '\r']), key, "holds a line break")?;
         Ok(text.into())
     }
 

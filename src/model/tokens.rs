@@ -96,7 +96,7 @@ impl User {
                 Ok(Self { name, is_admin: false, groups: Vec::new() })
             }
             Some(_) => Err(Refusal::Forbidden(format!(
-                "only the pool's admins may submit a job in another user's name, and {} is none",
+                "only the pool's admins may submit a job in another user's name, and {} is not one of them",
                 self.name
             ))),
         }

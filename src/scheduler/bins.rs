@@ -73,7 +73,12 @@ impl Bins {
     }
 
     /// Deals tasks out to the bins that suit them, among those that are on one of the hosts or wish for one.
-    pub(super) fn deal_near(&mut self, hosts: &[&Host], tasks: (Resources, u64), suits: impl Fn(&Bin) -> bool) -> Dealt {
+    pub(super) fn deal_near(
+        &mut self,
+        hosts: &[&Host],
+        tasks: (Resources, u64),
+        suits: impl Fn(&Bin) -> bool,
+    ) -> Dealt {
         let positions = self.positions_near(hosts);
         self.deal_among(positions.into_iter(), tasks, suits)
     }

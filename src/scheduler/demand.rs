@@ -44,8 +44,14 @@ impl Partition {
             is_needed: false,
         });
         let (seats, worker_size) = (self.seats(context.now), self.profile.size);
-        let mut demand =
-            Demand { bins: Bins::new(bins.collect()), seats, unseated: Vec::new(), is_unmet: false, priority: None, worker_size };
+        let mut demand = Demand {
+            bins: Bins::new(bins.collect()),
+            seats,
+            unseated: Vec::new(),
+            is_unmet: false,
+            priority: None,
+            worker_size,
+        };
         if demand.seats == 0 && demand.bins.all().is_empty() && self.fleet.idle().len() == 0 {
             return demand;
         }
@@ -109,8 +115,9 @@ impl Demand {
         };
         let mut left = self.note(job, dealt);
         while left > 0 && self.seats > 0 {
-            let emptiest =
-                known.iter().min_by_key(|host| (partition.fleet.on_host(host).len() + self.bins.planned_on(host), **host));
+            let emptiest = known
+                .iter()
+                .min_by_key(|host| (partition.fleet.on_host(host).len() + self.bins.planned_on(host), **host));
             let hosts = Vec::from_iter(emptiest.copied().cloned());
             left = self.open(Place { hosts, strict: false }, job, left);
         }

@@ -113,7 +113,8 @@ impl Partition {
 
     /// Requests what the demand and the bounds call for, and withdraws the other requests.
     fn follow(&mut self, demand: &Demand, context: &mut Context) {
-        let (kept, spare): (Vec<_>, Vec<_>) = demand.bins.all().iter().partition(|bin| bin.is_needed || bin.is_granted());
+        let (kept, spare): (Vec<_>, Vec<_>) =
+            demand.bins.all().iter().partition(|bin| bin.is_needed || bin.is_granted());
         let will_be_idle = self.fleet.idle().len() + kept.iter().filter(|bin| !bin.is_needed).count();
         let for_reserve = self.profile.min_idle_workers.saturating_sub(will_be_idle);
         let mut extra = for_reserve.max(self.profile.min_workers.saturating_sub(self.fleet.ready_count() + kept.len()));

@@ -291,7 +291,7 @@ impl Running<'_> {
                 }
                 Some(Heard::Code(_) | Heard::Nonsense) => {
                     process.signal(Signal::SIGKILL);
-                    (channel, stopping) = (None, Some(Outcome::Unable("its answer was no exit code".into())));
+                    (channel, stopping) = (None, Some(Outcome::Unable("its answer was not an exit code".into())));
                 }
                 Some(Heard::Closed) => channel = None,
                 Some(Heard::Part) | None => {}

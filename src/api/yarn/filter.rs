@@ -41,7 +41,7 @@ impl Query {
     pub(super) fn choices(&self, name: &str, known: &[&str]) -> Result<Vec<String>, FieldError> {
         let chosen = self.list(name);
         match chosen.iter().find(|choice| !known.contains(&choice.as_str())) {
-            Some(other) => Err(FieldError::new(name, format!("{other:?} is none of {}", known.join(", ")))),
+            Some(other) => Err(FieldError::new(name, format!("{other:?} is not one of {}", known.join(", ")))),
             None => Ok(chosen),
         }
     }

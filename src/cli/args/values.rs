@@ -44,7 +44,7 @@ pub(super) fn moment(text: &str) -> Result<Time, &'static str> {
     let ago = || duration(text).ok().filter(|_| text.trim().parse::<f64>().is_err()).map(Time::ago);
     date.map(Time)
         .or_else(ago)
-        .ok_or("it must be a time in UTC, such as 2026-12-01 or 2026-12-01T08:00:00Z, or so long ago, such as 7d")
+        .ok_or("it must be a time in UTC, such as 2026-12-01 or 2026-12-01T08:00:00Z, or a length of time before now, such as 7d")
 }
 
 /// `HH:MM:SS`, with `DAYS-` before it as Slurm has it.

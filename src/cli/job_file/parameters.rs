@@ -100,8 +100,9 @@ impl Parameters {
             }
             let known = after.split_once('}').and_then(|(name, after)| Some((self.0.get(name)?, after)));
             let name = after.split('}').next().unwrap_or_default();
-            let (value, after) = known
-                .with_context(|| format!("${{{name:.100}}} is no parameter of the file; write $${{ for a plain ${{"))?;
+            let (value, after) = known.with_context(|| {
+                format!("${{{name:.100}}} is not a parameter of the file; write $${{ for a plain ${{")
+            })?;
             filled.extend([before, value]);
             rest = after;
         }

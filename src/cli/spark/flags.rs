@@ -196,7 +196,8 @@ impl Submission {
     }
 
     pub(super) fn number(&self, key: &str) -> Result<Option<u32>> {
-        let parse = |text: &str| text.trim().parse().with_context(|| format!("{key} is {text:?}, and no whole number"));
+        let parse =
+            |text: &str| text.trim().parse().with_context(|| format!("{key} is {text:?}, which is not a whole number"));
         self.get(key).map(parse).transpose()
     }
 
@@ -204,7 +205,7 @@ impl Submission {
     pub(super) fn seconds(&self, key: &str) -> Result<Option<f64>> {
         let parse = |text: &str| {
             let seconds = text.parse().or_else(|_| humantime::parse_duration(text).map(|time| time.as_secs_f64()));
-            seconds.with_context(|| format!("{key} is {text:?}, and no time such as 30s or 10min"))
+            seconds.with_context(|| format!("{key} is {text:?}, which is not a time such as 30s or 10min"))
         };
         self.get(key).map(|text| parse(&text.trim().to_lowercase())).transpose()
     }

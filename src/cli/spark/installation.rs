@@ -32,7 +32,8 @@ impl Installation {
             let (_scala, version) = jar.file_stem()?.to_str()?.strip_prefix("spark-core_")?.split_once('-')?;
             Some(version.to_owned())
         });
-        let version = version.with_context(|| format!("{} is no Spark: it has no jars/spark-core", home.display()))?;
+        let version = version
+            .with_context(|| format!("{} is not a Spark installation: it has no jars/spark-core", home.display()))?;
         Ok(Self { home, version })
     }
 
@@ -44,7 +45,7 @@ impl Installation {
             if archive.is_some_and(|it| it.index_for_name("mitten/spark/Agent.class").is_some()) {
                 return Ok(path.display().to_string());
             }
-            print::note(&format!("spark.mitten.jar is ignored: {jar} is no add-on of this release on this machine"));
+            print::note(&format!("spark.mitten.jar is ignored: {jar} is missing, or is not this release's add-on"));
         }
         let line = match Vec::from_iter(self.version.split('.'))[..] {
             ["3", "5", ..] => "3.5",

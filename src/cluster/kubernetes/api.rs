@@ -118,7 +118,11 @@ impl Api {
 
     /// Connects as the Pod that this process is in, whatever kubeconfig its image has.
     pub(super) fn of_this_pod() -> Result<Self> {
-        Self::with(Config::incluster().context("this is no Pod with a service account's token")?, None, None)
+        Self::with(
+            Config::incluster().context("this process is not in a Pod that has a service account's token")?,
+            None,
+            None,
+        )
     }
 
     fn with(mut config: Config, namespace: Option<String>, context: Option<String>) -> Result<Self> {

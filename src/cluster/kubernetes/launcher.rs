@@ -82,7 +82,7 @@ pub(super) async fn start(
             let id = names.application_id(&api.namespace);
             ensure!(
                 objects::find(&api, api::DEPLOYMENT, &names).await?.is_some(),
-                "{id} is not Mitten's: name the pool otherwise"
+                "{id} was not made by Mitten: give the pool another name"
             );
             let outcome = await_master(&api, &names, pool, patience).await;
             return outcome.map_err(|error| anyhow!("{id} exists, but {error:#}; `mitten pool stop --now` removes it"));

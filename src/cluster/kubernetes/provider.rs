@@ -151,7 +151,7 @@ impl Provider for Pods {
             drop(background);
             let (api, name) = (&shared.api, shared.names.in_cluster(&shared.api.namespace));
             if let Err(error) = objects::unless_forbidden(api.delete(api::CLUSTER_ROLE, &name, false).await) {
-                tracing::warn!(cause = %error, "the pool's ClusterRole is left");
+                tracing::warn!(cause = %error, "the pool's ClusterRole could not be removed");
             }
         })
     }

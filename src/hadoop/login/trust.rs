@@ -46,7 +46,7 @@ fn of_trust_store(site: &Configuration, folder: &Path) -> Result<String, String>
     match (provided, String::from_utf8_lossy(&output.stdout).lines().find(|line| line.starts_with("keytool error"))) {
         _ if !certificates.is_empty() => Ok(certificates),
         (Err(problem), _) if password.is_none() => {
-            Err(format!("the password of {store} is not to be had from {problem}"))
+            Err(format!("the password of {store} cannot be read from {problem}"))
         }
         (_, Some(complaint)) => Err(format!("{store} was not read: {complaint}")),
         _ if password.is_none() => Err(format!("{store} shows no certificate without {PASSWORD}, which is not set")),

@@ -42,7 +42,10 @@ pub(super) fn drain(cx: &mut Context, Drain { name, undo }: &Drain) -> Result<Ve
     let (mut workers, is_drained) = (matching(&|it| it.container.id == *name), history.drained_hosts.contains(&host));
     if let [(worker, container)] = &workers[..] {
         if *undo && history.drained_hosts.contains(&container.host) {
-            Err(Refusal::Conflict(format!("the worker's whole host is drained: undo that of {}", container.host)))?;
+            Err(Refusal::Conflict(format!(
+                "the worker's whole host is drained: run `mitten drain --undo {}`",
+                container.host
+            )))?;
         }
         cx.commit(Entry::Drained(*worker, !undo));
     } else {

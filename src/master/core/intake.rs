@@ -112,7 +112,7 @@ pub(super) fn submit_application(
 }
 
 fn ensure_reserved(cx: &Context, id: JobId, field: &str) -> Result<(), FieldError> {
-    let problem = "it is not one that this pool's new-application has given out lately";
+    let problem = "this pool's new-application has not given out that id lately";
     if cx.history().reserved.contains(&id) { Ok(()) } else { Err(FieldError::new(field, problem)) }
 }
 
@@ -121,7 +121,8 @@ fn admit(cx: &mut Context, id: JobId, submission: Submission) -> Result<(), Refu
     // The folder itself is claimed only when its stage starts. This finds the clash that is sure to come.
     for output in stages.iter().filter_map(|stage| stage.output.as_ref()) {
         if let Some(other) = cx.history().writer_of(&output.identity) {
-            let problem = format!("{} is, holds or is inside that of the unfinished job {other}", output.location);
+            let problem =
+                format!("{} is, holds or is inside the output folder of the unfinished job {other}", output.location);
             return Err(FieldError::new("output", problem).into());
         }
         if let Some(old) = output.kept.filter(|old| output.replaces && !old.is_marked && old.tally.files > 0)

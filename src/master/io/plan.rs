@@ -110,7 +110,7 @@ async fn outline_stages(
         if let Some(other) = stages.iter().find(|other| share_a_folder(other, &stage)) {
             return Err(within(
                 "output",
-                format!("the stage {:?} has the same one, or one inside or around it", other.name),
+                format!("the stage {:?} has the same output folder, or one inside or around it", other.name),
             ));
         }
         stages.push(StagePlan { name: spec.name.clone().unwrap_or_default(), after, ..stage });

@@ -272,7 +272,10 @@ impl Audit {
                     if !job.spec.strict && job.pending.iter().all(|task| job.has_preference(*task)) =>
                 {
                     let since = *self.jobs.get_mut(&id).unwrap().idle_beside_room.get_or_insert(world.now);
-                    assert!(world.now < since + policy.longest_locality_wait * 2, "{id} has outstayed its locality wait");
+                    assert!(
+                        world.now < since + policy.longest_locality_wait * 2,
+                        "{id} has outstayed its locality wait"
+                    );
                     self.note("locality wait");
                 }
                 reason => panic!("{id} waits beside free room, for {reason}"),

@@ -77,7 +77,8 @@ pub(super) async fn begin(s3: &S3, source: &Path, receipt_path: &str, target: &s
 /// False if the target exists and is not to be replaced.
 pub(super) async fn complete(s3: &S3, receipt_path: &str, target: &str, replaces: bool) -> Result<bool> {
     let receipt = Receipt::load(s3, receipt_path).await?.filter(|it| it.target == target && !it.parts.is_empty());
-    let unfit = || StorageError::Refused(format!("{} is no receipt of a whole upload", s3.location(receipt_path)));
+    let unfit =
+        || StorageError::Refused(format!("{} is not the receipt of a complete upload", s3.location(receipt_path)));
     let (receipt, key, store) = (receipt.ok_or_else(unfit)?, key_of(target)?, &s3.bucket.store);
     let _turn = s3.bucket.completions.turn_of(target).await;
     let is_there = if replaces { false } else { s3.head(target).await?.is_some() };
