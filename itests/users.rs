@@ -81,7 +81,7 @@ enum Rank {
 }
 
 /// Each with the least rank that it takes. `stop` comes last, since it does.
-const ROUTES: [(Rank, &str, &str); 58] = [
+const ROUTES: [(Rank, &str, &str); 60] = [
     (Rank::Nobody, "GET /healthz", ""),
     (Rank::Nobody, "GET /openapi.json", ""),
     (Rank::Nobody, "GET /", ""),
@@ -122,6 +122,7 @@ const ROUTES: [(Rank, &str, &str); 58] = [
     (Rank::Other, "GET /ws/v1/cluster/apps/{id}/priority", ""),
     (Rank::Other, "GET /ws/v1/cluster/apps/{id}/queue", ""),
     (Rank::Owner, "GET /v1/jobs/{id}/logs", ""),
+    (Rank::Owner, "POST /v1/jobs/{id}/messages", ""),
     (Rank::Owner, "PATCH /v1/jobs/{id}", r#"{"priority": 1}"#),
     (Rank::Owner, "PUT /ws/v1/cluster/apps/{id}/priority?user.name=ann", r#"{"priority": 2}"#),
     (Rank::Owner, "PUT /ws/v1/cluster/apps/{id}/queue?user.name=ann", r#"{"queue": "ann"}"#),
@@ -132,6 +133,7 @@ const ROUTES: [(Rank, &str, &str); 58] = [
     (Rank::Owner, "GET /internal/jobs/{id}/output", ""),
     (Rank::Owner, "GET /internal/jobs/{id}/log-page?stream=stdout", ""),
     (Rank::Owner, "POST /internal/jobs/{id}/retry", ""),
+    (Rank::Owner, "POST /internal/jobs/{id}/amended-retry", r#"{"retries": 1}"#),
     (Rank::Admin, "GET /internal/settings", ""),
     (Rank::Admin, "GET /internal/tokens", ""),
     (Rank::Admin, "POST /internal/tokens", r#"{"user": "dan", "admin": true}"#),
@@ -170,9 +172,11 @@ fn every_route_is_tried_as_nobody_as_another_user_as_the_owner_and_as_an_admin()
             let expected = match rank {
                 Rank::Nobody if rank < least => 401..402,
                 _ if rank < least => 403..404,
+                // Not even an admin has another user's messages.
+                _ if route.ends_with("/messages") && token != Some(&*ann) => 403..404,
                 // It gets as far as being judged.
                 _ if route.starts_with("PUT /internal/") => 409..410,
-                _ => 200..203,
+                _ => 200..205,
             };
             assert!(expected.contains(&reply.status), "{route} as {rank:?}: {} {}", reply.status, reply.body);
         }

@@ -23,7 +23,7 @@ def before_call(_context, case, _kwargs):
     if isinstance(case.query, dict) and isinstance(case.query.get("wait"), int | float) and case.query["wait"] > 0:
         case.query["wait"] = 0.001
     if "id" in (case.path_parameters or {}):
-        # Ids also come from replies. The hog must keep made-up commands from running, and its log never ends.
+        # Ids also come from replies. The hog must keep made-up commands from running, so no log but one ever ends.
         job = next(IDS) or case.path_parameters["id"]
-        is_harmless = case.method == "GET" and not case.path.endswith("logs")
-        case.path_parameters["id"] = ENDED if job == HOG and not is_harmless else job
+        follows = isinstance(case.query, dict) and "follow" in case.query
+        case.path_parameters["id"] = ENDED if follows or (job == HOG and case.method != "GET") else job
