@@ -20,7 +20,7 @@ pub(crate) fn bash(user: &User, cluster: &Cluster) -> Command {
     let (mut command, usual) = (user.in_environment("bash"), std::env::var_os("PATH").unwrap());
     let folders = [cluster.folder.join("bin"), user.binary.with_file_name(""), project_file("scripts")];
     command.env("PATH", std::env::join_paths(folders.into_iter().chain(std::env::split_paths(&usual))).unwrap());
-    command.envs(std::env::var_os("HOME").map(|home| ("HOME", home)));
+    command.envs(["HOME", "HADOOP_JAVA_OPTIONS"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     command
 }
 

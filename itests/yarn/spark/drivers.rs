@@ -13,9 +13,9 @@ use crate::support::pool::{Pool, Ran, succeed};
 use crate::support::spark::{Session, Spark};
 use crate::support::{Http, assert_has, eventually, is_alive, items, project_file, signal, text, until};
 
-on_both_lines! {
-    applications_share_a_drivers_jvm_and_nothing_else,
-    a_driver_on_a_spark_that_is_shipped_outlives_an_executor_and_a_master,
+on_lines! {
+    "4": applications_share_a_drivers_jvm_and_nothing_else,
+    "3.5": a_driver_on_a_spark_that_is_shipped_outlives_an_executor_and_a_master,
 }
 
 /// The parts share a pool, and with it their JVMs.

@@ -13,11 +13,11 @@ use crate::support::pool::{Pool, Ran};
 use crate::support::spark::Spark;
 use crate::support::{assert_has, is_alive, items, signal, text, until};
 
-on_both_lines! {
-    applications_share_a_jvm_and_nothing_else,
-    a_fair_leaf_moves_an_executor_to_a_newcomer_in_the_middle_of_a_shuffle,
-    dynamic_allocation_asks_for_the_hosts_of_the_data_and_gives_executors_back,
-    the_shells_and_a_bare_spark_submit_work_and_a_failure_names_its_cause,
+on_lines! {
+    "3.5": applications_share_a_jvm_and_nothing_else,
+    "3.5": a_fair_leaf_moves_an_executor_to_a_newcomer_in_the_middle_of_a_shuffle,
+    "4": dynamic_allocation_asks_for_the_hosts_of_the_data_and_gives_executors_back,
+    "3.5": the_shells_and_a_bare_spark_submit_work_and_a_failure_names_its_cause,
 }
 
 pub(in crate::yarn) fn applications_share_a_jvm_and_nothing_else(spark: Spark, cluster: &Cluster) {

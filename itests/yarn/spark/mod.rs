@@ -1,22 +1,18 @@
 //! Real Spark on a pool, on both of its lines. With `SPARK_TESTS=long`, some tests do more than CI has time for.
 
-/// Makes a test of each function for each line of Spark.
-macro_rules! on_both_lines {
-    ($($test:ident),+ $(,)?) => {$(
-        mod $test {
+/// Makes a test of each function, which runs it on the line of Spark that is named. The long form runs it on both.
+macro_rules! on_lines {
+    ($($line:literal: $test:ident),+ $(,)?) => {
+        mod on_yarn {$(
             #[test]
-            fn on_spark_3_5() {
+            fn $test() {
                 let (cluster, _turn) = crate::yarn::shared();
-                super::$test(super::Spark::get("3.5"), cluster);
+                for line in if super::is_long() { vec!["3.5", "4"] } else { vec![$line] } {
+                    super::$test(super::Spark::get(line), cluster);
+                }
             }
-
-            #[test]
-            fn on_spark_4() {
-                let (cluster, _turn) = crate::yarn::shared();
-                super::$test(super::Spark::get("4"), cluster);
-            }
-        }
-    )+};
+        )+}
+    };
 }
 
 pub(super) mod drivers;
