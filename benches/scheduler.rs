@@ -61,5 +61,5 @@ fn locality_table() {
         }
         println!();
     }
-    println!("| Target | | 1% | 90% | 3% | 90% |");
+    println!("| Target | | 1% | 90% | 2% | 90% |");
 }

@@ -67,7 +67,10 @@ fn an_id_outlives_its_master_is_used_once_and_must_have_been_given_out() {
     let listed = items(&pool.get(APPS)["apps"]["app"]);
     assert_eq!(Vec::from_iter(listed.iter().map(|app| &app["applicationType"])), ["MITTEN", ""]);
     assert_eq!(pool.job(&text(&listed[0]["id"]))["id"], native);
-    assert_has(&submit(&pool, "application_1_0001", "true", json!({})).body, "application-id: it is not one that");
+    assert_has(
+        &submit(&pool, "application_1_0001", "true", json!({})).body,
+        "application-id: this pool's new-application has not",
+    );
 }
 
 #[test]

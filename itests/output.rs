@@ -161,7 +161,7 @@ fn a_folder_has_one_writer_however_it_is_spelled_and_whenever_it_appears(bench: 
     }
     for spelling in spellings {
         let reply = pool.send("POST", "/v1/jobs", bench.gated("first", &spelling).to_string());
-        assert_has(&reply.body, &format!("that of the unfinished job {first}"));
+        assert_has(&reply.body, &format!("the output folder of the unfinished job {first}"));
     }
 
     // Another pool knows nothing of this one's jobs.

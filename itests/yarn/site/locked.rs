@@ -137,5 +137,5 @@ fn a_trust_store_that_cannot_be_read_is_named() {
     let user = User::new(Some(cluster));
     let refused =
         Ran::from(user.command("pool list").env("HADOOP_CREDSTORE_PASSWORD", "wrong").output().unwrap()).error();
-    assert_has(&refused, "truststore.p12 is not to be had from localjceks://file");
+    assert_has(&refused, "truststore.p12 cannot be read from localjceks://file");
 }
