@@ -185,7 +185,11 @@ async fn bind_in_range(host: &str, ports: RangeInclusive<u16>) -> Result<TcpList
     let mut last_error = None;
     for port in ports.clone() {
         match TcpListener::bind((host, port)).await {
-            Ok(listener) => return Ok(listener),
+            Ok(listener) => {
+                // All workers dial a new master at once. One that finds the queue full waits a second or more to try again.
+                socket2::SockRef::from(&listener).listen(i32::MAX)?;
+                return Ok(listener);
+            }
             Err(error) => last_error = Some(error.to_string()),
         }
     }

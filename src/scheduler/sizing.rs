@@ -11,6 +11,8 @@ use crate::model::{Place, WorkerId};
 
 /// Sizing looks at every waiting job, so under load it runs no more often than this.
 const INTERVAL: Duration = Duration::from_millis(10);
+/// Sizing also looks at every worker that is coming, so while there are thousands it runs less often still.
+const INTERVAL_PER_WORKER: Duration = Duration::from_micros(20);
 /// A granted container whose worker has not reported by then is replaced.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -107,7 +109,8 @@ impl Partition {
         }
         let expiry = self.release_idle_workers(context);
         let retry = Some(self.sizing.retry_at).filter(|at| *at > now);
-        (self.sizing.due_at, self.sizing.not_before) = (None, now + INTERVAL);
+        let interval = INTERVAL.max(INTERVAL_PER_WORKER * self.fleet.coming().len() as u32);
+        (self.sizing.due_at, self.sizing.not_before) = (None, now + interval);
         self.sizing.timer = expiry.into_iter().chain(retry).min();
     }
 

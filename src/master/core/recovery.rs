@@ -45,7 +45,7 @@ pub(super) struct Takeover {
     strays: BTreeMap<AttemptId, WorkerId>,
     until: Instant,
     /// Workers that have said what they run.
-    returned: Vec<WorkerId>,
+    returned: BTreeSet<WorkerId>,
 }
 
 /// A scheduler that has the history's workers and unfinished jobs, if the master is to run them.
@@ -139,7 +139,7 @@ pub(super) fn adopt(cx: &mut Context, worker: WorkerId, started: Started) {
 
 impl Takeover {
     pub(super) fn new(now: Now) -> Self {
-        Self { awaited: BTreeSet::new(), strays: BTreeMap::new(), until: now.instant, returned: Vec::new() }
+        Self { awaited: BTreeSet::new(), strays: BTreeMap::new(), until: now.instant, returned: BTreeSet::new() }
     }
 
     /// Has the provider keep the inherited workers, and waits for them. Those whose profile is unknown are released
@@ -197,13 +197,13 @@ impl Takeover {
             }
         }
         self.awaited.remove(&worker);
-        self.returned.push(worker);
+        self.returned.insert(worker);
         unlaunched
     }
 
     /// The worker has a new connection, on which it has yet to say what it runs.
     pub(super) fn note_absence(&mut self, worker: WorkerId) {
-        self.returned.retain(|other| *other != worker);
+        self.returned.remove(&worker);
     }
 
     pub(super) fn note_end(&mut self, attempt: AttemptId) {
@@ -222,7 +222,7 @@ impl Takeover {
         }
         self.awaited.clear();
         self.strays.clear();
-        for worker in self.returned.drain(..) {
+        for worker in std::mem::take(&mut self.returned) {
             if workers.is_connected(worker) {
                 if let Some(wait) = workers.arrivals.note_ready(worker, cx.now.instant) {
                     cx.notice(Notice::WorkerReady(wait));

@@ -45,7 +45,8 @@ pub(super) struct Link {
     pub(super) accepted: oneshot::Sender<Duration>,
 }
 
-/// An order that is encoded while its parts are still in the processor's cache.
+/// An order that is encoded while its parts are still in the processor's cache. It is also a tenth of the size of an
+/// [`Order`], which counts since each of a worker's channels reserves room for 32.
 pub(super) struct Outgoing {
     frame: io::Result<Bytes>,
     is_last: bool,
@@ -92,7 +93,7 @@ async fn write(
     writer: impl AsyncWrite + Unpin,
     patience: Duration,
     queue: &mut mpsc::Receiver<Outgoing>,
-    mut urgent: mpsc::Receiver<Order>,
+    mut urgent: mpsc::Receiver<Outgoing>,
 ) -> io::Result<()> {
     let mut frames = FramedWrite::with_capacity(writer, wire::codec(wire::MAX_ORDER_BYTES), BUFFER_BYTES);
     frames.set_backpressure_boundary(wire::CHUNK_BYTES);
@@ -107,7 +108,7 @@ async fn write(
         }
         next = tokio::select! {
             biased;
-            Some(order) = urgent.recv() => Some(order.into()),
+            Some(outgoing) = urgent.recv() => Some(outgoing),
             outgoing = queue.recv() => outgoing,
         };
     }
@@ -115,7 +116,7 @@ async fn write(
 }
 
 /// The worker gets the tokens that there are, and then each change.
-async fn ping_and_share_tokens(patience: Duration, asides: mpsc::Sender<Order>) -> Option<()> {
+async fn ping_and_share_tokens(patience: Duration, asides: mpsc::Sender<Outgoing>) -> Option<()> {
     let mut pings = interval(wire::ping_interval(patience));
     pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
     pings.reset();
@@ -128,7 +129,7 @@ async fn ping_and_share_tokens(patience: Duration, asides: mpsc::Sender<Order>) 
             _ = pings.tick() => Order::Ping(patience),
             Ok(()) = keyring.changed() => Order::Tokens(keyring.borrow().for_workers().encode().into()),
         };
-        asides.send(order).await.ok()?;
+        asides.send(order.into()).await.ok()?;
     }
 }
 
@@ -181,7 +182,7 @@ async fn read(
 async fn acknowledge(
     inbox: mpsc::Sender<Message>,
     mut heard: watch::Receiver<u64>,
-    asides: mpsc::Sender<Order>,
+    asides: mpsc::Sender<Outgoing>,
 ) -> Option<()> {
     let mut acknowledged = 0;
     loop {
@@ -189,7 +190,7 @@ async fn acknowledge(
         let (reply, receipt) = oneshot::channel();
         inbox.send(Message::Call(Box::new(|master: &mut Running| master.awaiting_receipts.push(reply)))).await.ok()?;
         receipt.await.ok()?.granted_at_last().await;
-        asides.send(Order::Saved(count - std::mem::replace(&mut acknowledged, count))).await.ok()?;
+        asides.send(Order::Saved(count - std::mem::replace(&mut acknowledged, count)).into()).await.ok()?;
     }
 }
 

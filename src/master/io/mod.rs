@@ -190,7 +190,7 @@ impl Master {
 impl Running {
     async fn run(mut self, mut inbox: mpsc::Receiver<Message>, mut provider: mpsc::Receiver<ProviderEvent>) {
         let mut timer = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
-        let mut messages = Vec::with_capacity(INBOX_SIZE);
+        let (mut messages, mut events) = (Vec::with_capacity(INBOX_SIZE), Vec::new());
         loop {
             self.settle();
             self.halt_if_asked().await;
@@ -198,17 +198,17 @@ impl Running {
             if deadline != timer.deadline().into_std() || timer.is_elapsed() {
                 timer.as_mut().reset(deadline.into());
             }
-            let (mut event, mut saved) = (None, None);
+            let mut saved = None;
             tokio::select! {
                 biased;
-                Some(news) = provider.recv() => event = Some(news),
+                1.. = provider.recv_many(&mut events, INBOX_SIZE) => {}
                 Some(mark) = next_saved(&mut self.saves) => saved = Some(mark),
                 _ = inbox.recv_many(&mut messages, INBOX_SIZE) => {}
                 () = &mut timer => {}
             }
             self.halt_if_replaced(deadline).await;
             self.core.set_time(Now::from_clocks());
-            if let Some(event) = event {
+            for event in events.drain(..) {
                 self.links.on_provider(&mut self.core, event);
             }
             if let Some(mark) = saved {
