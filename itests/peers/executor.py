@@ -128,7 +128,7 @@ def errors():
 
     with mitten.Executor(1) as pool:
         error = pool.submit(throw, lambda: KeyError("k")).exception()
-        assert type(error) is KeyError and ", in throw" in "".join(traceback.format_exception(error))
+        assert type(error) is KeyError and ", in throw" in "".join(traceback.format_exception(None, error, None))
         assert pool.submit(sys.exit, 3).exception().code == 3
         for call, kind, words in [
             ((throw, lambda: Unbuildable("a", "b")), mitten.RemoteError, "Unbuildable: ab"),
