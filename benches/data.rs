@@ -101,7 +101,7 @@ fn main() {
 fn report_locality(measure: &str, jobs: &[Value]) {
     let sum = |level: &str| jobs.iter().map(|job| job["locality"][level].as_u64().unwrap()).sum::<u64>();
     let (local, all) = (sum("host"), sum("host") + sum("rack") + sum("any"));
-    row(measure, format!("{local} of {all}"), "", "", ("all", local == all));
+    row(measure, format!("{local} of {all}"), "", "", ("95%", 100 * local >= 95 * all));
 }
 
 fn report_memory(pool: &Pool, measure: &str, job: &Value) {

@@ -1,4 +1,4 @@
-//! Every fault at full length on real YARN and HDFS, each under a stream of jobs, and then a soak.
+//! Every fault at full length on real YARN and HDFS, each under a stream of jobs, and a soak.
 //!
 //! Run it with `cargo bench --bench faults`, on an otherwise idle machine. Words after `--` pick rows.
 //! It panics if a job is lost or anything is left over. Times are only reported.
@@ -103,10 +103,10 @@ fn random_kills() -> (Outcome, String) {
     let attempts = 2 * KILLS;
     let cluster = Cluster::start(&["--mapreduce"], &[&format!("yarn.resourcemanager.am.max-attempts={attempts}")]);
     let cluster = cluster.unwrap();
-    let settings = format!("mitten.yarn.max-attempts={attempts} mitten.worker.memory-mb=5120 mitten.worker.vcores=5");
+    let settings = format!("mitten.yarn.max-attempts={attempts} mitten.worker.memory-mb=5120 mitten.worker.vcores=4");
     let pool = faults::steady_pool(&cluster, &settings);
     let (application, hadoop) = (pool.application_id(), Hadoop::new(&pool, &cluster));
-    let count_words = format!("mitten with --tag {GUEST} -- hadoop jar one.jar Jobs");
+    let count_words = format!("mitten with --tags {GUEST} -- hadoop jar one.jar Jobs");
     hadoop.jobs(&format!("{count_words} /before count"));
 
     let mapreduce = format!("n=0; until [ -e calm ]; do {count_words} /round$n count count; n=$((n + 1)); done");

@@ -65,7 +65,7 @@ fn on_yarn() -> [Vec<f64>; 2] {
     let [spawn, job, beside, by_cli] = samples(2000, 2000, [&bare_spawn, &job, &beside, &by_cli]);
     drop(crowded);
     let [spawn_s, job_s, beside_s, by_cli_s] = [&spawn, &job, &beside, &by_cli].map(|it| median(it.iter().copied()));
-    latency("warm `true` over HTTP, on YARN", job_s, (spawn_s, "a bare spawn"), 4.0);
+    latency("warm `true` over HTTP, on YARN", job_s, (spawn_s, "a bare spawn"), 1.6);
     against_a_cold_container(&cluster, &pool);
     latency("the same, with 1,000,000 tasks waiting", beside_s, (job_s, "with none"), 1.5);
     latency("`mitten run -- true`", by_cli_s, (spawn_s, "a bare spawn"), 6.0);
