@@ -44,6 +44,15 @@ fn a_kill_a_stop_and_a_signal_win_over_a_look_up_that_fails_or_hangs() {
     }
 }
 
+#[test]
+fn a_stop_removes_what_a_killed_master_had_begun_to_write() {
+    let pool = Pool::start(None, "");
+    let draft = pool.write(&format!("home/pools/{}/master.json.draft-1f", pool.pool_name), "{");
+    assert!(draft.with_file_name("master.json").exists());
+    pool.mitten("pool stop").ok();
+    assert!(!draft.exists());
+}
+
 /// A limit on the size of files stands for a full disk, since it takes no rights to set. The signal that goes with it is
 /// ignored, as there would be none. With a little room the kill fits, and the snapshot of the long job does not.
 #[test]

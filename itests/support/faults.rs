@@ -45,7 +45,9 @@ pub(crate) fn finish(cluster: &Cluster, pool: &Pool, traffic: Traffic<'_>) -> Ou
     assert_eq!(cluster.application(&application)["finalStatus"], "SUCCEEDED");
     until("no process is left", || processes_in(&application).is_empty());
     let folder = format!("/user/{}/.mitten/pools/{}", text(&status["user"]), pool.pool_name);
-    assert_eq!(cluster.list(&folder), ["journal", "keep.json"]);
+    // Uploads stay with the jobs that have them.
+    let left = Vec::from_iter(cluster.list(&folder).into_iter().filter(|name| name != "files"));
+    assert_eq!(left, ["journal", "keep.json"]);
     let journal = cluster.list(&format!("{folder}/journal"));
     assert!(journal.len() == 1 && journal[0].ends_with(".snapshot"), "{journal:?}");
     outcome

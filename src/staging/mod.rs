@@ -42,7 +42,7 @@ use crate::hadoop::login::Caller;
 use crate::hadoop::s3a::S3Access;
 use crate::model::{Address, Secret, Time};
 use crate::retry;
-use crate::storage::Source;
+use crate::storage::{DRAFT_MARK, Source};
 
 const MASTER: &str = "master.json";
 const SETTINGS: &str = "settings.json";
@@ -151,9 +151,19 @@ impl Staging {
     /// look for a master then end.
     pub(crate) async fn withdraw(&self, pool: &str, own: &Address) -> Result<(), StagingError> {
         if self.address(pool).await?.is_some_and(|published| published.url == own.url) {
+            // While the address is there, no other master starts and writes. What stays is left to the next stop.
+            drop(self.remove_drafts(pool).await);
             self.0.delete(&pool_file(pool, MASTER)).await?;
             self.forget_changes(pool).await?;
             self.0.delete(&pool_file(pool, MASTER_TOKEN)).await?;
+        }
+        Ok(())
+    }
+
+    /// Removes the drafts of the pool's own files, which masters leave if they are killed as they write.
+    async fn remove_drafts(&self, pool: &str) -> Result<(), StagingError> {
+        for name in self.0.names(&format!("pools/{pool}")).await?.iter().filter(|name| name.contains(DRAFT_MARK)) {
+            self.0.delete(&pool_file(pool, name)).await?;
         }
         Ok(())
     }
