@@ -1,5 +1,6 @@
 // Drawing the timeline. The canvas is only as tall as its box, and has the lanes that are scrolled into view.
 
+import { now } from "./api.js";
 import { find, part } from "./dom.js";
 import { time } from "./words.js";
 
@@ -63,7 +64,7 @@ function drawLane(pen, style, lane, top, standsOut) {
 /** Within its lane. Even a span of a millisecond is wide enough to see. @param {Lane} lane @param {Mark} mark */
 function outline(lane, mark) {
   const [left, row] = [place(mark.start), (LANE - 3) / lane.rows];
-  return [left, 2.5 + row * mark.row, Math.max(place(mark.end) - left, 2), Math.max(row - 1, 1)];
+  return [left, 2.5 + row * mark.row, Math.max(place(Math.min(mark.end, now())) - left, 2), Math.max(row - 1, 1)];
 }
 
 /** The golden angle keeps jobs that follow each other far apart. @param {string} job */

@@ -77,9 +77,11 @@ export class Timeline {
 
   #draw() {
     const first = this.#marks.values().next().value?.start ?? 0;
-    const start = Math.min(Math.max(first, now() - 1000 * Number(range.value)), now() - 5000);
+    const start = Math.max(first, now() - 1000 * Number(range.value));
+    // A short period is filled up at its end, so that spans do not slide away between two taps.
+    const end = Math.max(now(), start + 5000);
     const { job } = place();
-    draw(this.#lanes, [start, now()], (mark) => mark === this.#pointed || mark.span.job === job);
+    draw(this.#lanes, [start, end], (mark) => mark === this.#pointed || mark.span.job === job);
   }
 
   /** @param {Mark | undefined} mark */
