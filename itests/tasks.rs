@@ -179,7 +179,8 @@ fn peak_memory_is_what_the_task_really_used() {
     let peak =
         |command: &str| pool.attempts(&pool.submit(json!({"command": command})))[0]["peak_memory_mb"].as_u64().unwrap();
     assert!((100..140).contains(&peak("dd if=/dev/zero of=/dev/null bs=100M count=1")));
-    assert!(peak("true") < 40);
+    // Linux counts what a process had before `exec`, which is its slot's memory: 6 MB, or 40 in a debug build.
+    assert!(peak("true") < 80);
 }
 
 #[test]
