@@ -64,7 +64,7 @@ fn main() {
         ("5x", faster >= 5.0),
     );
     row("the same", took, &format!("{pipe:.1} s, a pipe"), &format!("{slower:.2}x"), ("at most 1.5x", slower <= 1.5));
-    report_locality("maps on their block's host", &jobs.take());
+    report_locality("maps on their block's host", &jobs.take(), 100);
 
     let [small] = medians(2, 9, [&|| count("/baseline/tiny.txt", 0)]);
     let (baseline, faster) = (format!("{uber:.1} s, uber mode"), uber / small);
@@ -89,7 +89,7 @@ fn main() {
         &format!("{:.1}x", large / mitten),
         ("at most 12x", large <= 12.0 * mitten),
     );
-    report_locality("the same, with 70 maps for 16 slots", std::slice::from_ref(&job));
+    report_locality("the same, with 70 maps for 16 slots", std::slice::from_ref(&job), 95);
     report_memory(&pool, "its tasks' memory", &job);
 
     let sort = "mapreduce --input /baseline/words.txt --output /out/sorted --mapper cat --split-size 256";
@@ -98,10 +98,10 @@ fn main() {
     environment(&pool);
 }
 
-fn report_locality(measure: &str, jobs: &[Value]) {
+fn report_locality(measure: &str, jobs: &[Value], percent: u64) {
     let sum = |level: &str| jobs.iter().map(|job| job["locality"][level].as_u64().unwrap()).sum::<u64>();
     let (local, all) = (sum("host"), sum("host") + sum("rack") + sum("any"));
-    row(measure, format!("{local} of {all}"), "", "", ("95%", 100 * local >= 95 * all));
+    row(measure, format!("{local} of {all}"), "", "", (&format!("{percent}%"), 100 * local >= percent * all));
 }
 
 fn report_memory(pool: &Pool, measure: &str, job: &Value) {

@@ -133,7 +133,9 @@ fn random_kills() -> (Outcome, String) {
         assert!(job.has_succeeded && hadoop.parts(&folder) == expected, "{job:?}");
     }
     let remark = format!("{} MapReduce jobs and {} Python calls gave the right results", jobs.len(), calls.trim());
-    (faults::finish(&cluster, &pool, traffic).assert_nothing_ran_twice(), remark)
+    // The guests' uploads stay with their jobs.
+    let outcome = faults::finish_leaving(&cluster, &pool, traffic, &["files", "journal", "keep.json"]);
+    (outcome.assert_nothing_ran_twice(), remark)
 }
 
 /// Default settings, so the history is at its bound from 10,000 jobs on.

@@ -90,7 +90,7 @@ fn every_reply_is_as_the_openapi_document_says() {
     let hog = pool.submit(json!({"command": "exec sleep 3600", "vcores": 2, "memory_mb": 512}));
     pool.await_field(&hog, "/state", "running");
     let hooks = [("SCHEMATHESIS_HOOKS", crate::support::project_file("itests/peers/openapi_hooks.py"))];
-    let flags = "run --seed 1 --max-examples 20 --generation-database none --no-color --suppress-health-check all \
+    let flags = "run --seed 1 --max-examples 40 --generation-database none --no-color --suppress-health-check all \
         --phases examples,coverage,fuzzing --exclude-checks positive_data_acceptance,use_after_free";
     let mut command = pool.tool("schemathesis");
     command.envs(hooks).env("JOBS", format!("{} {hog}", text(&ended["id"]))).args(flags.split_whitespace());

@@ -174,9 +174,10 @@ fn every_route_is_tried_as_nobody_as_another_user_as_the_owner_and_as_an_admin()
                 _ if rank < least => 403..404,
                 // Not even an admin has another user's messages.
                 _ if route.ends_with("/messages") && token != Some(&*ann) => 403..404,
+                _ if route.ends_with("/messages") => 204..205,
                 // It gets as far as being judged.
                 _ if route.starts_with("PUT /internal/") => 409..410,
-                _ => 200..205,
+                _ => 200..203,
             };
             assert!(expected.contains(&reply.status), "{route} as {rank:?}: {} {}", reply.status, reply.body);
         }

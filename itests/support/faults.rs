@@ -38,6 +38,11 @@ pub(crate) fn await_running(cluster: &Cluster, pool: &Pool, count: usize) {
 
 /// Also checks that YARN has every container back, and that staging has only the history.
 pub(crate) fn finish(cluster: &Cluster, pool: &Pool, traffic: Traffic<'_>) -> Outcome {
+    finish_leaving(cluster, pool, traffic, &["journal", "keep.json"])
+}
+
+/// Like [`finish`], for a pool whose history has more than a journal. `left` is all that its folder must hold.
+pub(crate) fn finish_leaving(cluster: &Cluster, pool: &Pool, traffic: Traffic<'_>, left: &[&str]) -> Outcome {
     let status = eventually("the pool answers", || {
         serde_json::from_str::<Value>(&pool.mitten("--json pool status").stdout).ok()
     });
@@ -45,9 +50,7 @@ pub(crate) fn finish(cluster: &Cluster, pool: &Pool, traffic: Traffic<'_>) -> Ou
     assert_eq!(cluster.application(&application)["finalStatus"], "SUCCEEDED");
     until("no process is left", || processes_in(&application).is_empty());
     let folder = format!("/user/{}/.mitten/pools/{}", text(&status["user"]), pool.pool_name);
-    // Uploads stay with the jobs that have them.
-    let left = Vec::from_iter(cluster.list(&folder).into_iter().filter(|name| name != "files"));
-    assert_eq!(left, ["journal", "keep.json"]);
+    assert_eq!(cluster.list(&folder), left);
     let journal = cluster.list(&format!("{folder}/journal"));
     assert!(journal.len() == 1 && journal[0].ends_with(".snapshot"), "{journal:?}");
     outcome
