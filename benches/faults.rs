@@ -110,8 +110,8 @@ fn random_kills() -> (Outcome, String) {
     hadoop.jobs(&format!("{count_words} /before count"));
 
     let mapreduce = format!("n=0; until [ -e calm ]; do {count_words} /round$n count count; n=$((n + 1)); done");
-    let mut python = pool.program(project_file("target/tools/bin/python"));
-    python.env("PYTHONPATH", project_file("python")).args(["-c", PYTHON_CALLS, GUEST]);
+    let mut python = pool.with_python_package(project_file("target/tools/bin/python"));
+    python.args(["-c", PYTHON_CALLS, GUEST]);
     let guests = [hadoop.script(&mapreduce), python].map(|mut command| {
         let process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         std::thread::spawn(|| Ran::of(process).ok())

@@ -14,9 +14,7 @@ fn a_reader_can_follow_the_guides_on_one_machine() {
     let python = format!("$ {} ", project_file("target/tools/bin/python").display());
     for guide in ["python", "streaming", "trouble"] {
         let user = User::new(None);
-        let mut bash = user.program("bash");
-        bash.env("PYTHONPATH", project_file("python")).env("PYTHONDONTWRITEBYTECODE", "1");
-        follow(guide, &user, bash, &[("$ python ", &python)]);
+        follow(guide, &user, user.with_python_package("bash"), &[("$ python ", &python)]);
     }
 }
 

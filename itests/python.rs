@@ -7,15 +7,8 @@ use nix::sys::signal::Signal;
 use crate::support::pool::{Pool, Ran, User, succeed};
 use crate::support::{assert_has, eventually, has_argument, project_file, signal, status_of, text};
 
-/// Python with the package, for a user who finds their pool by its name.
-pub(crate) fn python(user: &User) -> Command {
-    let mut python = user.program(project_file("target/tools/bin/python"));
-    python.env("PYTHONPATH", project_file("python")).env("PYTHONDONTWRITEBYTECODE", "1");
-    python
-}
-
 pub(crate) fn checks(user: &User, names: &str) -> Command {
-    let mut python = python(user);
+    let mut python = user.with_python_package(project_file("target/tools/bin/python"));
     python.arg(project_file("itests/peers/executor.py")).args(names.split(' '));
     python
 }

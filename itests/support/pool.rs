@@ -161,6 +161,13 @@ impl User {
         command
     }
 
+    /// Like [`Self::program`], for one that is to import this checkout's Python package.
+    pub(crate) fn with_python_package(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.program(program);
+        command.env("PYTHONPATH", project_file("python")).env("PYTHONDONTWRITEBYTECODE", "1");
+        command
+    }
+
     pub(crate) fn in_environment(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.folder.path()).env_clear().envs(self.variables());
