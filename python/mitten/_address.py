@@ -16,12 +16,12 @@ class Address(NamedTuple):
     url: str
     token: str
     certificates: str | None
-    """As PEM, with the master's own first. Without them, the system's authorities must vouch for a master with TLS."""
+    """The certificates as PEM, the master's own first. Without them, the system's authorities must vouch for it."""
 
 
 class Finder(Protocol):
     def find(self, is_stale: bool) -> Address:
-        """`is_stale` says that the last answer has stopped working."""
+        """Returns the master's address. `is_stale` says that the last answer has stopped working."""
 
 
 class OfTask:
@@ -45,7 +45,7 @@ class Known:
                 found = ask_command(f"--pool={self.name}")
             except Unreachable:
                 return self.address
-            # The command may have the owner's token, and a caller who has given their own is to stay who they are.
+            # The command may have the owner's token, but a caller who has given a token must keep that identity.
             self.address = found if self._is_of_command else found._replace(token=self.address.token)
         return self.address
 

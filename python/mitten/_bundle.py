@@ -11,7 +11,7 @@ import zipfile
 NAME = ".mitten-python.zip"
 PATH_VARIABLE = "MITTEN_PYTHON_PATH"
 
-# Any Python can read this much. One of another version could not read the functions that it would be sent.
+# Every version of Python can run this check. Another version could not read the functions that it would be sent.
 _MAIN = """\
 import sys
 found, wanted = tuple(sys.version_info[:2]), {version!r}

@@ -21,7 +21,7 @@ class Call:
         self.function = self.arguments = b""
         self.future: Future[Any] | None = None
         self.is_sent = False
-        # Whether it may have killed a process. It is then sent alone.
+        # Whether the call may have killed a process. If so, it is sent in a batch of its own.
         self.is_suspect = False
         self.losses = 0
         self.outcome: Outcome | BaseException | None = None
@@ -35,7 +35,7 @@ class Call:
             self.outcome = error
 
     def result(self) -> Any:
-        """Returns or raises what a call with an outcome has come to."""
+        """Returns the value of a call that has ended, or raises its exception."""
         outcome, self.outcome = self.outcome, (RETURNED, b"")
         if isinstance(outcome, BaseException):
             raise outcome
@@ -61,7 +61,7 @@ class Call:
 
 
 class Future(concurrent.futures.Future[T]):
-    """It is running while a worker has its call. A worker may hand a call back, which can then be cancelled again."""
+    """A future is running while a worker has its call. A call that is handed back can be cancelled again."""
 
     def __init__(self, call: Call, withdraw: Callable[[Call], bool]) -> None:
         super().__init__()

@@ -62,7 +62,7 @@ class Client:
         return self._submit({**fields, "files": self._attach(files, False) + self._attach(archives, True)})
 
     def job(self, id: str) -> Job:
-        """A job that has been submitted already."""
+        """Returns a job that has been submitted already."""
         return Job(self, id)
 
     def _attach(self, sources: Iterable[Source], unpack: bool) -> list[dict[str, Any]]:
@@ -72,7 +72,7 @@ class Client:
         return Job(self, self._connection().json("POST", "/v1/jobs", job, {"Idempotency-Key": uuid.uuid4().hex})["id"])
 
     def _connection(self) -> Connection:
-        """Each thread has its own, and so has a process that was forked."""
+        """Returns this thread's own connection. A process that was forked gets a new one."""
         own: dict[str, Connection] = vars(self._connections)
         key = str(os.getpid())
         if key not in own:
@@ -111,7 +111,7 @@ class Job:
                 raise TimeoutError(f"job {self.id} is still {job['state']} after {timeout} s")
 
     def logs(self, task: int = 0, *, stream: Literal["stdout", "stderr"] = "stdout", stage: str | None = None) -> str:
-        """What one task has written so far."""
+        """Returns what one task has written so far."""
         query = urlencode({"task": task, "stream": stream, **({"stage": stage} if stage else {})})
         return self._client._connection().request("GET", f"{self._route}/logs?{query}").body.decode(errors="replace")
 

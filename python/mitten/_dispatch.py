@@ -11,7 +11,7 @@ from ._errors import CallKilled
 from ._mail import Party
 from ._protocol import CRASHED, KILLED, MAX_BATCH_CALLS, SPARE_BYTES, Batch, Outcome, Reply
 
-# Long enough to hide a round trip, and short enough to share the last calls evenly.
+# A batch is sized to take this long: enough to hide a round trip, and short enough to share the last calls evenly.
 _BATCH_S = 0.01
 _MAX_LOSSES = 5
 
@@ -102,7 +102,7 @@ class Dispatcher:
             self._batch_calls = max(1, min(int(_BATCH_S * reply.kept / max(reply.seconds, 1e-6)), MAX_BATCH_CALLS))
 
     def on_end(self, party: Party, state: str, reason: str) -> None:
-        """For an attempt that has ended, in this state of the HTTP API's."""
+        """Takes the news that an attempt has ended. `state` is as the HTTP API names it."""
         self._dismissed.discard(party)
         worker = self.workers.pop(party, None)
         calls = [call for call in worker.calls if call] if worker else []
@@ -116,7 +116,7 @@ class Dispatcher:
         self._put_back([call for call in calls if call.outcome is None])
 
     def keep_only(self, running: set[Party]) -> None:
-        """For a new master, which tells of no attempt that has ended before it."""
+        """Forgets the workers that no longer run. A new master does not report the attempts that ended before it."""
         for party in {*self.workers, *self._dismissed} - running:
             self.on_end(party, "lost", "was lost with the pool's master")
 
@@ -132,7 +132,7 @@ class Dispatcher:
         return self.open_calls - sum(max(worker.open_calls - 1, 0) for worker in self.workers.values())
 
     def dismiss(self, idle_before: float) -> list[Party]:
-        """Gives up the workers that have been idle since then. Returns all that are given up and have not ended."""
+        """Gives up the workers that have been idle since `idle_before`. Returns all that are given up but still run."""
         if not self._queue:
             for party in [
                 party for party, it in self.workers.items() if not it.open_calls and it.idle_since <= idle_before

@@ -95,12 +95,12 @@ class Executor(concurrent.futures.Executor):
         self.job: Job = client._submit(job)
         self._session = Session(self.job, Limits(min(max_workers or _MAX_WORKERS, _MAX_WORKERS), idle_s, lease_s))
         self._last_function = b""
-        # Dask submits so many calls at a time.
+        # Dask reads this attribute, and submits so many calls at a time.
         self._max_workers = max_workers or _DASK_WORKERS
         weakref.finalize(self, self._session.close)
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> concurrent.futures.Future[T]:
-        """Has `fn(*args, **kwargs)` run. The function and its arguments are pickled before this returns."""
+        """Schedules `fn(*args, **kwargs)`. The function and its arguments are pickled before this returns."""
         call = Call(self._pickled(fn), (kwargs or None, *args))
         future: Future[T] = Future(call, self._session.withdraw)
         if self._add([call]):
@@ -115,7 +115,7 @@ class Executor(concurrent.futures.Executor):
         chunksize: int = 1,
         buffersize: int | None = None,
     ) -> Iterator[T]:
-        """As the standard library's. Calls are batched by how long they take, so `chunksize` changes nothing."""
+        """Works as in the standard library. Calls are batched by how long they take, so `chunksize` is ignored."""
         for name, size in [("chunksize", chunksize), ("buffersize", buffersize)]:
             if size is not None and size < 1:
                 raise ValueError(f"{name} must be at least 1")
@@ -158,7 +158,7 @@ class Executor(concurrent.futures.Executor):
         return pickled
 
     def _add(self, calls: list[Call]) -> bool:
-        """Returns whether any of them has failed already."""
+        """Queues the calls, and returns whether any of them has failed already."""
         sound = [call for call in calls if call.outcome is None]
         self._session.add(sound)
         return len(sound) < len(calls)

@@ -18,7 +18,7 @@ Source = Union[str, "os.PathLike[str]"]
 
 
 def attach_all(connection: Connection, sources: Iterable[Source], unpack: bool) -> list[dict[str, Any]]:
-    """Each is `PATH[#NAME]`, as for `--file`. Returns entries for a job's `files`."""
+    """Uploads each `PATH[#NAME]`, as `--file` does. Returns entries for a job's `files`."""
     if isinstance(sources, (str, os.PathLike)):
         raise TypeError(f"{'archives' if unpack else 'files'} takes a list, such as [{os.fspath(sources)!r}]")
     return [_attach(connection, source, unpack) for source in sources]

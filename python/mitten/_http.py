@@ -1,4 +1,4 @@
-"""Requests to a pool's master, which sit through its replacement."""
+"""Requests to a pool's master. They wait and try again while the master is being replaced."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ._errors import Refused, Unreachable
 
 PATIENCE_S = 300.0
 _CONNECT_S = 5.0
-# Longer than any `wait` that this package asks for.
+# A master that is silent for this long is given up. It is longer than any `wait` that this package asks for.
 _SILENCE_S = 30.0
 _MAX_PAUSE_S = 1.0
 
@@ -31,7 +31,7 @@ class Response(NamedTuple):
 
 
 class Connection:
-    """It is for one thread, and for requests that are safe to repeat."""
+    """A connection for one thread. Its requests must be safe to repeat."""
 
     def __init__(self, finder: Finder, *, patience_s: float = PATIENCE_S, interrupt: int | None = None) -> None:
         self._finder = finder
@@ -58,7 +58,7 @@ class Connection:
         headers: Mapping[str, str] | None = None,
         passing: Container[int] = (),
     ) -> Response:
-        """The statuses that are `passing` are waited out, however long that takes."""
+        """Makes a request. It is repeated for as long as the reply has one of the `passing` statuses."""
         pause, last_heard, is_stale = 0.0, time.monotonic(), False
         while True:
             try:

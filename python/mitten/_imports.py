@@ -24,7 +24,7 @@ class News:
         self._setting = (dict(os.environ), list(sys.path))
 
     def modules(self) -> list[str]:
-        """Empty if there are no new ones, or if a call has changed what an import could depend on."""
+        """Returns the names of all of them, or nothing if none is new or a call has changed what imports depend on."""
         count, self._count = self._count, len(sys.modules)
         if count == self._count or self._setting != (dict(os.environ), sys.path):
             return []
@@ -53,7 +53,7 @@ class Imports:
 
 
 def _files() -> dict[str, str]:
-    """It reads no attribute of a module, since that would load a lazy one."""
+    """Returns each module's file. It reads no attribute of a module, since that would load a lazy one."""
     files = {}
     for name, module in list(sys.modules.items()):
         with contextlib.suppress(AttributeError):
@@ -63,7 +63,7 @@ def _files() -> dict[str, str]:
 
 
 def _time_of(path: str) -> int | None:
-    """Installers may keep a file's time of modification, but not that of its last change of status."""
+    """Returns when the file's status last changed. Installers may keep a file's time of modification, but not this."""
     try:
         return os.stat(path).st_ctime_ns
     except OSError:

@@ -12,21 +12,21 @@ Party = tuple[int, int]
 """A task's index, and the number of its attempt."""
 
 HOLDER: Party = (0, 0)
-# Shorter than the time that a task has to stop in.
+# How long one exchange waits. It is shorter than the time that a task is given to stop.
 POLL_S = 8
 _HEADER = struct.Struct(">?III")
 
 
 class Message(NamedTuple):
     party: Party
-    """The addressee of one that is sent, and the sender of one that is received."""
+    """The addressee of a message that is sent, or the sender of one that is received."""
     body: bytes
     is_notice: bool = False
-    """Whether it is the master's word, in JSON, that the attempt has ended."""
+    """Whether this is the master's notice, in JSON, that the attempt has ended."""
 
 
 class Mailbox:
-    """A message that is sent may arrive twice. It is lost only with the master."""
+    """Sends and receives messages. A message may arrive twice, and is lost only if the master dies."""
 
     def __init__(self, connection: Connection, job: str, passing: Container[int] = (429,)) -> None:
         self._connection = connection

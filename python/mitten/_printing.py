@@ -15,7 +15,7 @@ _Decoder = codecs.getincrementaldecoder("utf-8")
 class Printer:
     def __init__(self) -> None:
         self._serials: dict[Party, int] = {}
-        # A reply may end in the middle of a letter.
+        # Each stream has a decoder that keeps its state, since a reply may end in the middle of a character.
         self._decoders: dict[Party, list[codecs.IncrementalDecoder]] = {}
 
     def show(self, party: Party, reply: Reply, streams: tuple[TextIO | None, TextIO | None]) -> None:

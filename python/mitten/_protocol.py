@@ -33,7 +33,7 @@ _PLAIN = frozenset([type(None), bool, int, float, str, bytes])
 class Batch(NamedTuple):
     number: int
     calls: list[tuple[bytes, bytes]]
-    """Of each, the pickled function, and a pickled tuple of its keyword arguments and then its others."""
+    """For each call, the pickled function, and a pickled tuple of its keyword arguments and then its others."""
 
 
 class Reply(NamedTuple):
@@ -48,13 +48,13 @@ class Reply(NamedTuple):
     seconds: float
     """How long the batch has taken so far."""
     printed: tuple[bytes, bytes]
-    """To stdout and to stderr, since the last reply."""
+    """What the calls have printed to stdout and to stderr since the last reply."""
 
 
 def dump(value: Any, what: str) -> bytes:
-    """Pickles a value, which an error calls `what`."""
+    """Pickles a value. `what` names it in an error."""
     try:
-        # Only cloudpickle knows lambdas and the classes of a script, but it takes longer to set out.
+        # Only cloudpickle can pickle lambdas and the classes of a script, but it is slower to start.
         is_plain = type(value) in _PLAIN or (type(value) is tuple and _PLAIN.issuperset(map(type, value)))
         pickled: bytes = (pickle.dumps if is_plain else cloudpickle.dumps)(value, pickle.HIGHEST_PROTOCOL)
     except Exception as error:

@@ -66,12 +66,12 @@ class Runner:
         os.lseek(self._outcomes, 0, os.SEEK_SET)
         self._read_bytes, self._begun, self._ended = 0, len(calls), 0
         os.write(self._tickets[1], bytes(len(calls) - 1))
-        # If it has died just now, `watch` finds that.
+        # If the runner has died just now, `watch` finds that.
         with contextlib.suppress(OSError):
             self._orders.send(calls)
 
     def take_back(self) -> int:
-        """Returns how many calls will now not begin."""
+        """Takes back the calls that have not begun, and returns how many they are."""
         count = len(_read(self._tickets[0], _PIPE_BYTES))
         self._begun -= count
         return count
@@ -95,7 +95,7 @@ class Runner:
         if status is not None:
             self.take_back()
             outcomes += [_outcome_of_death(status)] if self._ended < self._begun else []
-        # After the outcomes, so that no call's prints come later than its outcome.
+        # The prints are read after the outcomes, so that no call's prints come later than its outcome.
         for place, stream in enumerate(self._streams):
             self._printed[place] += _read(stream, _PIPE_BYTES)
         return outcomes, is_done or status is not None

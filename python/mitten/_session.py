@@ -82,7 +82,7 @@ class Session:
         with self._lock:
             self._is_closed, self._failure = True, self._failure or failure
             unsent = self._dispatcher.unsent() if cancel else []
-            # Those of `map` have no futures.
+            # The calls of `map` have no futures.
             futures = [call.future for call in unsent if call.future or not self._dispatcher.withdraw(call)]
             self._note_progress()
         for future in filter(None, futures):
@@ -141,7 +141,7 @@ class Session:
             self._to_send.notify()
 
     def _announce(self, calls: list[Call]) -> None:
-        """Futures' callbacks are the user's code, so no lock is held meanwhile."""
+        """Tells futures their outcomes. Their callbacks are the user's code, so no lock is held meanwhile."""
         for call in calls:
             call.announce()
         with self._lock:
@@ -252,7 +252,7 @@ class Session:
                     self._to_lease.wait(_GROWTH_S if self._wanted or stop else renewal_due - time.monotonic())
 
     def _release(self) -> None:
-        """If the master cannot be reached, the lease lapses instead."""
+        """Gives the job's lease back. If the master cannot be reached, the lease lapses instead."""
         connection, route = Connection(self.job._client._finder, patience_s=_RELEASE_PATIENCE_S), self.job._route
         ending: dict[str, object] = {
             "tasks": 0,

@@ -24,7 +24,7 @@ from ._runner import Runner
 
 # After so long, a batch's calls that have not begun are handed back, and its outcomes so far are sent.
 _PATIENCE_S = 0.05
-# Its attempt may not be known to a new master yet. If it has ended, the order to stop is on its way.
+# These statuses are waited out. A new master may not know the attempt yet, and if it has ended, a stop is on its way.
 _PASSING = (401, 404, 409, 429, 503)
 _ORDERS = 0
 
@@ -61,13 +61,13 @@ class _Task:
         self._serial = 0
         self._must_greet = True
         self._next: Batch | None = None
-        # Of the last batch:
+        # These fields are about the last batch.
         self._number = self._kept = self._told = 0
         self._outcomes: list[Outcome] = []
         self._seconds = 0.0
 
     def serve(self) -> NoReturn:
-        """It ends by `Interrupted`, once there is an order to stop."""
+        """Runs batches until there is an order to stop, and then raises `Interrupted`."""
         while True:
             batch, self._next = self._next, None
             if batch:

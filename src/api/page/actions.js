@@ -16,7 +16,7 @@ export class Actions {
   constructor(refresh) {
     part("reprioritise").addEventListener("submit", async () => {
       const job = await this.#act("PATCH", { priority: priority.valueAsNumber });
-      // It may have been capped.
+      // The pool may have capped the priority.
       if (job) priority.value = String(job.priority);
       refresh();
     });
@@ -35,7 +35,10 @@ export class Actions {
     part("actions").hidden = !job || job.ended_at !== null;
   }
 
-  /** The URL changes a moment before the page hears of it. @param {Job | undefined} job */
+  /**
+   * Whether the URL still names this job. The URL changes a moment before the page hears of it.
+   * @param {Job | undefined} job
+   */
   #isCurrent(job) {
     return job && job.id === place().job;
   }

@@ -5,10 +5,10 @@ import { find, part } from "./dom.js";
 import { time } from "./words.js";
 
 const [AXIS, LANE, LABELS, MARGIN, MAX_HEIGHT] = [22, 28, 190, 8, 330];
-/** In seconds. */
+/** The possible distances between two ticks, in seconds. */
 const TICKS = [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 10_800, 43_200, 86_400, 604_800];
 const [box, canvas] = [part("lanes"), find("canvas", HTMLCanvasElement)];
-/** From a time to a place, in the last drawing. */
+/** Converts a time to its horizontal position in the last drawing. */
 let place = (/** @type {number} */ _moment) => 0;
 
 /** @param {Lane[]} lanes @param {[number, number]} period @param {(mark: Mark) => boolean} standsOut */
@@ -55,25 +55,34 @@ function drawLane(pen, style, lane, top, standsOut) {
       pen.fillText(mark.span.name, left + 5, top + y + height / 2 + 0.5);
     }
   }
-  // Last, and as tall as the lane, so that no crowd of warm spans hides it.
+  // The bar of a cold start is drawn last, and as tall as the lane, so that no crowd of warm spans hides it.
   pen.fillStyle = style.outlineColor;
   for (const { span, start } of lane.marks)
     if (!span.started_warm) pen.fillRect(place(start) - 2, top + 1, 4, LANE - 1);
 }
 
-/** Within its lane. Even a span of a millisecond is wide enough to see. @param {Lane} lane @param {Mark} mark */
+/**
+ * Returns a mark's box within its lane. Even a span of a millisecond is wide enough to see.
+ * @param {Lane} lane @param {Mark} mark
+ */
 function outline(lane, mark) {
   const [left, row] = [place(mark.start), (LANE - 3) / lane.rows];
   return [left, 2.5 + row * mark.row, Math.max(place(Math.min(mark.end, now())) - left, 2), Math.max(row - 1, 1)];
 }
 
-/** The golden angle keeps jobs that follow each other far apart. @param {string} job */
+/**
+ * Returns a job's colour. The golden angle gives very different ones to jobs that follow each other.
+ * @param {string} job
+ */
 function colourOf(job) {
   const number = [...job].reduce((sum, letter) => (sum * 16 + Number.parseInt(letter, 36)) % 1_000_003, 0);
   return `oklch(0.76 0.13 ${(number * 137.508) % 360})`;
 }
 
-/** The nearest one, if it is near enough. On the bar of a cold start it is that one. @param {Lane[]} lanes @param {PointerEvent} event */
+/**
+ * Returns the mark nearest to the pointer, if it is near enough. On the bar of a cold start, it returns that mark.
+ * @param {Lane[]} lanes @param {PointerEvent} event
+ */
 export function markAt(lanes, event) {
   const corner = canvas.getBoundingClientRect();
   const [x, y] = [event.clientX - corner.left, event.clientY - corner.top - AXIS + box.scrollTop];

@@ -15,7 +15,10 @@ export function h(tag, attributes, ...children) {
   return element;
 }
 
-/** The page's policy forbids the style attribute, but not its property. @param {HTMLElement} element @param {string} name @param {string} value */
+/**
+ * Sets an attribute. The page's security policy forbids the style attribute, but not its property.
+ * @param {HTMLElement} element @param {string} name @param {string} value
+ */
 function set(element, name, value) {
   if (name === "style") element.style.cssText = value;
   else element.setAttribute(name, value);
@@ -96,7 +99,7 @@ export class Pages {
     return this.#trail.at(-1);
   }
 
-  /** Another list begins at its first page. @param {string} list */
+  /** Returns the cursor for a list. A list other than the last one begins at its first page. @param {string} list */
   cursorOf(list) {
     if (list !== this.#list) [this.#list, this.#trail] = [list, []];
     return this.cursor;

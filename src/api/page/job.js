@@ -22,7 +22,7 @@ export class JobPanel {
     this.actions = new Actions(refresh);
   }
 
-  /** It waits for nothing, so that the last job is never shown under the next one's name. */
+  /** Switches to the job in the URL without waiting, so that the last job is never shown under the next one's name. */
   turn() {
     const id = /^\w+$/.exec(place().job ?? "")?.[0];
     if (id === this.#id) return;
@@ -65,7 +65,7 @@ export class JobPanel {
     await this.#log?.update();
   }
 
-  /** Once for each job, when all that is above it has its size. */
+  /** Scrolls the panel into view. That is done once for each job, when all that is above the panel has its size. */
   reveal() {
     if (this.#isInView || !this.#id) return;
     this.#isInView = true;

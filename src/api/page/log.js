@@ -3,13 +3,13 @@
 import { Refusal, send } from "./api.js";
 import { part, say } from "./dom.js";
 
-/** What is fetched at once, at least, and what is held while it is followed. */
+/** The least that is fetched at once, and the most that is held while the log is followed. */
 const [ENOUGH_BYTES, MAX_BYTES] = [64 << 10, 2 << 20];
 const [box, earlier] = [part("log"), part("log-earlier")];
 const sizeOf = (/** @type {Piece[]} */ pieces) => pieces.reduce((sum, { bytes }) => sum + bytes.byteLength, 0);
 const isAtEnd = () => box.scrollTop + box.clientHeight >= box.scrollHeight - 4;
 
-/** Whichever was made last is the one on the page. */
+/** The log that was made last is the one on the page. */
 export class Log {
   /** @type {Log | undefined} */ static #shown;
   /** @type {Piece[]} */ #pieces = [];
@@ -51,7 +51,10 @@ export class Log {
     }
   }
 
-  /** The last of what lies between two places. @param {{after?: number, before?: number}} between */
+  /**
+   * Fetches the end of the output that lies between two positions.
+   * @param {{after?: number, before?: number}} between
+   */
   async #fetch({ after, before }) {
     /** @type {Piece[]} */ const pieces = [];
     while (!pieces[0]?.follows_on && sizeOf(pieces) < ENOUGH_BYTES) {
@@ -73,7 +76,7 @@ export class Log {
       }
       box.append(...this.#decode(pieces));
     } else if (follows) {
-      // Text is taken away only from a reader who is at its end.
+      // Old text is dropped only while the reader is at the end of the log.
       const kept = pieces[0].follows_on ? this.#pieces.slice(Math.ceil(this.#pieces.length / 2)) : [];
       this.#redraw([...kept, ...pieces]);
     }
@@ -106,7 +109,7 @@ export class Log {
     box.replaceChildren(...this.#decode(pieces));
   }
 
-  /** A letter may begin in one piece and end in the next. @param {Piece[]} pieces */
+  /** Decodes pieces in order, since a character may begin in one piece and end in the next. @param {Piece[]} pieces */
   #decode(pieces) {
     return pieces.map(({ bytes }) => this.#decoder.decode(bytes, { stream: true })).filter(Boolean);
   }

@@ -17,7 +17,7 @@ const token = find("token", HTMLInputElement);
 let wake = () => {};
 const refresh = () => wake();
 const [jobs, job, timeline] = [new JobList(refresh), new JobPanel(refresh), new Timeline()];
-/** As it was last seen. @type {Pool | undefined} */
+/** The pool as it was last seen. @type {Pool | undefined} */
 let known;
 
 async function update() {
@@ -50,7 +50,7 @@ function showSignedIn(isSignedIn) {
   if (!isSignedIn) token.focus();
 }
 
-/** Nothing of this user's is left in a page that is loaded anew. */
+/** Loads the page anew, which leaves nothing of this user's in it. */
 const startOver = () => location.replace(location.pathname);
 
 function adviceOnSilence() {
@@ -66,7 +66,7 @@ function showTrouble(error) {
   say("trouble", error instanceof Silence ? adviceOnSilence() : error instanceof Error ? error.message : "");
   document.body.classList.toggle("stale", Boolean(error));
   if (error instanceof Refusal && error.status === 401) {
-    // The token is kept until then, so that the new page too is told why it is refused.
+    // The token is kept for the reload, so that the new page too is told why it is refused.
     if (known) return startOver();
     dropToken();
     showSignedIn(false);

@@ -18,10 +18,10 @@ export const parameters = (values) =>
 /** @param {Place} changes */
 export const linkTo = (changes) => `#${parameters({ ...place(), ...changes })}`;
 
-/** The filters stay. An empty id closes the job. @param {string} job */
+/** Returns the link to a job, with the filters as they are. An empty id closes the job. @param {string} job */
 export const linkToJob = (job) => linkTo({ ...NO_JOB, job });
 
-/** It makes no step in the browser's history, and no event. @param {Place} changes */
+/** Changes the URL with no step in the browser's history, and no event. @param {Place} changes */
 export const amend = (changes) => history.replaceState(null, "", linkTo(changes));
 
 export function mirror() {

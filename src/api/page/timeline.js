@@ -68,7 +68,7 @@ export class Timeline {
           end: span.ended_at ? Date.parse(span.ended_at) : Infinity,
           row: 0,
         };
-        // The one that is pointed at must stay the same object.
+        // A mark is updated in place, since the one that is pointed at must stay the same object.
         this.#marks.set(key, Object.assign(this.#marks.get(key) ?? mark, mark));
       }
       [cursor, count] = [next, count + spans.length];

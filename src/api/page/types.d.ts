@@ -102,7 +102,7 @@ interface LogName {
   stream: string;
 }
 
-/** Of a log. `start` and `end` are places in the whole output of its job. */
+/** A piece of a log. `start` and `end` are positions in the whole output of its job. */
 interface Piece {
   attempt: number | null;
   start: number;

@@ -4,7 +4,7 @@ import { get, now } from "./api.js";
 import { cell, fill, find, h, say } from "./dom.js";
 import { length, percent, time } from "./words.js";
 
-/** The totals are hourly, and take the master longer than the rest. */
+/** Usage is fetched less often than the rest: its totals are hourly, and take the master longer. */
 const INTERVAL = 10_000;
 /** @type {Record<string, string>} */
 const NAMES = { "": "(none)", "*": "(others)" };

@@ -11,7 +11,10 @@ export function time(moment) {
   return (now() - date.getTime() < 12 * 3600_000 ? CLOCK : CALENDAR).format(date);
 }
 
-/** Until now, if there is no end. @param {string | null} start @param {string | null} end */
+/**
+ * Returns the time from `start` to `end`, or until now if there is no end.
+ * @param {string | null} start @param {string | null} end
+ */
 export function duration(start, end) {
   return start ? length((end ? Date.parse(end) : now()) - Date.parse(start)) : "";
 }
@@ -23,7 +26,7 @@ export function length(millis) {
   return millis < 7200_000 ? `${Math.round(millis / 60_000)} min` : `${(millis / 3600_000).toFixed(1)} h`;
 }
 
-/** Rounded down, so that 100% means all. @param {number} share */
+/** Rounds down, so that 100% means all. @param {number} share */
 export const percent = (share) => `${Math.floor(1000 * share) / 10}%`;
 
 /** @param {number} count @param {string} noun */
@@ -34,7 +37,7 @@ export function commandOf({ command, stages = [] }) {
   return (typeof command === "string" ? command : command.join(" ")) || stages.map((stage) => stage.name).join(", ");
 }
 
-/** What is booked beside memory and vcores, in sum, each after a comma. @param {Amounts[]} amounts */
+/** Sums what is booked beside memory and vcores, and lists each resource after a comma. @param {Amounts[]} amounts */
 export function further(...amounts) {
   const kinds = Map.groupBy(
     amounts.flatMap(({ resources = {} }) => Object.entries(resources)),

@@ -17,7 +17,7 @@ public final class Agent implements ClassFileTransformer {
     instrumentation.addTransformer(new Agent());
   }
 
-  /** In the place of the class that `yarn.ipc.rpc.class` names. */
+  /** Hadoop calls this where it would load the class that `yarn.ipc.rpc.class` names. */
   public static Class<?> rpcClass(String configured) throws ClassNotFoundException {
     return Class.forName("mitten.yarn.PoolRpc", true, ClassLoader.getSystemClassLoader());
   }

@@ -15,16 +15,24 @@ import mitten.host.Hygiene;
  * copy may be among those files, so the system's {@link Loader} gets its class path only afterwards.
  */
 public final class Boot {
-  /** The two jars, as they are called in a container's folder. A class path of `*` must not take them in. */
+  /**
+   * The names of the two jars in a container's folder. They lack `.jar`, so that a class path of `*` leaves them out.
+   */
   public static final String BOOT_JAR = ".mitten-boot";
   public static final String YARN_JAR = ".mitten-yarn";
-  /** The finished ApplicationMasters of MapReduce serve their clients for some seconds more. */
+  /**
+   * The JVM may gain this many threads, since finished ApplicationMasters of MapReduce serve their clients for some
+   * seconds more.
+   */
   private static final int MORE_THREADS = 128;
   private static final int USES_PER_CHECK = 10;
 
   private Boot() {}
 
-  /** The one argument is the main class that is to run warm. With none, each container is a shell's. */
+  /**
+   * The one argument is the main class that is to run warm. With no argument, each container's command is run by a
+   * shell.
+   */
   public static void main(String[] arguments) throws Exception {
     List<URL> path = ClassPath.urls(System.getenv("MITTEN_NODE_CLASSPATH").split(":"));
     path.add(new File(YARN_JAR).toURI().toURL());

@@ -5,7 +5,7 @@ public interface Guest {
   /** Returns the exit code. `own` loads what is on the class path for this container alone. */
   int run(ClassLoader own, String[] arguments) throws InterruptedException;
 
-  /** As SIGTERM would. It does not wait. */
+  /** Asks the run to end, as SIGTERM would. It does not wait. */
   void stop();
 
   /** Returns why the JVM is unfit for another container, or null. */

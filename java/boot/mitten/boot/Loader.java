@@ -28,7 +28,7 @@ public final class Loader extends URLClassLoader {
     super.addURL(url);
   }
 
-  /** Whether it has defined a class from the container's folder, which the next container would get too. */
+  /** Whether this loader has defined a class from the container's folder, which the next container would get too. */
   public boolean hasClassOfAContainer() {
     return hasClassOfAContainer;
   }

@@ -21,10 +21,13 @@ final class Patches {
   private static final int CLASS = 7;
   private static final int METHOD = 10;
   private static final int NAME_AND_TYPE = 12;
-  /** For each tag of the constant pool, the bytes that follow it. Text has its own length. */
+  /**
+   * For each tag of the constant pool, the number of bytes that follow it. For text, that is only the size of its
+   * length.
+   */
   private static final int[] SIZES = {0, 2, 0, 4, 4, 8, 8, 2, 2, 4, 4, 4, 4, 0, 0, 3, 2, 4, 4, 2, 2};
 
-  /** By class: each call, and the method that takes its place. A warm JVM has both sets. */
+  /** For each class, the calls to redirect and the methods that take their places. A warm JVM gets both sets. */
   static final Map<String, Map<String, String>> FRESH = new HashMap<>();
   static final Map<String, Map<String, String>> WARM = new HashMap<>();
 

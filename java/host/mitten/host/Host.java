@@ -18,6 +18,9 @@ import java.util.concurrent.LinkedBlockingQueue;
  * there with an exit code. It exits instead when it is not fit for another.
  */
 public final class Host {
+  /** The exit code of a process that SIGTERM has ended. */
+  public static final int EXIT_TERMINATED = 143;
+
   private static final String STOP = "{\"stop\":true}";
 
   /** What runs in the JVM. */

@@ -13,7 +13,7 @@ import java.util.TimeZone;
 
 /** Puts back what any program can change in a JVM, and says when the JVM has grown. */
 public final class Hygiene {
-  /** Above what the JVM had after its first use. */
+  /** How many descriptors the JVM may have, above those that it had after its first use. */
   private static final long MORE_DESCRIPTORS = 128;
   private static final long MORE_CLASS_BYTES = 128L << 20;
   private static final double MAX_LIVE_SHARE_OF_HEAP = 0.25;
@@ -39,14 +39,14 @@ public final class Hygiene {
     new File(".").toURI().toURL().openConnection().setDefaultUseCaches(false);
   }
 
-  /** A field that its class keeps to itself. */
+  /** Returns a field, and makes it accessible even if it is private. */
   public static Field field(Class<?> owner, String name) throws NoSuchFieldException {
     Field field = owner.getDeclaredField(name);
     field.setAccessible(true);
     return field;
   }
 
-  /** Whether its classes go with the application that has made it. */
+  /** Whether an application has made this loader, so that its classes go when the application does. */
   public static boolean isOfAnApplication(ClassLoader loader) {
     for (ClassLoader above = loader; above != null; above = above.getParent()) {
       if (above.getParent() == ClassLoader.getSystemClassLoader()) {
@@ -56,7 +56,7 @@ public final class Hygiene {
     return false;
   }
 
-  /** The worker empties the folder. */
+  /** Puts back the JVM's own settings. The task's folder is emptied by the worker. */
   void restore() {
     System.setProperties((Properties) properties.clone());
     TimeZone.setDefault(zone);

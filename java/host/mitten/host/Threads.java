@@ -14,7 +14,10 @@ public final class Threads {
 
   private final Set<Thread> earlier = Thread.getAllStackTraces().keySet();
   private volatile boolean applicationHasMadeOne;
-  /** Whether the application has made a thread. Java asks for each new thread's value, on the thread that makes it. */
+  /**
+   * Notes whether the application has made a thread. Java asks for each new thread's value, on the thread that makes
+   * it.
+   */
   private final ThreadLocal<Boolean> births = new InheritableThreadLocal<Boolean>() {
     @Override
     protected Boolean childValue(Boolean parents) {
@@ -36,14 +39,17 @@ public final class Threads {
     return applicationHasMadeOne;
   }
 
-  /** Those that live now. */
+  /** Returns the threads of this use that are still alive. */
   public Set<Thread> born() {
     Set<Thread> born = new HashSet<>(Thread.getAllStackTraces().keySet());
     born.removeAll(earlier);
     return born;
   }
 
-  /** Whether the application has made it, and no library on the system's class path. It need not have started. */
+  /**
+   * Whether the application made the thread, rather than a library on the system's class path. The thread need not have
+   * started.
+   */
   public boolean isOfTheApplication(Thread thread) throws ReflectiveOperationException {
     Object values = Hygiene.field(Thread.class, "inheritableThreadLocals").get(thread);
     if (values == null) {
@@ -67,7 +73,7 @@ public final class Threads {
   public String flaw() throws InterruptedException {
     long deadline = System.currentTimeMillis() + TIMEOUT_MS;
     for (Thread thread : born()) {
-      // Which one the application has started is not known, and it could change anything at any time.
+      // There is no telling which of the threads is the application's, and that one could change anything at any time.
       if (applicationHasMadeOne) {
         thread.join(Math.max(1, deadline - System.currentTimeMillis()));
         if (thread.isAlive()) {
@@ -90,7 +96,7 @@ public final class Threads {
     return callers().anyMatch(Threads::isOfTheApplication);
   }
 
-  /** By the nearest caller that is not of Java's or Scala's library. */
+  /** Judges by the nearest caller that is not in Java's or Scala's library. */
   private static boolean isCalledByTheApplication() {
     return callers().limit(1).anyMatch(Threads::isOfTheApplication);
   }

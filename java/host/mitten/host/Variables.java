@@ -7,7 +7,7 @@ import java.util.Map;
 public final class Variables {
   private final Map<String, String> first = new HashMap<>(System.getenv());
 
-  /** Lays them over those that the JVM has started with, in the place of any that were set before. */
+  /** Sets these variables on top of those that the JVM started with. Any that an earlier call has set are dropped. */
   @SuppressWarnings("unchecked")
   public void set(Map<String, String> variables) throws ReflectiveOperationException {
     Map<String, String> map = (Map<String, String>) Hygiene.field(System.getenv().getClass(), "m").get(System.getenv());

@@ -11,7 +11,10 @@ import java.nio.file.Paths;
 public final class Access {
   final String url;
   final String token;
-  /** As PEM, with the master's own first. Null if there is no TLS, or if the system's authorities vouch for it. */
+  /**
+   * The certificates as PEM, with the master's own first. It is null if there is no TLS, or if the system's authorities
+   * vouch for the master.
+   */
   final String certificates;
 
   /** Gives the access that holds now. */
@@ -26,7 +29,7 @@ public final class Access {
     this.certificates = certificates;
   }
 
-  /** That of the task which this JVM is a part of. Its worker keeps both files up to date. */
+  /** Returns the access of the task that this JVM is a part of. The task's worker keeps both files up to date. */
   public static Access ofThisTask() throws IOException {
     JsonNode master = Pool.JSON.readTree(new File(System.getenv("MITTEN_MASTER_FILE")));
     String token = read(System.getenv("MITTEN_TOKEN_FILE"));

@@ -48,17 +48,17 @@ public final class Pool {
     this.source = source;
   }
 
-  /** Tries once. */
+  /** Makes a request, and does not try again. */
   public JsonNode call(String method, String path, JsonNode body) throws IOException {
     return send(method, path, body == null ? null : JSON.writeValueAsBytes(body), null);
   }
 
-  /** Tries once. A further try with the same key gives the same job. */
+  /** Submits a job, and does not try again. A further call with the same key gives the same job. */
   public JsonNode submit(JsonNode job, String idempotencyKey) throws IOException {
     return send("POST", "/v1/jobs", JSON.writeValueAsBytes(job), idempotencyKey);
   }
 
-  /** For a request that is safe to repeat. It sits through a change of master that takes no longer than that. */
+  /** Repeats a request until a master answers it, or the patience runs out. The request must be safe to repeat. */
   public JsonNode insist(String method, String path, JsonNode body, long patienceMs) throws IOException {
     long deadline = System.currentTimeMillis() + patienceMs;
     boolean isRefreshed = false;
@@ -83,7 +83,7 @@ public final class Pool {
     }
   }
 
-  /** Returns the file's name as a job's source. */
+  /** Uploads a file, and returns the name by which a job's `source` refers to it. */
   public String upload(byte[] contents) throws IOException {
     String digest = DigestUtils.sha256Hex(contents);
     if (!has("sha256:" + digest)) {
@@ -92,7 +92,7 @@ public final class Pool {
     return "sha256:" + digest;
   }
 
-  /** Whether it still has an upload, by that name. Asking keeps the upload for a while. */
+  /** Whether the pool still has an upload of that name. Asking makes the pool keep it for a while longer. */
   public boolean has(String source) throws IOException {
     try {
       send("HEAD", "/v1/files/" + source.substring("sha256:".length()), null, null);
@@ -102,7 +102,7 @@ public final class Pool {
     }
   }
 
-  /** A master that has been replaced has another address. */
+  /** Looks the master up again, since one that has been replaced has another address. */
   public synchronized void findAgain() throws IOException {
     access = source.get(true);
     sockets = null;

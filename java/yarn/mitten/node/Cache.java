@@ -78,7 +78,7 @@ final class Cache {
       FileChannel pin =
           FileChannel.open(lock, StandardOpenOption.CREATE, StandardOpenOption.READ, StandardOpenOption.WRITE);
       pin.lock(0, 1, true);
-      // It may have been evicted while this waited.
+      // The entry may have been evicted while this thread waited for the lock.
       if (lock.toFile().setLastModified(System.currentTimeMillis())) {
         return pin;
       }
@@ -104,7 +104,7 @@ final class Cache {
     }
   }
 
-  /** Longest unused first. What is in use stays, even above the bound. */
+  /** Removes the entries that have been unused for longest. An entry that is in use stays, even above the bound. */
   private void evict(Map<String, FileChannel> pins) throws IOException {
     File[] entries = folder.listFiles();
     Map<File, Long> used = new HashMap<>();

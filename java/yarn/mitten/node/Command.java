@@ -9,7 +9,7 @@ interface Command {
   /** Returns the exit code. `variables` are those that differ from one container to the next. */
   int run(JsonNode launch, Map<String, String> variables) throws IOException, InterruptedException;
 
-  /** As SIGTERM would. It does not wait. */
+  /** Asks the command to end, as SIGTERM would. It does not wait. */
   void stop();
 
   /** Returns why the JVM is unfit for another container, or null. */

@@ -22,7 +22,6 @@ import org.apache.hadoop.yarn.api.records.ContainerId;
 /** One container: its folders, files, tokens and variables, and then its command. */
 final class Container implements Host.Use {
   private static final int MAX_USES = 1000;
-  static final int EXIT_TERMINATED = 143;
 
   private final JsonNode order;
   private final JsonNode launch;
@@ -51,7 +50,7 @@ final class Container implements Host.Use {
       Files.write(tokenFile, tokens);
       try (Closeable pins =
           cache.link(launch.path("files"), Launch.actingAs(System.getenv("USER"), tokens), jobFolder)) {
-        return isStopped ? EXIT_TERMINATED : command.run(launch, variables(jobFolder, tokenFile));
+        return isStopped ? Host.EXIT_TERMINATED : command.run(launch, variables(jobFolder, tokenFile));
       }
     } catch (IOException error) {
       error.printStackTrace();

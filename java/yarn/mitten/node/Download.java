@@ -24,7 +24,7 @@ import org.apache.hadoop.util.RunJar;
 final class Download {
   private Download() {}
 
-  /** The folder comes to hold one file or folder, which has the name of its source. */
+  /** Puts one file or folder into `folder`, under the name of its source. */
   static Void into(File folder, JsonNode file, Configuration conf) throws IOException {
     Path source = new Path(URI.create(file.path("url").asText()));
     FileSystem system = source.getFileSystem(conf);

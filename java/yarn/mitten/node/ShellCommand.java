@@ -7,6 +7,7 @@ import java.io.OutputStreamWriter;
 import java.io.Writer;
 import java.nio.charset.StandardCharsets;
 import java.util.Map;
+import mitten.host.Host;
 
 /** A container's command, run fresh by Bash. The worker kills whatever it leaves. */
 final class ShellCommand implements Command {
@@ -15,12 +16,13 @@ final class ShellCommand implements Command {
 
   @Override
   public int run(JsonNode launch, Map<String, String> variables) throws IOException, InterruptedException {
-    // It leads a session, so that one signal reaches all of it. The script is on its input, which no other user sees.
+    // The shell leads a session, so that one signal reaches all its processes. The script is on its input, which no
+    // other user sees.
     ProcessBuilder shell = new ProcessBuilder("setsid", "/bin/bash", "-c", "eval \"$(cat)\" </dev/null").inheritIO();
     shell.environment().putAll(variables);
     synchronized (this) {
       if (isStopped) {
-        return Container.EXIT_TERMINATED;
+        return Host.EXIT_TERMINATED;
       }
       process = shell.redirectInput(ProcessBuilder.Redirect.PIPE).start();
     }
@@ -30,7 +32,7 @@ final class ShellCommand implements Command {
     return process.waitFor();
   }
 
-  /** A NodeManager too gives a container only a moment between the two signals. */
+  /** Sends SIGTERM and then SIGKILL, with only a moment between them, as a NodeManager does. */
   @Override
   public synchronized void stop() {
     isStopped = true;

@@ -22,7 +22,9 @@ final class WarmMain {
   private final Loader system = (Loader) ClassLoader.getSystemClassLoader();
   private final Variables environment = new Variables();
   private final String name;
-  /** The part of the class path that stays. Null until the first container has its files. */
+  /**
+   * The part of the class path that stays for as long as the JVM. It is null until the first container has its files.
+   */
   private List<URL> lastingPath;
 
   WarmMain(String name) {
@@ -59,7 +61,7 @@ final class WarmMain {
         system.loadClass(name);
         synchronized (this) {
           if (isStopped) {
-            return Container.EXIT_TERMINATED;
+            return Host.EXIT_TERMINATED;
           }
           guest = (Guest) system.loadClass("mitten.warm.Tenant").getConstructor(String.class).newInstance(name);
         }

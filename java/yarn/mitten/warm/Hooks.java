@@ -13,18 +13,21 @@ public final class Hooks {
   /** A heartbeat goes no further than the stand-in in the same JVM, so it costs next to nothing. */
   private static final long BUSY_BEAT_MS = 5;
   private static final long IDLE_BEAT_MS = 25;
-  /** For the reply to the request that has ended the session. */
+  /** How long to wait so that the reply can leave, after a request has ended the session. */
   private static final long FAREWELL_MS = 20;
   private static final ThreadLocal<Long> FIRST_CALL = ThreadLocal.withInitial(System::currentTimeMillis);
 
   private Hooks() {}
 
-  /** Between an ApplicationMaster's heartbeats. */
+  /** Takes the place of the sleep between an ApplicationMaster's heartbeats. */
   public static void beat(long millis) throws InterruptedException {
     Thread.sleep(Math.min(millis, Math.min(IDLE_BEAT_MS, Math.max(BUSY_BEAT_MS, age() / 200))));
   }
 
-  /** Between a reducer's questions about maps. The longer it has waited, the less a further wait matters. */
+  /**
+   * Takes the place of the sleep between a reducer's questions about maps. The longer the reducer has waited, the less
+   * a further wait matters.
+   */
   public static void poll(long millis) throws InterruptedException {
     Thread.sleep(millis > 1_000 ? millis : Math.min(millis, Math.max(BUSY_BEAT_MS, age() / 20)));
   }
@@ -38,12 +41,15 @@ public final class Hooks {
     Linger.serveFor(millis, Tenant.current);
   }
 
-  /** The same has lingered, and would end the JVM, which may have another container by now. */
+  /**
+   * MapReduce's ApplicationMaster calls this to end the JVM after it has lingered. The JVM may have another container
+   * by now.
+   */
   public static void terminate(int code) {
     Linger.done();
   }
 
-  /** The same would stop this thread only with its JVM. */
+  /** Keeps track of MapReduce's thread that syncs logs, which would otherwise stop only with the JVM. */
   public static ScheduledExecutorService logSyncer() throws ReflectiveOperationException {
     Object syncer = Class.forName("org.apache.hadoop.mapred.TaskLog").getMethod("createLogSyncer").invoke(null);
     Tenant.current.whenEnded(((ScheduledExecutorService) syncer)::shutdown);

@@ -37,7 +37,7 @@ final class Statics {
   private final int hooksBefore = javaHooks();
   private final Map<Object, Object> comparatorsBefore = new HashMap<>(map(WritableComparator.class, "comparators"));
 
-  /** Before a container's `main`, on its thread. */
+  /** It is made before a container's `main` runs, on the same thread. */
   Statics(String main) throws ReflectiveOperationException {
     this.main = main;
     // The files that Log4j had open have gone with the last container.
@@ -71,7 +71,7 @@ final class Statics {
   private void resetHadoop() throws IOException, ReflectiveOperationException {
     FileSystem.closeAll();
     FileSystem.clearStatistics();
-    // Each would wait a minute for its closed file system to be used again.
+    // Each of these threads would wait a minute for its closed file system to be used again.
     Thread.getAllStackTraces().keySet().stream().filter(thread -> thread.getName().startsWith("LeaseRenewer:"))
         .forEach(Thread::interrupt);
     call(ShutdownHookManager.class, "clearShutdownHooks", ShutdownHookManager.get());
@@ -103,7 +103,7 @@ final class Statics {
     Hygiene.field(Class.forName(MAPREDUCE + "counters.Limits"), "isInited").set(null, false);
     if (main.equals(JavaCommand.MAPREDUCE_TASK)) {
       Hygiene.field(Class.forName(main), "taskid").set(null, null);
-      // It is made once, from the first task's settings.
+      // This file system is made once, from the first task's settings.
       Hygiene.field(Class.forName("org.apache.hadoop.mapred.TaskLog"), "localFS").set(null, null);
       return null;
     }
@@ -136,7 +136,7 @@ final class Statics {
     return map(Class.forName("java.lang.ApplicationShutdownHooks"), "hooks").size();
   }
 
-  /** Whether it is a class that goes with its container. */
+  /** Whether this is a class of the container's own, which goes when the container does. */
   private static boolean isOwn(Object type) {
     return Hygiene.isOfAnApplication(((Class<?>) type).getClassLoader());
   }

@@ -5,17 +5,17 @@ import java.lang.reflect.Method;
 import java.util.Arrays;
 import java.util.concurrent.CompletableFuture;
 import mitten.boot.Guest;
+import mitten.host.Host;
 import mitten.host.Threads;
 import mitten.yarn.JavaCommand;
 
 /** One run of an ApplicationMaster or a task of MapReduce or Tez, from its `main` to where its JVM would have ended. */
 public final class Tenant implements Guest {
-  private static final int EXIT_TERMINATED = 143;
-  /** A container is often stopped while it is ending by itself. */
+  /** How long a container has to end by itself once it is stopped. Often it is ending already. */
   private static final long GRACE_MS = 1_000;
   private static final long CHECK_INTERVAL_MS = 5;
 
-  /** The one that runs now, or ran last. */
+  /** The tenant that runs now, or ran last. */
   static volatile Tenant current;
 
   final String main;
@@ -23,7 +23,10 @@ public final class Tenant implements Guest {
   private final Threads threads = new Threads();
   private final CompletableFuture<Long> stoppedAt = new CompletableFuture<>();
   private volatile String flaw;
-  /** A task's `main` returns after a failure too, so only its log tells. */
+  /**
+   * Whether the task's log is being listened to. Its `main` returns after a failure too, so only the log tells the two
+   * apart.
+   */
   volatile boolean isLogHeard;
   volatile boolean isSession;
   private Statics statics;
@@ -36,7 +39,7 @@ public final class Tenant implements Guest {
   public int run(ClassLoader own, String[] arguments) throws InterruptedException {
     current = this;
     isSession = Arrays.asList(arguments).contains("--session");
-    // A thread of its own, so that nothing thread-local is left for the next.
+    // The run gets a new thread, so that nothing thread-local is left for the next run.
     Thread thread = new Thread(() -> callMain(arguments), "main");
     thread.setContextClassLoader(own);
     thread.setDaemon(false);
@@ -80,7 +83,7 @@ public final class Tenant implements Guest {
       if (!JavaCommand.isMaster(main)) {
         printThreads();
       }
-      end(EXIT_TERMINATED, "its container was stopped in the middle of its work");
+      end(Host.EXIT_TERMINATED, "its container was stopped in the middle of its work");
     }
   }
 
@@ -91,7 +94,7 @@ public final class Tenant implements Guest {
     });
   }
 
-  /** `flaw` is why the JVM is unfit for another container, or null. */
+  /** Ends the run. `flaw` is why the JVM is unfit for another container, or null. */
   void end(int code, String flaw) {
     spoil(flaw);
     ended.complete(code);

@@ -20,15 +20,15 @@ import org.apache.hadoop.yarn.api.records.ResourceRequest;
  * all, whereas the pool wants to know each room's hosts.
  */
 final class Asks {
-  /** Later ones are booked as these are granted. */
+  /** The most rooms that are booked at once. Further ones are booked as these are granted. */
   private static final int MAX_BOOKED = 1000;
   private static final int MAX_HOSTS_OF_A_ROOM = 16;
 
   private final Map<List<Object>, Ask> asks = new LinkedHashMap<>();
 
-  /** Requests that are alike but for their places. */
+  /** Requests that differ only in their places. */
   static final class Ask {
-    /** The one for any place. Null until it has come. */
+    /** The request for any place. It is null until that has come. */
     ResourceRequest whole;
     private int count;
     private final Map<String, Integer> hosts = new TreeMap<>();
@@ -38,7 +38,7 @@ final class Asks {
       return !whole.getRelaxLocality();
     }
 
-    /** The name of its kind of room. */
+    /** Returns the name of the kind of room that these requests get. */
     String stage() {
       ObjectNode size = Sizes.describe(whole.getCapability(), Pool.JSON.createObjectNode());
       StringBuilder name = new StringBuilder(size.path("memory_mb") + "mb-" + size.path("vcores") + "vcores");
@@ -47,7 +47,7 @@ final class Asks {
       return name + (isStrict() ? "-strict" + Integer.toHexString(racks.keySet().hashCode()) : "");
     }
 
-    /** Each host goes to as large a part of the rooms as it has of the requests. */
+    /** Adds rooms to the list. Each host is named for the same share of the rooms as it has of the requests. */
     private void addRooms(int rooms, ArrayNode list, Collection<String> otherwise) {
       List<ArrayNode> added = new ArrayList<>();
       while (added.size() < rooms) {
@@ -91,13 +91,16 @@ final class Asks {
     asks.clear();
   }
 
-  /** The most urgent first. */
+  /** Returns the asks that are still unmet, the most urgent first. */
   private List<Ask> open() {
     return asks.values().stream().filter(ask -> ask.count > 0)
         .sorted(Comparator.comparingInt(ask -> ask.whole.getPriority().getPriority())).collect(Collectors.toList());
   }
 
-  /** Gives a room to the most urgent ask that it suits, and among those to one that names its host. Null if none. */
+  /**
+   * Gives a room to the most urgent ask that it suits, and among those to one that names its host. Returns null if it
+   * suits none.
+   */
   Ask take(String stage, String host) {
     Ask chosen = open().stream()
         .filter(ask -> ask.stage().equals(stage))

@@ -7,7 +7,7 @@ import java.lang.reflect.Proxy;
 
 /** Tells when a client of MapReduce's ApplicationMaster has heard how its job ended, and has nothing more to ask. */
 public final class ClientCalls implements InvocationHandler {
-  /** A client asks for the counters straight after the job's state. */
+  /** A client that is silent for this long has finished. It asks for the counters straight after the job's state. */
   private static final long QUIET_MS = 20;
   private static volatile ClientCalls latest;
 
@@ -59,7 +59,7 @@ public final class ClientCalls implements InvocationHandler {
     }
   }
 
-  /** The stand-in is built without MapReduce. */
+  /** Calls a getter by reflection, since the stand-in is built without MapReduce. */
   private static Object property(Object owner, String getter) throws ReflectiveOperationException {
     return owner.getClass().getMethod(getter).invoke(owner);
   }

@@ -23,7 +23,7 @@ import org.apache.hadoop.yarn.exceptions.YarnException;
 import org.apache.hadoop.yarn.util.Records;
 import org.apache.hadoop.yarn.util.resource.ResourceUtils;
 
-/** What a pool has of `ApplicationClientProtocol`. */
+/** The part of `ApplicationClientProtocol` that a pool implements. */
 public final class ClientProtocol {
   /**
    * For so long after its submission, a report waits until the application is up. Clients sleep for up to a second
@@ -70,7 +70,7 @@ public final class ClientProtocol {
       throws IOException, YarnException {
     ApplicationSubmissionContext context = request.getApplicationSubmissionContext();
     ApplicationId id = context.getApplicationId();
-    // It sits through a change of master, which an upload does not.
+    // This request waits through a change of master, which an upload would not.
     call("GET", "/v1/pool", null);
     ObjectNode job = Submission.describe(context, site, user, conf);
     Delegation.hold(context, site.pool, conf);
@@ -164,7 +164,7 @@ public final class ClientProtocol {
     return UpdateApplicationPriorityResponse.newInstance(report(request.getApplicationId()).getPriority());
   }
 
-  /** Java's HTTP client cannot send `PATCH`. */
+  /** Changes an application through YARN's own route, since Java's HTTP client cannot send `PATCH`. */
   private void change(ApplicationId id, String what, JsonNode value) throws IOException {
     call("PUT", "/ws/v1/cluster/apps/" + id + what, value);
   }
@@ -238,7 +238,7 @@ public final class ClientProtocol {
     return GetClusterMetricsResponse.newInstance(metrics);
   }
 
-  /** As on YARN, a queue that does not exist is null. */
+  /** As on YARN, the answer for a queue that does not exist is null. */
   public GetQueueInfoResponse getQueueInfo(GetQueueInfoRequest request) throws IOException {
     GetQueueInfoResponse response = Records.newRecord(GetQueueInfoResponse.class);
     JsonNode queues = call("GET", "/v1/queues", null).path("queues");

@@ -29,7 +29,7 @@ import org.slf4j.LoggerFactory;
  * place of the ResourceManager.
  */
 final class Delegation {
-  /** `mitten with` makes `yarn.resourcemanager.principal` refer to it. */
+  /** `mitten with` makes `yarn.resourcemanager.principal` refer to this system property. */
   private static final String RENEWER_PROPERTY = "mitten.renewer";
   private static final long REVIEW_INTERVAL_S = 1;
   private static final Logger LOG = LoggerFactory.getLogger(Delegation.class);
@@ -54,7 +54,7 @@ final class Delegation {
     return login.getRealUser() == null ? login : login.getRealUser();
   }
 
-  /** Clients make their YARN client before they ask for tokens. */
+  /** This is called as a YARN client is made, which programs do before they ask for tokens. */
   static void becomeTheRenewer() throws IOException {
     if (canRenew()) {
       System.setProperty(RENEWER_PROPERTY, renewer().getUserName());
@@ -132,7 +132,7 @@ final class Delegation {
     }
   }
 
-  /** Returns when it is to be renewed again, or 0. */
+  /** Renews a token. Returns the time at which to renew it again, or 0. */
   private static long renew(Token<?> token, Configuration conf) {
     try {
       renewer().checkTGTAndReloginFromKeytab();

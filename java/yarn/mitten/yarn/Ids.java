@@ -4,7 +4,7 @@ import java.nio.ByteBuffer;
 import org.apache.hadoop.yarn.api.records.ApplicationId;
 import org.apache.hadoop.yarn.api.records.NodeId;
 
-/** The pool's names as YARN's, and back. */
+/** Converts the pool's ids to YARN's, and back. */
 public final class Ids {
   private Ids() {}
 
@@ -27,7 +27,7 @@ public final class Ids {
     return 1024 + Math.floorMod(worker.hashCode(), 64_000);
   }
 
-  /** What the shuffle service tells of itself. */
+  /** Encodes the shuffle server's port as a NodeManager reports it. */
   public static ByteBuffer shuffleAddress(int port) {
     return ByteBuffer.allocate(Integer.BYTES).putInt(0, port);
   }

@@ -15,7 +15,7 @@ public final class JavaCommand {
 
   private static final Pattern FORM = Pattern.compile("\\s*(\\S*java(?: [^;&|`<>]*+(?:<[A-Z_]+>[^;&|`<>]*+)*+)?)\\s*");
   private static final Pattern TAIL = Pattern.compile("((?: +[\\w.:-]+)*) +1><LOG_DIR>/stdout +2><LOG_DIR>/stderr\\s*");
-  /** What would be different for each container, or would make the JVM run something else. */
+  /** Matches the options that would differ for each container, or would make the JVM run something else. */
   private static final Pattern UNFIT = Pattern.compile(
       "CONTAINER_ID|LOCAL_DIRS|LOCAL_USER_DIRS|NM_PORT|NM_HTTP_PORT|NM_AUX|JVM_PID|HADOOP_TOKEN_FILE|\\$\\(|`"
           + "|-(cp|classpath|jar|javaagent|agentlib|agentpath|Xbootclasspath)\\b|java\\.system\\.class\\.loader");
@@ -33,7 +33,7 @@ public final class JavaCommand {
     this.lastingPath = lastingPath;
   }
 
-  /** Null for a command that must run fresh. */
+  /** Returns null for a command that cannot run warm. */
   static JavaCommand parse(String command, Map<String, String> environment) {
     for (String main : new String[] {MAPREDUCE_MASTER, MAPREDUCE_TASK, TEZ_MASTER, TEZ_TASK}) {
       int place = command.indexOf(" " + main + " ");

@@ -31,7 +31,7 @@ import org.apache.hadoop.yarn.api.records.ContainerLaunchContext;
 public final class Launch {
   public static final String LOG_FOLDER = ".logs";
   public static final String SHUFFLE = "mapreduce_shuffle";
-  /** The container's files could not be had. */
+  /** The exit code of a container whose files could not be fetched. */
   public static final int EXIT_NOT_STARTED = 125;
   private static final String OPENS = "--add-opens=java.base/java.lang=ALL-UNNAMED"
       + " --add-exports=java.base/sun.net.dns=ALL-UNNAMED --add-exports=java.base/sun.net.util=ALL-UNNAMED";
@@ -43,7 +43,7 @@ public final class Launch {
   private final String title;
   private final String script;
 
-  /** `user` is the one that Hadoop knows, who may be another than the pool's. */
+  /** `user` is the name that Hadoop knows, which may differ from the name that the pool knows. */
   Launch(ContainerLaunchContext context, String user, JsonNode inheritance, Configuration conf) throws IOException {
     for (String service : context.getServiceData().keySet()) {
       if (!service.equals(SHUFFLE)) {
@@ -84,7 +84,7 @@ public final class Launch {
       }
       start.append(exports(environment)).append("mkdir tmp \"$LOG_DIRS\"\nexec /bin/bash -c \"exec ")
           .append(expand(java.options))
-          // The JVM would warn that it shares no classes of a custom loader.
+          // Without these options, the JVM would warn that it shares no classes of a custom loader.
           .append(" -Djava.system.class.loader=mitten.boot.Loader -XX:-PrintWarnings")
           .append(BOOT + " " + java.main + "\"");
     }
@@ -105,7 +105,10 @@ public final class Launch {
         + "export MITTEN_NODE_CLASSPATH=\"" + expand(inheritance.path("class_path").asText()) + "\"\n";
   }
 
-  /** A NodeManager puts each value between double quotes as it is, after those that it refers to. */
+  /**
+   * Makes `export` lines as a NodeManager does: each value is in double quotes, unchanged, and comes after the
+   * variables that it refers to.
+   */
   private static String exports(Map<String, String> environment) {
     StringBuilder script = new StringBuilder();
     Set<String> done = new HashSet<>();
@@ -129,12 +132,14 @@ public final class Launch {
         .replace("{{", "$").replace("}}", "");
   }
 
-  /** For text between double quotes in Bash. The empty strings keep braces from being taken for a marker. */
+  /**
+   * Escapes text for use between double quotes in Bash. The empty strings keep braces from being taken for a marker.
+   */
   static String escape(String text) {
     return text.replaceAll("[\\\\\"$`]", "\\\\$0").replaceAll("[{<]", "$0\"\"").replace("}", "\"'}'\"");
   }
 
-  /** For a variable that differs from one container to the next. */
+  /** Adds a variable that differs from one container to the next. */
   Launch with(String name, String value) {
     variables.put(name, value);
     return this;
@@ -153,7 +158,7 @@ public final class Launch {
     return task;
   }
 
-  /** A user who has a container's tokens, and nothing of this process's own. */
+  /** Returns a user who has a container's tokens, and none of this process's own credentials. */
   public static UserGroupInformation actingAs(String user, byte[] tokens) throws IOException {
     UserGroupInformation acting = UserGroupInformation.createRemoteUser(user);
     acting.addCredentials(credentials(tokens));

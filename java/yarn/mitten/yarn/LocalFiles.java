@@ -21,7 +21,7 @@ import org.apache.hadoop.yarn.api.records.LocalResourceVisibility;
 /** A container's local resources, each with its key in a worker's cache. */
 final class LocalFiles {
   private static final int MAX_REMEMBERED = 10_000;
-  /** By user, URL and time stamp. */
+  /** The checksums that are known already, by user, URL and time stamp. */
   private static final Map<String, String> CONTENTS = new ConcurrentHashMap<>();
 
   private LocalFiles() {}
@@ -63,7 +63,10 @@ final class LocalFiles {
     }
   }
 
-  /** The file system's own checksum, which costs no reading. Where there is none, the source has to do. */
+  /**
+   * Returns the file system's own checksum, which needs no reading. Where there is none, the file's source stands for
+   * its contents.
+   */
   private static String contents(String source, Path path, UserGroupInformation reader, Configuration conf)
       throws IOException, InterruptedException {
     String known = CONTENTS.get(source);

@@ -97,7 +97,7 @@ public final class MasterProtocol {
     return rooms.allocate(request);
   }
 
-  /** It is not worth a wait for a master. */
+  /** Tries once to show the progress, which is not worth waiting for a master. */
   private void publishProgress(double progress) {
     try {
       rooms.site.pool.call("PUT", "/v1/task/status", status.deepCopy().put("progress", progress));
@@ -135,7 +135,7 @@ public final class MasterProtocol {
     return new String(letters, 0, letters.length);
   }
 
-  /** YARN takes one with no scheme. Null if it leads nowhere. */
+  /** Makes a link of a tracking URL, which YARN accepts with no scheme. Returns null if it leads nowhere. */
   private static String webUrl(String tracking) {
     try {
       String text = PodName.toAddress(tracking);

@@ -24,7 +24,7 @@ import org.apache.hadoop.yarn.exceptions.YarnException;
 import org.apache.hadoop.yarn.security.ContainerTokenIdentifier;
 import org.apache.hadoop.yarn.util.Records;
 
-/** What a pool has of `ContainerManagementProtocol`. */
+/** The part of `ContainerManagementProtocol` that a pool implements. */
 public final class NodeProtocol {
   private final Rooms rooms;
   private final Configuration conf;
@@ -53,7 +53,7 @@ public final class NodeProtocol {
     return StartContainersResponse.newInstance(services, started, failed);
   }
 
-  /** Returns the port of its worker's shuffle server. */
+  /** Starts a container, and returns the port of its worker's shuffle server. */
   private int start(ContainerId id, ContainerLaunchContext context) throws IOException {
     JsonNode room = rooms.nameOf(id);
     if (room == null) {

@@ -6,7 +6,10 @@ import java.util.regex.Pattern;
 final class PodName {
   private PodName() {}
 
-  /** For text by which a program tells others where it is. Outside a Pod, and for null, it changes nothing. */
+  /**
+   * Replaces the Pod's name with its address, in text by which a program tells others where it is. Outside a Pod, and
+   * for null, it changes nothing.
+   */
   static String toAddress(String text) {
     String name = System.getenv("MITTEN_POD");
     String address = System.getenv("MITTEN_ADDRESS");

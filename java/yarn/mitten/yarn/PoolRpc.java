@@ -57,7 +57,7 @@ public final class PoolRpc extends HadoopYarnProtoRPC {
     return super.getServer(protocol, served, address, conf, secrets, handlers, portRange);
   }
 
-  /** For a JVM that goes on to another container. */
+  /** Forgets the container that has ended, in a JVM that goes on to another. */
   public static synchronized void endContainer() {
     if (rooms != null) {
       rooms.close();
@@ -73,7 +73,7 @@ public final class PoolRpc extends HadoopYarnProtoRPC {
     return rooms;
   }
 
-  /** Hadoop closes a proxy that it is done with. */
+  /** A stand-in can be closed, since Hadoop closes a proxy that it is done with. */
   public interface StandIn extends Closeable {}
 
   /** The protocols grow with each release of Hadoop, so the target has only the methods that it implements. */

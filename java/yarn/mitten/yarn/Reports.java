@@ -35,7 +35,7 @@ import org.apache.hadoop.yarn.security.client.ClientToAMTokenIdentifier;
 import org.apache.hadoop.yarn.security.client.ClientToAMTokenSecretManager;
 import org.apache.hadoop.yarn.util.Records;
 
-/** The pool's replies, as YARN's records. */
+/** Converts the pool's replies to YARN's records. */
 final class Reports {
   private static final String UNKNOWN = "N/A";
 
@@ -144,7 +144,7 @@ final class Reports {
         hasEnded ? exitStatus(attempt) : 0, hasEnded ? ContainerState.COMPLETE : ContainerState.RUNNING, host);
   }
 
-  /** Of an attempt or a room that has ended. */
+  /** Returns YARN's exit status for an attempt or a room that has ended. */
   static int exitStatus(JsonNode attempt) {
     switch (attempt.path("state").asText()) {
       case "preempted":

@@ -38,13 +38,19 @@ final class Rooms {
   final Site site;
   final ApplicationAttemptId attempt = ContainerId.fromString(System.getenv("CONTAINER_ID")).getApplicationAttemptId();
   final long patience;
-  /** What the ApplicationMaster has said of itself, through any of its proxies. Empty until it has registered. */
+  /**
+   * What the ApplicationMaster has said of itself, through any of its proxies. It is empty until the ApplicationMaster
+   * has registered.
+   */
   final ObjectNode status = Pool.JSON.createObjectNode();
   private final Asks asks = new Asks();
-  /** For each kind, how many rooms have been heard of, and how many of those a heartbeat has dealt with. */
+  /** For each kind of room, how many the pool has granted, and how many of those a heartbeat has dealt with. */
   private final Map<String, Integer> heard = new HashMap<>();
   private final Map<String, Integer> dealtWith = new HashMap<>();
-  /** By number: the rooms whose end has yet to be heard of, and the containers whose end has yet to be told. */
+  /**
+   * By number: the rooms that the pool has not reported ended, and the containers whose end the ApplicationMaster has
+   * not been told.
+   */
   private final Map<Long, JsonNode> open = new HashMap<>();
   private final Map<Long, Container> containers = new HashMap<>();
   private final Map<Long, ContainerStatus> ends = new LinkedHashMap<>();
@@ -68,7 +74,7 @@ final class Rooms {
         conf.getLong(YarnConfiguration.RM_AM_EXPIRY_INTERVAL_MS, YarnConfiguration.DEFAULT_RM_AM_EXPIRY_INTERVAL_MS);
   }
 
-  /** `room` is what is assumed to be free until the pool has said. */
+  /** `room` is what is assumed to be free until the pool has said how much is. */
   synchronized void start(Set<String> knownHosts, Resource room) {
     hosts.addAll(knownHosts);
     headroom = room;
@@ -232,7 +238,7 @@ final class Rooms {
     granted.add(container);
   }
 
-  /** No daemon ever checks it. */
+  /** Makes a token that is only for show, since no daemon ever checks it. */
   private static Token token(byte[] identifier, String kind, NodeId node) {
     return Token.newInstance(identifier, kind, new byte[0], node.toString());
   }
@@ -251,7 +257,7 @@ final class Rooms {
     return status;
   }
 
-  /** An ApplicationMaster then makes again what it had left there. */
+  /** Reports the nodes that are lost, so that the ApplicationMaster makes again what it had left there. */
   private List<NodeReport> lostNodes() {
     List<NodeReport> reports = new ArrayList<>();
     Resource none = Resource.newInstance(0, 0);
@@ -273,20 +279,20 @@ final class Rooms {
     }
   }
 
-  /** For an ApplicationMaster that has finished. */
+  /** Gives up all asks, for an ApplicationMaster that has finished. */
   synchronized void wantNoMore() {
     asks.clear();
     hasChanges = true;
     notifyAll();
   }
 
-  /** Null if the container has ended, or is not this attempt's. */
+  /** Returns null if the container has ended, or is not this attempt's. */
   synchronized JsonNode nameOf(ContainerId id) {
     JsonNode room = id.getApplicationAttemptId().equals(attempt) ? open.get(id.getContainerId()) : null;
     return room == null ? null : name(room);
   }
 
-  /** Null for a container that is not known. */
+  /** Returns null for a container that is not known. */
   synchronized ContainerStatus statusOf(ContainerId id) {
     boolean isRunning = containers.containsKey(id.getContainerId());
     return isRunning ? ContainerStatus.newInstance(id, ContainerState.RUNNING, "", ContainerExitStatus.INVALID)

@@ -25,9 +25,11 @@ import org.apache.hadoop.yarn.conf.YarnConfiguration;
  * Hadoop key, which a user of HiveServer2 could read or set.
  */
 final class Site {
-  /** In a container, it holds {@link #inheritance}. */
+  /** In a container, this variable holds {@link #inheritance}. */
   static final String VARIABLE = "MITTEN_CONTAINER";
-  /** In the configuration folder of `mitten with`. It has the path of a file that only its user can read. */
+  /**
+   * This file is in the configuration folder of `mitten with`. It has the path of a file that only its user can read.
+   */
   private static final String POINTER = "mitten-with.path";
   private static final String[] CLASSES_OF_HADOOP = {
     "conf/Configuration", "hdfs/DistributedFileSystem", "yarn/conf/YarnConfiguration", "yarn/ipc/YarnRPC"
@@ -130,7 +132,7 @@ final class Site {
     return inheritance;
   }
 
-  /** Sees that the pool has the two jars, and returns them as a job's files. */
+  /** Uploads the two jars unless the pool has them, and returns them as a job's files. */
   ArrayNode files() throws IOException {
     ArrayNode files = Pool.JSON.createArrayNode();
     files.addObject().put("name", Boot.BOOT_JAR).put("source", upload(Agent.class));

@@ -6,7 +6,7 @@ import java.io.IOException;
 import org.apache.hadoop.yarn.api.records.Resource;
 import org.apache.hadoop.yarn.api.records.ResourceInformation;
 
-/** YARN's resources as the pool's, and back. */
+/** Converts YARN's resources to the pool's, and back. */
 final class Sizes {
   private Sizes() {}
 

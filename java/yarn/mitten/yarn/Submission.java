@@ -38,7 +38,7 @@ final class Submission {
         .put("retries", Math.min(attempts - 1, MAX_RETRIES));
     job.putObject("leader")
         .put("type", context.getApplicationType() == null ? "YARN" : shortened(context.getApplicationType()));
-    // Clients name that queue when their users have named none, so the pool's mappings and default must apply.
+    // Clients name the queue `default` when their users have named none, so the pool's mappings and default must apply.
     if (!YarnConfiguration.DEFAULT_QUEUE_NAME.equals(context.getQueue())) {
       job.put("queue", context.getQueue());
     }
@@ -59,13 +59,16 @@ final class Submission {
     return new Launch(context.getAMContainerSpec(), user.getShortUserName(), site.inheritance(conf), conf)
         .with("APP_SUBMIT_TIME_ENV", Long.toString(System.currentTimeMillis()))
         .with("MAX_APP_ATTEMPTS", Integer.toString(attempts))
-        // No proxy stands before its pages.
+        // No web proxy stands in front of the ApplicationMaster's pages.
         .with("APPLICATION_WEB_PROXY_BASE", "")
         .with(ACLS_VARIABLE, Pool.JSON.writeValueAsString(context.getAMContainerSpec().getApplicationACLs()))
         .describe(job);
   }
 
-  /** Otherwise the job is the token's user's, whatever Hadoop calls them. */
+  /**
+   * Whether Hadoop's user is impersonated. If not, the job belongs to the user of the pool's token, whatever Hadoop
+   * calls them.
+   */
   private static boolean isActingForAnother(UserGroupInformation user) throws IOException {
     String own = Site.isInContainer() ? System.getenv("USER") : UserGroupInformation.getLoginUser().getShortUserName();
     boolean isLogin = user.getShortUserName().equals(UserGroupInformation.getLoginUser().getShortUserName());

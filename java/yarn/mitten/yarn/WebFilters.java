@@ -13,7 +13,7 @@ import org.apache.hadoop.util.ReflectionUtils;
 public final class WebFilters extends FilterInitializer {
   private WebFilters() {}
 
-  /** What Hadoop's web server makes its filters with. */
+  /** Hadoop's web server calls this to make each of its filters. */
   public static Object newInstance(Class<?> type, Configuration conf) {
     boolean isNeedless =
         type.getSimpleName().equals("AmFilterInitializer") && !UserGroupInformation.isSecurityEnabled();

@@ -25,14 +25,14 @@ public final class Agent implements IntConsumer {
     instrumentation = given;
   }
 
-  /** `Runtime.exit` makes one, since it can name no class of the add-on. */
+  /** The patched `Runtime.exit` makes an instance by reflection, since it can name no class of the add-on. */
   public Agent() {}
 
   public static Properties firstProperties() {
     return firstProperties;
   }
 
-  /** Null if the JVM was started without this agent. */
+  /** Returns null if the JVM was started without this agent. */
   static Instrumentation instrumentation() {
     return instrumentation;
   }

@@ -53,7 +53,7 @@ final class Backend extends CoarseGrainedSchedulerBackend {
     lease = new Lease(pool, job, executors, () -> Scala.list(getExecutorIds()), this::fail);
     show(Links.running(context));
     if (!Utils.isDynamicAllocationEnabled(conf())) {
-      // Spark counts from this when the application adds or kills an executor.
+      // Spark counts from this number when the application adds or kills an executor.
       requestExecutors(executors);
     }
   }
@@ -96,7 +96,7 @@ final class Backend extends CoarseGrainedSchedulerBackend {
       super.stop();
       return;
     }
-    // So that an executor that ends is not started again.
+    // The pool must not start an executor again once it ends.
     lease.wantNone();
     try {
       super.stop();
@@ -137,7 +137,7 @@ final class Backend extends CoarseGrainedSchedulerBackend {
     return Future$.MODULE$.successful(true);
   }
 
-  /** Those on which the most pending tasks would be local. */
+  /** Returns the hosts on which the most pending tasks would be local. */
   private List<String> preferredHosts() {
     Map<String, Object> tasks = new TreeMap<>();
     Scala.list(rpHostToLocalTaskCount().values()).forEach(ofProfile -> tasks.putAll(Scala.map(ofProfile)));
@@ -147,7 +147,7 @@ final class Backend extends CoarseGrainedSchedulerBackend {
         .collect(Collectors.toList());
   }
 
-  /** It overrides Spark's under Scala 2.12, and the next one does under 2.13. */
+  /** This method overrides Spark's under Scala 2.12, and the next one does under 2.13. */
   public Future<Object> doKillExecutors(scala.collection.Seq<String> ids) {
     lease.stop(Scala.list(ids));
     return Future$.MODULE$.successful(true);

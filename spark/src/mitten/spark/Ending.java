@@ -6,18 +6,18 @@ import java.lang.instrument.UnmodifiableClassException;
 import java.util.Arrays;
 import java.util.function.IntConsumer;
 import java.util.function.Predicate;
+import mitten.host.Host;
 import org.apache.spark.util.ShutdownHookManager;
 
 /** How the driver's program ends, which Spark does not tell a cluster manager. */
 public final class Ending {
-  public static final int EXIT_TERMINATED = 143;
   private static final int MAX_TRACE_LETTERS = 1_600;
   private static final LastWords WORDS = new LastWords();
   private static boolean isWatching;
   private static volatile Ending known;
 
   public final int code;
-  /** It is a sentence about the job, and has nothing that the program has printed. */
+  /** A sentence about the job. It has nothing that the program has printed. */
   final String reason;
   public final String lastWords;
 
@@ -27,7 +27,7 @@ public final class Ending {
     this.lastWords = lastWords;
   }
 
-  /** For a JVM that ends with its one program. It does nothing if the JVM is watched already. */
+  /** Watches a JVM that ends with its one program. It does nothing if the JVM is watched already. */
   static void watch() {
     if (!watch(Ending::exit)) {
       return;
@@ -74,16 +74,16 @@ public final class Ending {
   }
 
   public static void terminate() {
-    known = new Ending(EXIT_TERMINATED, "had a driver that was stopped by a signal", WORDS.text());
+    known = new Ending(Host.EXIT_TERMINATED, "had a driver that was stopped by a signal", WORDS.text());
   }
 
-  /** Before the JVM's next program. */
+  /** Forgets the last ending, before the JVM's next program. */
   public static void forget() {
     known = null;
     WORDS.forget();
   }
 
-  /** Null while the program goes on. */
+  /** Returns null while the program goes on. */
   public static Ending now() {
     if (known == null && ShutdownHookManager.inShutdown()) {
       infer();
@@ -91,7 +91,10 @@ public final class Ending {
     return known;
   }
 
-  /** The agent hears nothing of a signal, and a bare `spark-submit` has no agent. The exiting thread's stack tells. */
+  /**
+   * Infers the ending from the exiting thread's stack. The agent hears nothing of a signal, and a bare `spark-submit`
+   * has no agent.
+   */
   private static void infer() {
     for (StackTraceElement[] stack : Thread.getAllStackTraces().values()) {
       Predicate<String> has = name -> Arrays.stream(stack).anyMatch(frame -> frame.getClassName().startsWith(name));

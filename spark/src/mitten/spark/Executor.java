@@ -41,7 +41,7 @@ final class Executor extends CoarseGrainedExecutorBackend {
     this.evicted = evicted;
   }
 
-  /** Call it only once Spark has stopped, which is a little before this is done. */
+  /** Waits for the exit code. Call it only once Spark has stopped, which is a little before the code is known. */
   int exitCode() throws InterruptedException {
     if (isEnding.get()) {
       stopper.join();
@@ -86,7 +86,7 @@ final class Executor extends CoarseGrainedExecutorBackend {
     };
   }
 
-  /** The tasks that it was running do not count as failed. */
+  /** Leaves the application in such a way that its running tasks do not count as failed. */
   private void leave() {
     if (!stopping().getAndSet(true)) {
       tellDriver(new ExecutorExited(0, false, "its pool has taken it back"));
@@ -116,7 +116,7 @@ final class Executor extends CoarseGrainedExecutorBackend {
     }
   }
 
-  /** On a new thread, since it waits for Spark's own to end. */
+  /** Stops the executor on a new thread, since that waits for Spark's own threads to end. */
   private void end(int code) {
     if (isEnding.compareAndSet(false, true)) {
       exitCode = code;
@@ -133,7 +133,7 @@ final class Executor extends CoarseGrainedExecutorBackend {
     executor().threadPool().shutdown();
     executor().killAllTasks(true, "the executor is stopping");
     try {
-      // Spark would give a task in Python up to 4 s.
+      // Spark would wait up to 4 s for a task that runs in Python.
       Object pythons = Hygiene.field(SparkEnv.class, "pythonWorkers").get(env);
       synchronized (env) {
         Scala.list(((scala.collection.Map<?, ?>) pythons).values()).forEach(it -> ((PythonWorkerFactory) it).stop());

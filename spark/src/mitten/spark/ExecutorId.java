@@ -2,7 +2,7 @@ package mitten.spark;
 
 /** Spark wants a new number for each executor: 1 is task 0's first attempt, and 10001 its second. */
 final class ExecutorId {
-  /** As many as a job with a lease may have. */
+  /** The most tasks that a job with a lease may have. */
   static final int MAX_TASKS = 10_000;
 
   private ExecutorId() {}

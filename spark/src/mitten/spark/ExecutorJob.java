@@ -24,7 +24,10 @@ final class ExecutorJob {
   private static final String SHIPPED_SETTINGS = "__spark_conf__";
   private static final long MIN_OVERHEAD_MB = 384;
   private static final int MAX_NAME_LETTERS = 64;
-  /** Its arguments are Spark's folder, more of the class path, more of the library path, and the JVM's own. */
+  /**
+   * The script's arguments are Spark's folder, additions to the class path and to the library path, and then the JVM's
+   * own arguments.
+   */
   private static final String SCRIPT = String.join("; ",
       "SPARK_HOME=$(cd \"$1\" && pwd -P) || { echo \"there is no Spark in $1 on $MITTEN_HOST\" >&2; exit 127; }",
       "export SPARK_HOME SPARK_LOCAL_DIRS=\"${SPARK_LOCAL_DIRS:-$PWD/__local__}\"",
@@ -32,7 +35,7 @@ final class ExecutorJob {
       "CLASSPATH=\"$CLASSPATH${HADOOP_CONF_DIR:+:$HADOOP_CONF_DIR}\"",
       "export CLASSPATH=\"$CLASSPATH${SPARK_DIST_CLASSPATH:+:$SPARK_DIST_CLASSPATH}\"",
       "[ -z \"$3\" ] || export LD_LIBRARY_PATH=\"$3${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}\"",
-      // Spark would take it for a YARN container's, and write outside the task's folder.
+      // With these set, Spark would think that it is in a YARN container, and write outside the task's folder.
       "unset CONTAINER_ID LOCAL_DIRS",
       "shift 3",
       "exec \"${JAVA_HOME:+$JAVA_HOME/bin/}java\" -Djava.io.tmpdir=\"$PWD\" \"$@\"");
@@ -60,7 +63,7 @@ final class ExecutorJob {
       tags.add(tag);
     }
     ObjectNode variables = job.putObject("env");
-    // A Spark that is built without Hadoop has it there.
+    // A Spark that is built without Hadoop finds Hadoop through this variable.
     if (System.getenv("SPARK_DIST_CLASSPATH") != null) {
       variables.put("SPARK_DIST_CLASSPATH", System.getenv("SPARK_DIST_CLASSPATH"));
     }
@@ -88,7 +91,7 @@ final class ExecutorJob {
         .add(conf.get("spark.executor.extraLibraryPath", ""))
         .add("-javaagent:" + ADD_ON)
         .add("-Xmx" + context.executorMemory() + "m")
-        // YARN limits virtual memory too, of which this would take a gigabyte.
+        // YARN limits virtual memory too, of which the JVM would reserve a gigabyte for classes.
         .add("-XX:CompressedClassSpaceSize=256m")
         .add("-XX:OnOutOfMemoryError=kill -9 %p");
     for (String key : new String[] {"spark.executor.defaultJavaOptions", "spark.executor.extraJavaOptions"}) {
@@ -102,7 +105,7 @@ final class ExecutorJob {
     return job;
   }
 
-  /** As Spark asks of YARN. */
+  /** Returns the memory that Spark would ask YARN for. */
   private static long memoryMb(SparkContext context) {
     SparkConf conf = context.conf();
     long heap = context.executorMemory();

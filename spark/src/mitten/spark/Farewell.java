@@ -11,13 +11,13 @@ import scala.runtime.BoxedUnit;
  */
 final class Farewell {
   private static final long PATIENCE_S = 10;
-  /** Just after the hook that stops Spark. */
+  /** With this priority, the hook runs just after the one that stops Spark. */
   private static final int PRIORITY = ShutdownHookManager.SPARK_CONTEXT_SHUTDOWN_PRIORITY() - 1;
   private static Lease waiting;
 
   private Farewell() {}
 
-  /** A program that starts Spark again has got past the Spark before. */
+  /** Gets ready for a new Spark. If the program has stopped one before, it has got past that one, whose job ends. */
   static void prepare() {
     settle();
     ShutdownHookManager.addShutdownHook(PRIORITY, new AbstractFunction0<BoxedUnit>() {

@@ -8,7 +8,9 @@ import java.lang.reflect.Field;
 import java.nio.charset.StandardCharsets;
 import mitten.host.Hygiene;
 
-/** The end of what a driver has printed. It is of both streams, since Spark puts Python's errors on standard output. */
+/**
+ * The end of what a driver has printed. It covers both streams, since Spark puts Python's errors on standard output.
+ */
 final class LastWords {
   /** With the host's own lines, this fits the 2 KiB that a failed task keeps. */
   private static final int MAX_BYTES = 1_600;
@@ -44,7 +46,7 @@ final class LastWords {
     length = 0;
   }
 
-  /** From the start of a line, if one starts in it. */
+  /** Returns the text from the first start of a line in it, or all of it if there is none. */
   synchronized String text() {
     byte[] bytes = new byte[(int) Math.min(length, MAX_BYTES)];
     for (int index = 0; index < bytes.length; index++) {
@@ -54,7 +56,7 @@ final class LastWords {
     return length > MAX_BYTES ? text.substring(text.indexOf('\n') + 1) : text;
   }
 
-  /** Spark goes on as soon as Python has ended, without waiting for the thread that copies its output. */
+  /** Waits for the thread that copies Python's output. Spark itself goes on as soon as Python has ended. */
   static void awaitPython() {
     for (Thread thread : Thread.getAllStackTraces().keySet()) {
       try {

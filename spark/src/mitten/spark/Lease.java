@@ -20,7 +20,7 @@ import org.apache.spark.util.ThreadUtils;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** The application's hold on its job. All that it says to the pool, it says on one thread. */
+/** The application's hold on its job. One thread makes all of its requests to the pool. */
 final class Lease {
   private static final Logger LOG = LoggerFactory.getLogger(Lease.class);
   private static final long RENEWAL_INTERVAL_MS = 2_000;
@@ -64,7 +64,7 @@ final class Lease {
     });
   }
 
-  /** Returns once the pool knows. */
+  /** Asks for no executors, and returns once the pool knows. */
   void wantNone() {
     want(0, Collections.emptyList());
     await(() -> null);
@@ -78,7 +78,7 @@ final class Lease {
     });
   }
 
-  /** Spark has stopped, so nothing is left to tell of the job's loss. */
+  /** Releases the job after a delay. Spark has stopped, so a loss of the job is no longer reported. */
   void releaseAfter(long delay, TimeUnit unit) {
     isStopped = true;
     thread.schedule(this::end, delay, unit);
@@ -90,7 +90,7 @@ final class Lease {
     thread.shutdownNow();
   }
 
-  /** A program that goes on has not failed. */
+  /** Ends the job as the program has ended. A program that is still running has not failed. */
   private JsonNode end() throws IOException {
     if (isOver) {
       return null;
@@ -125,7 +125,7 @@ final class Lease {
     toStop.forEach(id -> stop.addObject().put("task", ExecutorId.task(id)).put("attempt", ExecutorId.attempt(id)));
     try {
       JsonNode view = pool.call("PUT", "/v1/jobs/" + job + "/lease", renewal);
-      // A master that dies forgets a stop, so each is said until its executor has gone.
+      // A master that dies forgets a stop, so each stop is repeated until its executor has gone.
       toStop.retainAll(registered.get());
       review(view);
     } catch (IOException error) {

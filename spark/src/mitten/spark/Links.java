@@ -22,12 +22,12 @@ final class Links {
     return status(context.uiWebUrl().isDefined() ? context.uiWebUrl().get() : null);
   }
 
-  /** The status of one that has stopped, whose own page is gone. */
+  /** The status of a job whose application has stopped, so that Spark's own page is gone. */
   static ObjectNode stopped(SparkContext context, String job) {
     if (context.conf().get(HISTORY, "").isEmpty()) {
       return status(null);
     }
-    // It may name Hadoop's settings, as in `${hadoopconf-yarn.resourcemanager.hostname}:18080`.
+    // The address may name Hadoop's settings, as in `${hadoopconf-yarn.resourcemanager.hostname}:18080`.
     Configuration hadoop = new Configuration(context.hadoopConfiguration());
     hadoop.set(HISTORY, context.conf().get(HISTORY).replace("${hadoopconf-", "${"));
     String address = hadoop.get(HISTORY);
@@ -55,7 +55,7 @@ final class Links {
     }
   }
 
-  /** As Spark's page lists them. */
+  /** Returns the links to an executor's logs, as Spark's page lists them. */
   static scala.collection.immutable.Map<String, String> logs(String pool, String job, int task, int attempt) {
     Map<String, String> links = new TreeMap<>();
     for (String stream : new String[] {"stdout", "stderr"}) {

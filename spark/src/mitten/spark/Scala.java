@@ -6,7 +6,10 @@ import java.util.Map;
 import java.util.TreeMap;
 import scala.Tuple2;
 
-/** Scala's own converters are in another place in each of its versions. */
+/**
+ * Converts between Scala's and Java's collections. Scala's own converters are in a different package in each of its
+ * versions.
+ */
 final class Scala {
   private Scala() {}
 

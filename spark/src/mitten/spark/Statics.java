@@ -23,7 +23,7 @@ import org.apache.spark.util.Utils$;
 
 /** What Hadoop and Spark keep in static fields of drivers and executors alike, since they expect a JVM for each. */
 public final class Statics {
-  /** A class of the application that has used one of these may have entered itself in a list of the whole JVM's. */
+  /** The JVM's lists in which a class of the application may have registered itself. */
   private static final String[] REGISTRIES = {
     "org.apache.spark.internal.config.ConfigBuilder", "org.apache.spark.sql.jdbc.JdbcDialect",
     "java.sql.DriverManager", "java.security.Security", "sun.misc.Signal",
@@ -57,7 +57,10 @@ public final class Statics {
     cache.getClass().getMethod("invalidateAll").invoke(cache);
   }
 
-  /** Scala's objects then compute them again, from the settings of the application that next asks. */
+  /**
+   * Clears the lazy values of Scala objects. They are computed again, from the settings of the application that next
+   * asks.
+   */
   public static void forgetLazyValues(Object... objects) throws ReflectiveOperationException {
     for (Object object : objects) {
       Field computed = field(object.getClass(), "bitmap$0");

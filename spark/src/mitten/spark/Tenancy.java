@@ -40,7 +40,10 @@ final class Tenancy implements Host.Use {
         Option.empty(), describeGpus(message.path("gpus").asInt()), ResourceProfile.DEFAULT_RESOURCE_PROFILE_ID());
   }
 
-  /** Returns the file that tells Spark of them. An address is a place in `CUDA_VISIBLE_DEVICES`, as Spark takes it. */
+  /**
+   * Returns the file that tells Spark of the GPUs. As Spark expects, an address is a position in
+   * `CUDA_VISIBLE_DEVICES`.
+   */
   private static Option<String> describeGpus(int count) throws IOException {
     if (count == 0) {
       return Option.empty();
@@ -57,7 +60,7 @@ final class Tenancy implements Host.Use {
   /** Returns the exit code, once the executor has stopped. */
   @Override
   public int run() throws InterruptedException {
-    // A start that fails costs the JVM, and after a driver's death every start would.
+    // The driver is probed first, since a failed start retires the JVM, and every start fails once a driver is dead.
     URI driver = URI.create(arguments.driverUrl());
     try (Socket probe = new Socket()) {
       probe.connect(new InetSocketAddress(driver.getHost(), driver.getPort()), CONNECT_TIMEOUT_MS);
@@ -67,7 +70,7 @@ final class Tenancy implements Host.Use {
     }
     JsonNode properties = message.path("properties");
     properties.fieldNames().forEachRemaining(key -> System.setProperty(key, properties.path(key).asText()));
-    // A thread of its own, so that nothing thread-local is left for the next.
+    // The executor gets a new thread, so that nothing thread-local is left for the next.
     Thread thread = new Thread(() -> {
       threads.watch();
       CoarseGrainedExecutorBackend.run(arguments, this::createExecutor);
@@ -108,7 +111,7 @@ final class Tenancy implements Host.Use {
     return message.path("max_uses").asInt();
   }
 
-  /** Spark forgets them. */
+  /** Ends the threads that watch Python's workers, which Spark leaves running. */
   private static void endPythonsMonitors() throws InterruptedException {
     for (Thread thread : Thread.getAllStackTraces().keySet()) {
       if (thread.getName().startsWith("Idle Worker Monitor")) {

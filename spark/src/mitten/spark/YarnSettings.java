@@ -11,12 +11,17 @@ import scala.Tuple2;
 /** What becomes of the settings that a site has for Spark on YARN. `docs/spark.md` has the same lists. */
 final class YarnSettings {
   private static final String PREFIX = "spark.yarn.";
-  /** By `mitten spark-submit`, by the add-on, or by Spark under the setting's newer name. */
+  /**
+   * The settings that are obeyed, by `mitten spark-submit`, by the add-on, or by Spark under the setting's newer name.
+   */
   private static final Pattern OBEYED = Pattern.compile(String.join("|",
       "appMasterEnv\\..*", "submit.waitAppCompletion", "maxAppAttempts", "historyServer.address", "keytab", "principal",
       "(driver|executor)\\.(resource\\..*|memoryOverhead)", "resource(Gpu|Fpga)DeviceName", "max.executor.failures",
       "access\\..*", "kerberos\\..*", "security\\..*"));
-  /** They are about Spark's ApplicationMaster, its staging folder or YARN's daemons, none of which is there. */
+  /**
+   * The settings that are about Spark's ApplicationMaster, its staging folder or YARN's daemons, none of which a pool
+   * has.
+   */
   private static final Pattern HARMLESS = Pattern.compile(String.join("|",
       "am\\.(memory|memoryOverhead|cores|resource\\..*|waitTime|(extra|default)JavaOptions|extraLibraryPath)",
       "am\\.(tokenConfRegex|finalMessageLimit|clientModeTreatDisconnectAsFailed|limitActiveProcessorCount.enabled)",
@@ -41,7 +46,7 @@ final class YarnSettings {
 
   private YarnSettings() {}
 
-  /** One for each setting that asks for something which will not happen. */
+  /** Returns a warning for each setting that asks for something which will not happen. */
   static List<String> warnings(SparkConf conf) {
     List<String> warnings = new ArrayList<>();
     for (Tuple2<String, String> setting : conf.getAllWithPrefix(PREFIX)) {

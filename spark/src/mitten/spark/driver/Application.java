@@ -25,15 +25,15 @@ final class Application implements Host.Use {
   private final Hooks hooks;
   private final Variables variables;
   private final Threads threads = new Threads();
-  /** A thread of its own, so that nothing thread-local is left for the next. */
+  /** The application gets a new thread, so that nothing thread-local is left for the next. */
   private final Thread main = new Thread(this::callMain, "main");
-  /** Completed with the step that says how it has ended. The first to come stands. */
+  /** This is completed with a step that records how the application has ended. The first to come counts. */
   private final CompletableFuture<Runnable> ended = new CompletableFuture<>();
   private final CompletableFuture<Void> hooksHaveRun = new CompletableFuture<>();
   private volatile boolean isMainHeld;
   private volatile String flaw;
 
-  /** It takes a thread out of Spark's own code, where the thread would have ended the JVM. */
+  /** Throwing this takes a thread out of Spark's own code, where the thread would have ended the JVM. */
   private static final class Exited extends Error {
     private static final long serialVersionUID = 1;
   }
@@ -94,7 +94,7 @@ final class Application implements Host.Use {
     return own;
   }
 
-  /** A JVM lives as long as any thread that is no daemon. */
+  /** Waits for the threads that are not daemons, as a JVM would before it ends. */
   private void awaitOtherThreads() {
     for (boolean hasWaited = true; hasWaited; ) {
       hasWaited = false;
@@ -111,7 +111,7 @@ final class Application implements Host.Use {
     }
   }
 
-  /** In the place of `System.exit`. It never returns, and runs no `catch` or `finally` of the application's. */
+  /** Takes the place of `System.exit`. It never returns, and runs no `catch` or `finally` of the application's. */
   static void onExit(int code) {
     Application own = current;
     boolean isMain = Thread.currentThread() == own.main;

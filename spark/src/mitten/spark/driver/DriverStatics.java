@@ -25,7 +25,7 @@ import scala.Option;
 final class DriverStatics {
   private DriverStatics() {}
 
-  /** Before an application, once its files are there. */
+  /** This is called before an application starts, once its files are there. */
   static void prepare() {
     Logging$.MODULE$.uninitialize();
     Logging$.MODULE$.sparkShellThresholdLevel_$eq(null);

@@ -17,7 +17,10 @@ import mitten.spark.Ending;
 public final class Drivers {
   private static final int MORE_THREADS = 48;
   private static final int USES_PER_CHECK = 5;
-  /** The pool's socket is not on standard input, where the application's own processes would read from it. */
+  /**
+   * The descriptor of the pool's socket. It is not standard input, from which the application's own processes would
+   * read.
+   */
   private static final int ORDERS = 9;
 
   private Drivers() {}

@@ -21,7 +21,7 @@ final class HiveStatics {
     }
     Class<?> settings = loaded(HIVE + "conf.HiveConf");
     if (settings != null) {
-      // It may have found the file in an application's jar.
+      // Hive may have found its site file in an application's jar.
       field(settings, "hiveSiteURL").set(null, ClassLoader.getSystemResource("hive-site.xml"));
     }
     Class<?> client = loaded(HIVE + "ql.metadata.Hive");
@@ -41,7 +41,10 @@ final class HiveStatics {
     }
   }
 
-  /** Its database may have been in the task's folder, and so the next one of that name is another. */
+  /**
+   * Closes the embedded metastore. Its database may have been in the task's folder, so the next one of that name is a
+   * different one.
+   */
   private static void closeMetastore(Class<?> store) throws ReflectiveOperationException {
     Object factory = field(store, "pmf").get(null);
     field(store, "pmf").set(null, null);
@@ -53,7 +56,7 @@ final class HiveStatics {
     }
   }
 
-  /** Null if nothing has needed it. */
+  /** Returns a class only if it has been loaded already, and otherwise null. */
   private static Class<?> loaded(String name) throws ReflectiveOperationException {
     Method find = ClassLoader.class.getDeclaredMethod("findLoadedClass", String.class);
     find.setAccessible(true);

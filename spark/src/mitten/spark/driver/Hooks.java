@@ -18,9 +18,9 @@ import org.apache.spark.util.SparkShutdownHookManager;
 
 /** Runs an application's shutdown hooks, of Java, Hadoop and Spark, as the JVM's end would. */
 final class Hooks {
-  /** As long as Hadoop gives each of its own. */
+  /** The time that Hadoop gives each of its own hooks. */
   private static final long HADOOP_TIMEOUT_MS = 30_000;
-  /** Libraries add these once, and need them to wait for the JVM's real end. */
+  /** Libraries add these hooks only once, so they must wait for the JVM's real end. */
   private static final Pattern LASTING = Pattern.compile(
       "org\\.apache\\.(hadoop\\.util|hive\\.common\\.util|logging\\.log4j)\\..*|java\\.util\\.logging\\..*");
 
@@ -70,7 +70,7 @@ final class Hooks {
     return hooks;
   }
 
-  /** Spark's hooks are one of Hadoop's, which is added only once. */
+  /** Runs Hadoop's hooks. All of Spark's are inside one of those, which is added only once. */
   private static void runHadoops() {
     try {
       Method inOrder = ShutdownHookManager.class.getDeclaredMethod("getShutdownHooksInOrder");
@@ -98,7 +98,7 @@ final class Hooks {
     ((scala.collection.mutable.HashSet<?>) folders).clear();
   }
 
-  /** Those of `File.deleteOnExit`, the latest first. */
+  /** Deletes the files of `File.deleteOnExit`, the latest first. */
   private static void deleteFiles() throws ReflectiveOperationException {
     Class<?> owner = Class.forName("java.io.DeleteOnExitHook");
     Field files = field(owner, "files");

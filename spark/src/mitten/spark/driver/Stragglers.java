@@ -13,7 +13,7 @@ import mitten.host.Threads;
 final class Stragglers {
   private static final long TIMEOUT_MS = 1_500;
   private static final long CHECK_INTERVAL_MS = 10;
-  /** Where a thread waits for work, and the libraries' own housekeeping, as classes and methods on its stack. */
+  /** Matches the stack of a thread that only waits for work, or does a library's own housekeeping. */
   private static final Pattern IDLE = Pattern.compile(String.join("|",
       "java.util.concurrent.(ThreadPoolExecutor.getTask|ForkJoinPool.awaitWork)", "java.lang.ref.ReferenceQueue.remove",
       "sun.net.www.http.KeepAliveCache.run", "io.netty.util.concurrent.GlobalEventExecutor.takeTask",
