@@ -116,7 +116,7 @@ impl Client {
 
     pub(crate) async fn submit(&self, spec: &JobSpec, idempotency_key: &str) -> Result<JobView, ClientError> {
         // Only the fields that are set are sent, so that a master of an earlier release takes any job that it can run.
-        let [mut body, unset] = [spec, &JobSpec::default()].map(|spec| serde_json::to_value(spec).unwrap_or_default());
+        let [mut body, unset] = [spec, &JobSpec::default()].map(|spec| serde_json::json!(spec));
         if let Some(fields) = body.as_object_mut() {
             fields.retain(|name, value| unset[name] != *value);
         }

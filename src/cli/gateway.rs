@@ -54,7 +54,7 @@ fn own_tls(home: &Home, host: &str, bound: SocketAddr) -> Result<tls::Server> {
     if !key.exists() {
         let loopback = ["localhost", "127.0.0.1"].into_iter().filter(|_| bound.ip().is_unspecified());
         let pair = tls::KeyPair::generate(&Vec::from_iter(loopback.chain([host.trim_matches(['[', ']'])])))?;
-        staging::write_private(&key, &staging::encode(&pair))?;
+        staging::write_private(&key, &staging::encode(&pair)?)?;
     }
     let pair = staging::decode(&std::fs::read(&key)?).map_err(anyhow::Error::msg);
     let pair: tls::KeyPair = pair.with_context(|| key.display().to_string())?;

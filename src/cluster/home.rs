@@ -64,10 +64,8 @@ impl Home {
 
     /// A bookmark keeps no credentials for S3, since each command has its own.
     pub(crate) fn save_bookmark(&self, pool: &str, mut bookmark: Bookmark) -> Result<()> {
-        let path = self.bookmark_path(pool);
         bookmark.site.s3.secrets.clear();
-        staging::write_private(&path, &staging::encode(&bookmark))
-            .with_context(|| format!("cannot write {}", path.display()))
+        save_record(&self.bookmark_path(pool), &bookmark)
     }
 
     /// Removes the bookmark, unless it has come to point at another master.
@@ -90,9 +88,7 @@ impl Home {
     }
 
     pub(crate) fn remember(&self, pool: &str, remembered: &Remembered) -> Result<()> {
-        let path = self.0.join(format!("starts/{pool}.json"));
-        staging::write_private(&path, &staging::encode(remembered))
-            .with_context(|| format!("cannot write {}", path.display()))
+        save_record(&self.0.join(format!("starts/{pool}.json")), remembered)
     }
 
     pub(crate) fn save_certificates(&self, pool: &str, bundle: &str) -> Result<PathBuf> {
@@ -142,4 +138,9 @@ impl Home {
     fn bookmark_path(&self, pool: &str) -> PathBuf {
         self.0.join(format!("bookmarks/{pool}.json"))
     }
+}
+
+fn save_record(path: &Path, record: &impl Serialize) -> Result<()> {
+    let saved = staging::encode(record).and_then(|json| staging::write_private(path, &json));
+    saved.with_context(|| format!("cannot write {}", path.display()))
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use url::Url;
 
-use super::{Staging, StagingError, UPGRADE, encode, pool_file};
+use super::{Staging, StagingError, UPGRADE, pool_file};
 use crate::hadoop::resource_manager::RemoteFile;
 use crate::storage::Source;
 
@@ -56,7 +56,7 @@ impl Staging {
     }
 
     pub(crate) async fn save_upgrade(&self, pool: &str, upgrade: &Upgrade) -> Result<(), StagingError> {
-        self.0.put(&pool_file(pool, UPGRADE), encode(upgrade)).await
+        self.0.put_record(&pool_file(pool, UPGRADE), upgrade).await
     }
 
     /// Returns `None` unless the recorded upgrade is of this application.

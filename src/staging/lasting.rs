@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Staging, StagingError, encode};
+use super::{Staging, StagingError};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Lasting {
@@ -24,7 +24,7 @@ impl Lasting {
 
 impl Staging {
     pub(crate) async fn save(&self, pool: &str, what: Lasting, record: &impl Serialize) -> Result<(), StagingError> {
-        self.0.put(&what.file(pool), encode(record)).await
+        self.0.put_record(&what.file(pool), record).await
     }
 
     pub(crate) async fn recall<T: DeserializeOwned>(

@@ -136,7 +136,7 @@ impl Staging {
     }
 
     pub(crate) async fn publish(&self, pool: &str, published: &Published) -> Result<(), StagingError> {
-        self.0.put(&pool_file(pool, MASTER), encode(published)).await
+        self.0.put_record(&pool_file(pool, MASTER), published).await
     }
 
     pub(crate) async fn published(&self, pool: &str) -> Result<Option<Published>, StagingError> {
@@ -162,10 +162,8 @@ impl Staging {
 
     /// Removes the drafts of the pool's own files, which masters leave if they are killed as they write.
     async fn remove_drafts(&self, pool: &str) -> Result<(), StagingError> {
-        for name in self.0.names(&format!("pools/{pool}")).await?.iter().filter(|name| name.contains(DRAFT_MARK)) {
-            self.0.delete(&pool_file(pool, name)).await?;
-        }
-        Ok(())
+        let drafts = self.0.names(&format!("pools/{pool}")).await?.into_iter().filter(|name| name.contains(DRAFT_MARK));
+        self.0.delete_files(drafts.map(|name| pool_file(pool, &name))).await
     }
 
     /// Takes the pool over from whichever master had it.
@@ -225,7 +223,7 @@ impl Staging {
         application_id: &str,
         settings: impl Serialize,
     ) -> Result<(), StagingError> {
-        self.0.put(&pool_file(pool, SETTINGS), encode(&Saved { application_id: application_id.into(), settings })).await
+        self.0.put_record(&pool_file(pool, SETTINGS), &Saved { application_id: application_id.into(), settings }).await
     }
 
     /// Returns `None` unless the settings were saved by the same application.
@@ -251,7 +249,7 @@ impl Staging {
         token: impl Serialize,
     ) -> Result<(), StagingError> {
         self.0
-            .put(&pool_file(pool, MASTER_TOKEN), encode(&MasterToken { application_id: application_id.into(), token }))
+            .put_record(&pool_file(pool, MASTER_TOKEN), &MasterToken { application_id: application_id.into(), token })
             .await
     }
 
@@ -282,11 +280,11 @@ fn pool_file(pool: &str, name: &str) -> String {
     format!("pools/{pool}/{name}")
 }
 
-/// A JSON object with the format's version added.
-pub(crate) fn encode(record: &impl Serialize) -> Bytes {
-    let mut json = serde_json::to_value(record).unwrap_or_default();
+/// A JSON object with the format's version added. A record with a path that is not UTF-8 is an error.
+pub(crate) fn encode(record: &impl Serialize) -> std::io::Result<Bytes> {
+    let mut json = serde_json::to_value(record)?;
     json["version"] = FORMAT_VERSION.into();
-    json.to_string().into()
+    Ok(json.to_string().into())
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {

@@ -128,6 +128,10 @@ impl Root {
         Ok(self.storage.delete(&self.path(name)).await?)
     }
 
+    pub(super) async fn put_record(&self, name: &str, record: &impl serde::Serialize) -> Result<(), StagingError> {
+        self.put(name, super::encode(record).map_err(|error| self.error(name, error))?).await
+    }
+
     pub(super) async fn delete_files(&self, names: impl Iterator<Item = String>) -> Result<(), StagingError> {
         let paths = Vec::from_iter(names.map(|name| self.path(&name)));
         Ok(self.storage.delete_files(&paths).await?)

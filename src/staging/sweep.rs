@@ -3,7 +3,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::{KEEP, Keep, Staging, StagingError, digest_of, encode, pool_file};
+use super::{KEEP, Keep, Staging, StagingError, digest_of, pool_file};
 use crate::hadoop::resource_manager::RemoteFile;
 use crate::model::Time;
 
@@ -13,14 +13,14 @@ const BINARY_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 impl Staging {
     /// Lets a pool's journal and output be removed from then on, once its master has closed the journal.
     pub(crate) async fn keep_until(&self, pool: &str, until: Time) -> Result<(), StagingError> {
-        self.0.put(&pool_file(pool, KEEP), encode(&Keep { until })).await
+        self.0.put_record(&pool_file(pool, KEEP), &Keep { until }).await
     }
 
     /// `own` are the binaries that the caller's pool needs.
     pub(crate) async fn sweep(&self, own: &[&RemoteFile]) -> Result<(), StagingError> {
         for digest in own.iter().map(|binary| digest_of(binary)) {
             let keep = Keep { until: Time(SystemTime::now() + BINARY_LIFETIME) };
-            self.0.put(&format!("bin/{digest}/{KEEP}"), encode(&keep)).await?;
+            self.0.put_record(&format!("bin/{digest}/{KEEP}"), &keep).await?;
         }
         let mut all_mark_their_binary = true;
         for pool in self.pool_names().await? {

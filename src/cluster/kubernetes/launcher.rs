@@ -54,7 +54,7 @@ pub(super) async fn print(pool: &Pool<'_>, mut blueprint: Blueprint, settings: &
     let namespace = own.target.namespace.clone().or(of_context).unwrap_or_else(|| "default".into());
     let recipe = Recipe { names: Names::of(pool.name), settings: own.clone(), build: None };
     let grants = Grants { in_namespace: true, in_cluster: true };
-    let mut objects = objects::manifests((&recipe, &namespace), (&blueprint, settings), None, grants);
+    let mut objects = objects::manifests((&recipe, &namespace), (&blueprint, settings), None, grants)?;
     // The Deployment goes last, since its Pod needs all the other objects.
     objects.rotate_left(1);
     let documents = objects.iter().map(|(_, object)| serde_saphyr::to_string(object));
@@ -73,7 +73,8 @@ pub(super) async fn start(
     let (api, names) = (Api::connect(&own.target).await?, Names::of(pool.name));
     let grants = grants(&api, &names, settings, pool).await?;
     let recipe = Recipe { names: names.clone(), settings: own.clone(), build: Some(process::build()?) };
-    let mut objects = objects::manifests((&recipe, &api.namespace), (&blueprint, settings), Some(&credentials), grants);
+    let mut objects =
+        objects::manifests((&recipe, &api.namespace), (&blueprint, settings), Some(&credentials), grants)?;
     let (_, mut deployment) = objects.remove(0);
     // The Deployment begins with no Pod: the other objects need its id, and its Pod needs them.
     merge(&mut deployment, json!({"spec": {"replicas": 0}}));

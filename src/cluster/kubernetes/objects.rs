@@ -55,12 +55,12 @@ pub(super) fn manifests(
     (blueprint, settings): (&Blueprint, &Settings),
     credentials: Option<&Credentials>,
     grants: Grants,
-) -> Vec<(Kind, Value)> {
+) -> std::io::Result<Vec<(Kind, Value)>> {
     let (names, port) = (&recipe.names, port_of(settings));
     let template = recipe.master(settings.startup.master, port, &settings.policy.profiles[0].pod);
-    let (selector, text) = (names.labels(MASTER), staging::encode(blueprint));
+    let (selector, text) = (names.labels(MASTER), staging::encode(blueprint)?);
     let deployment = json!({"replicas": 1, "strategy": {"type": "Recreate"}, "selector": {"matchLabels": selector}, "template": template});
-    let data = credentials.map(|credentials| secret::data(&[(secret::CREDENTIALS, &staging::encode(credentials))]));
+    let data = credentials.map(staging::encode).transpose()?.map(|json| secret::data(&[(secret::CREDENTIALS, &json)]));
     let mut objects = vec![
         (api::DEPLOYMENT, json!({"spec": deployment})),
         (api::SERVICE, json!({"spec": {"selector": selector, "ports": [{"name": "mitten", "port": port}]}})),
@@ -92,7 +92,7 @@ pub(super) fn manifests(
         merge(&mut object, body);
         (kind, object)
     };
-    objects.into_iter().map(complete).collect()
+    Ok(objects.into_iter().map(complete).collect())
 }
 
 /// What to merge into an object so that it goes with its `owner`. A drain evicts a Pod only if it has a controller.

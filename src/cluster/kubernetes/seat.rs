@@ -62,7 +62,8 @@ pub(super) async fn take(blueprint: &mut Blueprint) -> Result<Seat> {
         blueprint.key_pair = Some(known.map_or_else(|| KeyPair::generate(&[&ip, &name, "127.0.0.1"]), Ok)?);
     }
     // Commands take the token for a sign that the master needs nothing more of them.
-    let (links, key_pair) = (links(&staging, blueprint).await?, blueprint.key_pair.as_ref().map(staging::encode));
+    let links = links(&staging, blueprint).await?;
+    let key_pair = blueprint.key_pair.as_ref().map(staging::encode).transpose()?;
     let mut entries = vec![(secret::TOKEN, blueprint.token.expose().as_bytes())];
     entries.extend(links.iter().map(|(key, link)| (*key, link.as_bytes())));
     entries.extend(key_pair.as_deref().map(|pair| (secret::KEY_PAIR, pair)));
