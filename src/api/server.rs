@@ -41,19 +41,22 @@ struct Server {
     /// The server's side of TLS, and the routes for a client that does not use TLS.
     tls: Option<(tls::Server, Router)>,
     stopped: CancellationToken,
+    connections: TaskTracker,
 }
 
 /// Returns once the master has stopped or is leaving, and the last replies are out.
 pub(crate) async fn serve(listener: TcpListener, tls: Option<tls::Server>, master: Handle, master_bytes: usize) {
     // Clients get about half of the descriptors, so that workers and output never lack one.
     let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(MAX_CLIENTS, |(soft, _)| MAX_CLIENTS.min(soft / 2));
-    let (peers, connections) = (Peers::new(limit as usize, master_bytes / 8), TaskTracker::new());
+    let peers = Peers::new(limit as usize, master_bytes / 8);
     let server = Arc::new(Server {
         tls: tls.map(|tls| (tls, super::router_without_tls(master.clone()))),
         routes: super::router(master.clone()),
         stopped: CancellationToken::new(),
+        connections: TaskTracker::new(),
         master,
     });
+    let connections = &server.connections;
     let accepting = async {
         loop {
             let Ok((stream, _)) = listener.accept().await else {
@@ -109,7 +112,13 @@ async fn see_clients_out(master: &Handle, peers: &Peers) {
 impl Server {
     async fn attend(&self, stream: TcpStream, peer: &Peer) {
         let Some(Ok((stream, routes))) = self.stopped.run_until_cancelled(self.greet(stream)).await else { return };
-        let Some(routes) = routes else { return self.master.serve_worker(stream, || peer.leave()).await };
+        let Some(routes) = routes else {
+            // A worker is no peer that may be evicted, and its own task is a fraction of the size of this one.
+            if let Some(link) = self.master.greet_worker(stream).await {
+                self.connections.spawn(link);
+            }
+            return;
+        };
         let routes = TowerToHyperService::new(routes.clone());
         let service = service_fn(|request| answer(request, &routes, peer, &self.master));
         let socket = TokioIo::new(Socket::new(stream, peer.clone()));

@@ -21,6 +21,7 @@ use crate::model::{self, AttemptId, Host, JobId, MasterAddress, Secret, WarmProc
 pub(crate) use crate::model::{Counter, Ended, Outcome, Started, source_parts};
 
 pub(crate) const PROTOCOL: u32 = 3;
+pub(crate) const LENGTH_BYTES: usize = 4;
 /// The most output in one message.
 pub(crate) const CHUNK_BYTES: usize = 64 << 10;
 pub(crate) const MAX_REPORT_BYTES: usize = 2 * CHUNK_BYTES;
@@ -127,12 +128,23 @@ pub(crate) fn codec(max_bytes: usize) -> LengthDelimitedCodec {
 }
 
 pub(crate) fn encode(message: &impl Serialize) -> io::Result<Bytes> {
+    encode_after(0, message).map(Bytes::from)
+}
+
+/// Encodes a message with its length before it.
+pub(crate) fn frame(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut frame = encode_after(LENGTH_BYTES, message)?;
+    let (length, body) = frame.split_at_mut(LENGTH_BYTES);
+    length.copy_from_slice(&(body.len() as u32).to_be_bytes());
+    Ok(frame)
+}
+
+fn encode_after(gap: usize, message: &impl Serialize) -> io::Result<Vec<u8>> {
     // Measuring the message first costs less than growing a buffer.
     let length = postcard::serialize_with_flavor(message, postcard::ser_flavors::Size::default());
-    length
-        .and_then(|length| postcard::to_extend(message, Vec::with_capacity(length)))
-        .map(Bytes::from)
-        .map_err(io::Error::other)
+    let mut buffer = Vec::with_capacity(gap + length.map_err(io::Error::other)?);
+    buffer.resize(gap, 0);
+    postcard::to_extend(message, buffer).map_err(io::Error::other)
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(frame: &[u8]) -> io::Result<T> {

@@ -41,7 +41,7 @@ impl Link {
     }
 
     pub(super) fn receive(&mut self) -> io::Result<Order> {
-        let mut length = [0; 4];
+        let mut length = [0; wire::LENGTH_BYTES];
         self.orders.read_exact(&mut length)?;
         let mut frame = vec![0; u32::from_be_bytes(length) as usize];
         self.orders.read_exact(&mut frame)?;
@@ -49,9 +49,8 @@ impl Link {
     }
 
     pub(super) fn send(&mut self, report: &Report) -> io::Result<()> {
-        let frame = wire::encode(report)?;
-        let framed = [&(frame.len() as u32).to_be_bytes(), &frame[..]].concat();
-        let mut unsent = &framed[..];
+        let frame = wire::frame(report)?;
+        let mut unsent = &frame[..];
         while !unsent.is_empty() {
             match self.reports.write(unsent) {
                 Ok(length) => unsent = &unsent[length..],

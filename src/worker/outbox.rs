@@ -141,9 +141,13 @@ impl Outbox {
     }
 
     fn keep(&mut self, report: &Report, audience: Audience) {
-        let frame = wire::encode(report).unwrap_or_default();
-        self.bytes += frame.len();
-        self.kept.push_back(Kept { frame, audience });
+        match wire::encode(report) {
+            Ok(frame) => {
+                self.bytes += frame.len();
+                self.kept.push_back(Kept { frame, audience });
+            }
+            Err(error) => eprintln!("a report to the master cannot be encoded: {error}"),
+        }
     }
 }
 

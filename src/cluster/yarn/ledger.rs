@@ -244,6 +244,9 @@ impl Ledger {
             .map(|named| HashSet::<_>::from_iter(named.iter().map(|container| &container.id)));
         let closing = response.updated_nodes.iter().filter(|report| report.state == NodeReport::DECOMMISSIONING);
         let closing = HashSet::<_>::from_iter(closing.map(|report| &report.node));
+        if strict.is_empty() && negotiable.is_empty() && closing.is_empty() {
+            return news;
+        }
         for (worker, id, node) in self.granted() {
             let is_strict = strict.contains(id) || closing.contains(node);
             if is_strict || negotiable.contains(id) {

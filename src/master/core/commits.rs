@@ -104,7 +104,7 @@ impl Commits {
             && let Some(work) = work_of(cx, job, stage, step)
         {
             progress.is_out = true;
-            cx.emit(Effect::Errand(Errand { job, stage, work }));
+            cx.emit(Effect::Errand(Errand { job, stage, work }.into()));
         }
     }
 

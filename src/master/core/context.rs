@@ -11,7 +11,7 @@ use crate::history::{Container, Entry, History, JobRecord};
 use crate::model::{Host, JobId, MasterAddress, Now, Secret, WorkerId};
 use crate::scheduler::Scheduler;
 use crate::settings::Settings;
-use crate::wire::Order;
+use crate::wire::{self, Order};
 
 /// What never changes about a master.
 pub(crate) struct Constants {
@@ -110,8 +110,9 @@ impl Context {
         self.emit(Effect::Notice(notice));
     }
 
+    /// The order is encoded at once, so that the next launch of a batch reuses the memory of this one.
     pub(super) fn order(&mut self, worker: WorkerId, order: Order) {
-        self.emit(Effect::Order(worker, order));
+        self.emit(Effect::Order(worker, wire::frame(&order)));
     }
 
     pub(super) fn stir(&mut self, job: JobId) {

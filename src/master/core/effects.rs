@@ -1,6 +1,7 @@
 //! What the core asks its owner to do.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -10,7 +11,6 @@ use super::{Errand, Mark, Notice};
 use crate::history::Part;
 use crate::model::{Host, Inherited, JobId, Party, Place, WorkerId};
 use crate::settings::Profile;
-use crate::wire::Order;
 
 pub(crate) enum Effect {
     /// Write the entries that have been taken now, rather than with those of the next moments.
@@ -18,8 +18,8 @@ pub(crate) enum Effect {
     /// Write the entries now, and then call [`super::Core::on_saved`].
     Save(Mark),
 
-    /// An order for a worker that is not connected is dropped. It is given again when the worker is back.
-    Order(WorkerId, Order),
+    /// The frame of an order. For a worker that is not connected it is dropped, and given again when the worker is back.
+    Order(WorkerId, io::Result<Vec<u8>>),
     /// Dismiss a worker, and withdraw the request for its container or give that back.
     Release(WorkerId),
 
@@ -42,7 +42,7 @@ pub(crate) enum Effect {
     FollowPriority(Option<i32>),
 
     /// Try the errand once, and call [`super::Core::on_errand`].
-    Errand(Errand),
+    Errand(Box<Errand>),
     /// Store a part of a job's output, however long that takes, and call [`super::Core::on_output_saved`].
     SaveOutput(JobId, Part, Bytes),
     /// Remove files from staging. What this fails at is left to the next master.

@@ -12,7 +12,6 @@ use crate::model::JobId;
 pub(crate) struct Mark(u64);
 
 /// What is to follow once some entries are safe.
-#[expect(clippy::large_enum_variant, reason = "few are held at a time")]
 pub(super) enum Sequel {
     Emit(Effect),
     Stir(JobId),

@@ -12,12 +12,15 @@ use crate::model::{Holder, JobId, Secret, TaskCaller, TaskId, User};
 
 const PREFIX: &str = "task-";
 const NAME_BYTES: usize = 16;
+const SIGNATURE_BYTES: usize = 32;
 
 /// All tokens are of one length.
 pub(super) fn token_of(cx: &Context, TaskCaller { job, task, number }: TaskCaller) -> Option<Secret> {
-    let name = [&job.0.to_be_bytes()[..], &task.0.to_be_bytes(), &number.to_be_bytes()].concat();
-    let signature = signer(cx)?.chain_update(&name).finalize().into_bytes();
-    Some([PREFIX, &hex::encode([&name, &signature[..]].concat())].concat().into())
+    let name = (u128::from(job.0) << 64 | u128::from(task.0) << 32 | u128::from(number)).to_be_bytes();
+    let signature = signer(cx)?.chain_update(name).finalize().into_bytes();
+    let mut digits = [0; 2 * (NAME_BYTES + SIGNATURE_BYTES)];
+    hex::encode_to_slice([&name, &signature[..]].concat(), &mut digits).ok()?;
+    Some([PREFIX, str::from_utf8(&digits).ok()?].concat().into())
 }
 
 /// Returns `None` if the token is no task's token of this pool, or if its attempt has ended.

@@ -1,7 +1,7 @@
 //! Which workers are in touch, how long the others are waited for, and what the ends of their attempts mean.
 
+use std::collections::BTreeSet;
 use std::collections::hash_map::Entry as Entered;
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -29,7 +29,7 @@ pub(crate) enum Reception {
 #[derive(Default)]
 pub(super) struct Workers {
     /// The workers that have a container and are still of use.
-    contacts: BTreeMap<WorkerId, Contact>,
+    contacts: FxHashMap<WorkerId, Contact>,
     /// The workers that are of no more use, but may hold results that the journal lacks.
     leaving: BTreeSet<WorkerId>,
     /// Each result is held from when its attempt's end is known until the scheduler has said what that means.
@@ -105,7 +105,7 @@ impl Workers {
     pub(super) fn give_up_on_absent(&mut self, cx: &mut Context) {
         let is_overdue = |contact: &Contact| matches!(contact, Contact::Away(until) if *until <= cx.now.instant);
         let overdue = self.contacts.iter().filter(|(_, contact)| is_overdue(contact));
-        for worker in Vec::from_iter(overdue.map(|(worker, _)| *worker)) {
+        for worker in BTreeSet::from_iter(overdue.map(|(worker, _)| *worker)) {
             self.lose(cx, worker, SILENT);
         }
     }

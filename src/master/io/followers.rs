@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 
+use super::prune;
 use crate::history::{History, JobRecord};
 use crate::master::core::Rejection;
 use crate::model::{JobId, Progress};
@@ -29,10 +30,7 @@ impl Followers {
     /// The job is not forgotten while the receiver lives.
     pub(super) fn add(&mut self, history: &History, job: JobId) -> Result<watch::Receiver<Changes>, Rejection> {
         let record = history.jobs.get(&job).ok_or_else(|| Rejection::no_such_job(&job.to_string()))?;
-        // The map is pruned only when it would otherwise grow, so that each follower pays a constant share.
-        if self.jobs.len() == self.jobs.capacity() {
-            self.prune();
-        }
+        prune(&mut self.jobs, watch::Sender::is_closed);
         Ok(self.jobs.entry(job).or_insert_with(|| watch::Sender::new(changes(record, self.is_cut_short))).subscribe())
     }
 
@@ -51,12 +49,6 @@ impl Followers {
         for sender in self.jobs.values() {
             sender.send_modify(|changes| changes.is_cut_short = true);
         }
-    }
-
-    /// Forgets the jobs that nobody follows any more.
-    fn prune(&mut self) {
-        self.jobs.retain(|_, sender| !sender.is_closed());
-        self.jobs.reserve(self.jobs.len() + 1);
     }
 }
 

@@ -181,9 +181,9 @@ impl Handle {
         self.try_to_save(add).await?.1.map_err(|error| unavailable(error.to_string()))
     }
 
-    /// Serves a connection that claims to be a worker's, until it ends. `on_proof` is called once it has proved that.
-    pub(crate) async fn serve_worker(&self, stream: tls::Stream, on_proof: impl FnOnce()) {
-        link::serve(stream, &self.identity().worker_key, &self.0.inbox, on_proof).await;
+    /// Takes a connection that claims to be a worker's. If it proves that, what is returned serves it until it ends.
+    pub(crate) async fn greet_worker(&self, stream: tls::Stream) -> Option<impl Future<Output = ()> + use<>> {
+        link::greet(stream, &self.identity().worker_key, self.0.inbox.clone()).await
     }
 
     /// Waits until the master is in this phase or a later one, and returns which.

@@ -4,13 +4,13 @@ use std::io;
 use std::pin::pin;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
-use futures_util::SinkExt;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use bytes::BytesMut;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
-use tokio_util::codec::{Decoder, FramedWrite};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
+use tokio_util::codec::Decoder;
 
+use super::orders::{self, End, Queue, Receiver, Sender};
 use super::{Message, Running};
 use crate::hadoop::login::keyring::KEYRING;
 use crate::master::core::given_up_after;
@@ -21,11 +21,9 @@ use crate::wire::{self, Order, Report, handshake};
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a dismissed worker has to hang up. If the master closed first, the order could be lost on its way.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
-/// A launch and a kill for each of the most vcores that a worker can have. It is allocated as used.
-const MAX_QUEUED_ORDERS: usize = 4 * 4096;
 /// A worker is told what it may forget only once that is worth a message.
 const RECEIPT_BYTES: usize = wire::WINDOW_BYTES / 32;
-/// A connection's buffers start this small, since there may be thousands.
+/// A connection's buffer starts this small, since there may be thousands.
 const BUFFER_BYTES: usize = 512;
 
 pub(super) enum WorkerEvent {
@@ -40,46 +38,36 @@ pub(super) enum WorkerEvent {
 
 /// The master's end of a connection. Dropping it closes the connection, and the worker dials again.
 pub(super) struct Link {
-    pub(super) orders: mpsc::Sender<Outgoing>,
+    pub(super) orders: Sender,
     /// Sending on this accepts the worker. The value is how long either side may be silent.
     pub(super) accepted: oneshot::Sender<Duration>,
 }
 
-/// An order that is encoded while its parts are still in the processor's cache. It is also a tenth of the size of an
-/// [`Order`], which counts since each of a worker's channels reserves room for 32.
-pub(super) struct Outgoing {
-    frame: io::Result<Bytes>,
-    is_last: bool,
-}
-
-impl From<Order> for Outgoing {
-    fn from(order: Order) -> Self {
-        Self { frame: wire::encode(&order), is_last: matches!(order, Order::Dismiss) }
-    }
-}
-
-/// Returns when the connection ends.
-pub(super) async fn serve(
+/// Has a peer prove that it is a worker. What is returned serves the connection until it ends.
+pub(super) async fn greet(
     mut stream: tls::Stream,
     key: &Secret,
-    inbox: &mpsc::Sender<Message>,
-    on_proof: impl FnOnce(),
-) {
-    let greeting = timeout(HANDSHAKE_TIMEOUT, handshake::greet(&mut stream, |_| Some(key.clone())));
-    let Ok(Ok(worker)) = greeting.await.map(|name| name.map(WorkerId)) else { return };
-    on_proof();
-    let ((orders, mut queue), (accepted, acceptance)) = (mpsc::channel(MAX_QUEUED_ORDERS), oneshot::channel());
+    inbox: mpsc::Sender<Message>,
+) -> Option<impl Future<Output = ()> + use<>> {
+    let name = timeout(HANDSHAKE_TIMEOUT, handshake::greet(&mut stream, |_| Some(key.clone()))).await.ok()?.ok()?;
+    Some(serve(stream, WorkerId(name), inbox))
+}
+
+async fn serve(stream: tls::Stream, worker: WorkerId, inbox: mpsc::Sender<Message>) {
+    let ((orders, queue), (accepted, acceptance)) = (orders::channel(), oneshot::channel());
     drop(inbox.send(Message::Worker(worker, WorkerEvent::Joined(Link { orders, accepted }))).await);
     let Ok(Ok(patience)) = timeout(HANDSHAKE_TIMEOUT, acceptance).await else { return };
     let (reader, writer) = tokio::io::split(stream);
-    let ((heard, news), (asides, urgent)) = (watch::channel(0), mpsc::channel(1));
+    let (heard, news) = watch::channel(0);
+    // The first ping tells the worker that it is accepted.
+    queue.queue().urge(&Order::Ping(patience));
     // These are seldom due, so they are kept out of the way of each report and order. They end soon after this does.
-    tokio::spawn(ping_and_share_tokens(patience, asides.clone()));
-    tokio::spawn(acknowledge(inbox.clone(), news, asides));
+    tokio::spawn(ping_and_share_tokens(patience, queue.queue()));
+    tokio::spawn(acknowledge(inbox.clone(), news, queue.queue()));
     let event = tokio::select! {
         biased;
-        outcome = write(writer, patience, &mut queue, urgent) => outcome.err().map(|error| WorkerEvent::Left(error.to_string())),
-        event = read(reader, worker, patience, inbox, heard) => event,
+        outcome = write(writer, &queue) => outcome.err().map(|error| WorkerEvent::Left(error.to_string())),
+        event = read(reader, worker, patience, &inbox, heard) => event,
     };
     // The master tells this connection's end from that of an earlier one by its closed queue.
     drop(queue);
@@ -88,48 +76,37 @@ pub(super) async fn serve(
     }
 }
 
-/// The first ping tells the worker that it is accepted. What is `urgent` goes before the master's `queue`.
-async fn write(
-    writer: impl AsyncWrite + Unpin,
-    patience: Duration,
-    queue: &mut mpsc::Receiver<Outgoing>,
-    mut urgent: mpsc::Receiver<Outgoing>,
-) -> io::Result<()> {
-    let mut frames = FramedWrite::with_capacity(writer, wire::codec(wire::MAX_ORDER_BYTES), BUFFER_BYTES);
-    frames.set_backpressure_boundary(wire::CHUNK_BYTES);
-    let mut next = Some(Order::Ping(patience).into());
-    while let Some(Outgoing { frame, is_last }) = next {
-        frames.feed(frame?).await?;
-        if queue.is_empty() {
-            SinkExt::<Bytes>::flush(&mut frames).await?;
+async fn write(mut writer: impl AsyncWrite + Unpin, orders: &Receiver) -> io::Result<()> {
+    loop {
+        match orders.next().await {
+            Ok(frames) => {
+                writer.write_all(&frames).await?;
+                writer.flush().await?;
+            }
+            Err(End::Dismissed) => {
+                sleep(FAREWELL_TIMEOUT).await;
+                return Ok(());
+            }
+            Err(End::Dropped) => return Ok(()),
         }
-        if is_last {
-            sleep(FAREWELL_TIMEOUT).await;
-        }
-        next = tokio::select! {
-            biased;
-            Some(outgoing) = urgent.recv() => Some(outgoing),
-            outgoing = queue.recv() => outgoing,
-        };
     }
-    Ok(())
 }
 
 /// The worker gets the tokens that there are, and then each change.
-async fn ping_and_share_tokens(patience: Duration, asides: mpsc::Sender<Outgoing>) -> Option<()> {
-    let mut pings = interval(wire::ping_interval(patience));
-    pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    pings.reset();
+async fn ping_and_share_tokens(patience: Duration, queue: Queue) -> Option<()> {
+    // Workers join in crowds, whose pings would otherwise stay in step and hold the master up.
+    let period = wire::ping_interval(patience);
+    let mut pings = interval_at(Instant::now() + period.mul_f64(fastrand::f64()), period);
+    pings.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let mut keyring = KEYRING.subscribe();
     if !keyring.borrow().held.is_empty() {
         keyring.mark_changed();
     }
     loop {
-        let order = tokio::select! {
+        queue.urge(&tokio::select! {
             _ = pings.tick() => Order::Ping(patience),
             Ok(()) = keyring.changed() => Order::Tokens(keyring.borrow().for_workers().encode().into()),
-        };
-        asides.send(order.into()).await.ok()?;
+        })?;
     }
 }
 
@@ -179,18 +156,14 @@ async fn read(
 }
 
 /// The master takes messages in order, so a receipt that it issues now covers all that was heard.
-async fn acknowledge(
-    inbox: mpsc::Sender<Message>,
-    mut heard: watch::Receiver<u64>,
-    asides: mpsc::Sender<Outgoing>,
-) -> Option<()> {
+async fn acknowledge(inbox: mpsc::Sender<Message>, mut heard: watch::Receiver<u64>, queue: Queue) -> Option<()> {
     let mut acknowledged = 0;
     loop {
         let count = *heard.wait_for(|count| *count > acknowledged).await.ok()?;
         let (reply, receipt) = oneshot::channel();
         inbox.send(Message::Call(Box::new(|master: &mut Running| master.awaiting_receipts.push(reply)))).await.ok()?;
         receipt.await.ok()?.granted_at_last().await;
-        asides.send(Order::Saved(count - std::mem::replace(&mut acknowledged, count)).into()).await.ok()?;
+        queue.urge(&Order::Saved(count - std::mem::replace(&mut acknowledged, count)))?;
     }
 }
 
@@ -200,13 +173,8 @@ mod tests {
     use crate::model::AttemptId;
     use crate::wire::{Ended, Outcome};
 
-    fn framed(report: &Report) -> Vec<u8> {
-        let body = wire::encode(report).unwrap();
-        [&(body.len() as u32).to_be_bytes(), &body[..]].concat()
-    }
-
     fn end(attempt: u64) -> Vec<u8> {
-        framed(&Report::Ended(Ended::without_trace(AttemptId(attempt), Outcome::Exited(0))))
+        wire::frame(&Report::Ended(Ended::without_trace(AttemptId(attempt), Outcome::Exited(0)))).unwrap()
     }
 
     /// The attempts in each message to the master, and why the connection ended.
@@ -224,7 +192,7 @@ mod tests {
 
     #[tokio::test]
     async fn the_reports_that_one_read_completes_reach_the_master_together() {
-        let bytes = [end(1), framed(&Report::Alive), end(2), end(3)].concat();
+        let bytes = [end(1), wire::frame(&Report::Alive).unwrap(), end(2), end(3)].concat();
         let (first, second) = bytes.split_at(bytes.len() - 1);
         assert_eq!(heard_in(first, second).await, (vec![vec![1, 2], vec![3]], "the connection closed".into()));
     }

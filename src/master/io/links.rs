@@ -1,21 +1,22 @@
 //! The workers' connections: which is each worker's latest, and which wait to be accepted.
 
+use std::io;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use tokio::sync::mpsc;
 
-use super::link::{Link, Outgoing, WorkerEvent};
+use super::link::{Link, WorkerEvent};
+use super::orders::Sender;
+use super::prune;
 use crate::master::core::{Core, Reception};
 use crate::model::{ProviderEvent, WorkerId};
-use crate::wire::Order;
 
 /// The patience that a worker is told if it is accepted only to be dismissed.
 const FAREWELL_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Links {
-    accepted: FxHashMap<WorkerId, mpsc::Sender<Outgoing>>,
+    accepted: FxHashMap<WorkerId, Sender>,
     waiting: FxHashMap<WorkerId, Link>,
 }
 
@@ -54,14 +55,14 @@ impl Links {
         }
     }
 
-    /// False if the worker has long stopped reading, in which case its connection is given up.
-    pub(super) fn send(&mut self, worker: WorkerId, order: Order) -> bool {
-        let Some(orders) = self.accepted.get(&worker) else { return true };
-        let is_full = matches!(orders.try_send(order.into()), Err(mpsc::error::TrySendError::Full(_)));
-        if is_full {
+    /// After an error, the worker's connection has been given up.
+    pub(super) fn send(&mut self, worker: WorkerId, frame: io::Result<Vec<u8>>) -> io::Result<()> {
+        let Some(orders) = self.accepted.get(&worker) else { return Ok(()) };
+        let sent = frame.and_then(|frame| orders.send(frame));
+        if sent.is_err() {
             self.accepted.remove(&worker);
         }
-        !is_full
+        sent
     }
 
     pub(super) fn dismiss(&mut self, worker: WorkerId) {
@@ -69,7 +70,7 @@ impl Links {
             turn_away(link);
         }
         if let Some(orders) = self.accepted.remove(&worker) {
-            drop(orders.try_send(Order::Dismiss.into()));
+            orders.dismiss();
         }
     }
 
@@ -89,11 +90,7 @@ impl Links {
                 self.accepted.insert(worker, link.orders);
             }
             Reception::Wait => {
-                // The map is pruned only when it would grow, or each of many workers would go through all the others.
-                if self.waiting.len() == self.waiting.capacity() {
-                    self.waiting.retain(|_, link| !link.accepted.is_closed());
-                    self.waiting.reserve(self.waiting.len());
-                }
+                prune(&mut self.waiting, |link| link.accepted.is_closed());
                 self.waiting.insert(worker, link);
             }
             Reception::Dismiss => turn_away(link),
@@ -103,5 +100,5 @@ impl Links {
 
 fn turn_away(link: Link) {
     _ = link.accepted.send(FAREWELL_PATIENCE);
-    drop(link.orders.try_send(Order::Dismiss.into()));
+    link.orders.dismiss();
 }

@@ -13,6 +13,7 @@ mod link;
 mod links;
 mod mail;
 mod notices;
+mod orders;
 pub(super) mod plan;
 mod reload;
 mod snapshots;
@@ -21,9 +22,11 @@ mod submit;
 mod upgrade;
 
 use std::collections::VecDeque;
+use std::hash::Hash;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashMap;
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub(crate) use self::aside::aside;
@@ -285,9 +288,9 @@ impl Running {
                         self.saves.push_back((receipt, mark));
                     }
                 }
-                Effect::Order(worker, order) => {
-                    if !self.links.send(worker, order) {
-                        self.core.on_left(worker, "it stopped taking orders");
+                Effect::Order(worker, frame) => {
+                    if let Err(error) = self.links.send(worker, frame) {
+                        self.core.on_left(worker, &error.to_string());
                         self.hand_over_entries();
                     }
                 }
@@ -305,7 +308,7 @@ impl Running {
                 Effect::FollowPriority(priority) => self.provider.follow_priority(priority),
                 Effect::Errand(errand) => {
                     let (job, stage, identity) = (errand.job, errand.stage, self.identity.clone());
-                    self.report(errands::run(identity, errand), move |core, outcome| {
+                    self.report(errands::run(identity, *errand), move |core, outcome| {
                         core.on_errand(job, stage, outcome)
                     });
                 }
@@ -340,4 +343,12 @@ impl Running {
 async fn next_saved(saves: &mut VecDeque<(Receipt, Mark)>) -> Option<Mark> {
     saves.front()?.0.clone().granted_at_last().await;
     saves.pop_front().map(|(_, mark)| mark)
+}
+
+/// Drops a map's stale entries, but only when it would otherwise grow, so that each new entry pays a constant share.
+fn prune<Key: Eq + Hash, Value>(map: &mut FxHashMap<Key, Value>, is_stale: impl Fn(&Value) -> bool) {
+    if map.len() == map.capacity() {
+        map.retain(|_, value| !is_stale(value));
+        map.reserve(map.len() + 1);
+    }
 }

@@ -136,7 +136,9 @@ impl World {
     fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::Save(mark) => self.journal.ask(mark),
-            Effect::Order(worker, order) => self.order(worker, order),
+            Effect::Order(worker, frame) => {
+                self.order(worker, crate::wire::decode(&frame.unwrap()[crate::wire::LENGTH_BYTES..]).unwrap())
+            }
             Effect::Request { worker, .. } => drop(self.workers.insert(worker, Worker::default())),
             Effect::Release(worker) => self.release(worker),
             Effect::Adopt(inherited) => self.adopt(&inherited),
@@ -144,7 +146,7 @@ impl World {
                 let (job, stage, storage) = (errand.job, errand.stage, self.storage.clone());
                 let is_marking =
                     matches!(errand.work, Work::Folder { step: FolderStep::Close { is_complete: true, .. }, .. });
-                let work = Box::pin(async move { errands::try_once(&storage, errand).await });
+                let work = Box::pin(async move { errands::try_once(&storage, *errand).await });
                 self.errands.push(Errand { job, stage, is_marking, work });
             }
             _ => {}
