@@ -120,16 +120,15 @@ impl Lines {
     }
 
     fn add(&mut self, frame: Frame) {
+        if !self.merges {
+            return self.ready.extend_from_slice(&frame.bytes);
+        }
         let writer = (frame.task, frame.attempt);
         let mut text = self.unfinished.remove(&writer).unwrap_or_default();
         let held = text.len();
         text.extend_from_slice(&frame.bytes);
-        let whole_lines = frame.bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| held + last + 1);
-        let rest = text.split_off(if self.merges && text.len() - whole_lines <= MAX_LINE_BYTES {
-            whole_lines
-        } else {
-            text.len()
-        });
+        let whole_lines = memchr::memrchr(b'\n', &frame.bytes).map_or(0, |last| held + last + 1);
+        let rest = text.split_off(if text.len() - whole_lines <= MAX_LINE_BYTES { whole_lines } else { text.len() });
         self.ready.append(&mut text);
         if !rest.is_empty() {
             self.unfinished.insert(writer, rest);

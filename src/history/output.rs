@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use bytes::{Bytes, BytesMut};
 
-use crate::model::JobId;
+use crate::model::{Frame, JobId};
 
 pub(crate) const MAX_ATTEMPT_BYTES: u64 = 256 << 20;
 const MAX_JOB_BYTES: u64 = 1 << 30;
@@ -64,8 +64,8 @@ impl Output {
         self.parts.last().map_or(0, |part| part.range.end)
     }
 
-    pub(crate) fn append(&mut self, frame: &[u8]) {
-        self.tail.extend_from_slice(frame);
+    pub(super) fn append(&mut self, frame: &Frame) {
+        frame.append_to(&mut self.tail);
     }
 
     pub(crate) fn tail_as_part(&self, epoch: u32) -> (Part, Bytes) {

@@ -234,7 +234,7 @@ impl JobRecord {
 
     pub(super) fn add_output(&mut self, frame: &Frame) {
         let start = self.output.len();
-        self.output.append(&frame.encode());
+        self.output.append(frame);
         self.attempts.add_output(frame.task, frame.attempt, start..self.output.len());
     }
 

@@ -1,6 +1,6 @@
 //! A job's output as one stream of frames, the same in staging and on the way to `mitten run`.
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use super::{Stream, TaskId};
 
@@ -22,14 +22,19 @@ pub(crate) struct Frame {
 impl Frame {
     pub(crate) const HEADER_BYTES: usize = 13;
 
-    pub(crate) fn encode(&self) -> Vec<u8> {
-        let mut encoded = Vec::with_capacity(Self::HEADER_BYTES + self.bytes.len());
+    pub(crate) fn encode(&self) -> BytesMut {
+        let mut encoded = BytesMut::new();
+        self.append_to(&mut encoded);
+        encoded
+    }
+
+    pub(crate) fn append_to(&self, encoded: &mut BytesMut) {
+        encoded.reserve(Self::HEADER_BYTES + self.bytes.len());
         encoded.put_u8(self.stream.map_or(0, |stream| stream as u8 + 1));
         for number in [self.task.0, self.attempt, self.bytes.len() as u32] {
             encoded.put_u32(number);
         }
         encoded.put_slice(&self.bytes);
-        encoded
     }
 
     /// Takes one frame off the front, unless only a part of it is there.

@@ -13,6 +13,8 @@ use crate::model::{Ended, JobId, TaskId};
 
 /// Copying a job without its tasks takes about as long as copying so many tasks.
 const JOB_COST: usize = 16;
+/// It is a little under a power of two, so that a piece nearly fills its buffer.
+const PIECE_BYTES: usize = 60 << 10;
 
 pub(crate) struct Draft {
     /// The jobs that the steps have yet to come to, in order. Those in `begun` or `ahead` are passed over.
@@ -25,7 +27,8 @@ pub(crate) struct Draft {
 
 struct PartialJob {
     job: JobRecord,
-    packed: Result<Vec<u8>, Unwritable>,
+    /// The tasks so far, in pieces. One buffer would now and then be copied whole as it grew.
+    packed: Result<Vec<Vec<u8>>, Unwritable>,
     /// For each stage, the indexes that the steps have yet to come to.
     unvisited: Vec<std::ops::Range<u32>>,
     /// The tasks that were copied out of their turn.
@@ -92,10 +95,8 @@ impl Draft {
                     copy(dependent, &[]);
                 }
             }
-            Entry::Forgotten(job) => {
-                copy(*job, &[]);
-                self.advance(history, *job, usize::MAX);
-            }
+            // The master forgets no job that a draft still needs.
+            Entry::Forgotten(_) => {}
             Entry::Changed(job, ..)
             | Entry::Killed(job)
             | Entry::KillReason(job, _)
@@ -155,7 +156,7 @@ impl Draft {
         if tasks > 0
             && let Some(copy) = self.begun.remove(&job)
         {
-            self.done.push(copy.packed.map(|packed| Job(job, copy.job.with_tasks(packed))));
+            self.done.push(copy.packed.map(|packed| Job { id: job, record: copy.job, packed }));
         }
         tasks
     }
@@ -170,9 +171,11 @@ impl PartialJob {
     }
 
     fn add(&mut self, record: &history::JobRecord, task: TaskId) {
-        if let Ok(packed) = &mut self.packed
-            && let Err(error) = JobRecord::pack_task(record, task, packed)
-        {
+        let Ok(pieces) = &mut self.packed else { return };
+        if pieces.last().is_none_or(|piece| piece.len() >= PIECE_BYTES) {
+            pieces.push(Vec::new());
+        }
+        if let Some(Err(error)) = pieces.last_mut().map(|piece| JobRecord::pack_task(record, task, piece)) {
             self.packed = Err(error);
         }
     }

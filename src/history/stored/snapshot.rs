@@ -41,7 +41,12 @@ struct Snapshot<Jobs> {
 pub(crate) struct Head(Snapshot<usize>);
 
 /// One job, as it was at the moment of its [`Head`].
-pub(crate) struct Job(pub(super) JobId, pub(super) JobRecord);
+pub(crate) struct Job {
+    pub(super) id: JobId,
+    pub(super) record: JobRecord,
+    /// The job's tasks, which the record still lacks.
+    pub(super) packed: Vec<Vec<u8>>,
+}
 
 /// So many jobs are encoded as they come, and only a few at a time are in memory in their stored form.
 struct Jobs<I>(usize, RefCell<I>);
@@ -51,8 +56,8 @@ impl<I: Iterator<Item = Result<Job, Unwritable>>> Serialize for Jobs<I> {
         let mut jobs = serializer.serialize_map(Some(self.0))?;
         for _ in 0..self.0 {
             let next = self.1.borrow_mut().next().ok_or_else(|| S::Error::custom("the snapshot was given up"))?;
-            let Job(id, record) = next.map_err(S::Error::custom)?;
-            jobs.serialize_entry(&id, &record)?;
+            let Job { id, record, packed } = next.map_err(S::Error::custom)?;
+            jobs.serialize_entry(&id, &record.with_tasks(packed.concat()))?;
         }
         jobs.end()
     }

@@ -95,20 +95,37 @@ impl Stored<model::Resources> for Resources {
     }
 }
 
+/// It shares the live container until it is encoded, since a snapshot has thousands and the master must not copy them.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "ContainerFields", into = "ContainerFields")]
+pub(super) struct Container(Arc<history::Container>);
+
 #[derive(Serialize, Deserialize)]
-pub(super) struct Container {
+struct ContainerFields {
     id: String,
     host: Host,
     #[serde(default)]
     address: Option<Host>,
 }
 
+impl From<Container> for ContainerFields {
+    fn from(Container(live): Container) -> Self {
+        Self { id: live.id.clone(), host: live.host.clone(), address: live.address.clone() }
+    }
+}
+
+impl From<ContainerFields> for Container {
+    fn from(ContainerFields { id, host, address }: ContainerFields) -> Self {
+        Self(Arc::new(history::Container { id, host, address }))
+    }
+}
+
 impl Stored<Arc<history::Container>> for Container {
     fn store(container: &Arc<history::Container>) -> Self {
-        Self { id: container.id.clone(), host: container.host.clone(), address: container.address.clone() }
+        Self(container.clone())
     }
 
     fn load(self) -> Arc<history::Container> {
-        Arc::new(history::Container { id: self.id, host: self.host, address: self.address })
+        self.0
     }
 }

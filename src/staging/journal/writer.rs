@@ -27,6 +27,9 @@ const UPKEEP: Duration = Duration::from_secs(10);
 pub(super) const PATIENCE: Duration = Duration::from_secs(3);
 /// Logs are compacted once they are this large, and larger than the last snapshot.
 const COMPACTION_BYTES: u64 = 16 << 20;
+/// While a successor could still read them in a moment, they may grow to this many times the snapshot. Under a flood of
+/// output, snapshots would otherwise write as much as the logs.
+const LOGS_PER_SNAPSHOT: u64 = 4;
 /// A log of one batch counts for this much more, since the next master must ask for each.
 const OBJECT_BYTES: u64 = 32 << 10;
 /// Logs are also compacted once they are this old, since an open file would keep its DataNodes from being
@@ -192,7 +195,8 @@ impl Writer {
 
 /// The position past which the snapshot after this one is due.
 fn due_after(snapshot: &Batch) -> u64 {
-    snapshot.end().max(snapshot.position.saturating_add(COMPACTION_BYTES))
+    let bytes = LOGS_PER_SNAPSHOT * (snapshot.body.len() as u64).min(COMPACTION_BYTES);
+    snapshot.end().max(snapshot.position.saturating_add(bytes.max(COMPACTION_BYTES)))
 }
 
 /// One try. A batch that has been written is not written again if only the claim could not be seen.
