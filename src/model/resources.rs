@@ -121,9 +121,7 @@ impl Resources {
     }
 
     pub(crate) fn fits_in(self, room: Self) -> bool {
-        self.memory_mb <= room.memory_mb
-            && self.vcores <= room.vcores
-            && self.others_beside(room).all(|(amount, room)| amount <= room)
+        self.memory_mb <= room.memory_mb && self.vcores <= room.vcores && (self - room).others == Self::ZERO.others
     }
 
     /// The share of `whole`, by the resource of which the share is largest.
@@ -141,7 +139,7 @@ impl Resources {
 
     /// The larger amount of each resource.
     pub(crate) fn max(self, other: Self) -> Self {
-        self.combine(other, u64::max)
+        self.combine(other, u64::max, u32::max)
     }
 
     /// Lists each further resource of which `self` has any, with both amounts of it.
@@ -151,15 +149,16 @@ impl Resources {
 
     /// The same function of each amount.
     pub(crate) fn map(self, function: impl Fn(u64) -> u64) -> Self {
-        self.combine(self, |amount, _| function(amount))
+        let narrow = |amount: u32, _| function(amount.into()).try_into().unwrap_or(u32::MAX);
+        self.combine(self, |amount, _| function(amount), narrow)
     }
 
-    fn combine(self, other: Self, function: impl Fn(u64, u64) -> u64) -> Self {
-        let further = |place: usize| function(self.others[place].into(), other.others[place].into());
+    /// The further resources have a function of their own width, so that one instruction does them all.
+    fn combine(self, other: Self, function: impl Fn(u64, u64) -> u64, narrow: impl Fn(u32, u32) -> u32) -> Self {
         Self {
             memory_mb: function(self.memory_mb, other.memory_mb),
             vcores: function(self.vcores, other.vcores),
-            others: std::array::from_fn(|place| further(place).min(u32::MAX.into()) as u32),
+            others: std::array::from_fn(|place| narrow(self.others[place], other.others[place])),
         }
     }
 }
@@ -168,7 +167,7 @@ impl Add for Resources {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        self.combine(other, u64::add)
+        self.combine(other, u64::add, u32::saturating_add)
     }
 }
 
@@ -177,7 +176,7 @@ impl Sub for Resources {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
-        self.combine(other, u64::saturating_sub)
+        self.combine(other, u64::saturating_sub, u32::saturating_sub)
     }
 }
 

@@ -176,7 +176,7 @@ impl Backlog {
     pub(super) fn locality_of(&self, task: u32, worker: &Worker, nodes: &FxHashMap<Host, Rack>) -> Option<Locality> {
         let ((host, rack), group) = (worker.site.as_ref()?, self.group_of(task));
         match &self.groups[group as usize].hosts {
-            _ if self.indifferent == Some(group) => None,
+            _ if self.is_indifferent(group) => None,
             hosts if hosts.contains(host) => Some(Locality::Host),
             hosts if self.racks.contains(rack) || hosts.iter().any(|host| nodes.get(host) == Some(rack)) => {
                 Some(Locality::Rack)

@@ -164,7 +164,7 @@ impl Partition {
         }
         let failure = self.sizing.last_failure();
         if !job.backlog.strict && job.backoff.until.is_none() && self.fleet.offering(job.size).next().is_some() {
-            let wait = humantime::format_duration(self.pace.wait_of(job, &context.policy));
+            let wait = humantime::format_duration(self.pace.wait_of(job.kind, &context.policy));
             return (
                 WaitReason::Locality,
                 format!("it prefers {}, and waits {wait} for the host, then {wait} for the rack", places()),

@@ -36,7 +36,8 @@ pub(super) struct Surroundings<'a> {
     pub(super) drained_hosts: &'a FxHashSet<Host>,
     /// Whether the pool could add a worker, in which case sizing asks for one on a preferred host.
     pub(super) can_grow: bool,
-    pub(super) wait: Duration,
+    /// How long the job waits for each step. Few placements need to know.
+    pub(super) wait: &'a dyn Fn() -> Duration,
     pub(super) now: Instant,
 }
 
@@ -65,9 +66,9 @@ impl Pace {
         }
     }
 
-    /// How long the job waits for each step. Someone is waiting for an engine's containers, so their wait does not grow.
-    pub(super) fn wait_of(&self, job: &Job, policy: &Policy) -> Duration {
-        let longest = if job.kind == Kind::Batch { policy.longest_locality_wait } else { policy.locality_wait };
+    /// How long a job waits for each step. Someone is waiting for an engine's containers, so their wait does not grow.
+    pub(super) fn wait_of(&self, kind: Kind, policy: &Policy) -> Duration {
+        let longest = if kind == Kind::Batch { policy.longest_locality_wait } else { policy.locality_wait };
         let millis = (self.0 / Self::WAITS_IN_A_TASK).as_millis() as u64;
         Duration::from_millis(millis).max(policy.locality_wait).min(longest)
     }
@@ -109,8 +110,8 @@ impl Backlog {
             return Choice::Run { worker: fullest.id, group };
         }
 
-        let since = self.waiting_since.unwrap_or(around.now);
-        let waits = (1..=2).filter(|waits| since + around.wait * *waits <= around.now).count();
+        let (since, wait) = (self.waiting_since.unwrap_or(around.now), (around.wait)());
+        let waits = (1..=2).filter(|waits| since + wait * *waits <= around.now).count();
         let mut fallback = self
             .fallback
             .take()
@@ -123,7 +124,7 @@ impl Backlog {
                 return Choice::Miss;
             }
             self.waiting_since = Some(since);
-            Choice::Wait(since + around.wait * (waits as u32 + 1))
+            Choice::Wait(since + wait * (waits as u32 + 1))
         })
     }
 

@@ -36,7 +36,7 @@ impl Partition {
                 met_user_limit |= limit == Limit::User;
                 continue;
             }
-            let (nodes, wait, now) = (&context.nodes, self.pace.wait_of(job, &context.policy), context.now);
+            let (nodes, wait, now) = (&context.nodes, &|| self.pace.wait_of(job.kind, &context.policy), context.now);
             let drained_hosts = &context.drained_hosts;
             match job
                 .backlog
@@ -107,8 +107,8 @@ impl Partition {
     ) {
         context.attempts_launched += 1;
         let attempt = AttemptId(context.attempts_launched);
-        self.book(attempt, Attempt { job, task, worker, started: context.now, fate: None }, context);
         context.effects.push_back(Effect::Launch { attempt, job, task, worker, locality });
+        self.book(attempt, Attempt { job, task, worker, started: context.now, fate: None }, context);
     }
 
     /// Charges an attempt, whose task is out of the backlog, to its job, queues and worker.

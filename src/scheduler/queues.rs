@@ -135,7 +135,7 @@ impl Lanes {
     }
 
     fn book(&mut self, job: &Job, tasks: u32, tree: &QueueTree, change: impl Fn(&mut Resources, Resources)) {
-        let amount = job.size * tasks.into();
+        let amount = if tasks == 1 { job.size } else { job.size * tasks.into() };
         let change_both = |used: &mut Resources, of_leaders: &mut Resources| {
             change(used, amount);
             if job.kind == Kind::Leader {
@@ -299,10 +299,14 @@ impl Lanes {
                 return Some(queue);
             }
             let by_priority = tree[queue].ordering == Ordering::PriorityUtilization;
-            let open = tree[queue].children.iter().copied().filter(|child| self.is_open(*child));
-            let turns = open.map(|child| (self.turn(child, by_priority.then_some(tree[child].priority)), child));
-            queue = match turns.reduce(|best, other| if other.0 < best.0 { other } else { best }) {
-                Some((_, child)) => child,
+            let turn = |child: QueueId| self.turn(child, by_priority.then_some(tree[child].priority));
+            let mut open = tree[queue].children.iter().copied().filter(|child| self.is_open(*child)).peekable();
+            queue = match open.next() {
+                Some(only) if open.peek().is_none() => only,
+                Some(first) => {
+                    let turns = open.map(|child| (turn(child), child));
+                    turns.fold((turn(first), first), |best, other| if other.0 < best.0 { other } else { best }).1
+                }
                 None => {
                     self.lanes[queue].exhausted_in = self.pass;
                     ROOT
