@@ -8,8 +8,7 @@ use anyhow::{Result, bail};
 use tokio::time::sleep;
 
 use super::connect::Context;
-use super::print;
-use super::start::Start;
+use super::{apart, print};
 use crate::client::{Client, ClientError};
 use crate::cluster::{Found, Lookup, Site};
 use crate::daemon;
@@ -63,7 +62,7 @@ impl Context {
     async fn history(&self, site: &Site, pool: &str, has_answers: fn(&History) -> bool) -> Result<Option<Client>> {
         let local = self.pools.site(&self.pools.sources.load()?.0, ProviderKind::Local).await?;
         for site in [site, &local] {
-            if let Some(address) = daemon::serve_history(site, pool, has_answers).await? {
+            if let Some(address) = apart(|| daemon::serve_history(site, pool, has_answers)).await? {
                 return Ok(Some(Client::new(address)?));
             }
         }
@@ -141,7 +140,7 @@ impl<'a> Line<'a> {
             }
             Ok(Lookup::Found(found)) => (Some(found.client), false),
             Ok(Lookup::Missing { silent: Some(_), .. }) if self.restarts => {
-                (self.context.start(&Start::FOR_ONE_JOB).await.ok().map(|found| found.client), false)
+                (self.context.start_for_one_job().await.ok().map(|found| found.client), false)
             }
             Ok(Lookup::Missing { site, silent: None }) => {
                 (self.context.history(&site, &self.pool, has_jobs).await.ok().flatten(), true)

@@ -6,12 +6,15 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::block_on;
 use super::java::Recipe;
+#[cfg(feature = "kubernetes")]
 use crate::cluster::kubernetes::{init, tunnel};
 use crate::cluster::{self, Cluster};
 use crate::model::{ProviderKind, WorkerId};
 use crate::task::runner;
 use crate::{daemon, log, process, worker};
 
+// Its large frame stays off the stack of every command.
+#[inline(never)]
 pub(super) fn run() -> Result<i32> {
     // Started through /proc, the process would be called "exe".
     nix::sys::prctl::set_name(c"mitten")?;
@@ -29,7 +32,9 @@ pub(super) fn run() -> Result<i32> {
             return Ok(code.parse()?);
         }
         ["is-build", wanted] => ensure!(wanted == "any" || wanted == process::build()?, "this is another build"),
+        #[cfg(feature = "kubernetes")]
         ["init", role, ref rest @ ..] => return init::run(role, rest),
+        #[cfg(feature = "kubernetes")]
         [tunnel::ROLE, pool, target] => {
             process::detach()?;
             block_on(tunnel::run(pool, target))?;

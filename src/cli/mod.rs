@@ -40,6 +40,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::CommandFactory;
+use futures_util::future::LocalBoxFuture;
 
 use self::args::{Cli, Command, ConfigCommand, PoolCommand};
 use self::connect::Context;
@@ -78,6 +79,13 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     outcome
 }
 
+/// Makes a future in a frame of its own, and keeps it on the heap. Otherwise it would count in its caller's frame and
+/// state even when it is not needed, and each page of those costs `mitten run` a fault.
+#[inline(never)]
+fn apart<'a, Work: Future + 'a>(make: impl FnOnce() -> Work) -> LocalBoxFuture<'a, Work::Output> {
+    Box::pin(make())
+}
+
 /// Returns the exit code.
 async fn dispatch(cli: Cli) -> Result<i32> {
     let context = Context::new(cli.global, !matches!(cli.command, Command::Pool(_) | Command::Serve { .. }))?;
@@ -86,52 +94,51 @@ async fn dispatch(cli: Cli) -> Result<i32> {
             let draft = context.draft_of(&flags, job_file, parameters, command).await?;
             return run::follow(&context, &draft).await;
         }
-        Command::Mapreduce { steps, flags } => return run::run(&context, &flags, steps.into()).await,
-        Command::SparkSubmit { words } => return spark::submit(context, words).await,
-        Command::With { flags, command } => return with::run(context, flags, command).await,
-        Command::Retry { job, wait, flags } => return Box::pin(submit::retry(&context, job, &flags, wait)).await,
-        Command::Tasks { job, failed } => tasks::list(&context, job, failed).await,
-        Command::Fs(command) => Box::pin(fs::run(&context, command)).await,
-        Command::Wait(choice) => return choice::wait(&context, choice).await,
+        Command::Mapreduce { steps, flags } => return apart(|| run::run(&context, &flags, steps.into())).await,
+        Command::SparkSubmit { words } => return apart(|| spark::submit(context, words)).await,
+        Command::With { flags, command } => return apart(|| with::run(context, flags, command)).await,
+        Command::Retry { job, wait, flags } => return apart(|| submit::retry(&context, job, &flags, wait)).await,
+        Command::Tasks { job, failed } => apart(|| tasks::list(&context, job, failed)).await,
+        Command::Fs(command) => apart(|| fs::run(&context, command)).await,
+        Command::Wait(choice) => return apart(|| choice::wait(&context, choice)).await,
         Command::Config(ConfigCommand::Check) => return config::check(&context),
         Command::Config(ConfigCommand::Get { key }) => config::get(&context, &key),
         Command::Submit { flags, parameters, file, command } => {
             submit::leave(&context, &context.draft_of(&flags, file, parameters, command).await?).await
         }
-        Command::Jobs(filter) => jobs::list(&context, filter).await,
-        Command::Status { job } => jobs::status(&context, job).await,
-        Command::Logs(flags) => logs::logs(&context, flags).await,
-        Command::Kill(choice) => return choice::kill(&context, choice).await,
-        Command::Why { job } => jobs::why(&context, job).await,
+        Command::Jobs(filter) => apart(|| jobs::list(&context, filter)).await,
+        Command::Status { job } => apart(|| jobs::status(&context, job)).await,
+        Command::Logs(flags) => apart(|| logs::logs(&context, flags)).await,
+        Command::Kill(choice) => return apart(|| choice::kill(&context, choice)).await,
+        Command::Why { job } => apart(|| jobs::why(&context, job)).await,
         Command::Priority { job, priority } => {
             jobs::change(&context, job, JobChange { priority: Some(priority), queue: None }).await
         }
         Command::Move { job, queue } => {
             jobs::change(&context, job, JobChange { priority: None, queue: Some(queue) }).await
         }
-        Command::Queues => pool::queues(&context).await,
-        Command::Workers => pool::workers(&context).await,
-        Command::Timeline(flags) => timeline::show(&context, flags).await,
-        Command::Usage(flags) => usage::show(&context, flags).await,
-        Command::Drain(flags) => drain::drain(&context, flags).await,
-        // These futures are boxed, since every command would otherwise carry their state.
-        Command::Gateway { listen } => Box::pin(gateway::run(&context, &listen)).await,
-        Command::Pool(PoolCommand::Upgrade) => Box::pin(upgrade::upgrade(context)).await,
+        Command::Queues => apart(|| pool::queues(&context)).await,
+        Command::Workers => apart(|| pool::workers(&context)).await,
+        Command::Timeline(flags) => apart(|| timeline::show(&context, flags)).await,
+        Command::Usage(flags) => apart(|| usage::show(&context, flags)).await,
+        Command::Drain(flags) => apart(|| drain::drain(&context, flags)).await,
+        Command::Gateway { listen } => apart(|| gateway::run(&context, &listen)).await,
+        Command::Pool(PoolCommand::Upgrade) => apart(|| upgrade::upgrade(context)).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "mitten", &mut script);
             print::line(String::from_utf8_lossy(&script))
         }
-        Command::Serve { provider } => pool::serve(&context, provider).await,
-        Command::Pool(PoolCommand::Start(flags)) => pool::start(context, flags).await,
-        Command::Pool(PoolCommand::Status) => pool::status(&context).await,
-        Command::Pool(PoolCommand::List) => pool::list(&context).await,
-        Command::Pool(PoolCommand::Env { start }) => env::print_exports(&context, start).await,
-        Command::Pool(PoolCommand::Renew) => tokens::renew(&context).await,
-        Command::Token(command) => tokens::manage(&context, command).await,
-        Command::Pool(PoolCommand::Reload { unset }) => config::reload(&context, &unset).await,
-        Command::Pool(PoolCommand::Stop { now, timeout }) => Box::pin(stop::stop(&context, now, timeout)).await,
-        Command::Pool(PoolCommand::Resume) => stop::resume(&context).await,
+        Command::Serve { provider } => apart(|| pool::serve(&context, provider)).await,
+        Command::Pool(PoolCommand::Start(flags)) => apart(|| pool::start(context, flags)).await,
+        Command::Pool(PoolCommand::Status) => apart(|| pool::status(&context)).await,
+        Command::Pool(PoolCommand::List) => apart(|| pool::list(&context)).await,
+        Command::Pool(PoolCommand::Env { start }) => apart(|| env::print_exports(&context, start)).await,
+        Command::Pool(PoolCommand::Renew) => apart(|| tokens::renew(&context)).await,
+        Command::Token(command) => apart(|| tokens::manage(&context, command)).await,
+        Command::Pool(PoolCommand::Reload { unset }) => apart(|| config::reload(&context, &unset)).await,
+        Command::Pool(PoolCommand::Stop { now, timeout }) => apart(|| stop::stop(&context, now, timeout)).await,
+        Command::Pool(PoolCommand::Resume) => apart(|| stop::resume(&context)).await,
     };
     done.map(|()| 0)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::connect::Context;
-use super::print;
+use super::{apart, print};
 use crate::client::ClientError;
 use crate::cluster::{Blueprint, Found, Lookup, Site};
 use crate::hadoop::conf::{Configuration, Finding};
@@ -22,17 +22,14 @@ pub(super) struct Start {
     pub(super) remembered: Option<(ProviderKind, bool)>,
 }
 
-impl Start {
-    pub(super) const FOR_ONE_JOB: Self = Self {
-        provider: Some(ProviderKind::Local),
-        is_unmanaged: false,
-        timeout: Duration::MAX,
-        until_idle: true,
-        remembered: None,
-    };
-}
-
 impl Context {
+    /// Starts a local pool that ends by itself.
+    pub(super) async fn start_for_one_job(&self) -> Result<Found> {
+        let provider = Some(ProviderKind::Local);
+        let how = Start { provider, is_unmanaged: false, timeout: Duration::MAX, until_idle: true, remembered: None };
+        apart(|| self.start(&how)).await
+    }
+
     /// Starts the pool unless it is running.
     pub(super) async fn start(&self, how: &Start) -> Result<Found> {
         let pool = &self.pool;

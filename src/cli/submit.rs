@@ -9,7 +9,6 @@ use super::args::{JobFlags, Parameters};
 use super::connect::Context;
 use super::files::{self, Upload};
 use super::follow::Line;
-use super::start::Start;
 use super::{hadoop_keys, job_file, print, run};
 use crate::client::{Client, ClientError};
 use crate::cluster::{Found, Lookup, Site};
@@ -57,7 +56,7 @@ impl Context {
     /// With no pool and no cluster, it starts a local pool that ends by itself.
     pub(super) async fn connect_or_start(&self) -> Result<Found> {
         match self.lookup_patiently().await? {
-            Lookup::Missing { site, .. } if site.is_local() => self.start(&Start::FOR_ONE_JOB).await,
+            Lookup::Missing { site, .. } if site.is_local() => self.start_for_one_job().await,
             lookup => self.require(lookup).await,
         }
     }
@@ -128,7 +127,7 @@ impl Context {
                 _ => return Ok((Line::to(found, self), outcome?)),
             }
         }
-        let line = Line::to(self.start(&Start::FOR_ONE_JOB).await?, self).restarting();
+        let line = Line::to(self.start_for_one_job().await?, self).restarting();
         send(&line).await.map(|job| (line, job))
     }
 

@@ -5,6 +5,7 @@ mod delegation;
 mod find;
 mod here;
 mod home;
+#[cfg_attr(not(feature = "kubernetes"), path = "kubernetes/left_out.rs")]
 pub(crate) mod kubernetes;
 mod local;
 pub(crate) mod provider;

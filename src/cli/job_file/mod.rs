@@ -73,7 +73,11 @@ fn spell_out(job: &mut Node) {
     }
     for (key, value) in fields {
         match (&**key, &mut *value) {
-            ("stages", Node::List(stages)) => stages.iter_mut().for_each(spell_out),
+            ("stages", Node::List(stages)) => {
+                for stage in stages {
+                    spell_out(stage);
+                }
+            }
             ("name" | "queue" | "command" | "finally", Node::Literal(text)) => {
                 *value = Node::Text(std::mem::take(text))
             }

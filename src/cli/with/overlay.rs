@@ -62,7 +62,9 @@ pub(super) fn write(original: &Path, overlay: &Path, access: &Path, jars: &str) 
         mapreduce.set(key, value, ours());
     }
     if CLOSING.iter().all(|(key, _)| all.origin(key).is_none()) {
-        CLOSING.into_iter().for_each(|(key, value)| hdfs.set(key, value, ours()));
+        for (key, value) in CLOSING {
+            hdfs.set(key, value, ours());
+        }
     }
 
     // The user's script may overwrite the class path.
