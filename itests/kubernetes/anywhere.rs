@@ -272,9 +272,8 @@ fn a_reader_can_follow_the_guide() {
     let (user, name) = (namespace.user(""), &namespace.name);
     let variables = BUCKET.variables.iter().filter(|(name, _)| name.starts_with("AWS_"));
     user.write("s3.env", String::from_iter(variables.map(|(name, value)| format!("{name}={value}\n"))));
-    let mut bash = user.in_environment("bash");
-    let path = format!("{}:{}", user.binary.with_file_name("").display(), std::env::var("PATH").unwrap());
-    bash.env("PATH", path).env("MITTEN__KUBERNETES__NAMESPACE", name).env("MITTEN__WORKER__MEMORY_MB", "512");
+    let mut bash = user.bash_with(&[]);
+    bash.env("MITTEN__KUBERNETES__NAMESPACE", name).env("MITTEN__WORKER__MEMORY_MB", "512");
     bash.env("MITTEN__WORKER__VCORES", "1").env("MITTEN__POOL__MAX_WORKERS", "1");
     let (kubectl, bucket) = (format!("$ kubectl --namespace {name} "), BUCKET.url(name));
     let stand_ins = [("$ kubectl ", &*kubectl), ("s3://bucket", &bucket), ("python:3.13", &stock_image())];

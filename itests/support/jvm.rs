@@ -17,9 +17,7 @@ pub(crate) fn share_compiled_jars(user: &User) {
 
 /// A shell in the user's folder, with `mitten` and the cluster's commands on its `PATH`.
 pub(crate) fn bash(user: &User, cluster: &Cluster) -> Command {
-    let (mut command, usual) = (user.in_environment("bash"), std::env::var_os("PATH").unwrap());
-    let folders = [cluster.folder.join("bin"), user.binary.with_file_name(""), project_file("scripts")];
-    command.env("PATH", std::env::join_paths(folders.into_iter().chain(std::env::split_paths(&usual))).unwrap());
+    let mut command = user.bash_with(&[cluster.folder.join("bin"), project_file("scripts")]);
     command.envs(["HOME", "HADOOP_JAVA_OPTIONS"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     command
 }

@@ -174,6 +174,14 @@ impl User {
         command
     }
 
+    /// A shell with `mitten` and these folders on its `PATH`.
+    pub(crate) fn bash_with(&self, folders: &[PathBuf]) -> Command {
+        let (mut bash, usual) = (self.in_environment("bash"), std::env::var_os("PATH").unwrap());
+        let own = folders.iter().cloned().chain([self.binary.with_file_name("")]);
+        bash.env("PATH", std::env::join_paths(own.chain(std::env::split_paths(&usual))).unwrap());
+        bash
+    }
+
     /// All that their commands have.
     pub(crate) fn variables(&self) -> impl Iterator<Item = (String, OsString)> {
         let usual = [

@@ -80,7 +80,9 @@ fn a_pool_on_yarn_keeps_its_journal_and_its_data_on_s3() {
     pool.open("gate");
     pool.mitten(&format!("wait {id}")).ok();
     assert_eq!(bucket.read(&format!("{folder}/out/x")), "line\n1\n");
-    assert!(bucket.list(&format!("{folder}/mitten")).iter().all(|key| !key.starts_with("bin/")));
+    let staged = bucket.list(&format!("{folder}/mitten"));
+    assert!(staged.iter().any(|key| key.starts_with(&format!("pools/{folder}/journal/"))), "{staged:?}");
+    assert!(staged.iter().all(|key| !key.starts_with("bin/")), "{staged:?}");
 }
 
 #[test]
