@@ -3,8 +3,8 @@
 //! Its interfaces are the `mitten` command and an HTTP API; this crate only holds the program.
 //! `docs/architecture.md` is the map of the modules.
 
-// Some of what the providers share is only used by the one for Kubernetes.
-#![cfg_attr(not(feature = "kubernetes"), allow(dead_code, unused_imports))]
+// Some of the shared code is only used by Kubernetes or S3.
+#![cfg_attr(not(all(feature = "kubernetes", feature = "s3")), allow(dead_code, unused_imports))]
 
 mod api;
 mod cli;

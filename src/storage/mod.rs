@@ -16,6 +16,7 @@ pub(crate) mod memory;
 #[cfg(test)]
 pub(crate) mod minio;
 pub(crate) mod pattern;
+#[cfg_attr(not(feature = "s3"), path = "s3/left_out.rs")]
 mod s3;
 mod swap;
 mod tree;
