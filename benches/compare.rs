@@ -9,6 +9,7 @@
 mod support;
 
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
 use support::cluster::Cluster;
 use support::measure::{TRUE, median, percentile, samples, time, warm_job};
@@ -21,12 +22,13 @@ const PAIRS_OF_POOLS: usize = 6;
 /// Its name, how many samples each pool gives after as many again, the percentile that is shown, and one sample.
 type Measure = (&'static str, usize, usize, fn(&Pool) -> f64);
 
-const MEASURES: [Measure; 5] = [
+const MEASURES: [Measure; 6] = [
     ("Warm `true` over HTTP", 1000, 50, |pool| warm_job(pool, TRUE)),
     ("Its 99th percentile", 500, 99, |pool| warm_job(pool, TRUE)),
     ("`mitten run -- true`", 100, 50, |pool| time(&mut pool.command("run -- true"))),
     ("1,000 `true` in one job", 2, 50, |pool| warm_job(pool, r#"{"command":["true"],"tasks":1000}"#)),
     ("One task with one output file on HDFS", 15, 50, write_a_file),
+    ("50 MB of output through `mitten run`", 1, 50, flood),
 ];
 
 fn main() {
@@ -73,4 +75,8 @@ fn start(cluster: &Cluster, binary: &Path) -> Pool {
 fn write_a_file(pool: &Pool) -> f64 {
     let output = format!("/compare/{:x}", fastrand::u64(..));
     warm_job(pool, &serde_json::json!({"command": "echo x > $MITTEN_OUTPUT/x", "output": output}).to_string())
+}
+
+fn flood(pool: &Pool) -> f64 {
+    time(pool.command("run -- head -c 50000000 /dev/zero").stdout(Stdio::null()))
 }

@@ -10,17 +10,16 @@
 mod support;
 
 use std::cell::LazyCell;
-use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use serde_json::json;
 use support::cluster::Cluster;
 use support::faults::{self, cluster_outage};
-use support::jvm::{Hadoop, outcomes};
-use support::pool::{Ran, User};
-use support::traffic::{GUEST, Outcome, Traffic};
-use support::{eventually, is_master, processes_in, project_file, signal, status_of, text};
+use support::guests::Guests;
+use support::pool::{Pool, User};
+use support::traffic::{Outcome, Traffic};
+use support::{eventually, is_master, processes_in, signal, status_of, text};
 
 const SETTINGS: [&str; 4] = [
     "yarn.scheduler.capacity.maximum-am-resource-percent=1",
@@ -29,16 +28,8 @@ const SETTINGS: [&str; 4] = [
     "yarn.resourcemanager.monitor.capacity.preemption.total_preemption_per_round=1",
 ];
 const KILLS: usize = 200;
-/// It checks the result of every call until the file `calm` is there, and then prints their number.
-const PYTHON_CALLS: &str = "
-import mitten, os, sys, time
-with mitten.Executor(2, tags=sys.argv[1:]) as pool:
-    calls = 0
-    while not os.path.exists('calm'):
-        numbers = range(calls, calls + 50)
-        assert list(pool.map(lambda n: time.sleep(0.005) or n * n, numbers)) == [n * n for n in numbers]
-        calls += 50
-print(calls)";
+/// The guests' uploads stay with their jobs.
+const LEFT_BY_GUESTS: [&str; 3] = ["files", "journal", "keep.json"];
 const SOAK_JOBS: usize = 50_000;
 const SOAK_TASKS: usize = 20;
 
@@ -81,7 +72,6 @@ fn main() {
     });
     row("a full file system", &|| plain(faults::full_disk(&cluster)));
     row("YARN preempts", &|| plain(faults::preemption(&cluster)));
-    let soaked = is_wanted("soak").then(|| soak(&cluster));
     drop(cluster);
 
     let pairs = LazyCell::new(|| Cluster::start(&["--ha"], &[]).unwrap());
@@ -92,70 +82,78 @@ fn main() {
     row("NameNode failover", &|| plain(cluster_outage(&pairs, |_| _ = fail_over("nn", "nn2"), |_| {})));
     drop(pairs);
 
-    row(&format!("SIGKILL of the master at {KILLS} random moments, beside MapReduce and Python"), &random_kills);
-    if let Some(table) = soaked {
-        println!("\n{table}");
+    let attempts = format!("yarn.resourcemanager.am.max-attempts={}", 2 * KILLS);
+    let mixed = LazyCell::new(|| Cluster::start(&["--mapreduce"], &[&attempts]).unwrap());
+    row(&format!("With guests: the master killed at {KILLS} random moments"), &|| random_kills(&mixed));
+    row("With guests: a worker, a NodeManager and the ResourceManager killed", &|| other_faults(&mixed));
+    if is_wanted("soak") {
+        soak(&mixed);
     }
+}
+
+/// A pool with room for [`Guests`], on a cluster that has MapReduce.
+fn roomy_pool(cluster: &Cluster) -> Pool {
+    let size = "mitten.worker.memory-mb=5120 mitten.worker.vcores=4";
+    faults::steady_pool(cluster, &format!("mitten.yarn.max-attempts={} {size}", 2 * KILLS))
 }
 
 /// Each master lives for up to two seconds, so some die as they start or take over.
-fn random_kills() -> (Outcome, String) {
-    let attempts = 2 * KILLS;
-    let cluster = Cluster::start(&["--mapreduce"], &[&format!("yarn.resourcemanager.am.max-attempts={attempts}")]);
-    let cluster = cluster.unwrap();
-    let settings = format!("mitten.yarn.max-attempts={attempts} mitten.worker.memory-mb=5120 mitten.worker.vcores=4");
-    let pool = faults::steady_pool(&cluster, &settings);
-    let (application, hadoop) = (pool.application_id(), Hadoop::new(&pool, &cluster));
-    let count_words = format!("mitten with --tags {GUEST} -- hadoop jar one.jar Jobs");
-    hadoop.jobs(&format!("{count_words} /before count"));
-
-    let mapreduce = format!("n=0; until [ -e calm ]; do {count_words} /round$n count count; n=$((n + 1)); done");
-    let mut python = pool.with_python_package(project_file("target/tools/bin/python"));
-    python.args(["-c", PYTHON_CALLS, GUEST]);
-    let guests = [hadoop.script(&mapreduce), python].map(|mut command| {
-        let process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        std::thread::spawn(|| Ran::of(process).ok())
-    });
+fn random_kills(cluster: &Cluster) -> (Outcome, String) {
+    let pool = roomy_pool(cluster);
+    let (application, guests) = (pool.application_id(), Guests::prepare(&pool, cluster));
     let (traffic, mut rng, mut master) = (Traffic::start(&pool), fastrand::Rng::with_seed(1), 0);
-    for _ in 0..KILLS {
-        let is_next = |pid: &u32| *pid != master && is_master(*pid, "yarn-master");
-        master = eventually("the next master starts", || processes_in(&application).into_iter().find(is_next));
-        std::thread::sleep(Duration::from_micros(rng.u64(..2_000_000)));
-        signal(master, Signal::SIGKILL);
-    }
-    pool.write("calm", "");
-
-    let [jobs, calls] = guests.map(|guest| guest.join().unwrap());
-    let (jobs, expected) = (outcomes(&jobs), hadoop.parts("/before/1"));
-    assert!(jobs.len() > 2 && !expected.concat().is_empty());
-    for (number, job) in jobs.iter().enumerate() {
-        let folder = format!("/round{}/{}", number / 2, number % 2 + 1);
-        assert!(job.has_succeeded && hadoop.parts(&folder) == expected, "{job:?}");
-    }
-    let remark = format!("{} MapReduce jobs and {} Python calls gave the right results", jobs.len(), calls.trim());
-    // The guests' uploads stay with their jobs.
-    let outcome = faults::finish_leaving(&cluster, &pool, traffic, &["files", "journal", "keep.json"]);
-    (outcome.assert_nothing_ran_twice(), remark)
+    let remark = guests.beside(|| {
+        for _ in 0..KILLS {
+            let is_next = |pid: &u32| *pid != master && is_master(*pid, "yarn-master");
+            master = eventually("the next master starts", || processes_in(&application).into_iter().find(is_next));
+            std::thread::sleep(Duration::from_micros(rng.u64(..2_000_000)));
+            signal(master, Signal::SIGKILL);
+        }
+    });
+    (faults::finish_leaving(cluster, &pool, traffic, &LEFT_BY_GUESTS).assert_nothing_ran_twice(), remark)
 }
 
-/// Default settings, so the history is at its bound from 10,000 jobs on.
-fn soak(cluster: &Cluster) -> String {
-    let pool = faults::steady_pool(cluster, "");
+/// Each strikes a MapReduce job of its own, since an ApplicationMaster has only two attempts.
+fn other_faults(cluster: &Cluster) -> (Outcome, String) {
+    let pool = roomy_pool(cluster);
+    let (guests, traffic) = (Guests::prepare(&pool, cluster), Traffic::start(&pool));
+    let remark = guests.beside(|| {
+        guests.await_a_job_at_work();
+        faults::kill_a_worker(&pool);
+        guests.await_a_job_at_work();
+        let daemon = faults::node_manager_of_a_worker(cluster, &pool);
+        cluster.control("stop", &daemon);
+        cluster.restart_node_manager(&daemon);
+        guests.await_a_job_at_work();
+        cluster.control("stop", "rm");
+        cluster.control("start", "rm");
+        guests.await_a_job_at_work();
+    });
+    (faults::finish_leaving(cluster, &pool, traffic, &LEFT_BY_GUESTS), remark)
+}
+
+/// The history is at its default bound from 10,000 jobs on. Guests run at the start of each fifth.
+fn soak(cluster: &Cluster) {
+    let pool = roomy_pool(cluster);
+    let guests = Guests::prepare(&pool, cluster);
     let (master, worker) = (pool.first_master(), support::processes_in(&text(&pool.workers()[0]["id"])));
     let worker = worker.into_iter().find(|pid| support::has_argument(*pid, "yarn-worker")).unwrap();
     let folder = format!("/user/{}/.mitten/pools/{}", text(&pool.get("/v1/pool")["user"]), pool.pool_name);
     let job = json!({"command": ["echo", "a line of output"], "tasks": SOAK_TASKS}).to_string();
-    let mut table = "| Tasks | Seconds | Master MiB | descriptors | Worker MiB | descriptors | Staging MiB | files |\n\
-                     |---|---|---|---|---|---|---|---|"
-        .to_owned();
+    let run_a_hundredth = || {
+        for _ in 0..SOAK_JOBS / 100 {
+            assert_eq!(pool.send("POST", "/v1/jobs?wait=60", &job).json()["state"], "succeeded");
+        }
+    };
+    println!("\n| Tasks | Seconds | Master MiB | descriptors | Worker MiB | descriptors | Staging MiB | files | |");
+    println!("|---|---|---|---|---|---|---|---|---|");
     let started = Instant::now();
     for fifth in 1..=5 {
         // The most in each fifth, since compaction makes memory and staging go up and down.
         let mut most = [0.0_f64; 6];
-        for _ in 0..20 {
-            for _ in 0..SOAK_JOBS / 100 {
-                assert_eq!(pool.send("POST", "/v1/jobs?wait=60", &job).json()["state"], "succeeded");
-            }
+        let remark = guests.beside(run_a_hundredth);
+        for _ in 1..20 {
+            run_a_hundredth();
             let resident = |pid| f64::from(status_of(pid, "VmRSS").unwrap()) / 1024.0;
             let descriptors = |pid| std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() as f64;
             let summary = cluster.hdfs("GET", &folder, "op=GETCONTENTSUMMARY")["ContentSummary"].take();
@@ -171,7 +169,6 @@ fn soak(cluster: &Cluster) -> String {
             most = std::array::from_fn(|index| most[index].max(now[index]));
         }
         let cells = most.map(|figure| format!("{figure:.0}")).join(" | ");
-        table += &format!("\n| {} | {} | {cells} |", fifth * SOAK_JOBS * SOAK_TASKS / 5, started.elapsed().as_secs());
+        println!("| {} | {} | {cells} | {remark} |", fifth * SOAK_JOBS * SOAK_TASKS / 5, started.elapsed().as_secs());
     }
-    table
 }

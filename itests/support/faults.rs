@@ -103,14 +103,19 @@ pub(crate) fn worker_kills(cluster: &Cluster, count: usize) -> Outcome {
     let traffic = Traffic::start(&pool);
     for _ in 0..count {
         traffic.await_jobs(5);
-        let container = text(&pool.await_workers(2)[0]["id"]);
-        signal(
-            processes_in(&container).into_iter().find(|pid| has_argument(*pid, "yarn-worker")).unwrap(),
-            Signal::SIGKILL,
-        );
-        until("it is replaced", || pool.await_workers(2).iter().all(|worker| worker["id"] != *container));
+        kill_a_worker(&pool);
     }
     finish(cluster, &pool, traffic)
+}
+
+/// Returns once the pool has its two workers again.
+pub(crate) fn kill_a_worker(pool: &Pool) {
+    let container = text(&pool.await_workers(2)[0]["id"]);
+    signal(
+        processes_in(&container).into_iter().find(|pid| has_argument(*pid, "yarn-worker")).unwrap(),
+        Signal::SIGKILL,
+    );
+    until("it is replaced", || pool.await_workers(2).iter().all(|worker| worker["id"] != *container));
 }
 
 /// Each in turn, so that the journal's pipeline is hit, and a master is replaced while one is away.
@@ -181,14 +186,15 @@ pub(crate) fn cluster_outage(cluster: &Cluster, broken: impl FnOnce(&Pool), mend
 /// It comes back with no memory of its containers, which live on until the ResourceManager reports them lost.
 pub(crate) fn node_manager_restart(cluster: &Cluster) -> Outcome {
     let daemon = OnceCell::new();
-    let broken = |pool: &Pool| {
-        let hosts = Vec::from_iter(pool.workers().iter().map(|worker| text(&worker["host"])));
-        let node = (1..=3)
-            .filter(|node| hosts.contains(&cluster.node(*node)))
-            .min_by_key(|node| pool.url.contains(&cluster.node(*node)));
-        cluster.control("stop", daemon.get_or_init(|| format!("nm{}", node.unwrap())));
-    };
+    let broken = |pool: &Pool| cluster.control("stop", daemon.get_or_init(|| node_manager_of_a_worker(cluster, pool)));
     cluster_outage(cluster, broken, |_| cluster.restart_node_manager(daemon.get().unwrap()))
+}
+
+/// If it can be, it is not the NodeManager of the master.
+pub(crate) fn node_manager_of_a_worker(cluster: &Cluster, pool: &Pool) -> String {
+    let hosts = Vec::from_iter(pool.workers().iter().map(|worker| text(&worker["host"])));
+    let nodes = (1..=3).filter(|node| hosts.contains(&cluster.node(*node)));
+    format!("nm{}", nodes.min_by_key(|node| pool.url.contains(&cluster.node(*node))).unwrap())
 }
 
 /// Another user's pool claims its share of a full cluster.

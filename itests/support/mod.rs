@@ -3,6 +3,7 @@
 pub(crate) mod cluster;
 pub(crate) mod faults;
 pub(crate) mod gateway;
+pub(crate) mod guests;
 pub(crate) mod guides;
 pub(crate) mod jvm;
 pub(crate) mod kubernetes;
