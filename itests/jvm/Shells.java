@@ -72,6 +72,7 @@ public final class Shells {
     context.setApplicationTags(Set.of("mine"));
     context.setPriority(Priority.newInstance(0));
     context.setMaxAppAttempts(2);
+    new ProcessBuilder("sh", "-c", System.getenv().getOrDefault("BEFORE_SUBMITTING", "")).start().waitFor();
     return yarn.submitApplication(context);
   }
 

@@ -44,6 +44,11 @@ public final class Pool {
     }
   }
 
+  /** One or more requests that are safe to repeat. */
+  public interface Requests<T> {
+    T make() throws IOException;
+  }
+
   public Pool(Access.Source source) {
     this.source = source;
   }
@@ -58,13 +63,17 @@ public final class Pool {
     return send("POST", "/v1/jobs", JSON.writeValueAsBytes(job), idempotencyKey);
   }
 
-  /** Repeats a request until a master answers it, or the patience runs out. The request must be safe to repeat. */
   public JsonNode insist(String method, String path, JsonNode body, long patienceMs) throws IOException {
+    return insist(() -> call(method, path, body), patienceMs);
+  }
+
+  /** Repeats the requests until a master has answered them, or the patience runs out. */
+  public <T> T insist(Requests<T> requests, long patienceMs) throws IOException {
     long deadline = System.currentTimeMillis() + patienceMs;
     boolean isRefreshed = false;
     for (long pause = FIRST_PAUSE_MS; ; pause = Math.min(2 * pause, MAX_PAUSE_MS)) {
       try {
-        return call(method, path, body);
+        return requests.make();
       } catch (IOException error) {
         // Another pool's master may have the old one's port by now.
         boolean mayPass = !(error instanceof Refusal) || ((Refusal) error).status == 401 && !isRefreshed;

@@ -70,8 +70,6 @@ public final class ClientProtocol {
       throws IOException, YarnException {
     ApplicationSubmissionContext context = request.getApplicationSubmissionContext();
     ApplicationId id = context.getApplicationId();
-    // This request waits through a change of master, which an upload would not.
-    call("GET", "/v1/pool", null);
     ObjectNode job = Submission.describe(context, site, user, conf);
     Delegation.hold(context, site.pool, conf);
     try {

@@ -55,7 +55,7 @@ final class Submission {
     }
     place(context, job);
     site.job.fields().forEachRemaining(flag -> job.set(flag.getKey(), flag.getValue()));
-    job.set("files", site.files());
+    job.set("files", site.pool.insist(site::files, Site.patience(conf)));
     return new Launch(context.getAMContainerSpec(), user.getShortUserName(), site.inheritance(conf), conf)
         .with("APP_SUBMIT_TIME_ENV", Long.toString(System.currentTimeMillis()))
         .with("MAX_APP_ATTEMPTS", Integer.toString(attempts))

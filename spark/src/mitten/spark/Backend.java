@@ -26,6 +26,8 @@ import scala.concurrent.Future$;
 /** The driver's side: an application is one job in the pool, and its executors are that job's tasks. */
 final class Backend extends CoarseGrainedSchedulerBackend {
   private static final Logger LOG = LoggerFactory.getLogger(Backend.class);
+  /** How long a new application waits for a master that is being replaced. */
+  private static final long SUBMISSION_PATIENCE_MS = 60_000;
   private static final int DEFAULT_EXECUTORS = 2;
   private static final int MAX_HOSTS = 100;
 
@@ -65,15 +67,15 @@ final class Backend extends CoarseGrainedSchedulerBackend {
 
   private JsonNode submit(int executors) {
     String key = UUID.randomUUID().toString();
+    Pool.Requests<JsonNode> submission = () -> pool.submit(ExecutorJob.describe(context, pool, executors), key);
     try {
       try {
-        return pool.submit(ExecutorJob.describe(context, pool, executors), key);
+        return submission.make();
+      } catch (Pool.Refusal refusal) {
+        // To insist would look the pool up again, which could trade a refused token for the owner's.
+        throw refusal;
       } catch (IOException error) {
-        if (error instanceof Pool.Refusal) {
-          throw error;
-        }
-        pool.findAgain();
-        return pool.submit(ExecutorJob.describe(context, pool, executors), key);
+        return pool.insist(submission, SUBMISSION_PATIENCE_MS);
       }
     } catch (IOException error) {
       throw new IllegalStateException("Mitten did not take the application: " + error.getMessage(), error);
