@@ -233,7 +233,7 @@ fn an_application_of_its_own_kind_runs_fresh_with_what_a_node_manager_would_give
     for (words, expected) in expected {
         assert_eq!(ending(words), expected, "{words}");
     }
-    let replace_master = format!("kill -9 {}; mitten pool start", pool.master());
+    let replace_master = format!("kill -9 {}; mitten pool start --provider local", pool.master());
     let said = hadoop
         .run(&format!("BEFORE_SUBMITTING='{replace_master}' mitten with hadoop jar one.jar Shells SUCCEEDED true"));
     assert_has(&said.ok(), "end FINISHED SUCCEEDED");
