@@ -102,7 +102,7 @@ fn random_kills(cluster: &Cluster) -> (Outcome, String) {
     let pool = roomy_pool(cluster);
     let (application, guests) = (pool.application_id(), Guests::prepare(&pool, cluster));
     let (traffic, mut rng, mut master) = (Traffic::start(&pool), fastrand::Rng::with_seed(1), 0);
-    let remark = guests.beside(|| {
+    let remark = guests.beside(3, || {
         for _ in 0..KILLS {
             let is_next = |pid: &u32| *pid != master && is_master(*pid, "yarn-master");
             master = eventually("the next master starts", || processes_in(&application).into_iter().find(is_next));
@@ -113,11 +113,11 @@ fn random_kills(cluster: &Cluster) -> (Outcome, String) {
     (faults::finish_leaving(cluster, &pool, traffic, &LEFT_BY_GUESTS).assert_nothing_ran_twice(), remark)
 }
 
-/// Each strikes a MapReduce job of its own, since an ApplicationMaster has only two attempts.
+/// Each fault strikes a MapReduce job of its own, since a job that loses its ApplicationMaster twice has failed.
 fn other_faults(cluster: &Cluster) -> (Outcome, String) {
     let pool = roomy_pool(cluster);
     let (guests, traffic) = (Guests::prepare(&pool, cluster), Traffic::start(&pool));
-    let remark = guests.beside(|| {
+    let remark = guests.beside(4, || {
         guests.await_a_job_at_work();
         faults::kill_a_worker(&pool);
         guests.await_a_job_at_work();
@@ -151,7 +151,7 @@ fn soak(cluster: &Cluster) {
     for fifth in 1..=5 {
         // The most in each fifth, since compaction makes memory and staging go up and down.
         let mut most = [0.0_f64; 6];
-        let remark = guests.beside(run_a_hundredth);
+        let remark = guests.beside(2, run_a_hundredth);
         for _ in 1..20 {
             run_a_hundredth();
             let resident = |pid| f64::from(status_of(pid, "VmRSS").unwrap()) / 1024.0;

@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::support::project_file;
 
 /// What each module may use beside `model`. `master` alone is its handle.
-const ALLOWED: [(&str, &str); 22] = [
+const ALLOWED: [(&str, &str); 23] = [
     ("model", ""),
     ("hadoop", ""),
     ("storage", "hadoop"),
@@ -30,10 +30,11 @@ const ALLOWED: [(&str, &str); 22] = [
     ("log", ""),
     ("process", ""),
     ("retry", ""),
+    ("watched", ""),
 ];
 const MAY_USE_ANY: [&str; 4] = ["cli", "daemon", "lib", "main"];
 /// Any module that is not pure may use these.
-const PLUMBING: [&str; 5] = ["tls", "metrics", "log", "process", "retry"];
+const PLUMBING: [&str; 6] = ["tls", "metrics", "log", "process", "retry", "watched"];
 const PURE: [&str; 3] = ["scheduler", "history", "master::core"];
 /// Libraries, files, threads, clocks and chance.
 const IMPURE: [&str; 16] = [

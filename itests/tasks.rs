@@ -179,8 +179,10 @@ fn peak_memory_is_what_the_task_really_used() {
     let peak =
         |command: &str| pool.attempts(&pool.submit(json!({"command": command})))[0]["peak_memory_mb"].as_u64().unwrap();
     assert!((100..140).contains(&peak("dd if=/dev/zero of=/dev/null bs=100M count=1")));
-    // Linux counts what a process had before `exec`, which is its slot's memory: 6 MB, or 40 in a debug build.
-    assert!(peak("true") < 80);
+    // Linux counts what a process had before `exec`, so no figure is much below the memory of the task's slot.
+    let small = peak("true");
+    let slot_kb: u64 = pool.mitten("run -- sh -c 'grep VmHWM /proc/$PPID/status | tr -dc 0-9'").ok().parse().unwrap();
+    assert!(small <= slot_kb / 1024 + 2, "{small} MB, in a slot of {slot_kb} kB");
 }
 
 #[test]

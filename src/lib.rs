@@ -28,6 +28,7 @@ mod staging;
 mod storage;
 mod task;
 mod tls;
+mod watched;
 mod wire;
 mod worker;
 

@@ -72,7 +72,10 @@ public final class Shells {
     context.setApplicationTags(Set.of("mine"));
     context.setPriority(Priority.newInstance(0));
     context.setMaxAppAttempts(2);
-    new ProcessBuilder("sh", "-c", System.getenv().getOrDefault("BEFORE_SUBMITTING", "")).start().waitFor();
+    String hook = System.getenv("BEFORE_SUBMITTING");
+    if (hook != null) {
+      new ProcessBuilder("sh", "-c", hook).start().waitFor();
+    }
     return yarn.submitApplication(context);
   }
 

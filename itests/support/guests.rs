@@ -34,8 +34,9 @@ impl<'a> Guests<'a> {
         Self { hadoop, expected }
     }
 
-    /// Runs guests for as long as `work` takes, checks their results, and says how many there were.
-    pub(crate) fn beside(&self, work: impl FnOnce()) -> String {
+    /// Runs guests for as long as `work` takes, checks their results, and says how many there were. At least
+    /// `least_jobs` MapReduce jobs must have run.
+    pub(crate) fn beside(&self, least_jobs: usize, work: impl FnOnce()) -> String {
         let (pool, folder) = (self.hadoop.pool, new_folder());
         let round = count_words(&format!("{folder}/$n"));
         let mapreduce = format!("n=0; until [ -e calm ]; do {round} count; n=$((n + 1)); done");
@@ -51,7 +52,7 @@ impl<'a> Guests<'a> {
         std::fs::remove_file(calm).unwrap();
 
         let jobs = outcomes(&jobs);
-        assert!(!jobs.is_empty() && calls.trim() != "0");
+        assert!(jobs.len() >= least_jobs && calls.trim() != "0", "only {} jobs and {calls} calls", jobs.len());
         for (number, job) in jobs.iter().enumerate() {
             let output = format!("{folder}/{}/{}", number / 2, number % 2 + 1);
             assert!(job.has_succeeded && self.hadoop.parts(&output) == self.expected, "{job:?}");

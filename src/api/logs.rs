@@ -7,6 +7,7 @@ use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
+use bytes::BytesMut;
 use futures_util::stream::try_unfold;
 use serde::Deserialize;
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
@@ -109,8 +110,9 @@ pub(super) async fn of_job(
         }
         let view = view::render(&reader.master, move |views| views.job(&user, job), |view| serde_json::to_vec(&view));
         let view = view.await.map_err(|error| io::Error::other(error.detail))??;
-        let last = Frame { stream: None, task: TaskId(0), attempt: 0, bytes: view.into() };
-        io::Result::Ok(Some((Bytes::from(last.encode()), None)))
+        let mut last = BytesMut::new();
+        Frame { stream: None, task: TaskId(0), attempt: 0, bytes: view.into() }.append_to(&mut last);
+        io::Result::Ok(Some((last.freeze(), None)))
     });
     Ok(Body::from_stream(chunks))
 }

@@ -93,8 +93,7 @@ impl Home {
 
     pub(crate) fn save_certificates(&self, pool: &str, bundle: &str) -> Result<PathBuf> {
         let path = self.0.join(format!("certificates/{pool}.pem"));
-        staging::write_private(&path, bundle.as_bytes()).with_context(|| format!("cannot write {}", path.display()))?;
-        Ok(path)
+        save(&path, bundle.as_bytes()).map(|()| path)
     }
 
     pub(crate) fn digest_note(&self, file: &str) -> Option<String> {
@@ -141,6 +140,9 @@ impl Home {
 }
 
 fn save_record(path: &Path, record: &impl Serialize) -> Result<()> {
-    let saved = staging::encode(record).and_then(|json| staging::write_private(path, &json));
-    saved.with_context(|| format!("cannot write {}", path.display()))
+    save(path, &staging::encode(record).with_context(|| format!("cannot encode {}", path.display()))?)
+}
+
+fn save(path: &Path, contents: &[u8]) -> Result<()> {
+    staging::write_private(path, contents).with_context(|| format!("cannot write {}", path.display()))
 }

@@ -22,12 +22,6 @@ pub(crate) struct Frame {
 impl Frame {
     pub(crate) const HEADER_BYTES: usize = 13;
 
-    pub(crate) fn encode(&self) -> BytesMut {
-        let mut encoded = BytesMut::new();
-        self.append_to(&mut encoded);
-        encoded
-    }
-
     pub(crate) fn append_to(&self, encoded: &mut BytesMut) {
         encoded.reserve(Self::HEADER_BYTES + self.bytes.len());
         encoded.put_u8(self.stream.map_or(0, |stream| stream as u8 + 1));

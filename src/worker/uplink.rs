@@ -21,6 +21,7 @@ use crate::hadoop::login::keyring::KEYRING;
 use crate::model::SYSTEMS_FILE;
 use crate::model::WorkerId;
 use crate::staging::{self, Briefing, Contact, Published, Staging};
+use crate::watched::quietly;
 use crate::wire::{self, Ended, Launch, Order, Outcome, Report, Started, handshake};
 use crate::{task, tls};
 
@@ -124,12 +125,8 @@ impl<'a> Uplink<'a> {
             let mut frames = FramedWrite::new(writer, wire::codec(wire::MAX_REPORT_BYTES));
             let mut news = self.outbox.subscribe();
             loop {
-                let mut unsent = Vec::new();
                 drop(news.wait_for(Outbox::has_unsent).await);
-                self.outbox.send_if_modified(|outbox| {
-                    unsent = outbox.take_unsent();
-                    false
-                });
+                let unsent = quietly(self.outbox, Outbox::take_unsent);
                 frames.send_all(&mut futures_util::stream::iter(unsent.into_iter().map(Ok))).await?;
             }
         };

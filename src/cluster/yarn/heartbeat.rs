@@ -20,6 +20,7 @@ use crate::hadoop::sasl::Protection;
 use crate::model::{Host, ProviderEvent as Event, WorkerId};
 use crate::process;
 use crate::staging::BRIEFING_ALIAS;
+use crate::watched::quietly;
 
 /// Grants come only in replies. While one is awaited, the pause starts short and grows.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
@@ -56,7 +57,7 @@ impl Heartbeat {
     /// Gives up on a ResourceManager that stays out of reach, so that a wrong address shows as an error.
     pub(super) async fn register(&mut self) -> Result<(), RpcError> {
         let response = self.session.register(REGISTER_TIMEOUT).await?;
-        self.quietly(|ledger| ledger.note_registration(response));
+        quietly(&self.ledger, |ledger| ledger.note_registration(response));
         Ok(())
     }
 
@@ -105,10 +106,10 @@ impl Heartbeat {
         let news = match self.session.allocate(&batch.request).await {
             Ok(Some(response)) => {
                 self.note(&response);
-                self.quietly(|ledger| ledger.settle(&batch, &response))
+                quietly(&self.ledger, |ledger| ledger.settle(&batch, &response))
             }
             Ok(None) => {
-                self.quietly(Ledger::forget_asks);
+                quietly(&self.ledger, Ledger::forget_asks);
                 return Ok(());
             }
             Err(ref error @ RpcError::Remote { ref message, .. }) if error.refuses_request() => {
@@ -116,7 +117,7 @@ impl Heartbeat {
                     tracing::warn!(cause = %error, "the ResourceManager refuses a heartbeat");
                     sleep(IDLE_PAUSE).await;
                 }
-                self.quietly(|ledger| ledger.refuse(&batch, &format!("YARN refuses such a container: {message}")))
+                quietly(&self.ledger, |ledger| ledger.refuse(&batch, &format!("YARN refuses such a container: {message}")))
             }
             Err(error) => return Err(error),
         };
@@ -170,18 +171,8 @@ impl Heartbeat {
     }
 
     async fn finish(&mut self) -> Result<(), RpcError> {
-        self.quietly(Ledger::release_all);
+        quietly(&self.ledger, Ledger::release_all);
         self.beat().await?;
         self.session.finish(Ok("The pool was stopped.")).await
-    }
-
-    /// Changes the ledger without waking the heartbeat.
-    fn quietly<T: Default>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
-        let mut outcome = T::default();
-        self.ledger.send_if_modified(|ledger| {
-            outcome = change(ledger);
-            false
-        });
-        outcome
     }
 }

@@ -1,7 +1,7 @@
 //! The orders that wait to be written to one worker's connection.
 //!
 //! A pool may have thousands of these, and none stays in the processor's cache. So each is one small allocation, where
-//! two channels would be six.
+//! a channel for urgent orders and one for the rest would take several.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;

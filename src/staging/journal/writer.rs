@@ -18,6 +18,7 @@ use super::logs::Logs;
 use super::{Contents, Queue, State, Status};
 use crate::metrics::METRICS;
 use crate::retry::pauses;
+use crate::watched::quietly;
 
 /// How long entries that nobody waits for may gather. Workers keep what they report until it is saved.
 const LINGER: Duration = Duration::from_millis(50);
@@ -73,11 +74,8 @@ impl Writer {
     async fn write_until_closed(&mut self) -> Result<(), ShutOut> {
         let (mut news, mut upkeep_at) = (self.queue.subscribe(), Instant::now() + UPKEEP);
         loop {
-            let (mut batch, mut snapshot, is_closing) = (Batch::default(), None, news.borrow().is_closing);
-            self.queue.send_if_modified(|queue| {
-                (batch, snapshot) = queue.take();
-                false
-            });
+            let is_closing = news.borrow().is_closing;
+            let (batch, snapshot) = quietly(&self.queue, Queue::take);
             self.commit(&batch).await?;
             if let Some(state) = snapshot {
                 self.compact(batch.end(), state).await;

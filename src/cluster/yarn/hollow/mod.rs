@@ -18,9 +18,10 @@ use tokio::time::timeout;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 pub use self::cluster::serve_hollow_cluster;
-use super::ledger::{Ledger, News};
+use super::ledger::Ledger;
 use crate::cluster::provider::{Provider, Request, Wiring};
 use crate::model::{Host, Inherited, ProviderEvent as Event, WorkerId};
+use crate::watched::quietly;
 use crate::wire;
 
 /// If this variable names the socket of a hollow cluster, a local pool has its workers there.
@@ -72,11 +73,8 @@ async fn beat(mut line: Line, ledger: watch::Sender<Ledger>, wiring: Wiring) -> 
     let mut changes = ledger.subscribe();
     loop {
         let batch = changes.borrow_and_update().next_batch(Instant::now());
-        let (response, mut news) = (call(&mut line, batch.request.encode_to_vec()).await?, News::default());
-        ledger.send_if_modified(|ledger| {
-            news = ledger.settle(&batch, &response);
-            false
-        });
+        let response = call(&mut line, batch.request.encode_to_vec()).await?;
+        let news = quietly(&ledger, |ledger| ledger.settle(&batch, &response));
         for (worker, container) in news.granted {
             let (container, host) = (container.id.to_string(), Host::new(&container.node.host));
             wiring.report(Event::Granted { worker, container, host, address: None }).await;
