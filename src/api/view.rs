@@ -1,6 +1,7 @@
 //! Replies that are read off the master's state.
 
-use axum::Json;
+use axum::body::Body;
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use tokio::sync::Semaphore;
@@ -25,5 +26,10 @@ pub(super) async fn json<T: Serialize + Send + 'static>(
     master: &Handle,
     question: impl FnOnce(Views<'_>) -> Result<T, Rejection> + Send + 'static,
 ) -> Result<Response, ApiError> {
-    render(master, question, |answer| Json(answer).into_response()).await
+    let body = render(master, question, |answer| serde_json::to_vec(&answer)).await?;
+    let mut body = body.map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
+    // A reply is counted by its length, and its buffer may have grown to twice that.
+    body.shrink_to_fit();
+    Ok(([(header::CONTENT_TYPE, const { HeaderValue::from_static("application/json") })], Body::from(body))
+        .into_response())
 }
