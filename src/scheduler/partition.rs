@@ -37,9 +37,13 @@ pub(super) struct Partition {
     pub(super) pace: Pace,
     /// Grows whenever room is freed or added.
     pub(super) room_epoch: u64,
+    /// The `room_epoch` at the last pass.
+    pub(super) passed_epoch: u64,
+    /// Whether the last pass was cut short. Until one is complete, nothing can be said to starve or to lack workers.
+    is_placing: bool,
     /// Whether anything has happened that could let a task be placed.
     pub(super) needs_pass: bool,
-    /// The earliest end of a locality wait.
+    /// When the next pass is due without any event, as at the earliest end of a locality wait.
     pub(super) pass_at: Option<Instant>,
     pub(super) review_at: Option<Instant>,
 }
@@ -59,6 +63,8 @@ impl Partition {
             sizing: Sizing::new(now),
             pace: Pace::default(),
             room_epoch: 0,
+            passed_epoch: 0,
+            is_placing: false,
             needs_pass: true,
             pass_at: None,
             review_at: None,
@@ -70,7 +76,7 @@ impl Partition {
         self.release_retired(context);
         self.end_expired_backoffs(context);
         self.needs_pass |= self.pass_at.take_if(|at| *at <= now).is_some();
-        let is_review = self.review_at.take_if(|at| *at <= now).is_some();
+        let is_review = self.review_at.take_if(|at| *at <= now && !self.is_placing).is_some();
         if is_review {
             self.review_holds(context);
             self.reserve_for_starving_jobs(context);
@@ -82,7 +88,11 @@ impl Partition {
         }
         // Sizing changes which hosts are worth waiting for, so a second pass may follow it.
         while std::mem::take(&mut self.needs_pass) || self.sizing.is_due(now) {
-            self.place(context);
+            self.is_placing = !self.place(context);
+            if self.is_placing {
+                self.pass_at = Some(now);
+                return;
+            }
             self.sizing.request(now);
             if self.sizing.is_due(now) {
                 self.resize(context);

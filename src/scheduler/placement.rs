@@ -12,17 +12,27 @@ use crate::settings::queues::QueueId;
 
 /// The most workers that a task looks at, when it looks for one that is prepared for it.
 const WORKERS_CONSIDERED: usize = 256;
+/// A pass places so many tasks, and one more for each time that room has come free since the last. Each costs the master
+/// some microseconds, and a large job could otherwise fill thousands of idle workers in one long pause.
+const PLACEMENTS_AT_ONCE: u64 = 512;
 const FILES_REMEMBERED: usize = 32;
 
 impl Partition {
-    pub(super) fn place(&mut self, context: &mut Context) {
+    /// Returns false if the pass was cut short.
+    pub(super) fn place(&mut self, context: &mut Context) -> bool {
         self.serve_holds(context);
         self.lanes.begin_pass();
+        let freed = self.room_epoch - std::mem::replace(&mut self.passed_epoch, self.room_epoch);
+        let last = context.attempts_launched + PLACEMENTS_AT_ONCE + freed;
         while self.fleet.open_count() > 0
             && let Some(leaf) = self.lanes.next_leaf(&context.policy.queues)
         {
+            if context.attempts_launched >= last {
+                return false;
+            }
             self.place_one_from(leaf, context);
         }
+        true
     }
 
     fn place_one_from(&mut self, leaf: QueueId, context: &mut Context) {

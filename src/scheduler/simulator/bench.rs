@@ -72,7 +72,8 @@ impl Treadmill {
             scheduler.submit(JobId(number as u64), "user", &spec(job)).unwrap();
         }
         let mut treadmill = Self { scheduler, running: VecDeque::new() };
-        assert_eq!(treadmill.settle(), workers * SLOTS / if saturated { 1 } else { 2 });
+        let placed = std::iter::repeat_with(|| treadmill.settle()).take_while(|count| *count > 0);
+        assert_eq!(placed.sum::<usize>(), workers * SLOTS / if saturated { 1 } else { 2 });
         treadmill
     }
 

@@ -10,6 +10,18 @@ fn a_task_books_memory_and_vcores_alike() {
 }
 
 #[test]
+fn a_large_job_fills_idle_workers_over_several_passes_with_no_wait_between_them() {
+    let mut rig = Rig::fixed(&["n0", "n1", "n2", "n3"], 300, "");
+    let job = rig.submit(json!({"tasks": 2000}));
+    for placed in [512, 1024] {
+        assert_eq!((rig.counts([job]), rig.scheduler.next_deadline()), ([placed], Some(rig.now)));
+        rig.settle();
+    }
+    assert_eq!(rig.counts([job]), [1200]);
+    assert!(rig.scheduler.next_deadline() > Some(rig.now));
+}
+
+#[test]
 fn a_further_resource_is_booked_as_the_first_two_are() {
     let mut rig = Rig::fixed(&["n0"], 8, "mitten.worker.resource.yarn.io/gpu=3");
     let id = rig.submit(json!({"tasks": 9, "memory_mb": 10, "resources": {"yarn.io/gpu": 1}}));
