@@ -127,6 +127,17 @@ fn a_job_is_admitted_with_the_attempts_that_it_is_sure_to_make() {
 }
 
 #[test]
+fn a_master_with_less_memory_keeps_the_jobs_that_it_inherits_and_takes_no_more() {
+    let pool = Pool::start(None, "");
+    let large = json!({"command": "true", "tasks": 1_000_000, "hosts": ["nowhere"], "strict": true});
+    let jobs = [(); 2].map(|()| pool.submit(large.clone()));
+    pool.kill_master();
+    let pool = pool.user.start("-D mitten.master.memory-mb=256");
+    assert_has(&pool.send("POST", "/v1/jobs", large.to_string()).body, "of their limit of 62 MiB");
+    assert_eq!(jobs.map(|id| pool.job(&id)["state"].take()), ["pending"; 2]);
+}
+
+#[test]
 fn a_glob_that_would_cost_too_much_is_refused_with_its_limit() {
     let pool = Pool::start(None, "");
     let job = json!({"command": "cat", "input": format!("{}/{}", pool.folder.path().display(), "{a,b}".repeat(40))});

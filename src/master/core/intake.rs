@@ -23,6 +23,8 @@ pub(crate) struct Submission {
 
 pub(super) struct Intake {
     next_job: JobId,
+    /// What the unfinished jobs weighed when this master took them over.
+    inherited_weight: usize,
 }
 
 impl Submission {
@@ -53,7 +55,25 @@ pub(super) fn submitted(
 impl Intake {
     pub(super) fn new(history: &History, now: Now) -> Self {
         let after_the_last = history.last_job.map(|last| JobId(last.0.saturating_add(1)));
-        Self { next_job: after_the_last.into_iter().fold(JobId::first(now.time), JobId::max) }
+        Self {
+            next_job: after_the_last.into_iter().fold(JobId::first(now.time), JobId::max),
+            inherited_weight: history.unfinished_weight,
+        }
+    }
+
+    /// If the unfinished jobs take too much memory, kills the one that has grown the most since it was admitted.
+    pub(super) fn hold_weight(&self, cx: &mut Context) {
+        // An earlier master may have had more memory, or have counted less. No job is killed for what that one admitted.
+        let limit = self.inherited_weight.max(max_admitted_weight(cx)) + max_unfinished_weight(cx) / 32;
+        if cx.history().unfinished_weight > limit
+            && let Some((job, record)) = cx.history().unfinished_jobs().max_by_key(|(_, record)| record.overgrowth())
+            && !record.is_stopping()
+        {
+            let (growth, limit) = (record.overgrowth() >> 20, limit >> 20);
+            let reason =
+                format!("its records grew by {growth} MiB, and the unfinished jobs reached their limit of {limit} MiB");
+            stages::kill(cx, job, Some(reason));
+        }
     }
 
     pub(super) fn submit(&mut self, cx: &mut Context, submission: Submission) -> Result<JobId, Rejection> {
@@ -162,17 +182,4 @@ fn max_unfinished_weight(cx: &Context) -> usize {
 /// foreseen, such as retries and inputs that are looked up later.
 fn max_admitted_weight(cx: &Context) -> usize {
     max_unfinished_weight(cx) / 32 * 31
-}
-
-/// If the unfinished jobs take too much memory, kills the one that has grown the most since it was admitted.
-pub(super) fn hold_weight(cx: &mut Context) {
-    if cx.history().unfinished_weight > max_unfinished_weight(cx)
-        && let Some((job, record)) = cx.history().unfinished_jobs().max_by_key(|(_, record)| record.overgrowth())
-        && !record.is_stopping()
-    {
-        let (growth, limit) = (record.overgrowth() >> 20, max_unfinished_weight(cx) >> 20);
-        let reason =
-            format!("its records grew by {growth} MiB, and the unfinished jobs reached their limit of {limit} MiB");
-        stages::kill(cx, job, Some(reason));
-    }
 }

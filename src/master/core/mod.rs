@@ -272,7 +272,7 @@ impl Core {
             self.uploads.discard_unused(cx);
         }
         self.commits.wake_due(cx);
-        intake::hold_weight(cx);
+        self.intake.hold_weight(cx);
         self.takeover.put_to_work(cx, workers);
         // Kills come before placing.
         self.carry_out();
