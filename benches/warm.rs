@@ -9,7 +9,7 @@
 #[path = "../itests/support/mod.rs"]
 mod support;
 
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -27,7 +27,7 @@ fn main() {
     pool.mitten("run --tasks 100 -- true").ok();
     security(&pool);
     lone_jobs(&pool);
-    flood(&pool);
+    flood(&cluster, &pool);
     submissions(&pool);
     drop(pool);
     replay(&cluster);
@@ -80,19 +80,31 @@ fn security(plain: &Pool) {
     row(measure, format!("{secure:.2} ms"), &baseline, &format!("{ratio:.2}x"), ("at most 1.5x", ratio <= 1.5));
 }
 
-/// All output goes through the journal.
-fn flood(pool: &Pool) {
+/// A job ends only once its output is on HDFS, so the baseline is that of putting as much there.
+fn flood(cluster: &Cluster, pool: &Pool) {
     const MEGABYTES: f64 = 200.0;
     let head = format!("head -c {MEGABYTES}000000 /dev/zero");
+    pool.shell(&format!("{head} > flood"));
     let mitten = || time(pool.command(&format!("run -- {head}")).stdout(Stdio::null()));
-    let pipe = || time(Command::new("/bin/sh").args(["-c", &format!("{head} | cat")]).stdout(Stdio::null()));
-    let [mitten, pipe] = medians(1, 3, [&mitten, &pipe]).map(|took| MEGABYTES / took);
-    println!("| 200 MB of output | {mitten:.0} MB a second | {pipe:.0}, a pipe | {:.2} | |", mitten / pipe);
-    let (id, mut waits) = (pool.submit(json!({"command": head})), Vec::new());
-    while pool.job(&id)["ended_at"].is_null() {
-        waits.push(warm_job(pool, TRUE));
+    let put = || {
+        let took = time(pool.command("fs put flood /flood").stdout(Stdio::null()));
+        cluster.hdfs("DELETE", "/flood", "op=DELETE");
+        took
+    };
+    let [mitten, put] = medians(1, 5, [&mitten, &put]).map(|took| MEGABYTES / took);
+    let (baseline, ratio) = (format!("{put:.0}, one file put on HDFS"), format!("{:.2}", mitten / put));
+    row("200 MB of output", format!("{mitten:.0} MB a second"), &baseline, &ratio, ("300", mitten >= 300.0));
+    let (mut beside, mut alone) = (Vec::new(), Vec::new());
+    for _ in 0..3 {
+        let id = pool.submit(json!({"command": head}));
+        while pool.job(&id)["ended_at"].is_null() {
+            beside.push(warm_job(pool, TRUE));
+        }
+        alone.extend((0..500).map(|_| warm_job(pool, TRUE)));
     }
-    println!("| warm `true` beside that flood | {:.0} ms | | | |", median(waits) * 1e3);
+    let [beside, alone] = [beside, alone].map(|waits| median(waits) * 1e3);
+    let (baseline, ratio) = (format!("{alone:.1} ms, with none"), format!("{:.1}x", beside / alone));
+    row("warm `true` beside that flood", format!("{beside:.1} ms"), &baseline, &ratio, ("3 ms", beside <= 3.0));
 }
 
 /// Seconds for 32 clients to share out so many requests, each waiting for its answer.
@@ -131,8 +143,8 @@ fn submissions(pool: &Pool) {
 /// From the start of the next master's process until it answers, with all the jobs unfinished.
 fn replay(cluster: &Cluster) {
     const JOBS: usize = 100_000;
-    let limits =
-        "~maximum-applications=200000 ~root.default.maximum-applications=200000 ~root.default.max-parallel-apps=1";
+    let limits = "mitten.master.memory-mb=2048 ~maximum-applications=200000 \
+        ~root.default.maximum-applications=200000 ~root.default.max-parallel-apps=1";
     let mut pool = faults::steady_pool(cluster, limits);
     let application = pool.application_id();
     let mut restart = |jobs: usize| {

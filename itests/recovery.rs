@@ -1,7 +1,7 @@
 //! Masters that die, hang or lose touch, on local pools; and what a pool leaves when it has stopped.
 
 use std::fs;
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
@@ -52,6 +52,42 @@ fn masters_killed_at_random_lose_no_job_and_restart_no_task() {
         pool.mitten("pool start").ok();
     }
     traffic.finish().assert_nothing_ran_twice();
+}
+
+#[test]
+fn a_flood_of_output_stays_out_of_the_journal() {
+    let pool = Pool::start(None, "");
+    assert!(pool.mitten("run -- seq 8000000").ok() == pool.shell("seq 8000000"), "the output differs");
+    let metrics = pool.send("GET", "/metrics", "").body;
+    let written = metrics.lines().find_map(|line| line.strip_prefix("mitten_journal_written_bytes_total "));
+    let written: u64 = written.unwrap().parse().unwrap();
+    assert!(written < 20_000_000, "the journal took {written} of 63 million bytes");
+}
+
+#[test]
+fn floods_are_whole_though_their_masters_are_killed() {
+    const LINES: usize = 3_000_000;
+    let pool = Pool::start(None, "mitten.pool.min-workers=1");
+    let script = format!("seq -f $MITTEN_TASK_INDEX.%.0f {LINES}");
+    let mut run = spawn(&pool, &format!("run --tasks 2 -- sh -c '{script}'"));
+    let mut counts = [0, 0];
+    for (number, line) in BufReader::new(run.stdout.take().unwrap()).lines().enumerate() {
+        let line = line.unwrap();
+        let (task, count) = line.split_once('.').unwrap();
+        let last = &mut counts[task.parse::<usize>().unwrap()];
+        *last += 1;
+        assert_eq!(count.parse(), Ok(*last));
+        if number % 1_000_000 == 300_000 {
+            pool.kill_master();
+            pool.mitten("pool start").ok();
+        }
+    }
+    finish(run).ok();
+    assert_eq!(counts, [LINES; 2]);
+    pool.mitten("pool stop").ok();
+    let id = text(&pool.json("jobs")["jobs"][0]["id"]);
+    let expected = pool.shell(&format!("MITTEN_TASK_INDEX=1; {script}"));
+    assert!(pool.mitten(&format!("logs {id} --task 1")).ok() == expected, "the stored output differs");
 }
 
 #[test]

@@ -154,7 +154,8 @@ pub(crate) fn name_node_away(cluster: &Cluster, absence: Duration) -> (Outcome, 
     (finish(cluster, &pool, traffic).assert_nothing_ran_twice(), took)
 }
 
-/// A quota stands for a full file system. It bites at the next log, which a flood of output brings about.
+/// A quota stands for a full file system. It bites at the files of a flood, and at the journal's next log, which many
+/// tasks with less output bring about.
 pub(crate) fn full_disk(cluster: &Cluster) -> Outcome {
     let pool = steady_pool(cluster, "");
     let traffic = Traffic::start(&pool);
@@ -163,9 +164,12 @@ pub(crate) fn full_disk(cluster: &Cluster) -> Outcome {
     set_quota(1);
     let flood = format!("head -c 20000000 /dev/zero >&2; {}", traffic.roll_call);
     let flood = traffic.expect(pool.submit(json!({"command": flood})));
+    let filler = format!("head -c 1000000 /dev/zero >&2; {}", traffic.roll_call);
+    let filler = traffic.expect(pool.submit(json!({"command": filler, "tasks": 20})));
     let problem = eventually("new jobs are refused", || traffic.refusals().pop());
     assert_has(&text(&problem["detail"]), "quota");
     set_quota(-1);
+    assert_eq!(pool.ended(&filler)["state"], "succeeded");
     assert_eq!(pool.ended(&flood)["state"], "succeeded");
     assert_eq!(pool.send("GET", &format!("/v1/jobs/{flood}/logs?stream=stderr"), "").body.len(), 20_000_000);
     traffic.finish().assert_nothing_ran_twice()

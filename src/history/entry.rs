@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{FolderState, Grant, JobRecord, Lease, Part, StagePhase, Upload, Usage, Worker};
+use super::{FolderState, Grant, JobRecord, Lease, Part, StagePhase, Stretch, Upload, Usage, Worker};
 use crate::model::{Admitted, Host, Secret, Status, TaskId, Time, WorkerId, WorkerTime};
 use crate::model::{
     AttemptId, AttemptState, Digest, Ended, Ending, Failure, JobId, Locality, Split, Started, State, Stream,
@@ -35,8 +35,10 @@ pub(crate) enum Entry {
     /// An attempt has ended. This has its result, its own state and its task's state.
     Ended(Ended, AttemptState, State, Time),
     JobEnded(JobId, Ending, Time),
-    /// A part of the job's output has moved to a file.
+    /// What format 1 has in the place of `Filed`. All of the part's frames are in the journal too.
     Archived(JobId, Part),
+    /// A part of the job's output has moved to a file. The stretches are those at its end that no other entry has.
+    Filed(JobId, Part, Vec<Stretch>),
     Forgotten(JobId),
     Granted(WorkerId, Worker),
     Gone(WorkerId),

@@ -10,6 +10,7 @@ mod products;
 mod record;
 mod stage;
 pub(crate) mod stored;
+mod tail;
 mod timeline;
 mod usage;
 mod views;
@@ -23,8 +24,8 @@ use rustc_hash::FxHashMap;
 
 pub(crate) use self::entry::Entry;
 pub(crate) use self::lease::Lease;
+pub(crate) use self::output::{BULK_BYTES, Part, Piece, Stretch};
 use self::output::{MAX_ATTEMPT_BYTES, Totals};
-pub(crate) use self::output::{Part, Piece};
 pub(crate) use self::record::JobRecord;
 pub(crate) use self::stage::{Folder, FolderState, StagePhase, StageRecord};
 pub(crate) use self::usage::Usage;
@@ -71,7 +72,7 @@ pub(crate) struct Running {
     pub(crate) started: Started,
     pub(crate) worker: WorkerId,
     /// How much output has been kept. It is `None` once any has been dropped, so that what is kept has no holes.
-    output_bytes: Option<u64>,
+    pub(crate) output_bytes: Option<u64>,
 }
 
 pub(crate) struct Worker {
@@ -274,19 +275,9 @@ impl History {
                     }
                 }
             }
-            Entry::Archived(id, part) => {
-                let output = &mut self.jobs.get_mut(&id)?.output;
-                self.output.remove(id, output);
-                output.archive(part);
-                self.output.add(id, output);
-            }
-            Entry::Forgotten(id) => {
-                self.ended.remove(self.ended.iter().position(|ended| *ended == id)?);
-                let record = self.jobs.remove(&id)?;
-                self.ended_weight = self.ended_weight.saturating_sub(record.weight());
-                self.output.remove(id, &record.output);
-                self.by_key.remove(&record.idempotency_key?);
-            }
+            Entry::Archived(id, part) => self.file_output(id, part, Vec::new())?,
+            Entry::Filed(id, part, stretches) => self.file_output(id, part, stretches)?,
+            Entry::Forgotten(id) => drop(self.forget(id)?),
             Entry::Granted(id, worker) => drop(self.workers.insert(id, worker)),
             Entry::TokenCreated(digest, grant) => drop(self.tokens.insert(digest, grant)),
             Entry::TokenRevoked(digest) => drop(self.tokens.remove(&digest)),
@@ -304,6 +295,33 @@ impl History {
             Entry::Stored(digest, upload) => drop(self.uploads.insert(digest, upload)),
             Entry::Discarded(digest) => drop(self.uploads.remove(&digest)),
         }
+        Some(())
+    }
+
+    /// Applies [`Entry::Forgotten`], and leaves it to the caller to free the record.
+    pub(crate) fn forget(&mut self, id: JobId) -> Option<Box<JobRecord>> {
+        self.ended.remove(self.ended.iter().position(|ended| *ended == id)?);
+        let record = self.jobs.remove(&id)?;
+        self.ended_weight = self.ended_weight.saturating_sub(record.weight());
+        self.output.remove(id, &record.output);
+        if let Some(key) = &record.idempotency_key {
+            self.by_key.remove(key);
+        }
+        Some(record)
+    }
+
+    /// The master that wrote the file has counted its stretches already. A replay of the journal has not.
+    fn file_output(&mut self, id: JobId, part: Part, stretches: Vec<Stretch>) -> Option<()> {
+        let record = self.jobs.get_mut(&id)?;
+        let known = record.output.len();
+        for Stretch { attempt, range, bytes } in stretches.into_iter().filter(|stretch| stretch.range.start >= known) {
+            let running = self.running.get_mut(&attempt)?;
+            *running.output_bytes.as_mut()? += bytes;
+            record.attempts.add_output(running.started.task, running.started.number, range);
+        }
+        self.output.remove(id, &record.output);
+        record.output.archive(part);
+        self.output.add(id, &record.output);
         Some(())
     }
 

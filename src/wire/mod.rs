@@ -20,7 +20,7 @@ pub(crate) use self::brief::{Account, Brief, MapReduceTask, Work};
 use crate::model::{self, AttemptId, Host, JobId, MasterAddress, Secret, WarmProcess};
 pub(crate) use crate::model::{Counter, Ended, Outcome, Started, source_parts};
 
-pub(crate) const PROTOCOL: u32 = 3;
+pub(crate) const PROTOCOL: u32 = 4;
 pub(crate) const LENGTH_BYTES: usize = 4;
 /// The most output in one message.
 pub(crate) const CHUNK_BYTES: usize = 64 << 10;
@@ -28,7 +28,7 @@ pub(crate) const MAX_REPORT_BYTES: usize = 2 * CHUNK_BYTES;
 pub(crate) const MAX_STATUS_BYTES: usize = 256;
 /// This is above the largest job that the API takes.
 pub(crate) const MAX_ORDER_BYTES: usize = 32 << 20;
-/// What a worker keeps of reports that the master has not saved yet.
+/// What a worker keeps of reports that the master has neither saved nor [taken](Order::Taken) yet.
 pub(crate) const WINDOW_BYTES: usize = 2 << 20;
 
 /// A message from the master to a worker.
@@ -50,6 +50,8 @@ pub(crate) enum Order {
     Tokens(Bytes),
     /// Where its tasks find this master, and the pool's file systems as a [`Brief`] has them.
     Address(MasterAddress, Bytes),
+    /// The master has room for so many more bytes of reports. Those that it has heard are saved only later, with a file.
+    Taken(u64),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -10,6 +10,8 @@ use crate::wire::{self, Report, Started, WINDOW_BYTES};
 
 /// The part of the window that attempts with much output may fill. The rest is kept for the other attempts.
 const FLOOD_BYTES: usize = WINDOW_BYTES / 2;
+/// What a worker keeps beyond its window while the master writes a flood to files: enough for two files and the next.
+const MOST_TAKEN_BYTES: usize = 24 << 20;
 
 #[derive(Default)]
 pub(super) struct Outbox {
@@ -17,6 +19,8 @@ pub(super) struct Outbox {
     /// How many of the kept reports this connection is past.
     passed: usize,
     bytes: usize,
+    /// How many of those bytes the master has taken, and has yet to save.
+    taken: usize,
     /// Each attempt that has not ended, with the bytes of its output so far.
     running: BTreeMap<AttemptId, u64>,
     /// The last status of each of them that has given one.
@@ -49,11 +53,19 @@ enum Audience {
 
 impl Outbox {
     pub(super) fn room(&self) -> Room {
-        match self.bytes {
+        match self.in_window() {
             ..FLOOD_BYTES => Room::ForAll,
             FLOOD_BYTES..WINDOW_BYTES => Room::ForQuiet,
             WINDOW_BYTES.. => Room::None,
         }
+    }
+
+    fn in_window(&self) -> usize {
+        self.bytes - self.taken.min(MOST_TAKEN_BYTES)
+    }
+
+    pub(super) fn note_taken(&mut self, bytes: u64) {
+        self.taken = self.taken.saturating_add(bytes as usize).min(self.bytes);
     }
 
     pub(super) fn has_unsent(&self) -> bool {
@@ -76,7 +88,7 @@ impl Outbox {
                 let total = self.running.entry(*attempt).or_default();
                 *offset = std::mem::replace(total, *total + bytes.len() as u64);
                 // Only an attempt that is being killed is still heard by now. The master sees the gap.
-                if self.bytes >= 4 * WINDOW_BYTES {
+                if self.in_window() >= 4 * WINDOW_BYTES {
                     return;
                 }
             }
@@ -114,7 +126,7 @@ impl Outbox {
         for kept in &mut self.kept {
             kept.audience = Audience::Every;
         }
-        (self.passed, self.bytes) = (0, self.kept.iter().map(|kept| kept.frame.len()).sum());
+        (self.passed, self.taken, self.bytes) = (0, 0, self.kept.iter().map(|kept| kept.frame.len()).sum());
         self.add(Report::Resumed(self.running.keys().copied().collect(), kept_for));
         let warm = std::mem::take(&mut self.warm);
         self.note_warm(warm);
@@ -137,6 +149,7 @@ impl Outbox {
         {
             count -= u64::from(kept.audience != Audience::Later);
             (self.passed, self.bytes) = (self.passed - 1, self.bytes - kept.frame.len());
+            self.taken = self.taken.saturating_sub(kept.frame.len());
         }
     }
 
@@ -208,5 +221,21 @@ mod tests {
         sent(&mut outbox);
         outbox.forget(u64::MAX);
         assert_eq!(outbox.room(), Room::ForAll);
+    }
+
+    #[test]
+    fn what_the_master_has_taken_leaves_room_up_to_a_bound_and_is_kept_for_the_next() {
+        let (mut outbox, mut floods) = (Outbox::default(), 0);
+        while outbox.room() == Room::ForAll {
+            outbox.add(output(1, FLOOD_BYTES));
+            outbox.note_taken(u64::MAX);
+            floods += 1;
+        }
+        assert_eq!((floods, outbox.room()), (MOST_TAKEN_BYTES / FLOOD_BYTES + 1, Room::ForQuiet));
+        sent(&mut outbox);
+        outbox.forget(1);
+        assert_eq!(outbox.room(), Room::ForAll);
+        outbox.rewind(Vec::new());
+        assert_eq!((outbox.room(), sent(&mut outbox).matches("out1").count()), (Room::None, floods - 1));
     }
 }

@@ -151,6 +151,7 @@ impl<'a> Uplink<'a> {
                 self.outbox.send_modify(|outbox| outbox.add(Report::Alive));
             }
             Order::Saved(count) => self.outbox.send_modify(|outbox| outbox.forget(count)),
+            Order::Taken(bytes) => self.outbox.send_modify(|outbox| outbox.note_taken(bytes)),
             Order::Launch(launch) => self.launch(launch, own_ip),
             Order::Fill(launch, key) => self.fill(launch, key),
             Order::Discard(job) => {

@@ -117,7 +117,9 @@ impl Heartbeat {
                     tracing::warn!(cause = %error, "the ResourceManager refuses a heartbeat");
                     sleep(IDLE_PAUSE).await;
                 }
-                quietly(&self.ledger, |ledger| ledger.refuse(&batch, &format!("YARN refuses such a container: {message}")))
+                quietly(&self.ledger, |ledger| {
+                    ledger.refuse(&batch, &format!("YARN refuses such a container: {message}"))
+                })
             }
             Err(error) => return Err(error),
         };

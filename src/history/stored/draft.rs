@@ -106,6 +106,7 @@ impl Draft {
             | Entry::Blamed(job, ..)
             | Entry::StartsCold(job)
             | Entry::Archived(job, _)
+            | Entry::Filed(job, ..)
             | Entry::Reshaped(job, _)
             | Entry::Released(job)
             | Entry::Forfeited(job, ..)

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::record::{Admitted, Failure, JobRecord};
 use super::usage::{Usage, WorkerTime};
 use super::words::{AttemptState, Counter, Ending, FolderState, Grant, Lease, Locality, Outcome, Part, Split};
-use super::words::{StagePhase, Started, State, Status, Stream, Tally, Upload, Worker};
+use super::words::{StagePhase, Started, State, Status, Stream, Stretch, Tally, Upload, Worker};
 use super::{Stored, stored_enum, stored_struct};
 use crate::history;
 use crate::model::{self, AttemptId, Digest, Host, JobId, Secret, TaskId, Time, WorkerId};
@@ -47,6 +47,7 @@ stored_enum!(Entry for history::Entry {
     Stopping(is_stopping: bool),
     Metered(at: Time, time: WorkerTime),
     UsageCarried(usage: Usage),
+    Filed(job: JobId, part: Part, stretches: Vec<Stretch>),
 });
 
 stored_struct!(Ended for model::Ended {

@@ -10,7 +10,7 @@
 //! | Format | What it added |
 //! |---|---|
 //! | 1 | |
-//! | 2 | Output folders' states and tallies; uploads by name, not by location; packed tasks; counters' totals; further resources; folders as files; leaders and their rooms; statuses; the key of tasks' tokens; warm processes' files for one task; leases that end in failure; containers' addresses; groups and the ends of tokens; drains; stops; usage; lists of inputs; batches; replaced folders; jobs that wait for others; final stages; Streaming's keys |
+//! | 2 | Output folders' states and tallies; uploads by name, not by location; packed tasks; counters' totals; further resources; folders as files; leaders and their rooms; statuses; the key of tasks' tokens; warm processes' files for one task; leases that end in failure; containers' addresses; groups and the ends of tokens; drains; stops; usage; lists of inputs; batches; replaced folders; jobs that wait for others; final stages; Streaming's keys; output that is only in files |
 //!
 //! `itests/stored/` has what each released format's binary wrote, and tests open it.
 

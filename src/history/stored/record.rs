@@ -152,7 +152,7 @@ impl Stored<history::JobRecord> for JobRecord {
             locality: Stored::store(&record.locality),
             tasks: BTreeMap::new(),
             containers: record.containers.iter().map(|(id, container)| (*id, Stored::store(container))).collect(),
-            output: (Stored::store(&record.output.parts), Bytes::copy_from_slice(&record.output.tail)),
+            output: (Stored::store(&record.output.parts), record.output.blocks_from(0).concat().into()),
             output_truncated: record.output_truncated,
             submitted_at: record.submitted_at,
             started_at: record.started_at,

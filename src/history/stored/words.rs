@@ -49,6 +49,7 @@ stored_struct!(Split for model::Split {
     batch: Option<u32>,
 });
 stored_struct!(Part for history::Part { epoch: u32, range: Range<u64> });
+stored_struct!(Stretch for history::Stretch { attempt: AttemptId, range: Range<u64>, bytes: u64 });
 stored_struct!(Lease for history::Lease {
     tasks: u32,
     hosts: Vec<Host>,

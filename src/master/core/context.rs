@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
+use super::bypass::Bypass;
 use super::journal::{Journal, Sequel};
 use super::{Effect, Mark, Mode, Notice, Rejection, notices};
 use crate::history::stored::{self, Draft, Head, Unwritable};
@@ -36,6 +37,7 @@ pub(super) struct Context {
     pub(super) settings: Settings,
     pub(super) scheduler: Scheduler,
     pub(super) journal: Journal,
+    pub(super) bypass: Bypass,
     pub(super) effects: VecDeque<Effect>,
     /// Jobs that may be ready for their next step.
     pub(super) stirred: VecDeque<JobId>,
@@ -54,8 +56,20 @@ impl Context {
         scheduler: Scheduler,
         now: Now,
     ) -> Self {
-        let (journal, effects, stirred) = Default::default();
-        Self { now, constants, settings, scheduler, journal, effects, stirred, history, draft: None, priority: None }
+        let (journal, bypass, effects, stirred) = Default::default();
+        Self {
+            now,
+            constants,
+            settings,
+            scheduler,
+            journal,
+            bypass,
+            effects,
+            stirred,
+            history,
+            draft: None,
+            priority: None,
+        }
     }
 
     pub(super) fn history(&self) -> &History {
@@ -75,9 +89,9 @@ impl Context {
         self.history.jobs.get(&id).map(|record| &**record).ok_or_else(|| Rejection::no_such_job(&id.to_string()))
     }
 
-    /// The one way to change the history.
+    /// Only this and [`Self::forget`] change the history.
     pub(super) fn commit(&mut self, entry: Entry) {
-        self.journal.append(&entry);
+        self.bypass.route(&entry, &self.history, self.now.instant, &mut self.journal);
         notices::of_entry(&self.history, &entry, &mut self.effects);
         if let Some(draft) = &mut self.draft {
             draft.prepare_for(&self.history, &entry);
@@ -85,8 +99,23 @@ impl Context {
         self.history.apply(entry);
     }
 
+    /// Commits that an ended job is forgotten, and returns its record.
+    pub(super) fn forget(&mut self, job: JobId) -> Option<Box<JobRecord>> {
+        self.journal.append(&Entry::Forgotten(job));
+        self.history.forget(job)
+    }
+
+    /// Gives the journal what it lacks of a job's output.
+    pub(super) fn journal_flood(&mut self, job: JobId) {
+        self.bypass.journal(job, &self.history, &mut self.journal);
+    }
+
     /// Begins a snapshot of the history as it is now. It takes the place of any snapshot that is not complete.
     pub(super) fn begin_snapshot(&mut self) -> Head {
+        // The entries before a snapshot must add up to it.
+        for (job, ..) in self.bypass.floods() {
+            self.journal_flood(job);
+        }
         let (head, draft) = Draft::begin(&self.history);
         self.draft = Some(draft);
         head

@@ -8,7 +8,7 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use super::{Errand, Mark, Notice};
-use crate::history::Part;
+use crate::history::{JobRecord, Part};
 use crate::model::{Host, Inherited, JobId, Party, Place, WorkerId};
 use crate::settings::Profile;
 
@@ -43,12 +43,15 @@ pub(crate) enum Effect {
 
     /// Try the errand once, and call [`super::Core::on_errand`].
     Errand(Box<Errand>),
-    /// Store a part of a job's output, however long that takes, and call [`super::Core::on_output_saved`].
-    SaveOutput(JobId, Part, Bytes),
+    /// Store these blocks as a part of a job's output, however long that takes, and call [`super::Core::on_output_saved`].
+    SaveOutput(JobId, Part, Vec<Bytes>),
     /// Remove files from staging. What this fails at is left to the next master.
     Remove(Holding, Vec<String>),
     /// Remove the files that earlier masters have put in staging, apart from these.
     RemoveAllBut(BTreeSet<String>),
+
+    /// Drop the record of a forgotten job on another thread.
+    Free(Box<JobRecord>),
 
     /// Wake those who follow the job.
     Changed(JobId),

@@ -11,12 +11,15 @@
 
 mod archive;
 mod arrivals;
+mod bypass;
 mod commits;
 mod context;
 mod drains;
 mod effects;
+mod filing;
 mod intake;
 mod journal;
+mod late_ends;
 mod launch;
 mod launch_script;
 mod leases;
@@ -41,15 +44,17 @@ mod workers;
 
 use std::time::{Duration, Instant};
 
-use self::archive::Archive;
+pub(crate) use self::bypass::OutputMark;
 use self::commits::Commits;
 pub(crate) use self::commits::{Errand, ErrandError, Finding, Work};
 pub(crate) use self::context::Constants;
 use self::context::Context;
 pub(crate) use self::effects::{Effect, Holding};
+use self::filing::Filing;
 use self::intake::Intake;
 pub(crate) use self::intake::Submission;
 pub(crate) use self::journal::Mark;
+use self::late_ends::LateEnds;
 use self::leases::Leases;
 use self::mail::Mail;
 use self::meter::Meter;
@@ -112,7 +117,8 @@ pub(crate) struct Core {
     rooms: Rooms,
     workers: Workers,
     takeover: Takeover,
-    archive: Archive,
+    filing: Filing,
+    late_ends: LateEnds,
     uploads: Uploads,
     stopping: Stopping,
     meter: Meter,
@@ -134,7 +140,8 @@ impl Core {
             rooms: Rooms::default(),
             workers: Workers::default(),
             takeover: Takeover::new(now),
-            archive: Archive::default(),
+            filing: Filing::default(),
+            late_ends: LateEnds::default(),
             uploads: Uploads::new(now),
             stopping: Stopping::new(constants.mode, now),
             meter: Meter::new(now),
@@ -250,8 +257,8 @@ impl Core {
     }
 
     /// The file that [`Effect::SaveOutput`] asked for is in staging.
-    pub(crate) fn on_output_saved(&mut self, job: JobId, part: Part) {
-        self.archive.on_saved(&mut self.cx, job, part);
+    pub(crate) fn on_output_saved(&mut self, job: JobId, part: &Part) {
+        self.filing.on_saved(&mut self.cx, job, part);
     }
 
     /// Ends a batch: acts on deadlines, lets the scheduler decide, and sees to the history's bounds. A job that a client
@@ -264,6 +271,8 @@ impl Core {
         if *self.phase() >= Phase::Drained {
             return;
         }
+        let due = self.late_ends.take_due(&self.cx);
+        self.take_ends(due);
         let Self { cx, workers, .. } = self;
         if is_tick {
             workers.give_up_on_absent(cx);
@@ -283,7 +292,8 @@ impl Core {
         self.workers.arrivals.end_batch();
         self.cx.pass_on_figures();
         self.meter.read(&mut self.cx);
-        self.archive.keep_within_bounds(&mut self.cx, &mut self.commits, is_following);
+        archive::forget_old_jobs(&mut self.cx, &mut self.commits, is_following);
+        self.filing.begin_due(&mut self.cx, &self.late_ends);
         self.stopping.update(&mut self.cx, || self.commits.is_busy());
     }
 
@@ -292,7 +302,18 @@ impl Core {
         self.cx.journal.take_entries(batch);
     }
 
-    /// Begins a snapshot of the history as it is now. [`Self::continue_snapshot`] gives its jobs.
+    /// A mark for the output that has been reported so far. Some of it may still be on its way to a file.
+    pub(crate) fn output_mark(&self) -> OutputMark {
+        self.cx.bypass.end()
+    }
+
+    /// Whether the entries so far cover all that was reported before the mark.
+    pub(crate) fn covers(&self, mark: OutputMark) -> bool {
+        self.cx.bypass.is_past(mark) && self.late_ends.is_past(mark)
+    }
+
+    /// Begins a snapshot of the history as it is now. [`Self::continue_snapshot`] gives its jobs. It may add entries,
+    /// which belong before the snapshot.
     pub(crate) fn begin_snapshot(&mut self) -> stored::Head {
         self.cx.begin_snapshot()
     }
@@ -316,8 +337,13 @@ impl Core {
             return self.tick_at;
         }
         let of_scheduler = self.cx.scheduler.next_deadline().filter(|_| self.cx.constants.mode != Mode::Killing);
-        let deadlines =
-            [of_scheduler, self.takeover.deadline(), self.commits.deadline(), self.stopping.deadline(&self.cx)];
+        let deadlines = [
+            of_scheduler,
+            self.takeover.deadline(),
+            self.commits.deadline(),
+            self.late_ends.deadline(&self.cx),
+            self.stopping.deadline(&self.cx),
+        ];
         deadlines.into_iter().flatten().fold(self.tick_at, Instant::min)
     }
 
@@ -333,7 +359,20 @@ impl Core {
         Views { cx: &self.cx, commits: &self.commits, meter: &self.meter, remarks: &self.remarks, phase: self.phase() }
     }
 
+    fn take_ends(&mut self, ends: impl IntoIterator<Item = (WorkerId, Ended)>) {
+        for (worker, ended) in ends {
+            self.takeover.note_end(ended.attempt);
+            self.workers.end_attempt(&mut self.cx, worker, ended);
+            self.carry_out();
+        }
+    }
+
     fn on_report(&mut self, worker: WorkerId, report: wire::Report) {
+        // An attempt that is missing from what a worker runs would be launched again, unless its end is known.
+        if matches!(report, wire::Report::Resumed(..)) {
+            let ends = self.late_ends.take_from(worker);
+            self.take_ends(ends);
+        }
         let Self { cx, workers, takeover, .. } = self;
         match report {
             wire::Report::Started(started) => recovery::adopt(cx, worker, started),
@@ -344,8 +383,8 @@ impl Core {
                 }
             }
             wire::Report::Ended(ended) => {
-                takeover.note_end(ended.attempt);
-                workers.end_attempt(cx, worker, ended);
+                let ended = self.late_ends.hold(cx, worker, ended);
+                self.take_ends(ended.map(|ended| (worker, ended)));
             }
             wire::Report::Warm(processes) => cx.scheduler.note_warm(worker, &processes),
             wire::Report::Resumed(running, kept_for) => {

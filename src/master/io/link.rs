@@ -10,8 +10,9 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 use tokio_util::codec::Decoder;
 
+use super::Message;
 use super::orders::{self, End, Queue, Receiver, Sender};
-use super::{Message, Running};
+use super::receipts::{Heard, acknowledge};
 use crate::hadoop::login::keyring::KEYRING;
 use crate::master::core::given_up_after;
 use crate::model::{Secret, WorkerId};
@@ -58,7 +59,7 @@ async fn serve(stream: tls::Stream, worker: WorkerId, inbox: mpsc::Sender<Messag
     drop(inbox.send(Message::Worker(worker, WorkerEvent::Joined(Link { orders, accepted }))).await);
     let Ok(Ok(patience)) = timeout(HANDSHAKE_TIMEOUT, acceptance).await else { return };
     let (reader, writer) = tokio::io::split(stream);
-    let (heard, news) = watch::channel(0);
+    let (heard, news) = watch::channel(Heard::default());
     // The first ping tells the worker that it is accepted.
     queue.queue().urge(&Order::Ping(patience));
     // These are seldom due, so they are kept out of the way of each report and order. They end soon after this does.
@@ -110,16 +111,16 @@ async fn ping_and_share_tokens(patience: Duration, queue: Queue) -> Option<()> {
     }
 }
 
-/// `heard` counts the reports that have been passed on, whenever a receipt for them is due.
+/// `news` is told how much has been passed on, whenever a receipt is due.
 async fn read(
     mut reader: impl AsyncRead + Unpin,
     worker: WorkerId,
     patience: Duration,
     inbox: &mpsc::Sender<Message>,
-    heard: watch::Sender<u64>,
+    news: watch::Sender<Heard>,
 ) -> Option<WorkerEvent> {
     let (mut codec, mut buffer) = (wire::codec(wire::MAX_REPORT_BYTES), BytesMut::new());
-    let (mut count, mut bytes) = (0, 0);
+    let (mut heard, mut bytes) = (Heard::default(), 0);
     // Moving one timer costs less than setting a new one.
     let mut silence = pin!(sleep(given_up_after(patience)));
     loop {
@@ -138,7 +139,7 @@ async fn read(
                     Report::Alive => bytes += RECEIPT_BYTES / 16,
                     report => reports.push(report),
                 }
-                count += 1;
+                heard = Heard { reports: heard.reports + 1, bytes: heard.bytes + frame.len() as u64 };
             }
             if length == 0 { Err(wire::closed()) } else { Ok(()) }
         });
@@ -150,20 +151,8 @@ async fn read(
         }
         if bytes >= RECEIPT_BYTES {
             bytes = 0;
-            heard.send_replace(count);
+            news.send_replace(heard);
         }
-    }
-}
-
-/// The master takes messages in order, so a receipt that it issues now covers all that was heard.
-async fn acknowledge(inbox: mpsc::Sender<Message>, mut heard: watch::Receiver<u64>, queue: Queue) -> Option<()> {
-    let mut acknowledged = 0;
-    loop {
-        let count = *heard.wait_for(|count| *count > acknowledged).await.ok()?;
-        let (reply, receipt) = oneshot::channel();
-        inbox.send(Message::Call(Box::new(|master: &mut Running| master.awaiting_receipts.push(reply)))).await.ok()?;
-        receipt.await.ok()?.granted_at_last().await;
-        queue.urge(&Order::Saved(count - std::mem::replace(&mut acknowledged, count)))?;
     }
 }
 
@@ -180,7 +169,7 @@ mod tests {
     /// The attempts in each message to the master, and why the connection ended.
     async fn heard_in(first_read: &[u8], second_read: &[u8]) -> (Vec<Vec<u64>>, String) {
         let ((inbox, mut messages), reads) = (mpsc::channel(8), first_read.chain(second_read));
-        let last = read(reads, WorkerId(1), Duration::from_secs(60), &inbox, watch::Sender::new(0)).await;
+        let last = read(reads, WorkerId(1), Duration::from_secs(60), &inbox, watch::Sender::default()).await;
         let Some(WorkerEvent::Left(cause)) = last else { panic!("it did not leave") };
         let attempt = |report| if let Report::Ended(ended) = report { ended.attempt.0 } else { panic!("{report:?}") };
         let batches = std::iter::from_fn(|| match messages.try_recv().ok()? {

@@ -15,6 +15,7 @@ mod mail;
 mod notices;
 mod orders;
 pub(super) mod plan;
+mod receipts;
 mod reload;
 mod snapshots;
 mod staged;
@@ -39,6 +40,7 @@ use self::link::WorkerEvent;
 use self::links::Links;
 pub(crate) use self::mail::Exchange;
 use self::mail::Readers;
+use self::receipts::Receipts;
 use self::snapshots::Snapshots;
 use self::staged::Staged;
 use self::upgrade::Legacy;
@@ -117,8 +119,7 @@ struct Running {
     journal: Option<Journal>,
     /// What the core has asked to be told of, in order.
     saves: VecDeque<(Receipt, Mark)>,
-    /// Workers that wait for a receipt. They get none while output comes faster than it can be moved to files.
-    awaiting_receipts: Vec<oneshot::Sender<Receipt>>,
+    receipts: Receipts,
     snapshots: Snapshots,
     staged: Staged,
     provider: Box<dyn Provider>,
@@ -167,14 +168,14 @@ impl Master {
         let handle = Handle::new(inbox.clone(), phase.subscribe(), staging.clone(), identity.clone());
         core.begin(Now::from_clocks());
         let staged = Staged { staging, pool: identity.pool.clone(), epoch: journal.as_ref().map_or(0, Journal::epoch) };
-        let (saves, awaiting_receipts, snapshots, links, followers, readers) = Default::default();
+        let (saves, receipts, snapshots, links, followers, readers) = Default::default();
         let running = Running {
             core,
             identity,
             deployed,
             journal,
             saves,
-            awaiting_receipts,
+            receipts,
             snapshots,
             staged,
             provider,
@@ -255,11 +256,7 @@ impl Running {
         self.carry_out();
         if let Some(journal) = &self.journal {
             self.snapshots.advance(&mut self.core, journal);
-            if !self.core.history().output.is_backed_up() {
-                for worker in self.awaiting_receipts.drain(..) {
-                    drop(worker.send(journal.flush()));
-                }
-            }
+            self.receipts.issue(&self.core, journal);
         }
         if *self.phase.borrow() != *self.core.phase() {
             self.phase.send_replace(self.core.phase().clone());
@@ -312,12 +309,13 @@ impl Running {
                         core.on_errand(job, stage, outcome)
                     });
                 }
-                Effect::SaveOutput(job, part, bytes) => {
-                    let saving = self.staged.clone().save_output(job, part.file(job), bytes);
-                    self.report(saving, move |core, ()| core.on_output_saved(job, part));
+                Effect::SaveOutput(job, part, blocks) => {
+                    let saving = self.staged.clone().save_output(job, part.file(job), blocks);
+                    self.report(saving, move |core, ()| core.on_output_saved(job, &part));
                 }
                 Effect::Remove(holding, files) => drop(tokio::spawn(self.staged.clone().remove(holding, files))),
                 Effect::RemoveAllBut(known) => drop(tokio::spawn(self.staged.clone().remove_all_but(known))),
+                Effect::Free(record) => drop(tokio::task::spawn_blocking(move || drop(record))),
                 Effect::Changed(job) => self.followers.wake(self.core.history(), job),
                 Effect::Mail(job, party) => self.readers.wake(job, party),
                 Effect::Notice(notice) => notices::tell(notice),

@@ -21,6 +21,7 @@ impl Snapshots {
     pub(super) fn advance(&mut self, core: &mut Core, journal: &Journal) {
         journal.compact_if_due(|| {
             let (head, (jobs, arrivals)) = (core.begin_snapshot(), mpsc::channel());
+            journal.append(|batch| core.take_entries(batch));
             self.0 = Some((jobs, Instant::now()));
             move || head.encode(arrivals.into_iter())
         });

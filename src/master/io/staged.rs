@@ -1,9 +1,11 @@
 //! The files in staging that the history refers to: jobs' output, and uploads.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use backon::Retryable;
 use bytes::Bytes;
+use tokio::task::spawn_blocking;
 
 use crate::master::core::Holding;
 use crate::model::JobId;
@@ -19,14 +21,18 @@ pub(super) struct Staged {
 
 impl Staged {
     /// Returns once the file is stored, however long that takes.
-    pub(super) async fn save_output(self, job: JobId, file: String, bytes: Bytes) {
-        let mut has_warned = false;
-        let saving =
-            (|| self.staging.save_output(&self.pool, &file, bytes.clone())).retry(pauses()).notify(|error, _| {
-                if !std::mem::replace(&mut has_warned, true) {
-                    tracing::warn!(%job, cause = %error, "a job's output cannot be stored yet");
-                }
-            });
+    pub(super) async fn save_output(self, job: JobId, file: String, blocks: Vec<Bytes>) {
+        let (mut has_warned, blocks) = (false, Arc::new(blocks));
+        let try_once = || async {
+            let blocks = blocks.clone();
+            let bytes = spawn_blocking(move || blocks.concat()).await?;
+            anyhow::Ok(self.staging.save_output(&self.pool, &file, bytes.into()).await?)
+        };
+        let saving = try_once.retry(pauses()).notify(|error, _| {
+            if !std::mem::replace(&mut has_warned, true) {
+                tracing::warn!(%job, cause = %error, "a job's output cannot be stored yet");
+            }
+        });
         // The tries never run out, so there is no error.
         drop(saving.await);
     }

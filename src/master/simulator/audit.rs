@@ -41,6 +41,7 @@ impl Audit {
         assert!(!self.accepted.contains(&job), "two jobs have the id {job}");
         self.origins.insert(job, retried.map_or(job, |retried| self.origins[&retried]));
         self.declared_successes.remove(&job);
+        self.successes.retain(|_, started| started.job != job);
         self.completed.retain(|(other, _)| *other != job);
         self.promised.push((place, Promise::Accepted(job)));
     }
@@ -64,6 +65,10 @@ impl Audit {
 
     pub(super) fn note_success(&mut self, started: Started) {
         self.successes.insert(started.attempt, started);
+    }
+
+    pub(super) fn successes_of(&self, job: JobId) -> impl Iterator<Item = Started> {
+        self.successes.values().copied().filter(move |started| started.job == job)
     }
 
     pub(super) fn check_launch(&self, started: Started, history: &History) {
@@ -114,7 +119,9 @@ impl World {
         let mut running = BTreeSet::new();
         let tasks = self.workers.values().flat_map(|worker| worker.tasks.values());
         for Started { job, task, .. } in tasks.filter(|task| !task.is_held).map(|task| task.started) {
-            let is_alone = running.insert((job, task)) || !audit.accepted.contains(&job);
+            let is_alone = running.insert((job, task))
+                || !audit.accepted.contains(&job)
+                || history.jobs[&job].job.work.speculative;
             assert!(is_alone || audit.has_had_late_workers, "two attempts at {task:?} of {job} run at once");
         }
     }

@@ -49,7 +49,11 @@ impl Journal {
     }
 
     pub(super) fn history(&self) -> History {
-        stored::replay(self.snapshot.as_deref(), [&self.entries[..self.safe]].into_iter()).unwrap()
+        self.history_at(self.safe)
+    }
+
+    fn history_at(&self, place: usize) -> History {
+        stored::replay(self.snapshot.as_deref(), [&self.entries[..place]].into_iter()).unwrap()
     }
 
     /// For the next master. Every other one finds a snapshot in the place of the entries.
@@ -83,6 +87,8 @@ impl World {
             if self.rng.u8(..40) == 0 {
                 let expected = stored::snapshot(self.core.history()).unwrap();
                 self.snapshot = Some(Snapshot { head: self.core.begin_snapshot(), jobs: Vec::new(), expected });
+                self.journal.take_entries(&mut self.core);
+                self.check_replay(self.journal.end());
             }
             return;
         };
@@ -97,6 +103,12 @@ impl World {
                 assert!(stored::snapshot(&history).unwrap() == snapshot.expected, "a snapshot is not of one moment");
             }
         }
+    }
+
+    pub(super) fn check_replay(&self, place: usize) {
+        let [live, saved] =
+            [self.core.history(), &self.journal.history_at(place)].map(|it| stored::snapshot(it).unwrap());
+        assert!(live == saved, "the journal does not add up to the master's history");
     }
 
     pub(super) fn write_journal(&mut self) {

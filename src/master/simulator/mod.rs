@@ -6,6 +6,7 @@
 mod audit;
 mod journal;
 mod leaders;
+mod output;
 mod script;
 mod workers;
 
@@ -20,6 +21,7 @@ use fastrand::Rng;
 
 use self::audit::Audit;
 use self::journal::{Journal, Snapshot};
+use self::output::Files;
 use self::workers::{Move, Worker};
 use super::core::{Accession, Constants, Core, Effect, ErrandError, Finding, Mode, Phase, Rejection, Submission, Work};
 use super::io::{errands, plan};
@@ -43,6 +45,7 @@ struct World {
     /// While it is, no call to it returns.
     is_storage_hung: bool,
     errands: Vec<Errand>,
+    files: Files,
     workers: BTreeMap<WorkerId, Worker>,
     /// While it is, no task fails.
     is_calm: bool,
@@ -64,6 +67,7 @@ enum Event {
     JournalWrite,
     JournalReceipt,
     Errand(usize),
+    File(usize),
     Worker(WorkerId, Move),
 }
 
@@ -115,6 +119,7 @@ impl World {
             storage: Arc::default(),
             is_storage_hung: false,
             errands: Vec::new(),
+            files: Files::default(),
             workers: BTreeMap::new(),
             is_calm: false,
             audit: Audit::default(),
@@ -130,6 +135,9 @@ impl World {
             self.carry_out(effect);
         }
         self.take_snapshots();
+        for worker in self.workers.values_mut() {
+            worker.ask_for_receipts(&self.core, self.journal.end());
+        }
         self.check();
     }
 
@@ -142,6 +150,7 @@ impl World {
             Effect::Request { worker, .. } => drop(self.workers.insert(worker, Worker::default())),
             Effect::Release(worker) => self.release(worker),
             Effect::Adopt(inherited) => self.adopt(&inherited),
+            Effect::SaveOutput(job, part, blocks) => self.files.begun.push((job, part, blocks)),
             Effect::Errand(errand) => {
                 let (job, stage, storage) = (errand.job, errand.stage, self.storage.clone());
                 let is_marking =
@@ -159,6 +168,7 @@ impl World {
         events.extend(self.journal.can_write().then_some(Event::JournalWrite));
         events.extend(self.journal.has_receipt().then_some(Event::JournalReceipt));
         events.extend((0..self.errands.len()).filter(|_| !self.is_storage_hung).map(Event::Errand));
+        events.extend((0..self.files.begun.len()).filter(|_| !self.is_storage_hung).map(Event::File));
         for (id, worker) in &self.workers {
             events.extend(worker.moves().map(|next| Event::Worker(*id, next)));
         }
@@ -172,6 +182,7 @@ impl World {
                     self.core.on_errand(job, stage, outcome);
                 }
             }
+            Event::File(place) => self.store_file(place),
             Event::Worker(worker, next) => self.make_move(worker, next),
         }
         self.settle();
@@ -202,6 +213,7 @@ impl World {
     /// The master dies with all that it has not saved, and another takes over.
     fn restart(&mut self, mode: Mode) {
         self.errands.clear();
+        self.files.begun.clear();
         self.snapshot = None;
         self.audit.forget_unsaved();
         for worker in self.workers.values_mut() {
@@ -209,6 +221,7 @@ impl World {
         }
         self.epoch += 1;
         self.core = new_core(mode, self.epoch, &self.settings, self.journal.reopen(), self.now);
+        self.check_output(self.core.history());
         if mode == SERVING {
             self.core.on_provider(ProviderEvent::Nodes(workers::nodes()));
         }

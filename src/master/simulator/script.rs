@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 
 use super::{SERVING, World};
 use crate::fuzz::seeded;
-use crate::history::stored;
 use crate::master::core::{Mode, Phase, Rejection};
 use crate::model::{Drain, JobId, JobSpec, State};
 use crate::storage::commit::MARK;
@@ -162,7 +161,7 @@ fn job(shape: Shape, folder: usize, tasks: u32, extras: Extras) -> Value {
     let (output, next) = (FOLDERS[folder], FOLDERS[(folder + 1) % FOLDERS.len()]);
     let write = json!({"name": "write", "command": "true", "tasks": tasks, "output": output});
     let mut spec = match shape {
-        Shape::WithoutOutput => json!({"command": "true", "tasks": tasks}),
+        Shape::WithoutOutput => json!({"command": "true", "tasks": tasks, "speculative": folder == 0}),
         Shape::Led => json!({"command": "true", "leader": {}}),
         Shape::Plain => write,
         Shape::Gated => json!({"stages": [
@@ -359,9 +358,8 @@ impl World {
             self.finish_orderly_stop();
             return self.calm_down();
         }
-        let [live, saved] =
-            [self.core.history(), &self.journal.history()].map(|history| stored::snapshot(history).unwrap());
-        assert!(live == saved, "the journal does not add up to the master's history");
+        self.check_replay(self.journal.safe);
+        self.check_output(self.core.history());
         let contents = self.storage.contents();
         let left = Vec::from_iter(contents.objects.keys().filter(|path| path.contains("_temporary")));
         assert!(left.is_empty(), "{left:?} is left");

@@ -1,10 +1,14 @@
-//! Workers and their provider. A task uploads a few files, one at a time, and then ends.
+//! Workers and their provider. A task prints, uploads a few files one at a time, and then ends.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use bytes::Bytes;
+
 use super::World;
-use crate::master::core::Reception;
-use crate::model::{AttemptId, Ended, Host, Inherited, JobId, Outcome, ProviderEvent, Rack, Started, Tally, WorkerId};
+use super::output::pieces_of;
+use crate::master::core::{Core, OutputMark, Reception};
+use crate::model::WorkerId;
+use crate::model::{AttemptId, Ended, Host, Inherited, JobId, Outcome, ProviderEvent, Rack, Started, Stream, Tally};
 use crate::storage::commit::Folder;
 use crate::wire::{self, Brief, Launch, Order, Report};
 
@@ -15,9 +19,22 @@ pub(super) struct Worker {
     life: Life,
     orders: VecDeque<Order>,
     pub(super) tasks: BTreeMap<AttemptId, Task>,
-    /// Until the journal has them. Each that the master has heard has the place at which the journal then ended.
-    results: Vec<(Started, Ended, Option<usize>)>,
+    /// It keeps output and results until the journal has them.
+    kept: Vec<(Started, News, Option<Heard>)>,
     keeps_maps_of: BTreeSet<JobId>,
+}
+
+enum News {
+    Output { offset: u64, bytes: Bytes },
+    Ended(Ended),
+}
+
+struct Heard {
+    /// Where the journal ended when the master heard the report.
+    place: usize,
+    mark: OutputMark,
+    /// Once the journal is safe up to this place, the worker may forget the report.
+    receipt: Option<usize>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -36,6 +53,8 @@ pub(super) struct Task {
     pub(super) started: Started,
     /// The folder for its receipts.
     receipts: String,
+    to_print: VecDeque<Bytes>,
+    printed: u64,
     to_upload: Vec<String>,
     uploaded: Tally,
     is_map: bool,
@@ -66,7 +85,7 @@ pub(super) fn files_of(Started { attempt, task, .. }: Started) -> Vec<String> {
 
 impl Worker {
     pub(super) fn moves(&self) -> impl Iterator<Item = Move> {
-        let has_news = self.results.iter().any(|(.., heard)| heard.is_none());
+        let has_news = self.kept.iter().any(|(.., heard)| heard.is_none());
         let of_life = match self.life {
             Life::AskedFor => Some(Move::BeGranted),
             Life::Dialling => Some(Move::Dial),
@@ -90,7 +109,7 @@ impl Worker {
             self.life = Life::Dialling;
         }
         self.orders.clear();
-        for (.., heard) in &mut self.results {
+        for (.., heard) in &mut self.kept {
             *heard = None;
         }
         was_connected
@@ -101,16 +120,27 @@ impl Worker {
     }
 
     pub(super) fn forget_saved(&mut self, safe: usize) {
-        self.results.retain(|(.., heard)| heard.is_none_or(|place| place > safe));
+        self.kept.retain(|(.., heard)| heard.as_ref().and_then(|it| it.receipt).is_none_or(|place| place > safe));
+    }
+
+    pub(super) fn ask_for_receipts(&mut self, core: &Core, journal_end: usize) {
+        for (started, news, heard) in &mut self.kept {
+            if let Some(heard) = heard.as_mut().filter(|heard| heard.receipt.is_none() && core.covers(heard.mark)) {
+                let is_lacking =
+                    matches!(news, News::Ended(_)) && core.history().running.contains_key(&started.attempt);
+                assert!(!is_lacking, "the worker of {started:?} may forget an end that is not on record");
+                heard.receipt = Some(journal_end);
+            }
+        }
     }
 
     fn end(&mut self, attempt: AttemptId, outcome: Outcome, address: String) {
         let Some(Task { started, uploaded, is_map, .. }) = self.tasks.remove(&attempt) else { return };
         let kept_at = (is_map && outcome == Outcome::Exited(0)).then_some(address);
         self.keeps_maps_of.extend(kept_at.as_ref().map(|_| started.job));
-        self.results.push((
+        self.kept.push((
             started,
-            Ended { uploaded: Some(uploaded), kept_at, ..Ended::without_trace(attempt, outcome) },
+            News::Ended(Ended { uploaded: Some(uploaded), kept_at, ..Ended::without_trace(attempt, outcome) }),
             None,
         ));
     }
@@ -128,7 +158,7 @@ impl World {
 
     pub(super) fn release(&mut self, id: WorkerId) {
         let worker = self.workers.entry(id).or_default();
-        let is_unsaved = worker.results.iter().any(|(.., heard)| heard.is_some_and(|place| place > self.journal.safe));
+        let is_unsaved = worker.kept.iter().flat_map(|(.., heard)| heard).any(|heard| heard.place > self.journal.safe);
         assert!(!is_unsaved, "a worker is dismissed with results that the journal lacks");
         worker.die();
     }
@@ -156,7 +186,7 @@ impl World {
             Move::Dial => match self.core.on_joined(id) {
                 Reception::Accept(_) => {
                     worker.life = Life::Connected;
-                    let ended = worker.results.iter().map(|(started, ..)| *started);
+                    let ended = worker.kept.iter().map(|(started, ..)| *started);
                     let known =
                         ended.chain(worker.tasks.values().map(|task| task.started)).map(Report::Started).collect();
                     let resumed = Report::Resumed(
@@ -196,6 +226,8 @@ impl World {
         let mut task = Task {
             started: *started,
             receipts: String::new(),
+            to_print: pieces_of(started.job, started.task, started.number).into(),
+            printed: 0,
             to_upload: Vec::new(),
             uploaded: Tally::default(),
             is_map: shuffle_key.is_some(),
@@ -218,6 +250,14 @@ impl World {
         }
         let worker = self.workers.get_mut(&id).unwrap();
         let task = worker.tasks.get_mut(&attempt).unwrap();
+        if !task.to_print.is_empty() {
+            for bytes in task.to_print.drain(..self.rng.usize(1..20).min(task.to_print.len())) {
+                let offset = task.printed;
+                task.printed += bytes.len() as u64;
+                worker.kept.push((task.started, News::Output { offset, bytes }, None));
+            }
+            return;
+        }
         let outcome = match task.to_upload.pop() {
             _ if !self.is_calm && self.rng.u8(..12) == 0 => Outcome::Exited(1),
             Some(name) => {
@@ -238,11 +278,20 @@ impl World {
     }
 
     fn tell(&mut self, id: WorkerId) {
-        for (_, ended, heard) in &mut self.workers.get_mut(&id).unwrap().results {
+        for (Started { attempt, .. }, news, heard) in &mut self.workers.get_mut(&id).unwrap().kept {
             if heard.is_none() {
-                self.core.on_reports(id, vec![Report::Ended(ended.clone())]);
+                let report = match news {
+                    News::Output { offset, bytes } => Report::Output {
+                        attempt: *attempt,
+                        stream: Stream::Stdout,
+                        offset: *offset,
+                        bytes: bytes.clone(),
+                    },
+                    News::Ended(ended) => Report::Ended(ended.clone()),
+                };
+                self.core.on_reports(id, vec![report]);
                 self.journal.take_entries(&mut self.core);
-                *heard = Some(self.journal.end());
+                *heard = Some(Heard { place: self.journal.end(), mark: self.core.output_mark(), receipt: None });
             }
         }
     }
