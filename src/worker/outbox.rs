@@ -21,6 +21,9 @@ pub(super) struct Outbox {
     bytes: usize,
     /// How many of those bytes the master has taken, and has yet to save.
     taken: usize,
+    /// How many of them had been taken on an earlier connection. They fill the window again, but a task that writes just
+    /// then has done nothing to lose its output.
+    taken_before: usize,
     /// Each attempt that has not ended, with the bytes of its output so far.
     running: BTreeMap<AttemptId, u64>,
     /// The last status of each of them that has given one.
@@ -88,7 +91,7 @@ impl Outbox {
                 let total = self.running.entry(*attempt).or_default();
                 *offset = std::mem::replace(total, *total + bytes.len() as u64);
                 // Only an attempt that is being killed is still heard by now. The master sees the gap.
-                if self.in_window() >= 4 * WINDOW_BYTES {
+                if self.in_window().min(self.bytes.saturating_sub(self.taken_before)) >= 4 * WINDOW_BYTES {
                     return;
                 }
             }
@@ -126,6 +129,7 @@ impl Outbox {
         for kept in &mut self.kept {
             kept.audience = Audience::Every;
         }
+        self.taken_before = self.taken_before.max(self.taken.min(MOST_TAKEN_BYTES));
         (self.passed, self.taken, self.bytes) = (0, 0, self.kept.iter().map(|kept| kept.frame.len()).sum());
         self.add(Report::Resumed(self.running.keys().copied().collect(), kept_for));
         let warm = std::mem::take(&mut self.warm);
@@ -150,6 +154,7 @@ impl Outbox {
             count -= u64::from(kept.audience != Audience::Later);
             (self.passed, self.bytes) = (self.passed - 1, self.bytes - kept.frame.len());
             self.taken = self.taken.saturating_sub(kept.frame.len());
+            self.taken_before = self.taken_before.saturating_sub(kept.frame.len());
         }
     }
 
@@ -237,5 +242,20 @@ mod tests {
         assert_eq!(outbox.room(), Room::ForAll);
         outbox.rewind(Vec::new());
         assert_eq!((outbox.room(), sent(&mut outbox).matches("out1").count()), (Room::None, floods - 1));
+    }
+
+    #[test]
+    fn output_that_comes_just_as_a_flood_is_told_again_is_kept() {
+        let mut outbox = Outbox::default();
+        outbox.add(output(1, 5 * WINDOW_BYTES));
+        outbox.note_taken(u64::MAX);
+        outbox.rewind(Vec::new());
+        outbox.rewind(Vec::new());
+        outbox.add(output(2, 1));
+        assert_eq!(sent(&mut outbox), "out1@0 runs[1] out2@0");
+        outbox.forget(3);
+        outbox.add(output(3, 4 * WINDOW_BYTES));
+        outbox.add(output(4, 1));
+        assert_eq!(sent(&mut outbox), "out3@0", "what no master has taken is bounded as before");
     }
 }
