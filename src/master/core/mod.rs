@@ -272,7 +272,7 @@ impl Core {
             return;
         }
         let due = self.late_ends.take_due(&self.cx);
-        self.take_ends(due);
+        self.take_late_ends(due);
         let Self { cx, workers, .. } = self;
         if is_tick {
             workers.give_up_on_absent(cx);
@@ -359,10 +359,14 @@ impl Core {
         Views { cx: &self.cx, commits: &self.commits, meter: &self.meter, remarks: &self.remarks, phase: self.phase() }
     }
 
-    fn take_ends(&mut self, ends: impl IntoIterator<Item = (WorkerId, Ended)>) {
+    fn take_end(&mut self, worker: WorkerId, ended: Ended) {
+        self.takeover.note_end(ended.attempt);
+        self.workers.end_attempt(&mut self.cx, worker, ended);
+    }
+
+    fn take_late_ends(&mut self, ends: Vec<(WorkerId, Ended)>) {
         for (worker, ended) in ends {
-            self.takeover.note_end(ended.attempt);
-            self.workers.end_attempt(&mut self.cx, worker, ended);
+            self.take_end(worker, ended);
             self.carry_out();
         }
     }
@@ -371,7 +375,7 @@ impl Core {
         // An attempt that is missing from what a worker runs would be launched again, unless its end is known.
         if matches!(report, wire::Report::Resumed(..)) {
             let ends = self.late_ends.take_from(worker);
-            self.take_ends(ends);
+            self.take_late_ends(ends);
         }
         let Self { cx, workers, takeover, .. } = self;
         match report {
@@ -383,8 +387,9 @@ impl Core {
                 }
             }
             wire::Report::Ended(ended) => {
-                let ended = self.late_ends.hold(cx, worker, ended);
-                self.take_ends(ended.map(|ended| (worker, ended)));
+                if let Some(ended) = self.late_ends.hold(cx, worker, ended) {
+                    self.take_end(worker, ended);
+                }
             }
             wire::Report::Warm(processes) => cx.scheduler.note_warm(worker, &processes),
             wire::Report::Resumed(running, kept_for) => {
