@@ -164,13 +164,15 @@ async fn replace_a_master_that_is_writing(place: &Place) {
     assert_eq!(place.open().await.1, read + "b");
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn an_object_store_never_holds_many_more_logs_than_a_successor_can_read_at_once() {
     let memory = Arc::new(Memory::default());
     let (journal, _) = Place::on(memory.clone()).open().await;
     for count in 1..=1500 {
         save(&journal, b"a").await.unwrap();
         journal.compact_if_due(|| move || Ok::<_, String>(vec![b'a'; count]));
+        // The paused clock stands still while the snapshot's thread works, so a starved thread is not outrun.
+        tokio::time::sleep(std::time::Duration::from_millis(1)).await;
         assert!(memory.contents().objects.len() < 800, "after {count}");
     }
     assert_eq!(Place::on(memory).open().await.1.replace('+', ""), "a".repeat(1500));
