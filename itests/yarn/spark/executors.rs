@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{ROOMY, SUMS, installed, is_long, pid};
 use crate::support::cluster::Cluster;
 use crate::support::gateway::Gateway;
-use crate::support::pool::{Pool, Ran};
+use crate::support::pool::{Pool, Ran, User};
 use crate::support::spark::Spark;
 use crate::support::{assert_has, is_alive, items, signal, text, until};
 
@@ -155,4 +155,23 @@ fn an_executor_gets_the_gpus_that_spark_asks_for() {
                  sorted(TaskContext.get().resources()['gpu'].addresses)])";
     assert_eq!(session.ask(found), json!(["1,2", ["0", "1"]]));
     assert_eq!(session.finish(&pool)["resources"], json!({"yarn.io/gpu": 2}));
+}
+
+#[test]
+fn a_driver_keeps_its_users_token_under_a_new_master_and_stops_when_that_is_revoked() {
+    let (spark, pool) = (Spark::get("3.5"), Pool::start(None, ROOMY));
+    let ann = pool.json("token create ann");
+    // Like the owner, she can find the pool by its name, which also gives the owner's token.
+    let mut user = User::of_token(&pool.url, &text(&ann["token"]));
+    user.set_variable("MITTEN_HOME", pool.path("home"));
+    let mut session = spark.session(&user, "--conf spark.dynamicAllocation.enabled=true");
+    let job = session.job();
+    assert_eq!(pool.job(&job)["user"], "ann");
+
+    pool.kill_master();
+    let pool = pool.user.start("");
+    assert_eq!(session.ask("sc.range(4, numSlices=1).sum()"), 6);
+    pool.mitten(&format!("token revoke {}", text(&ann["id"]))).ok();
+    until("Spark has stopped", || session.ask("sc._jsc.sc().isStopped()") == true);
+    assert_has(&session.log(), "refuses its lease");
 }

@@ -67,16 +67,8 @@ final class Backend extends CoarseGrainedSchedulerBackend {
 
   private JsonNode submit(int executors) {
     String key = UUID.randomUUID().toString();
-    Pool.Requests<JsonNode> submission = () -> pool.submit(ExecutorJob.describe(context, pool, executors), key);
     try {
-      try {
-        return submission.make();
-      } catch (Pool.Refusal refusal) {
-        // To insist would look the pool up again, which could trade a refused token for the owner's.
-        throw refusal;
-      } catch (IOException error) {
-        return pool.insist(submission, SUBMISSION_PATIENCE_MS);
-      }
+      return pool.insist(() -> pool.submit(ExecutorJob.describe(context, pool, executors), key), SUBMISSION_PATIENCE_MS);
     } catch (IOException error) {
       throw new IllegalStateException("Mitten did not take the application: " + error.getMessage(), error);
     }

@@ -25,6 +25,8 @@ final class Lease {
   private static final Logger LOG = LoggerFactory.getLogger(Lease.class);
   private static final long RENEWAL_INTERVAL_MS = 2_000;
   private static final long FAREWELL_TIMEOUT_S = 5;
+  /** A new master may refuse the owner's old token until a look-up gives the next. A refusal that outlasts this is final. */
+  private static final long REFUSAL_PATIENCE_MS = 5_000;
 
   private final ScheduledExecutorService thread = ThreadUtils.newDaemonSingleThreadScheduledExecutor("mitten-lease");
   private final Pool pool;
@@ -36,6 +38,8 @@ final class Lease {
   private List<String> hosts = Collections.emptyList();
   private String lastNews = "";
   private ObjectNode status;
+  /** When the pool began to refuse the token, if it still does. */
+  private Long refusedAt;
   private boolean isOver;
   private volatile boolean isStopped;
 
@@ -127,15 +131,26 @@ final class Lease {
       JsonNode view = pool.call("PUT", "/v1/jobs/" + job + "/lease", renewal);
       // A master that dies forgets a stop, so each stop is repeated until its executor has gone.
       toStop.retainAll(registered.get());
+      refusedAt = null;
       review(view);
     } catch (IOException error) {
-      if (error instanceof Pool.Refusal && ((Pool.Refusal) error).status != 401) {
+      if (isFinal(error)) {
         lose("refuses its lease: " + error.getMessage());
       } else {
         report("cannot reach its pool: " + error.getMessage());
         findAgain();
       }
     }
+  }
+
+  private boolean isFinal(IOException error) {
+    if (!(error instanceof Pool.Refusal)) {
+      refusedAt = null;
+      return false;
+    }
+    long now = System.currentTimeMillis();
+    refusedAt = refusedAt == null ? now : refusedAt;
+    return ((Pool.Refusal) error).status != 401 || now - refusedAt > REFUSAL_PATIENCE_MS;
   }
 
   private void review(JsonNode view) {

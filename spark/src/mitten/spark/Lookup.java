@@ -9,14 +9,26 @@ import mitten.pool.Pool;
 
 /** A driver's way to its pool. A master that has been replaced has another address, which only `mitten` can look up. */
 final class Lookup implements Access.Source {
+  private final String token = System.getenv("MITTEN_TOKEN");
+  /** A look-up gives the owner's token, which may change with the master. Any other caller must stay who they are. */
+  private final boolean isOwner;
   private Access latest;
 
   Lookup(String url) {
-    String token = System.getenv("MITTEN_TOKEN");
     if (token == null || token.isEmpty()) {
       throw new IllegalStateException("MITTEN_TOKEN is not set: use `mitten spark-submit`, or `mitten pool env`");
     }
     latest = access(url, token, System.getenv("MITTEN_CERTIFICATE"));
+    isOwner = isKnownAsOwner(latest);
+  }
+
+  private static boolean isKnownAsOwner(Access access) {
+    try {
+      JsonNode view = new Pool(isStale -> access).call("GET", "/v1/pool", null);
+      return !view.hasNonNull("caller") || view.path("caller").equals(view.path("user"));
+    } catch (IOException unanswered) {
+      return false;
+    }
   }
 
   @Override
@@ -32,8 +44,8 @@ final class Lookup implements Access.Source {
     try (InputStream output = lookup.getInputStream()) {
       JsonNode found = Pool.JSON.readTree(output);
       if (lookup.waitFor() == 0) {
-        String certificateFile = found.path("MITTEN_CERTIFICATE").textValue();
-        latest = access(found.path("MITTEN_URL").asText(), found.path("MITTEN_TOKEN").asText(), certificateFile);
+        String next = isOwner ? found.path("MITTEN_TOKEN").asText() : token;
+        latest = access(found.path("MITTEN_URL").asText(), next, found.path("MITTEN_CERTIFICATE").textValue());
       }
     } catch (InterruptedException interruption) {
       throw new InterruptedIOException("interrupted while looking for the pool's master");
