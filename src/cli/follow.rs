@@ -104,7 +104,7 @@ impl<'a> Line<'a> {
                 other => other.insert((client.address.url.clone(), Outage::begin(self.context))),
             };
             outage.pause(&error).await?;
-            while !is_refusal(&error) && !self.find_again(&client).await {
+            while !is_refusal(&error) && !apart(|| self.find_again(&client)).await {
                 outage.pause(&error).await?;
             }
         }

@@ -55,7 +55,7 @@ pub fn main() -> ExitCode {
     let outcome = match std::env::args_os().nth(1) {
         Some(first) if first == INTERNAL => internal::run(),
         _ => match Cli::from_arguments() {
-            Ok(cli) => block_on(dispatch(cli)),
+            Ok(cli) => block_on(apart(|| dispatch(cli))),
             Err(usage) => usage.print().map(|()| if usage.use_stderr() { EXIT_MITTEN } else { 0 }).map_err(Into::into),
         },
     };

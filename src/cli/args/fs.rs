@@ -3,6 +3,7 @@
 use clap::Subcommand;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(in crate::cli) enum FsCommand {
     /// List the files that match, and what is in the folders that do
     Ls {

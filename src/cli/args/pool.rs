@@ -8,6 +8,7 @@ use super::values::{duration, moment, named};
 use crate::model::{ProviderKind, Time, UsageKey};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(in crate::cli) enum PoolCommand {
     /// Start the pool unless it runs, and return once it takes jobs
     #[command(after_help = "Examples:
@@ -50,6 +51,7 @@ pub(in crate::cli) enum PoolCommand {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(in crate::cli) enum TokenCommand {
     /// Print a new token, whose jobs are this user's
     Create {
@@ -71,6 +73,7 @@ pub(in crate::cli) enum TokenCommand {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(in crate::cli) enum ConfigCommand {
     /// Print the queue tree, with any errors and warnings
     Check,
