@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use super::pieces::Pieces;
 use super::record::JobRecord;
 use super::snapshot::{Head, Job};
 use super::{Stored, Unwritable};
@@ -13,8 +14,6 @@ use crate::model::{Ended, JobId, TaskId};
 
 /// Copying a job without its tasks takes about as long as copying so many tasks.
 const JOB_COST: usize = 16;
-/// It is a little under a power of two, so that a piece nearly fills its buffer.
-const PIECE_BYTES: usize = 60 << 10;
 
 pub(crate) struct Draft {
     /// The jobs that the steps have yet to come to, in order. Those in `begun` or `ahead` are passed over.
@@ -27,8 +26,8 @@ pub(crate) struct Draft {
 
 struct PartialJob {
     job: JobRecord,
-    /// The tasks so far, in pieces. One buffer would now and then be copied whole as it grew.
-    packed: Result<Vec<Vec<u8>>, Unwritable>,
+    /// The tasks so far.
+    packed: Result<Pieces, Unwritable>,
     /// For each stage, the indexes that the steps have yet to come to.
     unvisited: Vec<std::ops::Range<u32>>,
     /// The tasks that were copied out of their turn.
@@ -137,7 +136,12 @@ impl Draft {
         let copy = self.begun.entry(job).or_insert_with(|| {
             self.ahead.insert(job);
             let unvisited = record.attempts.reach().into_iter().map(|end| 0..end).collect();
-            PartialJob { job: Stored::store(&**record), packed: Ok(Vec::new()), unvisited, ahead: BTreeSet::new() }
+            PartialJob {
+                job: Stored::store(&**record),
+                packed: Ok(Pieces::default()),
+                unvisited,
+                ahead: BTreeSet::new(),
+            }
         });
         Some((copy, record))
     }
@@ -172,11 +176,9 @@ impl PartialJob {
     }
 
     fn add(&mut self, record: &history::JobRecord, task: TaskId) {
-        let Ok(pieces) = &mut self.packed else { return };
-        if pieces.last().is_none_or(|piece| piece.len() >= PIECE_BYTES) {
-            pieces.push(Vec::new());
-        }
-        if let Some(Err(error)) = pieces.last_mut().map(|piece| JobRecord::pack_task(record, task, piece)) {
+        if let Ok(packed) = &mut self.packed
+            && let Err(error) = JobRecord::pack_task(record, task, packed)
+        {
             self.packed = Err(error);
         }
     }

@@ -17,6 +17,7 @@
 mod draft;
 mod entry;
 mod job;
+mod pieces;
 mod record;
 mod snapshot;
 mod usage;

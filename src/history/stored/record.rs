@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::job::{Spec, StagePlan};
+use super::pieces::Pieces;
 use super::words::{AttemptState, Container, Counter, FolderState, Lease, Locality, Outcome, Part, Resources};
 use super::words::{StagePhase, State, Status, Tally};
 use super::{Stored, Unwritable, stored_struct};
@@ -200,7 +201,7 @@ impl Stored<history::JobRecord> for JobRecord {
 
 impl JobRecord {
     /// Adds a task to `packed`, unless it has had no attempt.
-    pub(super) fn pack_task(record: &history::JobRecord, id: TaskId, packed: &mut Vec<u8>) -> Result<(), Unwritable> {
+    pub(super) fn pack_task(record: &history::JobRecord, id: TaskId, packed: &mut Pieces) -> Result<(), Unwritable> {
         let mut attempts = Vec::from_iter(record.attempts.of(id).map(|attempt| Attempt::of(record, id, attempt)));
         attempts.reverse();
         let task = Task { state: Stored::store(&record.attempts.state(id)), attempts };

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use serde::ser::{Error, SerializeMap};
 use serde::{Deserialize, Serialize, Serializer};
 
+use super::pieces::Pieces;
 use super::record::JobRecord;
 use super::usage::Usage;
 use super::words::{Grant, Started, Upload, Worker};
@@ -45,7 +46,7 @@ pub(crate) struct Job {
     pub(super) id: JobId,
     pub(super) record: JobRecord,
     /// The job's tasks, which the record still lacks.
-    pub(super) packed: Vec<Vec<u8>>,
+    pub(super) packed: Pieces,
 }
 
 /// So many jobs are encoded as they come, and only a few at a time are in memory in their stored form.
@@ -57,7 +58,7 @@ impl<I: Iterator<Item = Result<Job, Unwritable>>> Serialize for Jobs<I> {
         for _ in 0..self.0 {
             let next = self.1.borrow_mut().next().ok_or_else(|| S::Error::custom("the snapshot was given up"))?;
             let Job { id, record, packed } = next.map_err(S::Error::custom)?;
-            jobs.serialize_entry(&id, &record.with_tasks(packed.concat()))?;
+            jobs.serialize_entry(&id, &record.with_tasks(packed.join()))?;
         }
         jobs.end()
     }
@@ -84,7 +85,7 @@ impl Head {
     /// The jobs may come in any order. It is an error if they end before all have come.
     pub(crate) fn encode(self, jobs: impl Iterator<Item = Result<Job, Unwritable>>) -> Result<Vec<u8>, Unwritable> {
         let Self(head) = self;
-        Ok(rmp_serde::to_vec(&Snapshot {
+        let snapshot = Snapshot {
             jobs: Jobs(head.jobs, jobs.into()),
             ended: head.ended,
             last_job: head.last_job,
@@ -97,7 +98,10 @@ impl Head {
             drained_hosts: head.drained_hosts,
             is_stopping: head.is_stopping,
             usage: head.usage,
-        })?)
+        };
+        let mut bytes = Pieces::default();
+        rmp_serde::encode::write(&mut bytes, &snapshot)?;
+        Ok(bytes.join())
     }
 }
 
