@@ -13,7 +13,7 @@ use std::process::Stdio;
 
 use support::cluster::Cluster;
 use support::measure::{TRUE, median, percentile, samples, time, warm_job};
-use support::pool::{Pool, User};
+use support::pool::Pool;
 use support::status_of;
 
 /// Where a pool's processes and its journal's blocks happen to land makes a difference of its own.
@@ -66,8 +66,7 @@ fn main() {
 }
 
 fn start(cluster: &Cluster, binary: &Path) -> Pool {
-    let mut user = User::new(Some(cluster));
-    user.binary = binary.canonicalize().unwrap();
+    let user = support::measure::user_of_a_copy(cluster, binary);
     user.configure("mitten.pool.min-workers=1 mitten.pool.max-workers=1 mitten.worker.memory-mb=512");
     user.start("")
 }

@@ -1,12 +1,13 @@
 //! Timing, for the benchmarks.
 
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Instant, SystemTime};
 
 use serde_json::{Value, json};
 
 use super::cluster::Cluster;
-use super::pool::Pool;
+use super::pool::{Pool, User};
 use super::{eventually, text, until};
 
 pub(crate) const TRUE: &str = r#"{"command":["true"]}"#;
@@ -83,4 +84,13 @@ pub(crate) fn warm_job(pool: &Pool, job: &str) -> f64 {
 
 pub(crate) fn bare_spawn() -> f64 {
     time(Command::new("/bin/true").env_clear())
+}
+
+/// A user with a copy of the binary, as after an installation. The file that the linker has written is cached in smaller
+/// pieces than a copy, and can take a fifth longer to run.
+pub(crate) fn user_of_a_copy(cluster: &Cluster, binary: &Path) -> User {
+    let mut user = User::new(Some(cluster));
+    user.binary = user.path("mitten");
+    std::fs::copy(binary, &user.binary).unwrap();
+    user
 }
