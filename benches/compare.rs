@@ -8,11 +8,11 @@
 #[path = "../itests/support/mod.rs"]
 mod support;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Stdio;
 
 use support::cluster::Cluster;
-use support::measure::{TRUE, median, percentile, samples, time, warm_job};
+use support::measure::{TRUE, median, percentile, pool_of_a_copy, samples, time, warm_job};
 use support::pool::Pool;
 use support::status_of;
 
@@ -40,7 +40,8 @@ fn main() {
     for pair in 0..PAIRS_OF_POOLS {
         // Each binary is the first in half of the pairs.
         let order = [pair % 2, 1 - pair % 2];
-        let [first, second] = order.map(|side| start(&cluster, [own, other][side]));
+        let [first, second] =
+            order.map(|side| pool_of_a_copy(&cluster, [own, other][side], "mitten.pool.min-workers=1"));
         for (side, pool) in order.into_iter().zip([&first, &second]) {
             pool.mitten("run -- true").ok();
             resident_kib[side].push(f64::from(status_of(pool.first_master(), "VmRSS").unwrap()));
@@ -63,12 +64,6 @@ fn main() {
     }
     let [own, other] = resident_kib.map(|masters| median(masters) / 1024.0);
     println!("| An idle master | {own:.1} MiB | {other:.1} MiB | {:+.1} MiB | |", own - other);
-}
-
-fn start(cluster: &Cluster, binary: &Path) -> Pool {
-    let user = support::measure::user_of_a_copy(cluster, binary);
-    user.configure("mitten.pool.min-workers=1 mitten.pool.max-workers=1 mitten.worker.memory-mb=512");
-    user.start("")
 }
 
 fn write_a_file(pool: &Pool) -> f64 {

@@ -16,7 +16,7 @@ use mitten::{Load, Treadmill};
 use serde_json::json;
 use support::cluster::Cluster;
 use support::measure::{TRUE, bare_spawn, capacity_scheduler, cold_container, median, medians, percentile};
-use support::measure::{row, samples, time, user_of_a_copy, warm_job};
+use support::measure::{pool_of_a_copy, row, samples, time, warm_job};
 use support::pool::{Pool, succeed};
 use support::{processes_in, project_file, status_of, text, until};
 
@@ -52,11 +52,7 @@ fn bound(measure: &str, value: f64, unit: &str, most: f64) {
 /// Returns the samples over HTTP and by `mitten run`.
 fn on_yarn() -> [Vec<f64>; 2] {
     let cluster = Cluster::start(&[], &[]).unwrap();
-    let [pool, crowded] = [(); 2].map(|()| {
-        let user = user_of_a_copy(&cluster, env!("CARGO_BIN_EXE_mitten").as_ref());
-        user.configure(&format!("mitten.pool.max-workers=1 mitten.worker.memory-mb=512 {SETTINGS}"));
-        user.start("")
-    });
+    let [pool, crowded] = [(); 2].map(|()| pool_of_a_copy(&cluster, env!("CARGO_BIN_EXE_mitten").as_ref(), SETTINGS));
     pool.mitten("run --tasks 100 -- true").ok();
     idle(&pool);
     for _ in 0..5000 {

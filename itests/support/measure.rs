@@ -86,11 +86,11 @@ pub(crate) fn bare_spawn() -> f64 {
     time(Command::new("/bin/true").env_clear())
 }
 
-/// A user with a copy of the binary, as after an installation. The file that the linker has written is cached in smaller
-/// pieces than a copy, and can take a fifth longer to run.
-pub(crate) fn user_of_a_copy(cluster: &Cluster, binary: &Path) -> User {
+/// Starts a pool from a copy of the binary, as after an installation. The file that the linker has written can take
+/// a fifth longer to run.
+pub(crate) fn pool_of_a_copy(cluster: &Cluster, binary: &Path, settings: &str) -> Pool {
     let mut user = User::new(Some(cluster));
     user.binary = user.path("mitten");
     std::fs::copy(binary, &user.binary).unwrap();
-    user
+    Pool::start_as(user, settings)
 }

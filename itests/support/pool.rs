@@ -272,7 +272,12 @@ impl Pool {
     /// On YARN if there is a cluster. Unless `settings` say otherwise, it has one worker of two slots at most.
     #[track_caller]
     pub(crate) fn start(cluster: Option<&Cluster>, settings: &str) -> Self {
-        let user = User::new(cluster);
+        Self::start_as(User::new(cluster), settings)
+    }
+
+    /// The same, for a user who has been set up already.
+    #[track_caller]
+    pub(crate) fn start_as(user: User, settings: &str) -> Self {
         user.configure(&format!("mitten.pool.max-workers=1 mitten.worker.memory-mb=512 {settings}"));
         user.start("")
     }
